@@ -1,0 +1,181 @@
+//! The shared-memory file of a job, and safe views of its parts.
+
+use crate::bell::{Bell, Sleeper};
+use crate::board::Board;
+use crate::inbound::Inbound;
+use crate::layout::{Geometry, Header, Lane, Link, Offsets, POOL_BYTES, SLOT_BYTES, Shared, Station, WIRE_VERSION};
+use crate::mapping::Mapping;
+use crate::outbound::Outbound;
+use crate::ring::Mapped;
+use crate::status::{Note, Status};
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::*, fence};
+
+/// The shared memory of the endpoints on one host. It has no name, and vanishes with its last user.
+pub struct Fabric {
+    mapping: Mapping,
+    geometry: Geometry,
+    pub(crate) offsets: Offsets,
+    file: OwnedFd,
+}
+
+/// An endpoint's queues.
+pub struct Port {
+    /// The sending sides, in the order of [`Lane`].
+    pub outbound: [Outbound; 3],
+    /// The receiving side.
+    pub inbound: Inbound,
+}
+
+impl Fabric {
+    /// Creates a fabric. The geometry must be within its stated limits.
+    pub fn create(geometry: Geometry) -> io::Result<Arc<Self>> {
+        assert!(geometry.is_valid(), "{geometry:?} is outside the limits");
+        let file = memfd_create("amlink", MemfdFlags::CLOEXEC)?;
+        ftruncate(&file, geometry.offsets().end as u64)?;
+        let fabric = Self::map(file, geometry)?;
+        let header = fabric.header();
+        header.endpoints.store(geometry.endpoints as u64, Relaxed);
+        header.ring_bytes.store(geometry.ring_bytes as u64, Relaxed);
+        header.wire_version.store(WIRE_VERSION, Release);
+        Ok(fabric)
+    }
+
+    /// Maps the fabric whose [`Self::file`] another process sent.
+    pub fn open(file: OwnedFd) -> io::Result<Arc<Self>> {
+        let mut start = [0u64; 3];
+        rustix::io::pread(&file, bytemuck::bytes_of_mut(&mut start), 0)?;
+        let [version, endpoints, ring_bytes] = start;
+        let geometry = Geometry { endpoints: endpoints as usize, ring_bytes: ring_bytes as usize };
+        if version != WIRE_VERSION || !geometry.is_valid() {
+            return Err(io::Error::other(format!("it has wire version {version}, and this build {WIRE_VERSION}")));
+        }
+        Self::map(file, geometry)
+    }
+
+    fn map(file: OwnedFd, geometry: Geometry) -> io::Result<Arc<Self>> {
+        let offsets = geometry.offsets();
+        let mapping = Mapping::new(file.as_fd(), 0, offsets.end)?;
+        Ok(Arc::new(Self { mapping, geometry, offsets, file }))
+    }
+
+    /// The descriptor to hand to the other endpoints.
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// The sizes that the creator chose.
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    /// Claims an endpoint's queues, or returns `None` if any process has already.
+    pub fn port(self: &Arc<Self>, endpoint: usize) -> Option<Port> {
+        (!self.station(endpoint).claimed.swap(true, Relaxed)).then(|| {
+            // SAFETY: the flag lets one caller in the job get here for this endpoint.
+            unsafe {
+                Port {
+                    outbound: Lane::ALL.map(|lane| Outbound::new(self, endpoint, lane)),
+                    inbound: Inbound::new(self, endpoint),
+                }
+            }
+        })
+    }
+
+    /// The state of the job.
+    #[inline(always)]
+    pub fn status(&self) -> &Status {
+        &self.header().status
+    }
+
+    /// An endpoint's doorbell.
+    #[inline]
+    pub fn bell(&self, endpoint: usize) -> &Bell {
+        &self.station(endpoint).bell
+    }
+
+    /// A word in which an endpoint shows the others whether it is polling.
+    #[inline]
+    pub fn presence(&self, endpoint: usize) -> &AtomicU32 {
+        &self.station(endpoint).presence
+    }
+
+    /// A text in which an endpoint says what it waits for.
+    pub fn note(&self, endpoint: usize) -> &Note {
+        &self.station(endpoint).note
+    }
+
+    /// One round, counted from 1, of one channel of the boards.
+    #[inline]
+    pub fn board(&self, channel: usize, round: u64) -> Board<'_> {
+        Board { slots: self.array(self.offsets.boards, self.geometry.endpoints), channel, round }
+    }
+
+    /// The number of threads that may be asleep until a board changes.
+    #[inline]
+    pub fn board_sleepers(&self) -> &AtomicU32 {
+        &self.header().board_sleepers
+    }
+
+    /// Wakes the program's threads at every endpoint, after the caller has published an event.
+    pub fn wake_programs(&self) {
+        fence(SeqCst);
+        (0..self.geometry.endpoints).for_each(|endpoint| self.bell(endpoint).wake(Sleeper::Program));
+    }
+
+    #[inline(always)]
+    fn array<T: Shared>(&self, offset: usize, len: usize) -> &[T] {
+        let start = self.mapping.at(offset, len * size_of::<T>());
+        // SAFETY: the range is mapped for as long as `self` lives, the layout aligns it to a page and gives it
+        // this one type, and a `Shared` type allows any thread's access.
+        unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), len) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn header(&self) -> &Header {
+        // SAFETY: the header is at the start of the mapping, and is `Shared`.
+        unsafe { self.mapping.base().cast().as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn station(&self, endpoint: usize) -> &Station {
+        &self.array(self.offsets.stations, self.geometry.endpoints)[endpoint]
+    }
+
+    /// The rings that have been announced to `receiver`, each as its inlet number plus one; then zeros.
+    #[inline]
+    pub(crate) fn arrivals(&self, receiver: usize) -> &[AtomicU32] {
+        let inlets = self.geometry.inlets();
+        &self.array(self.offsets.arrivals, self.geometry.endpoints * inlets)[receiver * inlets..][..inlets]
+    }
+
+    /// The number, the same at every receiver, of the ring from `sender` on `lane`.
+    pub(crate) fn inlet(&self, sender: usize, lane: Lane) -> usize {
+        lane as usize * self.geometry.endpoints + sender
+    }
+
+    pub(crate) fn link(&self, receiver: usize, inlet: usize) -> &Link {
+        let inlets = self.geometry.inlets();
+        &self.array(self.offsets.links, self.geometry.endpoints * inlets)[receiver * inlets + inlet]
+    }
+
+    /// # Safety
+    /// The result must not outlive the fabric, and must serve the ring's only writer or its only reader.
+    pub(crate) unsafe fn ring(&self, receiver: usize, inlet: usize) -> Mapped {
+        let bytes = self.geometry.ring_bytes;
+        let start = self.mapping.at(self.offsets.rings + (receiver * self.geometry.inlets() + inlet) * bytes, bytes);
+        // SAFETY: the file starts as zeros and the layout aligns rings; the caller promises the rest.
+        unsafe { Mapped::new(start, bytes, &self.link(receiver, inlet).credit) }
+    }
+
+    /// The first `len` bytes of a slot in the pool that feeds `inlet`.
+    pub(crate) fn pool_slot(&self, inlet: usize, slot: usize, len: usize) -> NonNull<[u8]> {
+        assert!(slot * SLOT_BYTES < POOL_BYTES && len <= SLOT_BYTES, "outside the pool");
+        let start = self.mapping.at(self.offsets.pools + inlet * POOL_BYTES + slot * SLOT_BYTES, len);
+        NonNull::slice_from_raw_parts(start, len)
+    }
+}

@@ -1,0 +1,147 @@
+//! Everything that lies in a fabric's shared memory, and where. It holds no pointers, and starts as zeros.
+//!
+//! In order: the [`Header`]; a [`Station`], an arrival list and a board for each endpoint; a [`Link`] and a
+//! ring for each receiver, lane and sender; a pool for each sender and lane. The file is sparse, so a part
+//! costs memory only once used. Regions follow at higher offsets.
+
+use crate::bell::Bell;
+use crate::board::Slots;
+use crate::status::{Note, Status};
+use crossbeam_utils::CachePadded;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+/// Changes whenever this layout or the meaning of any record does.
+pub const WIRE_VERSION: u64 = 1;
+/// The most endpoints on one fabric. Their rings then take 24 GiB of address space at the default size.
+pub const MAX_ENDPOINTS: usize = 1024;
+/// The smallest ring: its longest record, a quarter of it, still has room for a head and some data.
+pub const MIN_RING_BYTES: usize = 256;
+/// The largest ring.
+pub const MAX_RING_BYTES: usize = 16 << 20;
+pub const POOL_SLOTS: usize = 16;
+/// A slot carries 64 KiB and a head of up to a cache line.
+pub const SLOT_BYTES: usize = (64 << 10) + 64;
+/// What one lane can have in flight outside its rings, to all receivers together.
+pub const POOL_BYTES: usize = POOL_SLOTS * SLOT_BYTES;
+
+/// One of the ordered streams from an endpoint to each other. Each has a single writer at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Written by the rank's own thread.
+    Program = 0,
+    /// Written by whichever thread runs handlers.
+    Handlers = 1,
+    /// Written by the rank's other threads, under a lock.
+    Threads = 2,
+}
+
+impl Lane {
+    pub(crate) const ALL: [Lane; 3] = [Lane::Program, Lane::Handlers, Lane::Threads];
+}
+
+#[repr(C)]
+pub struct Header {
+    pub wire_version: AtomicU64,
+    pub endpoints: AtomicU64,
+    pub ring_bytes: AtomicU64,
+    /// How much of the file, beyond the fixed parts, has ever been given to regions.
+    pub region_bytes: AtomicU64,
+    /// How much of that has not been released.
+    pub live_bytes: AtomicU64,
+    pub status: CachePadded<Status>,
+    /// Threads that may be asleep until a board changes.
+    pub board_sleepers: CachePadded<AtomicU32>,
+}
+
+#[repr(C)]
+pub struct Station {
+    pub bell: CachePadded<Bell>,
+    pub presence: CachePadded<AtomicU32>,
+    pub claimed: AtomicBool,
+    /// Entries taken in this endpoint's arrival list.
+    pub arrivals: AtomicU32,
+    pub note: Note,
+    /// For each lane and pool slot: whether a receiver has yet to consume it.
+    pub slots: [[CachePadded<AtomicBool>; POOL_SLOTS]; Lane::ALL.len()],
+}
+
+/// The way back from a ring's reader to its writer.
+#[repr(C, align(128))]
+pub struct Link {
+    pub credit: AtomicU64,
+    /// The writer found no room, and wants its bell rung when there is some.
+    pub starved: AtomicBool,
+}
+
+/// The sizes that fix the layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// From 1 to [`MAX_ENDPOINTS`].
+    pub endpoints: usize,
+    /// A power of two from [`MIN_RING_BYTES`] to [`MAX_RING_BYTES`].
+    pub ring_bytes: usize,
+}
+
+/// Where each array starts.
+pub struct Offsets {
+    pub stations: usize,
+    pub arrivals: usize,
+    pub boards: usize,
+    pub links: usize,
+    pub rings: usize,
+    pub pools: usize,
+    pub end: usize,
+}
+
+impl Geometry {
+    pub(crate) fn is_valid(self) -> bool {
+        (1..=MAX_ENDPOINTS).contains(&self.endpoints)
+            && (MIN_RING_BYTES..=MAX_RING_BYTES).contains(&self.ring_bytes)
+            && self.ring_bytes.is_power_of_two()
+    }
+
+    /// The rings that can lead to one endpoint.
+    pub(crate) fn inlets(self) -> usize {
+        self.endpoints * Lane::ALL.len()
+    }
+
+    /// The longest payload that fits in a ring itself.
+    pub fn max_inline_bytes(self) -> usize {
+        crate::ring::max_payload(self.ring_bytes)
+    }
+
+    pub(crate) fn offsets(self) -> Offsets {
+        let mut end = size_of::<Header>();
+        let mut place = |bytes: usize| {
+            let start = end.next_multiple_of(rustix::param::page_size());
+            end = start + bytes;
+            start
+        };
+        let rings = self.endpoints * self.inlets();
+        Offsets {
+            stations: place(self.endpoints * size_of::<Station>()),
+            arrivals: place(rings * size_of::<AtomicU32>()),
+            boards: place(self.endpoints * size_of::<Slots>()),
+            links: place(rings * size_of::<Link>()),
+            rings: place(rings * self.ring_bytes),
+            pools: place(self.inlets() * POOL_BYTES),
+            end: place(0),
+        }
+    }
+}
+
+/// A type that may be viewed in shared memory.
+///
+/// # Safety
+/// It must be made of atomics alone, and be valid when all zero.
+pub unsafe trait Shared {}
+// SAFETY: each of these holds only atomics and padding.
+unsafe impl Shared for Header {}
+// SAFETY: as above.
+unsafe impl Shared for Station {}
+// SAFETY: as above.
+unsafe impl Shared for Link {}
+// SAFETY: as above.
+unsafe impl Shared for Slots {}
+// SAFETY: as above.
+unsafe impl Shared for AtomicU32 {}

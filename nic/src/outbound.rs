@@ -1,0 +1,193 @@
+//! The sending side of one lane: a ring to each endpoint, and a pool for long payloads.
+
+use crate::bell::Bell;
+use crate::fabric::Fabric;
+use crate::layout::{Lane, POOL_SLOTS, SLOT_BYTES};
+use crate::ring::{self, POOLED, Writer};
+use crate::status::Status;
+use crossbeam_utils::CachePadded;
+use std::cell::Cell;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::*, fence};
+
+/// The sending side of one lane. One thread uses it at a time.
+pub struct Outbound {
+    outlets: Box<[Outlet]>,
+    /// The fabric's, kept here to save the fast path two loads.
+    status: NonNull<Status>,
+    fabric: Arc<Fabric>,
+    endpoint: usize,
+    lane: Lane,
+    /// The endpoint that each pool slot last went to.
+    holders: [Cell<usize>; POOL_SLOTS],
+    next_slot: Cell<usize>,
+}
+
+/// The ring to one endpoint.
+#[repr(align(64))]
+pub struct Outlet {
+    writer: Writer,
+    bell: NonNull<Bell>,
+    announced: Cell<bool>,
+}
+
+// SAFETY: its pointers, and its outlets', lead to shared memory that it keeps mapped.
+unsafe impl Send for Outbound {}
+
+impl Outlet {
+    /// Queues `head`, padding to a whole word, and `body` as one record, if the room already known allows.
+    /// The tag must be non-zero and fit [`crate::TAG_BITS`].
+    ///
+    /// This is the fast path. Its budget: no lock, allocation, fence or read-modify-write, and no system
+    /// call unless the receiver sleeps.
+    #[inline(always)]
+    pub fn push(&self, tag: u64, head: &[u8], body: &[u8]) -> bool {
+        let body_at = head.len().next_multiple_of(8);
+        let len = body_at + body.len();
+        len <= ring::MAX_PAYLOAD
+            && self.write(ring::header(tag, len), len, |payload| {
+                payload[..head.len()].copy_from_slice(head);
+                payload[body_at..].copy_from_slice(body);
+            })
+    }
+
+    #[inline(always)]
+    fn write(&self, header: u64, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        // SAFETY: the `Outbound` that lent out this outlet keeps the fabric mapped.
+        let bell = unsafe { self.bell.as_ref() };
+        let written = self.writer.push(header, len, fill);
+        if written {
+            bell.ring();
+        }
+        written
+    }
+
+    /// Makes `push` fail until the next [`Outbound::make_room`].
+    pub fn close(&self) {
+        self.writer.close();
+    }
+}
+
+impl Outbound {
+    /// # Safety
+    /// No other may ever be made for this endpoint and lane.
+    pub(crate) unsafe fn new(fabric: &Arc<Fabric>, endpoint: usize, lane: Lane) -> Self {
+        let outlet = |to| Outlet {
+            // SAFETY: we keep the fabric alive, and the caller makes us the only writer.
+            writer: Writer::new(unsafe { fabric.ring(to, fabric.inlet(endpoint, lane)) }, 0),
+            bell: fabric.bell(to).into(),
+            announced: Cell::new(false),
+        };
+        let outlets = (0..fabric.geometry().endpoints).map(outlet).collect();
+        let (holders, next_slot) = Default::default();
+        Self { outlets, status: fabric.status().into(), fabric: fabric.clone(), endpoint, lane, holders, next_slot }
+    }
+
+    /// The state of the job.
+    #[inline(always)]
+    pub fn status(&self) -> &Status {
+        // SAFETY: we keep the fabric mapped.
+        unsafe { self.status.as_ref() }
+    }
+
+    /// The longest payload that `make_room` takes.
+    pub fn max_inline_bytes(&self) -> usize {
+        self.fabric.geometry().max_inline_bytes()
+    }
+
+    /// The ring to `to`, if there is such an endpoint.
+    #[inline(always)]
+    pub fn outlet(&self, to: usize) -> Option<&Outlet> {
+        self.outlets.get(to)
+    }
+
+    /// Looks for room for a payload of `len` bytes, at most [`Self::max_inline_bytes`]. If there is
+    /// none, this endpoint's bell rings when there may be.
+    pub fn make_room(&self, to: usize, len: usize) -> bool {
+        let outlet = &self.outlets[to];
+        if !outlet.announced.replace(true) {
+            let entry = self.fabric.station(to).arrivals.fetch_add(1, Relaxed) as usize;
+            self.fabric.arrivals(to)[entry].store(self.inlet() as u32 + 1, Release);
+        }
+        let before = outlet.writer.position();
+        let room = outlet.writer.make_room(len) || (self.starve(to) && outlet.writer.make_room(len));
+        if outlet.writer.position() != before {
+            self.fabric.bell(to).ring();
+        }
+        room
+    }
+
+    /// Queues a record of `head`, a whole number of words, and as many bytes of a body as can go now: all of
+    /// `body_len`, or whole words. `fill` writes those bytes, and must not use this lane. Returns how
+    /// many they were, or `None` as `make_room` would.
+    pub fn push_piece(
+        &self,
+        to: usize,
+        tag: u64,
+        head: &[u8],
+        body_len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize> {
+        let fill = |payload: &mut [u8]| {
+            let (start, rest) = payload.split_at_mut(head.len());
+            start.copy_from_slice(head);
+            fill(rest);
+        };
+        let inline = self.max_inline_bytes();
+        let long = head.len() + body_len > inline;
+        let mut slot = if long { self.free_slot() } else { None };
+        // A slot that this receiver holds is worth waiting for. Slots that others hold must not delay it.
+        if long && slot.is_none() && self.holders.iter().any(|holder| holder.get() == to) {
+            slot = Some(self.starve(to).then(|| self.free_slot())??);
+        }
+        let Some(slot) = slot else {
+            let len = inline.min(head.len() + body_len);
+            let written = self.make_room(to, len) && self.outlets[to].write(ring::header(tag, len), len, fill);
+            return written.then(|| len - head.len());
+        };
+        if !self.make_room(to, 8) {
+            return None;
+        }
+        let taken = body_len.min(SLOT_BYTES - 64);
+        let len = head.len() + taken;
+        self.slots()[slot].store(true, Relaxed);
+        self.holders[slot].set(to);
+        self.next_slot.set(slot + 1);
+        // SAFETY: the slot's flag was clear, and we read it with acquire, so its last reader is done with it.
+        fill(unsafe { self.fabric.pool_slot(self.inlet(), slot, len).as_mut() });
+        let place = [slot as u32, len as u32];
+        let header = ring::header(tag, 8) | POOLED;
+        let written = self.outlets[to].write(header, 8, |to| to.copy_from_slice(bytemuck::bytes_of(&place)));
+        assert!(written, "room was just made");
+        Some(taken)
+    }
+
+    /// The wrapping sum of the bytes ever queued. It equals the readers' sum once all are consumed.
+    pub fn position(&self) -> u64 {
+        self.outlets.iter().fold(0, |sum, outlet| sum.wrapping_add(outlet.writer.position()))
+    }
+
+    fn inlet(&self) -> usize {
+        self.fabric.inlet(self.endpoint, self.lane)
+    }
+
+    fn slots(&self) -> &[CachePadded<AtomicBool>; POOL_SLOTS] {
+        &self.fabric.station(self.endpoint).slots[self.lane as usize]
+    }
+
+    fn free_slot(&self) -> Option<usize> {
+        (0..POOL_SLOTS).map(|i| (self.next_slot.get() + i) % POOL_SLOTS).find(|&i| !self.slots()[i].load(Acquire))
+    }
+
+    /// Asks `to` to ring when it frees room. If it had not been asked yet, the caller must look once more.
+    fn starve(&self, to: usize) -> bool {
+        let starved = &self.fabric.link(to, self.inlet()).starved;
+        let news = !starved.load(Relaxed);
+        if news {
+            starved.store(true, Relaxed);
+            fence(SeqCst);
+        }
+        news
+    }
+}

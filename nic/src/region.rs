@@ -1,0 +1,197 @@
+//! Regions: memory that every endpoint can reach with loads and stores.
+//!
+//! Another process may write a region at any time, so it is only ever touched through atomics. They all have
+//! one size, the region's unit, because atomics of mixed sizes on one location are undefined.
+
+use crate::fabric::Fabric;
+use crate::mapping::Mapping;
+use bytemuck::{Pod, Zeroable};
+use rustix::fs::{FallocateFlags, fallocate};
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::*};
+
+/// The host's physical memory.
+pub fn host_memory_bytes() -> u64 {
+    let info = rustix::system::sysinfo();
+    info.totalram * u64::from(info.mem_unit)
+}
+
+/// A range of the fabric's file. Offsets are never used twice, so a stale extent aliases nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Extent {
+    offset: u64,
+    bytes: u64,
+}
+
+impl Extent {
+    /// The `index`th of `count` equal parts.
+    pub fn part(self, index: usize, count: usize) -> Self {
+        let bytes = self.bytes / count as u64;
+        Self { offset: self.offset + index as u64 * bytes, bytes }
+    }
+}
+
+impl Fabric {
+    /// Sets aside `parts` ranges of at least `part_bytes`, each starting on a page. If the job would then
+    /// hold more than the host's memory, it returns how many bytes are left instead.
+    pub fn reserve(&self, parts: usize, part_bytes: usize) -> Result<Extent, u64> {
+        let (header, limit) = (self.header(), host_memory_bytes());
+        let stride = part_bytes.max(1).checked_next_multiple_of(rustix::param::page_size());
+        let bytes = (stride.unwrap_or(usize::MAX) as u64).saturating_mul(parts as u64);
+        let grow = |live: u64| live.checked_add(bytes).filter(|&total| total <= limit);
+        header.live_bytes.fetch_update(Relaxed, Relaxed, grow).map_err(|live| limit.saturating_sub(live))?;
+        Ok(Extent { offset: self.offsets.end as u64 + header.region_bytes.fetch_add(bytes, Relaxed), bytes })
+    }
+
+    /// Backs an extent with zeroed memory near the caller. This must happen before anyone touches it.
+    pub fn commit(&self, extent: Extent) -> io::Result<()> {
+        Ok(rustix::io::retry_on_intr(|| fallocate(self.file(), FallocateFlags::empty(), extent.offset, extent.bytes))?)
+    }
+
+    /// Gives an extent's memory back to the kernel.
+    pub fn release(&self, extent: Extent) -> io::Result<()> {
+        self.header().live_bytes.fetch_sub(extent.bytes, Relaxed);
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(fallocate(self.file(), flags, extent.offset, extent.bytes)?)
+    }
+}
+
+/// A mapped extent: `parts` arrays of `len` elements. Clones share the mapping.
+#[derive(Clone)]
+pub struct Region {
+    base: NonNull<u8>,
+    stride: usize,
+    parts: usize,
+    len: usize,
+    element_bytes: usize,
+    _mapping: Arc<Mapping>,
+}
+
+// SAFETY: every safe access is atomic, and the mapping lives as long as any clone.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+/// Evaluates `$body` with `$atomic` and `$int` naming the unit for elements of `$element_bytes`.
+macro_rules! with_unit {
+    ($element_bytes:expr, $atomic:ident, $int:ident, $body:expr) => {
+        match $element_bytes.trailing_zeros() {
+            0 => with_unit!(@ AtomicU8, u8, $atomic, $int, $body),
+            1 => with_unit!(@ AtomicU16, u16, $atomic, $int, $body),
+            2 => with_unit!(@ AtomicU32, u32, $atomic, $int, $body),
+            _ => with_unit!(@ AtomicU64, u64, $atomic, $int, $body),
+        }
+    };
+    (@ $a:ty, $i:ty, $atomic:ident, $int:ident, $body:expr) => {{
+        type $atomic = $a;
+        type $int = $i;
+        $body
+    }};
+}
+
+impl Region {
+    /// Maps an extent that was reserved for this shape. Every endpoint must give the same `element_bytes`.
+    pub fn map(fabric: &Fabric, extent: Extent, parts: usize, len: usize, element_bytes: usize) -> io::Result<Self> {
+        let stride = extent.bytes as usize / parts;
+        assert!(element_bytes > 0 && len <= stride / element_bytes && stride.is_multiple_of(8), "a wrong shape");
+        let mapping = Arc::new(Mapping::new(fabric.file(), extent.offset, extent.bytes as usize)?);
+        Ok(Self { base: mapping.base(), stride, parts, len, element_bytes, _mapping: mapping })
+    }
+
+    /// The number of elements in each part.
+    pub fn part_len(&self) -> usize {
+        self.len
+    }
+
+    /// The size of one element.
+    pub fn element_bytes(&self) -> usize {
+        self.element_bytes
+    }
+
+    /// `count` elements from `index` in `part`, if they all exist and have the size given.
+    #[inline(always)]
+    pub fn span(&self, part: usize, index: usize, count: usize, element_bytes: usize) -> Option<Span<'_>> {
+        let inside = if count == 1 { index < self.len } else { index <= self.len && count <= self.len - index };
+        (inside && part < self.parts && element_bytes == self.element_bytes).then(|| Span {
+            // SAFETY: the checks keep it inside the mapping.
+            start: unsafe { self.base.add(part * self.stride + index * element_bytes) },
+            bytes: count * element_bytes,
+            element_bytes,
+            _region: std::marker::PhantomData,
+        })
+    }
+}
+
+/// Some elements of a region, known to be in bounds.
+#[derive(Clone, Copy)]
+pub struct Span<'r> {
+    start: NonNull<u8>,
+    bytes: usize,
+    element_bytes: usize,
+    _region: std::marker::PhantomData<&'r Region>,
+}
+
+impl<'r> Span<'r> {
+    /// The length in bytes.
+    #[inline(always)]
+    pub fn len_bytes(self) -> usize {
+        self.bytes
+    }
+
+    /// The units that hold `len` bytes from `skip`, both of which must be whole units.
+    ///
+    /// # Safety
+    /// `A` must be the atomic of the region's unit.
+    #[inline(always)]
+    unsafe fn units<A>(self, skip: usize, len: usize) -> &'r [A] {
+        assert!(skip <= self.bytes && len <= self.bytes - skip && (skip | len).is_multiple_of(size_of::<A>()));
+        // SAFETY: the range is inside the span. The unit divides the element, the stride and `skip`.
+        unsafe { std::slice::from_raw_parts(self.start.add(skip).cast().as_ptr(), len / size_of::<A>()) }
+    }
+
+    /// Fills `to` from the bytes that follow the first `skip`.
+    #[inline(always)]
+    pub fn read(self, skip: usize, to: &mut [u8]) {
+        with_unit!(self.element_bytes, Atomic, Int, {
+            // SAFETY: `Atomic` is the unit.
+            let units = unsafe { self.units::<Atomic>(skip, to.len()) };
+            for (unit, to) in units.iter().zip(to.chunks_exact_mut(size_of::<Int>())) {
+                to.copy_from_slice(&unit.load(Relaxed).to_ne_bytes());
+            }
+        })
+    }
+
+    /// Writes `from` over the bytes that follow the first `skip`.
+    #[inline(always)]
+    pub fn write(self, skip: usize, from: &[u8]) {
+        with_unit!(self.element_bytes, Atomic, Int, {
+            // SAFETY: `Atomic` is the unit.
+            let units = unsafe { self.units::<Atomic>(skip, from.len()) };
+            for (unit, from) in units.iter().zip(from.chunks_exact(size_of::<Int>())) {
+                unit.store(bytemuck::pod_read_unaligned::<Int>(from), Relaxed);
+            }
+        })
+    }
+
+    /// The first element as an atomic, if elements have 8 bytes.
+    #[inline(always)]
+    pub fn as_u64(self) -> Option<&'r AtomicU64> {
+        // SAFETY: that is the unit of such elements.
+        (self.element_bytes == 8).then(|| &unsafe { self.units::<AtomicU64>(0, 8) }[0])
+    }
+
+    /// The first element as an atomic, if elements have 4 bytes.
+    #[inline(always)]
+    pub fn as_u32(self) -> Option<&'r AtomicU32> {
+        // SAFETY: that is the unit of such elements.
+        (self.element_bytes == 4).then(|| &unsafe { self.units::<AtomicU32>(0, 4) }[0])
+    }
+
+    /// The raw bytes, for a caller that can prove that nobody else touches them.
+    pub fn as_ptr(self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.start, self.bytes)
+    }
+}

@@ -1,0 +1,148 @@
+use super::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use std::collections::VecDeque;
+
+fn take<M: Memory>(reader: &mut Reader<M>) -> Option<(u64, Vec<u8>)> {
+    let record = reader.peek().map(|header| {
+        let mut payload = Vec::new();
+        let count = reader.consume(header, |bytes| {
+            payload = bytes.to_vec();
+            false
+        });
+        assert_eq!(count, 1);
+        (tag_of(header), payload)
+    });
+    reader.return_credit();
+    record
+}
+
+fn put<M: Memory>(writer: &Writer<M>, tag: u64, payload: &[u8]) -> bool {
+    let len = payload.len();
+    let push = || writer.push(header(tag, len), len, |to| to.copy_from_slice(payload));
+    push() || (writer.make_room(len) && push())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn records_come_out_as_they_went_in_while_counters_wrap(
+        laps_left in 0u64..4,
+        script in prop::collection::vec(prop::option::weighted(0.6, 0..=max_payload(256)), 0..600),
+    ) {
+        let mut words = vec![0u64; 256 / WORD];
+        let start = 0u64.wrapping_sub(laps_left * 256);
+        let credit = AtomicU64::new(start);
+        // SAFETY: both are zeroed or fresh, outlive the two ends, and serve no others.
+        let memory = unsafe { Mapped::new(NonNull::from(&mut words[..]).cast(), 256, &credit) };
+        let (writer, mut reader) = (Writer::new(memory, start), Reader::new(memory, start));
+        let mut expected = VecDeque::new();
+        for (tag, action) in (1..).zip(script) {
+            match action {
+                Some(len) => {
+                    // Each word of it looks like a header.
+                    let payload = vec![tag as u8 | 1; len];
+                    if expected.is_empty() {
+                        prop_assert_eq!(take(&mut reader), None);
+                    }
+                    if put(&writer, tag, &payload) {
+                        expected.push_back((tag, payload));
+                    } else {
+                        prop_assert!(!expected.is_empty(), "an empty ring refused {} bytes", len);
+                    }
+                }
+                None => prop_assert_eq!(take(&mut reader), expected.pop_front()),
+            }
+        }
+        prop_assert_eq!(std::iter::from_fn(|| take(&mut reader)).collect::<VecDeque<_>>(), expected);
+        prop_assert_eq!(reader.position(), writer.position());
+    }
+}
+
+use loom::cell::UnsafeCell;
+use loom::sync::Arc;
+use loom::sync::atomic::AtomicU64 as LoomWord;
+
+impl Word for LoomWord {
+    fn load(&self, order: std::sync::atomic::Ordering) -> u64 {
+        LoomWord::load(self, order)
+    }
+    fn store(&self, value: u64, order: std::sync::atomic::Ordering) {
+        LoomWord::store(self, value, order);
+    }
+}
+
+/// Plain accesses also touch a cell beside each word, on which loom reports any race.
+struct Modelled {
+    words: Vec<(LoomWord, UnsafeCell<()>)>,
+    credit: LoomWord,
+}
+
+// SAFETY: the cells hold nothing.
+unsafe impl Sync for Modelled {}
+
+impl Modelled {
+    fn span(&self, at: usize, len: usize) -> &[(LoomWord, UnsafeCell<()>)] {
+        &self.words[at / WORD..(at + len) / WORD]
+    }
+}
+
+impl Memory for Arc<Modelled> {
+    type Word = LoomWord;
+    fn capacity(&self) -> usize {
+        self.words.len() * WORD
+    }
+    fn credit(&self) -> &LoomWord {
+        &self.credit
+    }
+    unsafe fn word(&self, at: usize) -> &LoomWord {
+        &self.words[at / WORD].0
+    }
+    unsafe fn write(&self, at: usize, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut values = vec![0u64; len / WORD];
+        fill(bytemuck::cast_slice_mut(&mut values));
+        for ((word, cell), value) in self.span(at, len).iter().zip(values) {
+            cell.with_mut(|_| word.store(value, Relaxed));
+        }
+    }
+    unsafe fn read<R>(&self, at: usize, len: usize, visit: impl FnOnce(&[u8]) -> R) -> R {
+        let values: Vec<u64> = self.span(at, len).iter().map(|(w, cell)| cell.with(|_| w.load(Relaxed))).collect();
+        visit(bytemuck::cast_slice(&values))
+    }
+    unsafe fn clear(&self, at: usize, len: usize) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.write(at, len, |_| ()) }
+    }
+}
+
+#[test]
+fn under_loom_a_second_lap_races_with_nothing_and_shows_no_old_payload() {
+    // On the second lap, headers fall where the first lap had payload.
+    const LENS: [usize; 6] = [8, 8, 8, 0, 8, 8];
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(|| {
+        let words = (0..8).map(|_| (LoomWord::new(0), UnsafeCell::new(()))).collect();
+        let memory = Arc::new(Modelled { words, credit: LoomWord::new(0) });
+        let (writer, mut reader) = (Writer::new(memory.clone(), 0), Reader::new(memory, 0));
+        let sender = loom::thread::spawn(move || {
+            for (tag, len) in (1..).zip(LENS) {
+                while !put(&writer, tag, &vec![tag as u8; len]) {
+                    loom::thread::yield_now();
+                }
+            }
+        });
+        for (tag, len) in (1..).zip(LENS) {
+            let record = loop {
+                match take(&mut reader) {
+                    Some(record) => break record,
+                    None => loom::thread::yield_now(),
+                }
+            };
+            assert_eq!(record, (tag, vec![tag as u8; len]));
+        }
+        sender.join().unwrap();
+        assert_eq!(take(&mut reader), None);
+    });
+}

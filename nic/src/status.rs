@@ -1,0 +1,79 @@
+//! What holds for the whole job: whether it has failed, and whether any endpoint is congested.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::*};
+
+const FAILED: u32 = 1;
+const CONGESTED: u32 = 2;
+
+/// A short text in shared memory, with one writer. A reader that races with it may get a mixture.
+#[repr(C)]
+pub struct Note {
+    len: AtomicU32,
+    bytes: [AtomicU8; 2044],
+}
+
+impl Note {
+    /// Replaces the text, cut to about 2 KiB.
+    pub fn write(&self, text: &str) {
+        let len = self.bytes.iter().zip(text.bytes()).map(|(to, byte)| to.store(byte, Relaxed)).count();
+        self.len.store(len as u32, Release);
+    }
+
+    /// The text last written.
+    pub fn read(&self) -> String {
+        let len = self.len.load(Acquire) as usize;
+        let bytes: Vec<u8> = self.bytes.iter().take(len).map(|byte| byte.load(Relaxed)).collect();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+/// The job's state. Senders read its first word on every send, and it is rarely written.
+#[repr(C)]
+pub struct Status {
+    /// `FAILED`, plus `CONGESTED` times the number of congested endpoints.
+    gate: AtomicU32,
+    /// The first endpoint to fail, plus one.
+    culprit: AtomicU32,
+    code: AtomicU32,
+    cause: Note,
+}
+
+impl Status {
+    /// Whether nothing has failed and nobody is congested.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.gate.load(Relaxed) == 0
+    }
+
+    /// Whether a failure has been published.
+    #[inline(always)]
+    pub fn has_failed(&self) -> bool {
+        self.gate.load(Relaxed) & FAILED != 0
+    }
+
+    /// Counts an endpoint in or out of the congested ones. True if none is left.
+    pub fn set_congested(&self, congested: bool) -> bool {
+        if congested {
+            self.gate.fetch_add(CONGESTED, SeqCst);
+            return false;
+        }
+        self.gate.fetch_sub(CONGESTED, SeqCst) < 2 * CONGESTED
+    }
+
+    /// Records a failure unless there is one already. The first caller alone runs `announce`, before any
+    /// other endpoint can see the failure.
+    pub fn fail(&self, endpoint: usize, code: u32, cause: &str, announce: impl FnOnce()) {
+        if self.culprit.compare_exchange(0, endpoint as u32 + 1, Relaxed, Relaxed).is_ok() {
+            self.code.store(code, Relaxed);
+            self.cause.write(cause);
+            announce();
+            self.gate.fetch_or(FAILED, SeqCst);
+        }
+    }
+
+    /// The endpoint, code and cause of the first failure.
+    pub fn failure(&self) -> Option<(usize, u32, String)> {
+        (self.gate.load(Acquire) & FAILED != 0)
+            .then(|| (self.culprit.load(Relaxed) as usize - 1, self.code.load(Relaxed), self.cause.read()))
+    }
+}
