@@ -1,0 +1,159 @@
+//! The co-processor thread.
+//!
+//! It is in one of three states:
+//!
+//! - **Serving**: it runs the step.
+//! - **Dozing**: there was nothing to do, so it sleeps with the doorbell armed. Only here does it sleep with
+//!   no time limit.
+//! - **Standing by**: its rank runs the step itself and records are flowing. The doorbell is off, so that
+//!   senders pay nothing, and it looks again once a tick. A sender that is kept waiting wakes it sooner.
+
+use crate::idle::{Advice, Idler, SECOND_LOOK};
+use crate::presence::{Presence, Watch};
+use crate::scheduler;
+use amlink_nic::{Bell, Fabric, Sleeper};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+/// How long it stays for the next record of a stream, beside a rank that computes.
+const LINGER_US: u64 = 1;
+/// How long it stays for the next piece of a transfer.
+const LINGER_IN_TRANSFER_US: u64 = 50;
+
+/// The result of one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// It did some work.
+    Worked,
+    /// There was nothing to do.
+    Idle,
+    /// There was nothing to do, but a transfer is under way.
+    Expecting,
+    /// Another thread is running the step.
+    Taken,
+}
+
+/// What a co-processor drives.
+pub trait Stepper: Send + Sync + 'static {
+    /// Does a bounded piece of work.
+    fn step(&self) -> Step;
+    /// A number that changes whenever any thread's step does work.
+    fn work_done(&self) -> u64;
+}
+
+/// When and where a co-processor works.
+#[derive(Clone, Debug)]
+pub struct Duty {
+    /// Its endpoint on the fabric.
+    pub endpoint: usize,
+    /// The cores to keep to. If there are none, it stays where its parent thread may run.
+    pub cores: Vec<usize>,
+    /// Whether nothing competes for its core.
+    pub alone: bool,
+    /// If set, it stands aside while its rank polls, and looks this often.
+    pub tick: Option<Duration>,
+}
+
+/// A running co-processor. Dropping it stops the thread and waits for it.
+pub struct Coprocessor {
+    thread: Option<JoinHandle<()>>,
+    stop: Arc<AtomicBool>,
+    fabric: Arc<Fabric>,
+    endpoint: usize,
+}
+
+impl Coprocessor {
+    /// Starts the thread.
+    pub fn start(fabric: Arc<Fabric>, duty: Duty, stepper: Arc<impl Stepper>) -> io::Result<Self> {
+        let (stop, endpoint) = (Arc::new(AtomicBool::new(false)), duty.endpoint);
+        let (flag, shared) = (stop.clone(), fabric.clone());
+        let thread = std::thread::Builder::new().name(format!("amlink-co-{endpoint}")).spawn(move || {
+            let _pinned = (!duty.cores.is_empty()).then(|| scheduler::pin(&duty.cores));
+            if !duty.alone {
+                scheduler::ask_for_short_slices();
+            }
+            let (bell, presence) = (shared.bell(endpoint), Presence(shared.presence(endpoint)));
+            Driver { stepper: &*stepper, duty: &duty, bell, presence, stop: &flag }.run();
+        })?;
+        Ok(Self { thread: Some(thread), stop, fabric, endpoint })
+    }
+}
+
+impl Drop for Coprocessor {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        self.fabric.bell(self.endpoint).wake(Sleeper::Coprocessor);
+        // A step reports its own panics, so the thread's result holds nothing new.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Driver<'a, S> {
+    stepper: &'a S,
+    duty: &'a Duty,
+    bell: &'a Bell,
+    presence: Presence<'a>,
+    stop: &'a AtomicBool,
+}
+
+impl<'a, S: Stepper> Driver<'a, S> {
+    fn stopped(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    fn run(&self) {
+        let mut watch = Watch::new(self.presence);
+        let mut idler = None;
+        while !self.stopped() {
+            let aside = self.duty.tick.is_some() && watch.is_attentive();
+            let step = if aside { Step::Taken } else { self.stepper.step() };
+            match step {
+                Step::Worked => {}
+                Step::Taken => self.stand_by(&mut watch),
+                Step::Idle | Step::Expecting => match idler.get_or_insert_with(|| self.idler(step)).advise() {
+                    Advice::Spin => continue,
+                    Advice::Yield if self.duty.alone || self.presence.is_waiting() => {
+                        std::thread::yield_now();
+                        continue;
+                    }
+                    Advice::Yield | Advice::Sleep => self.doze(),
+                },
+            }
+            idler = None;
+        }
+    }
+
+    fn idler(&self, step: Step) -> Idler {
+        if self.duty.alone || self.presence.is_waiting() {
+            return Idler::waiting(self.duty.alone);
+        }
+        Idler::beside_computation(if step == Step::Expecting { LINGER_IN_TRANSFER_US } else { LINGER_US })
+    }
+
+    fn stand_by(&self, watch: &mut Watch<'a>) {
+        self.bell.disarm(Sleeper::Coprocessor);
+        let before = self.stepper.work_done();
+        let ticket = self.bell.prepare(Sleeper::Coprocessor, false);
+        if self.stopped() || self.bell.sleep(ticket, Some(self.duty.tick.unwrap_or(SECOND_LOOK))) {
+            // Someone is waiting for the rank, whatever its past polls say.
+            *watch = Watch::new(self.presence);
+        } else if self.stepper.work_done() == before {
+            self.doze();
+        }
+    }
+
+    fn doze(&self) {
+        let ticket = self.bell.prepare(Sleeper::Coprocessor, true);
+        for limit in [Some(SECOND_LOOK), None] {
+            let idle = !self.stopped() && matches!(self.stepper.step(), Step::Idle | Step::Expecting);
+            if !idle || self.bell.sleep(ticket, limit) {
+                break;
+            }
+        }
+        self.bell.disarm(Sleeper::Coprocessor);
+    }
+}

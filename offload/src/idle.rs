@@ -1,0 +1,90 @@
+//! How a thread with nothing to do spends its time: it spins, then yields, then sleeps.
+
+use std::time::{Duration, Instant};
+
+/// The limit on a sleeper's first sleep. Senders ring without a fence, so it must then look once more.
+pub const SECOND_LOOK: Duration = Duration::from_millis(1);
+
+/// Spins between readings of the clock.
+const SPINS_PER_READING: u32 = 128;
+/// A yield on a crowded core can take longer than the whole allowance, and is still cheaper than a sleep.
+const FEWEST_YIELDS: u32 = 8;
+
+/// What to do after a turn that found no work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// Look again at once.
+    Spin,
+    /// Offer the core to another thread, and look again.
+    Yield,
+    /// Sleep until woken.
+    Sleep,
+}
+
+/// Tracks one stretch of idleness.
+#[derive(Clone, Debug)]
+pub struct Idler {
+    spin_until: Duration,
+    yield_until: Duration,
+    turns: u32,
+    yields: u32,
+    since: Option<Instant>,
+    idle_for: Duration,
+}
+
+impl Idler {
+    /// For a thread that waits. Waking an idle core takes tens of microseconds, so one that has its core to
+    /// itself stays awake for a millisecond. On a shared core, what it waits for needs that core.
+    #[inline]
+    pub fn waiting(alone: bool) -> Self {
+        if alone { Self::new(30, 1000) } else { Self::new(0, 300) }
+    }
+
+    /// For a thread on the core of one that computes. A yield would give the core away for a whole slice,
+    /// whereas a sleeper preempts when woken; so it spins for `spin_us` and goes straight to sleep.
+    #[inline]
+    pub fn beside_computation(spin_us: u64) -> Self {
+        Self::new(spin_us, 0)
+    }
+
+    #[inline]
+    fn new(spin_us: u64, yield_us: u64) -> Self {
+        let (spin_until, yield_until) = (Duration::from_micros(spin_us), Duration::from_micros(yield_us));
+        Self { spin_until, yield_until, turns: 0, yields: 0, since: None, idle_for: Duration::ZERO }
+    }
+
+    /// Starts afresh, after a turn that found work.
+    #[inline]
+    pub fn reset(&mut self) {
+        (self.turns, self.yields, self.since, self.idle_for) = (0, 0, None, Duration::ZERO);
+    }
+
+    /// How long this stretch had lasted when the clock was last read.
+    #[inline]
+    pub fn idle_for(&self) -> Duration {
+        self.idle_for
+    }
+
+    /// Counts a turn that found no work.
+    #[inline]
+    pub fn advise(&mut self) -> Advice {
+        self.turns = self.turns.wrapping_add(1);
+        if self.idle_for < self.spin_until && !self.turns.is_multiple_of(SPINS_PER_READING) {
+            return Advice::Spin;
+        }
+        self.advise_by_clock()
+    }
+
+    fn advise_by_clock(&mut self) -> Advice {
+        let now = Instant::now();
+        self.idle_for = now - *self.since.get_or_insert(now);
+        if self.idle_for < self.spin_until {
+            Advice::Spin
+        } else if self.idle_for < self.yield_until || (self.yields < FEWEST_YIELDS && !self.yield_until.is_zero()) {
+            self.yields += 1;
+            Advice::Yield
+        } else {
+            Advice::Sleep
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Internal to amlink: the co-processor thread, which core each thread gets, and how it idles. It has no
+//! stable API.
+//!
+//! This crate drives a step that returns the work done. It does not know what the step does.
+
+mod coprocessor;
+mod host;
+mod idle;
+mod placement;
+mod presence;
+mod scheduler;
+
+pub use coprocessor::{Coprocessor, Duty, Step, Stepper};
+pub use host::{allowed_cores, cpu_quota};
+pub use idle::{Advice, Idler, SECOND_LOOK};
+pub use placement::{CoprocessorCores, Request, Seat, place};
+pub use presence::Presence;
+pub use scheduler::{Pinned, pin};
