@@ -1,0 +1,142 @@
+//! The launcher's end of PMI-1, and its verdict on each exit. It touches no socket and no clock.
+
+use crate::wire::{field, from_hex};
+use std::collections::HashMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+/// The first thing that went wrong in a job.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub rank: usize,
+    pub status: u8,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    /// Between `init` and `finalize`.
+    joined: bool,
+    in_barrier: bool,
+    exited: bool,
+}
+
+pub struct Server {
+    ranks: Vec<Progress>,
+    store: HashMap<String, String>,
+    failure: Option<Failure>,
+}
+
+impl Server {
+    pub fn new(ranks: usize) -> Self {
+        let store = HashMap::from([("PMI_process_mapping".into(), format!("(vector,(0,1,{ranks}))"))]);
+        Self { ranks: vec![Progress::default(); ranks], store, failure: None }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    pub fn fail(&mut self, rank: usize, status: u8, cause: String) {
+        self.failure.get_or_insert(Failure { rank, status, cause });
+    }
+
+    /// Takes one request, and returns the replies with their ranks.
+    pub fn request(&mut self, rank: usize, line: &str) -> Vec<(usize, String)> {
+        let reply = match (field(line, "cmd").unwrap_or_default(), field(line, "key")) {
+            ("init", _) => {
+                self.ranks[rank].joined = true;
+                "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0".into()
+            }
+            ("get_maxes", _) => "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into(),
+            ("get_appnum", _) => "cmd=appnum appnum=0 rc=0".into(),
+            ("get_universe_size", _) => format!("cmd=universe_size size={} rc=0", self.ranks.len()),
+            ("get_my_kvsname", _) => "cmd=my_kvsname kvsname=amlink rc=0".into(),
+            ("put", Some(key)) => {
+                self.store.insert(key.into(), field(line, "value").unwrap_or_default().into());
+                "cmd=put_result rc=0".into()
+            }
+            ("get", Some(key)) => match self.store.get(key) {
+                Some(value) => format!("cmd=get_result rc=0 value={value}"),
+                None => "cmd=get_result rc=-1 msg=no_such_key".into(),
+            },
+            ("barrier_in", _) => return self.enter_barrier(rank),
+            ("finalize", _) => {
+                self.ranks[rank].joined = false;
+                "cmd=finalize_ack rc=0".into()
+            }
+            ("abort", _) => {
+                let status = field(line, "exitcode").and_then(|code| code.parse().ok()).filter(|&code| code != 0);
+                let cause = field(line, "cause").and_then(from_hex).unwrap_or("aborted the job".into());
+                let culprit = field(line, "culprit").and_then(|rank| rank.parse().ok());
+                self.fail(culprit.filter(|&rank| rank < self.ranks.len()).unwrap_or(rank), status.unwrap_or(1), cause);
+                return Vec::new();
+            }
+            _ => {
+                self.fail(rank, 1, format!("sent a request that PMI-1 does not have: {:?}", line.trim_end()));
+                return Vec::new();
+            }
+        };
+        vec![(rank, reply)]
+    }
+
+    fn enter_barrier(&mut self, rank: usize) -> Vec<(usize, String)> {
+        self.ranks[rank].in_barrier = true;
+        self.check_barrier();
+        if !self.ranks.iter().all(|rank| rank.in_barrier) {
+            return Vec::new();
+        }
+        self.ranks.iter_mut().for_each(|rank| rank.in_barrier = false);
+        (0..self.ranks.len()).map(|rank| (rank, "cmd=barrier_out rc=0".into())).collect()
+    }
+
+    fn check_barrier(&mut self) {
+        if let Some(gone) = self.ranks.iter().position(|rank| rank.exited)
+            && self.ranks.iter().any(|rank| rank.in_barrier)
+        {
+            self.fail(gone, 1, "exited while other ranks waited for it to join".into());
+        }
+    }
+
+    pub fn exited(&mut self, rank: usize, status: ExitStatus) {
+        self.ranks[rank].exited = true;
+        match (status.code(), status.signal()) {
+            (_, Some(signal)) => self.fail(rank, 128 + signal as u8, format!("was killed ({status})")),
+            (Some(0), _) if self.ranks[rank].joined => self.fail(rank, 1, "exited before the job had finished".into()),
+            (Some(0), _) => self.check_barrier(),
+            (code, _) => self.fail(rank, code.unwrap_or(1) as u8, format!("exited with status {}", code.unwrap_or(1))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_barrier_opens_for_all_once_the_last_rank_is_in() {
+        let mut server = Server::new(2);
+        server.request(1, "cmd=put kvsname=amlink key=k value=v");
+        assert_eq!(server.request(1, "cmd=barrier_in"), []);
+        assert_eq!(server.request(0, "cmd=barrier_in").len(), 2);
+        assert_eq!(server.request(0, "cmd=get kvsname=amlink key=k"), [(0, "cmd=get_result rc=0 value=v".into())]);
+    }
+
+    #[test]
+    fn a_clean_exit_fails_the_job_only_once_someone_waits_for_it() {
+        let mut server = Server::new(2);
+        server.exited(1, ExitStatus::from_raw(0));
+        assert_eq!(server.failure(), None);
+        server.request(0, "cmd=barrier_in");
+        assert_eq!(server.failure().map(|failure| failure.rank), Some(1));
+    }
+
+    #[test]
+    fn the_first_failure_stands() {
+        let mut server = Server::new(2);
+        server.exited(1, ExitStatus::from_raw(libc::SIGKILL));
+        server.request(0, "cmd=abort exitcode=3");
+        let expected = Failure { rank: 1, status: 137, cause: "was killed (signal: 9 (SIGKILL))".into() };
+        assert_eq!(server.failure(), Some(&expected));
+    }
+}

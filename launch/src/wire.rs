@@ -1,0 +1,41 @@
+//! PMI-1 lines: `key=value` words, separated by spaces.
+
+/// The longest line that either end accepts: the longest value, with room for its key and command.
+pub const MAX_LINE_BYTES: usize = 2048;
+
+/// The value of `key` in a line. Fields may come in any order, and others are ignored.
+pub fn field<'l>(line: &'l str, key: &str) -> Option<&'l str> {
+    line.split_ascii_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+}
+
+/// Text as one word with no `=` in it.
+pub fn to_hex(text: &str) -> String {
+    text.bytes().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn from_hex(word: &str) -> Option<String> {
+    let byte = |at| u8::from_str_radix(word.get(at..at + 2)?, 16).ok();
+    String::from_utf8((0..word.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn a_field_is_found_by_its_whole_key_in_any_place() {
+        let line = "rc=0  keys=no cmd=get_result key=a=b\n";
+        assert_eq!([field(line, "key"), field(line, "cmd"), field(line, "k")], [Some("a=b"), Some("get_result"), None]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_text_survives_as_a_value(text in "(?s).*") {
+            let line = format!("cmd=put value={} rc=0\n", to_hex(&text));
+            prop_assert_eq!(field(&line, "value").and_then(from_hex), Some(text));
+        }
+    }
+}
