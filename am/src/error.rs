@@ -1,0 +1,143 @@
+//! What can go wrong.
+
+use std::fmt;
+
+/// The result of a call into amlink.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A rank panicked, returned an error or left early.
+    Failed,
+    /// The job ran past its time limit.
+    TimedOut,
+    /// Ranks made different collective calls, or run different builds.
+    Mismatch,
+    /// A rank number, index or length does not exist.
+    OutOfRange,
+    /// A handle or pointer belongs to another rank or job, or to something that has been taken or freed.
+    Stale,
+    /// A handler, or a closure that borrows state, did something that could wait.
+    WouldWait,
+    /// A stated limit was reached.
+    Limit,
+    /// A handler dropped its [`Reply`](crate::Reply).
+    NoReply,
+    /// A message could not be encoded or decoded.
+    Encoding,
+    /// A setting has a value that is not allowed.
+    Setting,
+    /// The launcher or the kernel refused something.
+    System,
+}
+
+impl ErrorKind {
+    /// Indexed by discriminant, for a kind that has crossed shared memory.
+    pub(crate) const ALL: [Self; 11] = {
+        use ErrorKind::*;
+        [Failed, TimedOut, Mismatch, OutOfRange, Stale, WouldWait, Limit, NoReply, Encoding, Setting, System]
+    };
+}
+
+/// An error from amlink. Its message names the cause.
+///
+/// If [`Error::failed_rank`] is set, the job is over and every further call returns the same error. Otherwise
+/// only this call was refused, and it changed nothing.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    failed_rank: Option<usize>,
+    message: String,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, failed_rank: None, message: message.into() }))
+    }
+
+    /// The end of the job. `cause` completes a sentence whose subject is the rank.
+    #[cold]
+    pub(crate) fn of_rank(kind: ErrorKind, rank: usize, cause: &str) -> Self {
+        Self(Box::new(Details { kind, failed_rank: Some(rank), message: format!("rank {rank} {cause}") }))
+    }
+
+    #[cold]
+    pub(crate) fn system(action: &str, error: &std::io::Error) -> Self {
+        Self::new(ErrorKind::System, format!("cannot {action}: {error}{}", amlink_launch::hint(error)))
+    }
+
+    #[cold]
+    pub(crate) fn no_such_rank(rank: usize, ranks: usize) -> Self {
+        Self::new(ErrorKind::OutOfRange, format!("there is no rank {rank}: the job has {ranks}, numbered from 0"))
+    }
+
+    #[cold]
+    pub(crate) fn foreign(what: &str) -> Self {
+        Self::new(ErrorKind::Stale, format!("this {what} was made by another rank or job"))
+    }
+
+    #[cold]
+    pub(crate) fn would_wait(what: &str) -> Self {
+        let message = format!("{what} can wait, so it cannot be used in a handler or while state is borrowed");
+        Self::new(ErrorKind::WouldWait, message)
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The rank whose failure ended the job, if that is what happened.
+    pub fn failed_rank(&self) -> Option<usize> {
+        self.0.failed_rank
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+/// The same as `Display`, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Why [`Rank::try_send`](crate::Rank::try_send) did not send. Both cases give the message back.
+#[derive(Debug)]
+pub enum TrySendError<M> {
+    /// The send would have had to wait.
+    Full(M),
+    /// The send cannot succeed.
+    Refused(M, Error),
+}
+
+impl<M> TrySendError<M> {
+    /// The message that was not sent.
+    pub fn into_message(self) -> M {
+        let (Self::Full(message) | Self::Refused(message, _)) = self;
+        message
+    }
+}
+
+impl<M> fmt::Display for TrySendError<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Full(_) => f.write_str("the queue is full"),
+            Self::Refused(_, error) => error.fmt(f),
+        }
+    }
+}
+
+impl<M: fmt::Debug> std::error::Error for TrySendError<M> {}

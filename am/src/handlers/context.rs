@@ -1,0 +1,201 @@
+//! What a handler can do: send on, reply now or later, and reach its rank's memory.
+
+use super::handle::{Handler, Name, SliceHandler};
+use super::message::{Message, Slice};
+use super::sealed::Sealed;
+use crate::memory::Memory;
+use crate::progress::member::Member;
+use crate::progress::outbox::Outbox;
+use crate::progress::record::{ANSWERED, Kind, Payload, Tag};
+use crate::{Error, Result};
+use bytemuck::Pod;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+/// A handler's view of its rank.
+///
+/// Its sends never wait: what finds no room is kept, in order, and goes out later. A handler has nobody to return
+/// an error to, so a send that cannot succeed ends the job with a message that says why.
+pub struct Context<'a> {
+    outbox: &'a mut Outbox,
+    pub(crate) memory: &'a mut Memory,
+    sender: usize,
+    /// The caller's ticket, while a reply is still owed.
+    ticket: Option<u32>,
+}
+
+impl<'a> Context<'a> {
+    #[inline(always)]
+    pub(crate) fn new(outbox: &'a mut Outbox, memory: &'a mut Memory, sender: usize, ticket: Option<u32>) -> Self {
+        Self { outbox, memory, sender, ticket }
+    }
+
+    /// The rank that sent this message.
+    #[inline]
+    pub fn sender(&self) -> usize {
+        self.sender
+    }
+
+    /// The rank that runs this handler.
+    #[inline]
+    pub fn id(&self) -> usize {
+        self.outbox.member.rank
+    }
+
+    /// The number of ranks in the job.
+    #[inline]
+    pub fn ranks(&self) -> usize {
+        self.outbox.member.ranks
+    }
+
+    /// Sends a one-way message.
+    #[inline(always)]
+    pub fn send<M: Message, R>(&mut self, handler: Handler<M, R>, to: usize, message: M) {
+        self.post_value(handler.name.key, to, handler.name.send(), message);
+    }
+
+    /// Sends a one-way message with a slice.
+    #[inline(always)]
+    pub fn send_slice<M: Pod, X: Slice + ?Sized, R>(
+        &mut self,
+        handler: SliceHandler<M, X, R>,
+        to: usize,
+        message: M,
+        items: &X,
+    ) {
+        let Name { key, .. } = handler.name;
+        self.post(key, to, handler.name.send(), Ok(Payload { head: bytemuck::bytes_of(&message), body: items.bytes() }));
+    }
+
+    /// Takes over the duty to reply. Return the result from the handler, in place of a value.
+    ///
+    /// `keep` gets the [`Reply`], to answer at once or to store in state. If the message was sent one way, the
+    /// answer goes nowhere.
+    pub fn defer<R: Message>(&mut self, keep: impl FnOnce(Reply<R>, &mut Self)) -> Deferred<R> {
+        let (member, caller, ticket) = (self.outbox.member.clone(), self.sender, self.ticket.take());
+        keep(Reply { member, caller, ticket, _type: PhantomData }, self);
+        Deferred(PhantomData)
+    }
+
+    /// Answers a call that was deferred.
+    pub fn reply<R: Message>(&mut self, mut reply: Reply<R>, value: R) {
+        if let Some((key, caller, tag)) = reply.address() {
+            self.post_value(key, caller, tag, value);
+            reply.answered();
+        }
+    }
+
+    #[inline(always)]
+    fn post_value(&mut self, key: u32, to: usize, tag: Tag, message: impl Message) {
+        match message.encode() {
+            Ok(bytes) => self.post(key, to, tag, Ok(Payload::body(&bytes))),
+            Err(error) => self.post(key, to, tag, Err(error)),
+        }
+    }
+
+    #[inline(always)]
+    fn post(&mut self, key: u32, to: usize, tag: Tag, payload: Result<Payload<'_>>) {
+        let payload = if key == self.outbox.member.key { payload } else { Err(Error::foreign("handler or reply")) };
+        if let Err(error) = payload.and_then(|payload| self.outbox.send(to, tag, payload)) {
+            self.cannot_send(&error);
+        }
+    }
+
+    #[cold]
+    fn cannot_send(&self, error: &Error) {
+        self.outbox.member.fail(error.kind(), &format!("failed to send from a handler: {error}"));
+    }
+
+    #[cold]
+    pub(crate) fn cannot_run(&self, handler: u32, error: &Error) {
+        let cause = format!("cannot run handler {handler} for rank {}: {error}", self.sender);
+        self.outbox.member.fail(error.kind(), &cause);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_congested(&self) -> bool {
+        self.outbox.is_congested()
+    }
+}
+
+/// The duty to answer one call. Pass it to [`Context::reply`] or [`Rank::reply`](crate::Rank::reply).
+///
+/// Holding it does not delay quiescence. Dropping it fails the call with [`NoReply`](crate::ErrorKind::NoReply).
+pub struct Reply<R> {
+    member: Arc<Member>,
+    caller: usize,
+    ticket: Option<u32>,
+    _type: PhantomData<fn(R)>,
+}
+
+impl<R> Reply<R> {
+    /// The rank that waits for it.
+    pub fn caller(&self) -> usize {
+        self.caller
+    }
+
+    /// The key of the rank that owes it, the caller and the tag, unless the message was sent one way.
+    pub(crate) fn address(&self) -> Option<(u32, usize, Tag)> {
+        Some((self.member.key, self.caller, Tag::new(Kind::Reply, ANSWERED, self.ticket?)))
+    }
+
+    pub(crate) fn answered(&mut self) {
+        self.ticket = None;
+    }
+}
+
+impl<R> Drop for Reply<R> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            self.member.jilt(self.caller, ticket);
+        }
+    }
+}
+
+impl<R> std::fmt::Debug for Reply<R> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reply").field("caller", &self.caller).finish_non_exhaustive()
+    }
+}
+
+/// What a handler returns after [`Context::defer`].
+#[derive(Debug)]
+#[must_use = "return it from the handler"]
+pub struct Deferred<R>(PhantomData<fn(R)>);
+
+/// What a handler can return: its reply, which is `()` for most, or [`Deferred`].
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot reply with `{Self}`",
+    note = "end the handler with a semicolon, or return plain data, a `Serde` or an `Items`"
+)]
+pub trait Outcome: Sealed<Deferred<()>> {
+    /// What the caller gets.
+    type Reply: Message;
+    #[doc(hidden)]
+    fn deliver(self, cx: &mut Context<'_>);
+}
+
+impl<R: Message> Sealed<Deferred<()>> for R {}
+impl<R: Message> Outcome for R {
+    type Reply = R;
+
+    #[inline(always)]
+    fn deliver(self, cx: &mut Context<'_>) {
+        if let Some(ticket) = cx.ticket {
+            cx.post_value(cx.outbox.member.key, cx.sender, Tag::new(Kind::Reply, ANSWERED, ticket), self);
+        }
+    }
+}
+
+impl<R> Sealed<Deferred<()>> for Deferred<R> {}
+impl<R: Message> Outcome for Deferred<R> {
+    type Reply = R;
+
+    #[inline(always)]
+    fn deliver(self, cx: &mut Context<'_>) {
+        // Only a `Deferred` kept from an earlier message leaves a ticket here.
+        if let Some(ticket) = cx.ticket {
+            cx.outbox.member.jilt(cx.sender, ticket);
+        }
+    }
+}

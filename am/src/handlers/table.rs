@@ -1,0 +1,84 @@
+//! The handlers that a rank has installed, with their types erased.
+//!
+//! The dynamic call is made once for a run of like records. The loop over them is compiled for each closure.
+
+use super::context::Context;
+use super::state::{States, Store};
+use crate::{Error, ErrorKind, Result};
+use amlink_nic::Inlet;
+
+trait Erased: Send {
+    fn run_all(&mut self, store: &mut Store, inlet: &mut Inlet, cx: &mut Context<'_>) -> Result<()>;
+    fn run_one(&mut self, store: &mut Store, payload: &[u8], cx: &mut Context<'_>) -> Result<()>;
+}
+
+struct Installed<S, F>(S, F);
+
+impl<S, F> Erased for Installed<S, F>
+where
+    S: States,
+    F: FnMut(S::Refs<'_>, &[u8], &mut Context<'_>) -> Result<()> + Send,
+{
+    fn run_all(&mut self, store: &mut Store, inlet: &mut Inlet, cx: &mut Context<'_>) -> Result<()> {
+        let (mut refs, mut failure) = (self.0.fetch(store)?, None);
+        inlet.take_run(|payload| match self.1(S::reborrow(&mut refs), payload, cx) {
+            Ok(()) => !cx.is_congested(),
+            Err(error) => {
+                failure = Some(error);
+                false
+            }
+        });
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn run_one(&mut self, store: &mut Store, payload: &[u8], cx: &mut Context<'_>) -> Result<()> {
+        self.1(self.0.fetch(store)?, payload, cx)
+    }
+}
+
+#[derive(Default)]
+pub struct Table(Vec<Option<Box<dyn Erased>>>);
+
+impl Table {
+    pub fn has(&self, id: u32) -> bool {
+        self.0.get(id as usize).is_some_and(Option::is_some)
+    }
+
+    pub fn install<S: States>(
+        &mut self,
+        id: u32,
+        states: S,
+        body: impl FnMut(S::Refs<'_>, &[u8], &mut Context<'_>) -> Result<()> + Send + 'static,
+    ) {
+        self.0.resize_with(self.0.len().max(id as usize + 1), || None);
+        self.0[id as usize] = Some(Box::new(Installed(states, body)));
+    }
+
+    /// Returns the closure, to be dropped outside the lock.
+    pub fn remove(&mut self, id: u32) -> Option<impl Sized + use<>> {
+        self.0.get_mut(id as usize)?.take()
+    }
+
+    #[inline]
+    fn get(&mut self, id: u32) -> Result<&mut dyn Erased> {
+        match self.0.get_mut(id as usize) {
+            Some(Some(handler)) => Ok(&mut **handler),
+            _ => Err(Error::new(ErrorKind::Stale, "it is not defined yet, or has been dropped")),
+        }
+    }
+
+    /// Runs the one-way records at the front of `inlet`.
+    #[inline]
+    pub fn run_all(&mut self, id: u32, store: &mut Store, inlet: &mut Inlet, cx: &mut Context<'_>) {
+        if let Err(error) = self.get(id).and_then(|handler| handler.run_all(store, inlet, cx)) {
+            cx.cannot_run(id, &error);
+        }
+    }
+
+    #[inline]
+    pub fn run_one(&mut self, id: u32, store: &mut Store, payload: &[u8], cx: &mut Context<'_>) {
+        if let Err(error) = self.get(id).and_then(|handler| handler.run_one(store, payload, cx)) {
+            cx.cannot_run(id, &error);
+        }
+    }
+}

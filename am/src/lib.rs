@@ -1,0 +1,54 @@
+//! Active messages between the ranks of a parallel job.
+//!
+//! A rank sends a typed message, and a handler runs for it at the receiver. A co-processor thread can run the
+//! handlers, so a rank answers while it computes.
+//!
+//! What it promises:
+//!
+//! - Messages run exactly once, and in the order sent within a lane. A rank has three lanes to each peer: its
+//!   own thread's, its handlers', and one for its other threads. Lanes are not ordered among themselves.
+//! - A rank's handlers run one at a time and get their state as `&mut`. They can send, but never wait.
+//! - A full queue slows the sender; nothing is dropped.
+//! - Safe code cannot cause undefined behaviour, however racy or mismatched the program is.
+//! - When a rank fails, every waiting call in the job returns an error that names it.
+//!
+//! What it does not: a barrier delivers no messages (that is [`Rank::quiesce`]), accesses to remote memory are
+//! unordered until [`Rank::complete`], and all ranks must be on one host.
+//!
+//! ```
+//! let totals = amlink_am::run(|rank| {
+//!     let total = rank.state(0u64)?;
+//!     let add = rank.handler(total, |total, x: u64, _cx| *total += x)?; // every rank registers it
+//!     rank.send(add, 0, 42)?;
+//!     rank.quiesce_with(total, |total| *total) // once everything that was sent has run
+//! })?;
+//! assert_eq!(totals[0], 42 * totals.len() as u64);
+//! # Ok::<(), amlink_am::Error>(())
+//! ```
+//!
+//! Started alone, that runs as four threads. Under `amlink run -n 8`, the same binary runs as eight processes.
+
+mod error;
+mod handlers;
+#[doc(hidden)]
+pub mod internal;
+mod job;
+mod memory;
+mod progress;
+mod rank;
+
+pub use bytemuck::{self, Pod, Zeroable};
+pub use error::{Error, ErrorKind, Result, TrySendError};
+pub use handlers::context::{Context, Deferred, Outcome, Reply};
+pub use handlers::handle::{Declared, Handler, SliceHandler};
+pub use handlers::message::{Items, Message, Serde, Slice};
+pub use handlers::state::{State, States};
+pub use job::settings::{Offload, Transport};
+pub use job::{Job, Placement, run};
+pub use memory::access::Get;
+pub use memory::atomic::{Atomic, AtomicOp};
+pub use memory::loan::{Landing, Loan};
+pub use memory::pointer::{GlobalPtr, Segment};
+pub use progress::counts::Counts;
+pub use rank::Rank;
+pub use rank::call::Pending;

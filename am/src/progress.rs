@@ -1,0 +1,13 @@
+//! Moving records: out through the lanes, in through the step, and waiting for either.
+
+pub mod assembly;
+pub mod counts;
+pub mod engine;
+pub mod hub;
+pub mod lane;
+pub mod member;
+pub mod outbox;
+pub mod record;
+pub mod replies;
+pub mod transfer;
+pub mod wait;

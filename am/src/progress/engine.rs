@@ -1,0 +1,171 @@
+//! The progress step: flush the overflow, then run a bounded share of each ring. One thread runs it at a time.
+
+use super::assembly::Assembly;
+use super::member::Member;
+use super::outbox::Outbox;
+use super::record::{DROPPED, Kind, Payload, Tag};
+use super::replies::Replies;
+use crate::handlers::context::Context;
+use crate::handlers::state::Store;
+use crate::handlers::table::Table;
+use crate::memory::Memory;
+use crate::memory::service;
+use amlink_nic::{Inbound, Inlet, Lane};
+use amlink_offload::Step;
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+/// A ring's share of one step ends after this many of its bytes, or one record from its sender's pool.
+const SHARE_BYTES: u64 = 16 << 10;
+
+thread_local! {
+    static IN_HANDLER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Marks the thread as one that must not wait, until this is dropped.
+pub struct InHandler(bool);
+
+impl InHandler {
+    #[inline]
+    pub fn enter() -> Self {
+        Self(IN_HANDLER.replace(true))
+    }
+
+    #[inline]
+    pub fn now() -> bool {
+        IN_HANDLER.get()
+    }
+}
+
+impl Drop for InHandler {
+    #[inline]
+    fn drop(&mut self) {
+        IN_HANDLER.set(self.0);
+    }
+}
+
+/// All that is under a rank's lock.
+pub struct Engine {
+    inbound: Inbound,
+    assembly: Assembly,
+    member: Arc<Member>,
+    /// Absent only while the program borrows state, and sends as a handler would.
+    pub outbox: Option<Box<Outbox>>,
+    pub targets: Targets,
+    /// The last record was part of a transfer, so the next may be close behind.
+    expecting: bool,
+}
+
+/// What records act on.
+#[derive(Default)]
+pub struct Targets {
+    pub handlers: Table,
+    pub states: Store,
+    pub replies: Replies,
+    pub memory: Memory,
+}
+
+impl Engine {
+    pub fn new(inbound: Inbound, outbox: Outbox) -> Self {
+        let (member, outbox) = (outbox.member.clone(), Some(Box::new(outbox)));
+        Self { inbound, assembly: Assembly::default(), member, outbox, targets: Targets::default(), expecting: false }
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        self.outbox.as_ref().expect("a borrow puts it back")
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> Step {
+        let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
+        if self.member.fabric.status().has_failed() {
+            return Step::Idle;
+        }
+        let mut worked = outbox.flush();
+        if self.member.any_jilted() {
+            worked = true;
+            for (caller, ticket) in self.member.take_jilted() {
+                // It can fail only by ending the job.
+                let _ = outbox.send(caller, Tag::new(Kind::Reply, DROPPED, ticket), Payload::default());
+            }
+        }
+        for (index, inlet) in self.inbound.inlets().iter_mut().enumerate() {
+            let start = inlet.position();
+            if inlet.peek().is_some() {
+                let _marked = InHandler::enter();
+                let drain = || self.targets.drain(inlet, outbox, &mut self.assembly, index);
+                match catch_unwind(AssertUnwindSafe(drain)) {
+                    Ok(expecting) => self.expecting = expecting,
+                    Err(panic) => {
+                        self.member.fail_by_panic(" in a handler", &*panic);
+                        return Step::Worked;
+                    }
+                }
+            }
+            if inlet.position() != start {
+                worked = true;
+                inlet.return_credit();
+            }
+        }
+        match (worked, self.expecting || !outbox.is_empty()) {
+            (true, _) => Step::Worked,
+            (false, true) => Step::Expecting,
+            (false, false) => Step::Idle,
+        }
+    }
+
+    /// The wrapping sums of the bytes that handlers have sent and that this rank has consumed, unless it has
+    /// something left to send or run.
+    pub fn positions_if_idle(&mut self) -> Option<[u64; 2]> {
+        let drained = self.inbound.inlets().iter_mut().all(|inlet| {
+            let empty = inlet.peek().is_none();
+            inlet.return_credit();
+            empty
+        });
+        let idle = drained && self.outbox().is_empty() && !self.member.any_jilted();
+        idle.then(|| [self.outbox().position(), self.inbound.position()])
+    }
+}
+
+impl Targets {
+    /// Runs one ring's share. True if it ended on a piece of a transfer.
+    #[inline]
+    fn drain(&mut self, inlet: &mut Inlet, outbox: &mut Outbox, assembly: &mut Assembly, index: usize) -> bool {
+        let (start, sender, always) = (inlet.position(), inlet.sender(), inlet.lane() == Lane::Handlers);
+        while (always || !outbox.is_congested()) && inlet.position().wrapping_sub(start) < SHARE_BYTES {
+            let Some(tag) = inlet.peek().map(Tag) else { break };
+            let pooled = inlet.is_pooled();
+            match tag.kind() {
+                Kind::Send => {
+                    let cx = &mut Context::new(outbox, &mut self.memory, sender, None);
+                    self.handlers.run_all(tag.target(), &mut self.states, inlet, cx);
+                }
+                Kind::Service if !pooled && service::run_all(tag, inlet, &self.memory, outbox) => {}
+                Kind::Piece => inlet.take(|piece| {
+                    if let Err(error) = assembly.add(index, piece, |tag, whole| self.run(tag, whole, sender, outbox)) {
+                        outbox.member.fail_with(&error);
+                    }
+                }),
+                _ => inlet.take(|payload| self.run(tag, payload, sender, outbox)),
+            }
+            if pooled || outbox.member.fabric.status().has_failed() {
+                return pooled;
+            }
+        }
+        false
+    }
+
+    #[inline]
+    fn run(&mut self, tag: Tag, payload: &[u8], sender: usize, outbox: &mut Outbox) {
+        match tag.kind() {
+            kind @ (Kind::Send | Kind::Call) => {
+                let cx = &mut Context::new(outbox, &mut self.memory, sender, (kind == Kind::Call).then(|| tag.token()));
+                self.handlers.run_one(tag.target(), &mut self.states, payload, cx);
+            }
+            Kind::Reply => self.replies.accept(tag, payload),
+            Kind::Service => service::run_one(tag, payload, sender, &mut self.memory, outbox),
+            Kind::Piece => unreachable!("pieces are not cut into pieces"),
+        }
+    }
+}

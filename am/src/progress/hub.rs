@@ -1,0 +1,145 @@
+//! What a rank's threads share: the engine behind its lock, and the signs by which they take turns at it.
+
+use super::engine::Engine;
+use super::lane::Lane;
+use super::member::Member;
+use super::wait::Role;
+use crate::Offload;
+use amlink_nic::Sleeper;
+use amlink_offload::{Presence, Step, Stepper};
+use crossbeam_utils::CachePadded;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*, fence};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+
+pub struct Hub {
+    pub member: Arc<Member>,
+    pub offload: Offload,
+    /// The rank's thread may spin: nothing that it waits for needs its core.
+    pub alone: AtomicBool,
+    /// The lane of the rank's other threads.
+    pub threads: Mutex<Lane>,
+    engine: CachePadded<Mutex<Engine>>,
+    /// Steps that did work. Written only under the engine's lock.
+    work: CachePadded<AtomicU64>,
+    /// The rank's thread found the engine taken. The lock is not fair, so the co-processor then gives way.
+    wanted: CachePadded<AtomicBool>,
+    /// The rank's thread waits for something that handlers do.
+    pub watching: CachePadded<AtomicBool>,
+}
+
+/// Locks if it can. A panic under one of our locks leaves the library's own data whole, so poison is ignored.
+#[inline]
+pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+impl Hub {
+    pub fn new(member: Arc<Member>, engine: Engine, threads: Lane) -> Arc<Self> {
+        Arc::new(Self {
+            offload: member.settings.offload,
+            member,
+            alone: AtomicBool::new(false),
+            threads: Mutex::new(threads),
+            engine: Mutex::new(engine).into(),
+            work: Default::default(),
+            wanted: Default::default(),
+            watching: Default::default(),
+        })
+    }
+
+    #[inline]
+    pub fn presence(&self) -> Presence<'_> {
+        Presence(self.member.fabric.presence(self.member.rank))
+    }
+
+    /// Whether a thread in this role runs the step. Other threads do only if nobody else might.
+    #[inline]
+    pub fn is_driven_by(&self, role: Role) -> bool {
+        match role {
+            Role::Rank => self.offload != Offload::On,
+            Role::Helper => self.offload == Offload::Off,
+            Role::Bystander => false,
+        }
+    }
+
+    /// For the rank's thread: the engine if it is free, and otherwise a request to be next.
+    #[inline]
+    pub fn try_engine(&self) -> Option<MutexGuard<'_, Engine>> {
+        let engine = try_lock(&self.engine);
+        if self.wanted.load(Relaxed) != engine.is_none() {
+            self.wanted.store(engine.is_none(), Relaxed);
+        }
+        engine
+    }
+
+    /// For the rank's thread: the engine, once the step in hand has ended.
+    #[inline]
+    pub fn engine(&self) -> MutexGuard<'_, Engine> {
+        self.try_engine().unwrap_or_else(|| {
+            let engine = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
+            self.wanted.store(false, Relaxed);
+            engine
+        })
+    }
+
+    /// Runs the step for the holder of the lock.
+    #[inline]
+    pub fn step_with(&self, engine: &mut Engine) -> Step {
+        let step = engine.step();
+        if step == Step::Worked {
+            self.work.store(self.work.load(Relaxed) + 1, Relaxed);
+        }
+        step
+    }
+
+    /// After a step that another thread than the rank's has run. The rank sets `watching`, prepares to sleep
+    /// with a fence, and reads `work`; we wrote `work`, fence, and read `watching`.
+    pub fn tell_rank(&self) {
+        fence(SeqCst);
+        if self.watching.load(Relaxed) {
+            self.member.fabric.bell(self.member.rank).wake(Sleeper::Program);
+        }
+    }
+
+    /// Runs one step if this role drives and the engine is free. True if it did work.
+    #[inline]
+    pub fn poll(&self, role: Role) -> bool {
+        if !self.is_driven_by(role) {
+            return false;
+        }
+        let worked = try_lock(&self.engine).is_some_and(|mut engine| self.step_with(&mut engine) == Step::Worked);
+        match role {
+            Role::Rank => self.presence().polled(),
+            _ if worked => self.tell_rank(),
+            _ => {}
+        }
+        worked
+    }
+}
+
+impl Stepper for Hub {
+    fn step(&self) -> Step {
+        if self.wanted.load(Relaxed) {
+            self.wanted.store(false, Relaxed);
+            std::thread::yield_now();
+        }
+        let engine = match self.offload {
+            Offload::On => Some(self.engine.lock().unwrap_or_else(PoisonError::into_inner)),
+            _ => try_lock(&self.engine),
+        };
+        let step = engine.map_or(Step::Taken, |mut engine| self.step_with(&mut engine));
+        if step == Step::Worked {
+            self.tell_rank();
+        }
+        step
+    }
+
+    #[inline]
+    fn work_done(&self) -> u64 {
+        self.work.load(Relaxed)
+    }
+}

@@ -1,0 +1,105 @@
+//! A rank's membership of its job: who it is, and how it fails.
+
+use crate::job::settings::{Settings, show_size};
+use crate::{Error, ErrorKind, Result};
+use amlink_launch::Client;
+use amlink_nic::Fabric;
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*, fence};
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Shared by all of a rank's threads. It holds nothing of the user's, so a user's value may hold it.
+pub struct Member {
+    pub fabric: Arc<Fabric>,
+    pub rank: usize,
+    pub ranks: usize,
+    /// Marks the handles that this rank made. Never zero.
+    pub key: u32,
+    pub settings: Settings,
+    pub launcher: Option<Client>,
+    /// Callers, with their tickets, whose `Reply` was dropped. The next step tells them.
+    jilted: Mutex<Vec<(usize, u32)>>,
+    any_jilted: AtomicBool,
+}
+
+impl Member {
+    pub fn new(fabric: Arc<Fabric>, rank: usize, settings: Settings, launcher: Option<Client>) -> Arc<Self> {
+        static KEYS: AtomicU32 = AtomicU32::new(0);
+        let (key, ranks) = (KEYS.fetch_add(2, Relaxed) | 1, fabric.geometry().endpoints);
+        let (jilted, any_jilted) = Default::default();
+        Arc::new(Self { fabric, rank, ranks, key, settings, launcher, jilted, any_jilted })
+    }
+
+    /// The job's failure, if there has been one.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if self.fabric.status().has_failed() { Err(self.failure()) } else { Ok(()) }
+    }
+
+    /// Whether a message of `len` bytes may go to `to`.
+    pub fn check_send(&self, to: usize, len: usize) -> Result<()> {
+        self.check()?;
+        let limit = self.settings.max_message_bytes;
+        if to >= self.ranks {
+            Err(Error::no_such_rank(to, self.ranks))
+        } else if len > limit {
+            let limit = show_size(limit);
+            let message = format!("a message of {len} bytes is over the limit of {limit}, half of this host's memory");
+            Err(Error::new(ErrorKind::Limit, message))
+        } else {
+            Ok(())
+        }
+    }
+
+    #[cold]
+    fn failure(&self) -> Error {
+        let (rank, code, cause) = self.fabric.status().failure().expect("the caller saw it");
+        Error::of_rank(ErrorKind::ALL[code as usize], rank, &cause)
+    }
+
+    /// Ends the job, unless it has ended already. `cause` completes a sentence whose subject is this rank.
+    #[cold]
+    pub fn fail(&self, kind: ErrorKind, cause: &str) -> Error {
+        self.fabric.status().fail(self.rank, kind as u32, cause, || self.tell_launcher(self.rank, cause));
+        self.fabric.wake_programs();
+        self.check().err().unwrap_or_else(|| Error::of_rank(kind, self.rank, cause))
+    }
+
+    /// Ends the job for an error that no caller can be given.
+    #[cold]
+    pub fn fail_with(&self, error: &Error) -> Error {
+        self.fail(error.kind(), &format!("failed: {error}"))
+    }
+
+    /// Ends the job for a panic `within` something.
+    #[cold]
+    pub fn fail_by_panic(&self, within: &str, panic: &(dyn Any + Send)) -> Error {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        self.fail(ErrorKind::Failed, &format!("panicked{within}: {}", text.unwrap_or("(not a string)")))
+    }
+
+    /// Every rank that leaves a failed job says this, so the launcher names the right one whoever it hears first.
+    pub fn tell_launcher(&self, culprit: usize, cause: &str) {
+        if let Some(launcher) = &self.launcher {
+            // Rust's own status for a panic.
+            launcher.abort(culprit, if cause.starts_with("panicked") { 101 } else { 1 }, cause);
+        }
+    }
+
+    pub fn jilt(&self, caller: usize, ticket: u32) {
+        self.jilted.lock().unwrap_or_else(PoisonError::into_inner).push((caller, ticket));
+        self.any_jilted.store(true, Release);
+        fence(SeqCst);
+        self.fabric.bell(self.rank).ring();
+    }
+
+    #[inline]
+    pub fn any_jilted(&self) -> bool {
+        self.any_jilted.load(Relaxed)
+    }
+
+    pub fn take_jilted(&self) -> Vec<(usize, u32)> {
+        self.any_jilted.swap(false, Acquire);
+        std::mem::take(&mut self.jilted.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}

@@ -1,0 +1,258 @@
+//! The one loop in which every call waits: look, run the step, idle, and in the end sleep.
+//!
+//! Going to sleep takes two turns. The first prepares the bell; the caller then looks again and the step runs
+//! again; only the second sleeps. The first sleep is short, because senders ring without a fence.
+
+use super::engine::Engine;
+use super::hub::Hub;
+use crate::{Offload, Result};
+use amlink_nic::{Sleeper, Ticket};
+use amlink_offload::{Advice, Idler, Presence, SECOND_LOOK, Step, Stepper};
+use std::panic::Location;
+use std::sync::MutexGuard;
+use std::sync::atomic::{Ordering::*, fence};
+use std::time::Duration;
+
+/// After this long, a waiter looks at whether its peer is polling.
+const NUDGE_AFTER: Duration = Duration::from_micros(1);
+/// Woken this often in vain by a co-processor's work, a waiter naps instead and lets it get on.
+const MAX_VAIN_WAKES: u32 = 8;
+/// A nap adds at most this share to the time waited so far.
+const NAP_SHARE: u32 = 32;
+
+/// Who is waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The rank's own thread.
+    Rank,
+    /// Another thread of the program's.
+    Helper,
+    /// The rank's own thread, holding the engine so that no handler runs.
+    Bystander,
+}
+
+/// What a thread waits for, and where in the program.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub what: &'static str,
+    /// The rank that has to act.
+    pub peer: Option<usize>,
+    pub role: Role,
+    /// The event is a post on a board.
+    pub on_board: bool,
+    pub at: &'static Location<'static>,
+}
+
+impl Wait {
+    #[inline]
+    #[track_caller]
+    pub fn new(what: &'static str) -> Self {
+        Self { what, peer: None, role: Role::Rank, on_board: false, at: Location::caller() }
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn on(what: &'static str, peer: usize) -> Self {
+        Self { peer: Some(peer), ..Self::new(what) }
+    }
+}
+
+pub struct Waiter<'h> {
+    hub: &'h Hub,
+    wait: Wait,
+    drives: bool,
+    /// Kept from turn to turn while spinning, and given up before a yield or a sleep.
+    engine: Option<MutexGuard<'h, Engine>>,
+    idler: Idler,
+    /// The work count at the caller's last look at the engine.
+    seen_work: Option<u64>,
+    /// The engine was taken in this turn, so something may have been overlooked.
+    missed: bool,
+    ticket: Option<Ticket>,
+    looked_again: bool,
+    vain_wakes: u32,
+    max_sleep: Option<Duration>,
+    /// The peer's presence word at the last sample.
+    sampled: Option<u32>,
+    watching: bool,
+    on_board: bool,
+    noted: bool,
+}
+
+impl Hub {
+    /// Waits until `ready` gives a value, or the job fails.
+    #[inline]
+    pub fn wait<T>(&self, wait: Wait, mut ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>) -> Result<T> {
+        let mut waiter = Waiter::new(self, wait);
+        loop {
+            self.member.check()?;
+            if let Some(value) = ready(&mut waiter)? {
+                return Ok(value);
+            }
+            waiter.turn();
+        }
+    }
+}
+
+impl<'h> Waiter<'h> {
+    #[inline]
+    fn new(hub: &'h Hub, wait: Wait) -> Self {
+        if wait.role != Role::Helper {
+            hub.presence().toggle_waiting();
+        }
+        Self {
+            hub,
+            wait,
+            drives: hub.is_driven_by(wait.role),
+            engine: None,
+            idler: Idler::waiting(wait.role != Role::Helper && hub.alone.load(Relaxed)),
+            seen_work: None,
+            missed: false,
+            ticket: None,
+            looked_again: false,
+            vain_wakes: 0,
+            max_sleep: None,
+            sampled: None,
+            watching: false,
+            on_board: false,
+            noted: false,
+        }
+    }
+
+    #[inline]
+    fn lock(&mut self) -> Option<&mut Engine> {
+        if self.engine.is_none() {
+            self.engine = self.hub.try_engine();
+            self.missed |= self.engine.is_none();
+        }
+        self.engine.as_deref_mut()
+    }
+
+    /// The engine, if it is free and may have changed since this last returned it.
+    #[inline]
+    pub fn engine(&mut self) -> Option<&mut Engine> {
+        if self.seen_work == Some(self.hub.work_done()) {
+            return None;
+        }
+        self.lock()?;
+        self.seen_work = Some(self.hub.work_done());
+        self.engine.as_deref_mut()
+    }
+
+    /// For an event that wakes nobody: look again within `limit`, at the engine too.
+    pub fn look_again_within(&mut self, limit: Duration) {
+        self.max_sleep = Some(limit);
+        self.seen_work = self.seen_work.map(|seen| seen.wrapping_sub(1));
+    }
+
+    /// Says that the wait is about to move on, so that it starts to spin afresh.
+    #[inline]
+    pub fn progressed(&mut self) {
+        self.idler.reset();
+        (self.ticket, self.sampled) = (None, None);
+    }
+
+    #[inline]
+    fn turn(&mut self) {
+        let hub = self.hub;
+        if !self.drives {
+            self.engine = None;
+        } else if self.lock().is_some_and(|engine| hub.step_with(engine) == Step::Worked) {
+            if self.wait.role == Role::Helper {
+                self.engine = None;
+                hub.tell_rank();
+            }
+            return self.progressed();
+        }
+        let advice = self.idler.advise();
+        if advice != Advice::Spin || self.missed || self.idler.idle_for() >= NUDGE_AFTER {
+            self.idle(advice);
+        }
+    }
+
+    #[inline(never)]
+    fn idle(&mut self, advice: Advice) {
+        let missed = std::mem::take(&mut self.missed);
+        if let Some(peer) = self.wait.peer.filter(|_| self.idler.idle_for() >= NUDGE_AFTER) {
+            self.nudge(peer);
+        }
+        if advice == Advice::Spin && !missed {
+            return;
+        }
+        self.engine = None;
+        match advice {
+            Advice::Spin | Advice::Yield => std::thread::yield_now(),
+            Advice::Sleep => self.sleep(missed),
+        }
+    }
+
+    /// Wakes the peer's co-processor if the peer has stopped polling, rather than leave that to its next tick.
+    fn nudge(&mut self, peer: usize) {
+        let fabric = &self.hub.member.fabric;
+        let presence = Presence(fabric.presence(peer));
+        let now = presence.get();
+        if self.hub.offload == Offload::Auto && self.sampled.replace(now) == Some(now) && !presence.is_waiting() {
+            fence(SeqCst);
+            fabric.bell(peer).wake(Sleeper::Coprocessor);
+        }
+    }
+
+    fn sleep(&mut self, missed: bool) {
+        let member = &self.hub.member;
+        let bell = member.fabric.bell(member.rank);
+        let Some(ticket) = self.ticket else {
+            self.watch(self.seen_work.is_some() && self.vain_wakes < MAX_VAIN_WAKES);
+            if self.wait.on_board && !std::mem::replace(&mut self.on_board, true) {
+                member.fabric.board_sleepers().fetch_add(1, Relaxed);
+            }
+            (self.ticket, self.looked_again) = (Some(bell.prepare(Sleeper::Program, self.drives)), false);
+            return;
+        };
+        let napping = self.vain_wakes >= MAX_VAIN_WAKES;
+        let nap = napping.then(|| (self.idler.idle_for() / NAP_SHARE).min(SECOND_LOOK));
+        let brief = (missed || !self.looked_again).then_some(SECOND_LOOK);
+        if self.looked_again && self.wait.role != Role::Helper && !std::mem::replace(&mut self.noted, true) {
+            let peer = self.wait.peer.map_or(String::new(), |peer| format!(" (rank {peer})"));
+            member.fabric.note(member.rank).write(&format!("{}{peer} at {}", self.wait.what, self.wait.at));
+        }
+        let before = self.hub.work_done();
+        let woken = bell.sleep(ticket, [nap, brief, self.max_sleep.take()].into_iter().flatten().min());
+        self.looked_again = true;
+        if napping && self.hub.work_done() == before {
+            (self.ticket, self.vain_wakes) = (None, 0);
+        } else if woken {
+            self.ticket = None;
+            self.vain_wakes += u32::from(!self.drives && self.watching);
+        }
+    }
+
+    fn watch(&mut self, watching: bool) {
+        if std::mem::replace(&mut self.watching, watching) != watching {
+            self.hub.watching.store(watching, Relaxed);
+        }
+    }
+
+    #[cold]
+    fn clean_up(&mut self) {
+        let member = &self.hub.member;
+        self.watch(false);
+        if self.on_board {
+            member.fabric.board_sleepers().fetch_sub(1, Relaxed);
+        }
+        if self.noted {
+            member.fabric.note(member.rank).write("");
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.wait.role != Role::Helper {
+            self.hub.presence().toggle_waiting();
+        }
+        if self.watching | self.on_board | self.noted {
+            self.clean_up();
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! A rank: the program's handle on its job. Its methods are grouped by subject in the modules below.
+
+mod borrow;
+pub mod call;
+pub mod meeting;
+mod quiesce;
+mod register;
+mod send;
+
+use crate::job::Placement;
+use crate::memory::Initiator;
+use crate::progress::engine::{Engine, InHandler};
+use crate::progress::hub::Hub;
+use crate::progress::lane::Lane;
+use crate::progress::member::Member;
+use crate::progress::outbox::Outbox;
+use crate::progress::wait::Role;
+use crate::{Error, ErrorKind, Offload, Result, Transport};
+use amlink_offload::{Coprocessor, Pinned};
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+/// One rank of a job. It belongs to one thread at a time.
+///
+/// A *collective* method must be called by every rank, in the same order. Ranks that disagree end the job with
+/// [`ErrorKind::Mismatch`].
+///
+/// # Errors
+///
+/// Once the job has failed, every method that returns a [`Result`] gives that failure. One that can wait gives
+/// [`ErrorKind::WouldWait`] while state is borrowed, and one that takes a handle gives [`ErrorKind::Stale`] if
+/// another rank made it. Each method lists only its other errors.
+pub struct Rank {
+    pub(crate) lane: Lane,
+    /// The member's key; zero while state is borrowed, which turns every fast path away.
+    pub(crate) key: Cell<u32>,
+    pub(crate) id: usize,
+    pub(crate) ranks: usize,
+    pub(crate) memory: Initiator,
+    pub(crate) hub: Arc<Hub>,
+    /// The handlers' lane, while state is borrowed.
+    lent_outbox: RefCell<Option<Box<Outbox>>>,
+    tickets: RefCell<call::Tickets>,
+    /// The last round posted on each channel of the boards.
+    rounds: [Cell<u64>; amlink_nic::CHANNELS],
+    declared: Cell<u32>,
+    pub(crate) placement: Placement,
+    pub(crate) coprocessor: Option<Coprocessor>,
+    pub(crate) pinned: Option<Pinned>,
+    finished: bool,
+}
+
+impl Rank {
+    pub(crate) fn new(member: Arc<Member>) -> Result<Self> {
+        let claimed = || Error::new(ErrorKind::System, format!("two processes claim to be rank {}", member.rank));
+        let port = member.fabric.port(member.rank).ok_or_else(claimed)?;
+        let [program, handlers, threads] = port.outbound;
+        let mut engine = Engine::new(port.inbound, Outbox::new(handlers, member.clone()));
+        engine.targets.states.key = member.key;
+        Ok(Self {
+            lane: Lane::new(program, Role::Rank),
+            key: Cell::new(member.key),
+            id: member.rank,
+            ranks: member.ranks,
+            memory: Initiator::new(&member),
+            hub: Hub::new(member, engine, Lane::new(threads, Role::Helper)),
+            lent_outbox: RefCell::default(),
+            tickets: RefCell::default(),
+            rounds: Default::default(),
+            declared: Cell::new(0),
+            placement: Placement::default(),
+            coprocessor: None,
+            pinned: None,
+            finished: false,
+        })
+    }
+
+    /// This rank's number, from 0.
+    #[inline]
+    pub fn id(&self) -> usize {
+        self.id
+    }
+
+    /// The number of ranks in the job.
+    #[inline]
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    /// Who runs this rank's handlers.
+    pub fn offload(&self) -> Offload {
+        self.hub.offload
+    }
+
+    /// How this rank reaches the others.
+    pub fn transport(&self) -> Transport {
+        Transport::Shm
+    }
+
+    /// Where this rank's threads run.
+    pub fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    /// Runs a bounded share of the messages that have arrived, and returns whether there were any.
+    ///
+    /// With [`Offload::On`] that is the co-processor's work, and this only checks that the job is healthy.
+    #[inline]
+    pub fn poll(&self) -> Result<bool> {
+        self.may_wait("`poll`")?;
+        Ok(self.hub.poll(Role::Rank))
+    }
+
+    /// Collective. Waits until the job is quiet, and leaves it. Dropping a rank without this fails the job.
+    #[track_caller]
+    pub fn finish(mut self) -> Result<()> {
+        drop(self.settle(meeting::Purpose::Finish)?);
+        self.finished = true;
+        Ok(())
+    }
+
+    /// Refuses `what` if the job has failed, or if this thread must not wait.
+    #[inline]
+    pub(crate) fn may_wait(&self, what: &str) -> Result<()> {
+        self.hub.member.check()?;
+        if InHandler::now() { Err(Error::would_wait(what)) } else { Ok(()) }
+    }
+}
+
+impl Drop for Rank {
+    fn drop(&mut self) {
+        let member = &self.hub.member;
+        if self.finished {
+            member.launcher.iter().for_each(|launcher| launcher.finish());
+        } else {
+            let cause = if std::thread::panicking() { "panicked" } else { "left the job without finishing it" };
+            member.fail(ErrorKind::Failed, cause);
+            if let Some((culprit, _, cause)) = member.fabric.status().failure() {
+                member.tell_launcher(culprit, &cause);
+            }
+        }
+        self.coprocessor = None;
+        // Closures and state may hold the hub, which holds them.
+        let targets = std::mem::take(&mut self.hub.engine().targets);
+        drop(targets);
+    }
+}
+
+impl std::fmt::Debug for Rank {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Rank").field("id", &self.id).field("ranks", &self.ranks).finish_non_exhaustive()
+    }
+}

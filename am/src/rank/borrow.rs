@@ -1,0 +1,60 @@
+//! The program's access to state that handlers own.
+
+use super::Rank;
+use crate::progress::engine::{Engine, InHandler};
+use crate::progress::outbox::Outbox;
+use crate::progress::wait::Wait;
+use crate::{Result, State, States};
+
+/// While this lives, the rank sends on the handlers' lane. It undoes that even if the closure panics.
+struct Lent<'a> {
+    rank: &'a Rank,
+    home: &'a mut Option<Box<Outbox>>,
+    _marked: InHandler,
+}
+
+impl Drop for Lent<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        *self.home = self.rank.lent_outbox.take();
+        self.rank.key.set(self.rank.hub.member.key);
+    }
+}
+
+impl Rank {
+    /// Hands `value` to this rank's handlers. It is not collective, and each rank's value is its own.
+    pub fn state<T: Send + 'static>(&self, value: T) -> Result<State<T>> {
+        self.may_wait("`state`")?;
+        Ok(self.hub.engine().targets.states.insert(value))
+    }
+
+    /// Borrows state, while no handler runs.
+    ///
+    /// The closure counts as a handler. Its sends never wait and travel in the handlers' lane, and whatever could
+    /// wait, a nested borrow included, returns an error.
+    pub fn with<S: States, T>(&self, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
+        self.may_wait("borrowing state")?;
+        self.lend_states(&mut self.hub.engine(), states, visit)
+    }
+
+    /// Waits until a condition on state holds. The condition is a borrow as in [`Rank::with`], and is tried again
+    /// whenever handlers have run.
+    #[inline]
+    #[track_caller]
+    pub fn wait_until<S: States>(&self, states: S, mut holds: impl FnMut(S::Refs<'_>) -> bool) -> Result<()> {
+        self.may_wait("`wait_until`")?;
+        self.hub.wait(Wait::new("a condition on state"), |waiter| match waiter.engine() {
+            Some(engine) => Ok(self.lend_states(engine, states, &mut holds)?.then_some(())),
+            None => Ok(None),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn lend_states<S: States, T>(&self, engine: &mut Engine, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
+        let refs = states.fetch(&mut engine.targets.states)?;
+        self.lent_outbox.replace(engine.outbox.take());
+        self.key.set(0);
+        let _lent = Lent { rank: self, home: &mut engine.outbox, _marked: InHandler::enter() };
+        Ok(visit(refs))
+    }
+}

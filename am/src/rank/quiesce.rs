@@ -1,0 +1,98 @@
+//! Quiescence: finding the moment when every message sent has run, and all that it caused.
+//!
+//! This is Mattern's four-counter method, with the rings' byte positions as the counters, so that sends pay
+//! nothing for it. In each round a rank that has nothing left to do posts what it has sent and consumed. If the
+//! total sent in one round equals the total consumed in the round before, nothing was in flight between the two,
+//! and nothing has been sent since.
+
+use super::Rank;
+use super::meeting::{Agenda, Purpose};
+use crate::progress::engine::Engine;
+use crate::progress::hub::try_lock;
+use crate::progress::wait::{Role, Wait, Waiter};
+use crate::{Result, States};
+use amlink_nic::Board;
+use amlink_offload::SECOND_LOOK;
+use bytemuck::{Pod, Zeroable};
+use std::sync::MutexGuard;
+
+/// One rank's post, or the sum of all.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Census {
+    pub sent: u64,
+    pub consumed: u64,
+    /// Ranks that still had something to send or run.
+    pub busy: u64,
+}
+
+impl Census {
+    pub fn total(board: Board<'_>, ranks: usize) -> Self {
+        (0..ranks).fold(Self::default(), |sum, rank| {
+            let mut one = Self::default();
+            board.read(rank, bytemuck::bytes_of_mut(&mut one));
+            let (sent, consumed) = (sum.sent.wrapping_add(one.sent), sum.consumed.wrapping_add(one.consumed));
+            Self { sent, consumed, busy: sum.busy + one.busy }
+        })
+    }
+
+    /// Whether this round shows that the job has been quiet since `earlier`.
+    pub fn confirms(self, earlier: Self) -> bool {
+        self.busy == 0 && self.sent == earlier.consumed
+    }
+}
+
+impl Rank {
+    /// Collective. Waits until every message that any rank sent before calling this has run, and every message
+    /// that those caused.
+    ///
+    /// A rank that leaves first may send again at once, so state read afterwards can show later messages too.
+    /// [`Rank::quiesce_with`] avoids that.
+    #[track_caller]
+    pub fn quiesce(&self) -> Result<()> {
+        self.settle(Purpose::Quiesce).map(drop)
+    }
+
+    /// Collective. [`Rank::quiesce`], then borrows state as [`Rank::with`] does, before any later message runs.
+    #[track_caller]
+    pub fn quiesce_with<S: States, T>(&self, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
+        self.lend_states(&mut *self.settle(Purpose::Quiesce)?, states, visit)
+    }
+
+    /// Returns the engine as it was when the job was quiet.
+    #[track_caller]
+    pub(crate) fn settle(&self, purpose: Purpose) -> Result<MutexGuard<'_, Engine>> {
+        self.may_wait(purpose.name())?;
+        let mut agenda = Agenda::new(purpose);
+        loop {
+            let mine = self.hub.wait(Wait::new(purpose.name()), |waiter| Ok(self.census_when_idle(waiter)))?;
+            agenda.role = Role::Rank;
+            let first = Census::total(self.meet(agenda, bytemuck::bytes_of(&mine))?, self.ranks);
+            if first.sent != first.consumed {
+                continue;
+            }
+            // Every rank comes straight to this round and needs nothing from the others, so handlers can stay
+            // stopped throughout it.
+            let mut engine = self.hub.engine();
+            let mine = self.census(&mut engine).unwrap_or(Census { busy: 1, ..mine });
+            agenda.role = Role::Bystander;
+            if Census::total(self.meet(agenda, bytemuck::bytes_of(&mine))?, self.ranks).confirms(first) {
+                return Ok(engine);
+            }
+        }
+    }
+
+    fn census_when_idle(&self, waiter: &mut Waiter<'_>) -> Option<Census> {
+        let census = waiter.engine().and_then(|engine| self.census(engine));
+        // Another thread's send ends without waking anyone.
+        waiter.look_again_within(SECOND_LOOK);
+        census
+    }
+
+    /// This rank's counters, unless it has something left to send or run.
+    pub(super) fn census(&self, engine: &mut Engine) -> Option<Census> {
+        let [by_handlers, consumed] = engine.positions_if_idle()?;
+        let by_threads = try_lock(&self.hub.threads)?.position();
+        Some(Census { sent: self.lane.position().wrapping_add(by_handlers).wrapping_add(by_threads), consumed, busy: 0 })
+    }
+}
