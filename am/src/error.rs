@@ -39,6 +39,11 @@ impl ErrorKind {
         use ErrorKind::*;
         [Failed, TimedOut, Mismatch, OutOfRange, Stale, WouldWait, Limit, NoReply, Encoding, Setting, System]
     };
+
+    /// The status of a process that ends for this reason. 2 means bad usage.
+    pub(crate) fn exit_status(self) -> u8 {
+        if self == Self::Setting { 2 } else { 1 }
+    }
 }
 
 /// An error from amlink. Its message names the cause.
@@ -73,8 +78,16 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn launch(error: amlink_launch::Error) -> Self {
+        Self::new(ErrorKind::System, error.to_string())
+    }
+
+    #[cold]
     pub(crate) fn no_such_rank(rank: usize, ranks: usize) -> Self {
-        Self::new(ErrorKind::OutOfRange, format!("there is no rank {rank}: the job has {ranks}, numbered from 0"))
+        Self::new(
+            ErrorKind::OutOfRange,
+            format!("there is no rank {rank}: the job has {ranks}, numbered from 0"),
+        )
     }
 
     #[cold]
@@ -84,7 +97,8 @@ impl Error {
 
     #[cold]
     pub(crate) fn would_wait(what: &str) -> Self {
-        let message = format!("{what} can wait, so it cannot be used in a handler or while state is borrowed");
+        let message =
+            format!("{what} can wait, so it cannot be used in a handler or while state is borrowed");
         Self::new(ErrorKind::WouldWait, message)
     }
 

@@ -1,20 +1,33 @@
 //! Internal to amlink: what its own crates need beyond the public API. None of it is stable.
 
-pub use crate::job::settings::{SETTINGS, Setting, Settings, parse_size, show_size};
+pub use crate::job::seating::{TICK, seats};
+pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings, parse_size, show_cores, show_size};
 pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS};
 pub use amlink_nic::MAX_ENDPOINTS as MAX_RANKS;
 pub use amlink_offload::{Seat, allowed_cores, cpu_quota};
 
-use crate::{Error, ErrorKind, GlobalPtr, Rank, Result};
+use crate::{Error, ErrorKind, GlobalPtr, Pod, Rank, Result};
 
 /// An error of another layer's.
 pub fn error(kind: ErrorKind, message: String) -> Error {
     Error::new(kind, message)
 }
 
-/// [`Rank::signal`] for a word that this rank alone writes: a plain store, with no read-modify-write.
+/// A put that then adds its length in bytes to the word at `counter`'s place on the same rank. Only this rank's
+/// stores may write that word.
+#[inline(always)]
+#[track_caller]
+pub fn store<T: Pod>(rank: &Rank, to: GlobalPtr<T>, items: &[T], counter: GlobalPtr<u64>) -> Result<()> {
+    rank.store(to, items, counter)
+}
+
+/// Waits until `look` gives a value. It may read this rank's own memory, and make no other call.
 #[inline]
 #[track_caller]
-pub fn signal_total(rank: &Rank, word: GlobalPtr<u64>, total: u64) -> Result<()> {
-    rank.signal_total(word, total)
+pub fn wait_for_memory<T>(
+    rank: &Rank,
+    what: &'static str,
+    look: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
+    rank.wait_for_memory(what, look)
 }

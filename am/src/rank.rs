@@ -2,12 +2,13 @@
 
 mod borrow;
 pub mod call;
+pub mod idle;
 pub mod meeting;
 mod quiesce;
 mod register;
 mod send;
+pub mod threads;
 
-use crate::job::Placement;
 use crate::memory::Initiator;
 use crate::progress::engine::{Engine, InHandler};
 use crate::progress::hub::Hub;
@@ -15,10 +16,11 @@ use crate::progress::lane::Lane;
 use crate::progress::member::Member;
 use crate::progress::outbox::Outbox;
 use crate::progress::wait::Role;
-use crate::{Error, ErrorKind, Offload, Result, Transport};
+use crate::{Counts, Error, ErrorKind, Offload, Placement, Result, Transport};
 use amlink_offload::{Coprocessor, Pinned};
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError};
 
 /// One rank of a job. It belongs to one thread at a time.
 ///
@@ -43,6 +45,7 @@ pub struct Rank {
     tickets: RefCell<call::Tickets>,
     /// The last round posted on each channel of the boards.
     rounds: [Cell<u64>; amlink_nic::CHANNELS],
+    idleness: RefCell<idle::Rounds>,
     declared: Cell<u32>,
     pub(crate) placement: Placement,
     pub(crate) coprocessor: Option<Coprocessor>,
@@ -52,7 +55,8 @@ pub struct Rank {
 
 impl Rank {
     pub(crate) fn new(member: Arc<Member>) -> Result<Self> {
-        let claimed = || Error::new(ErrorKind::System, format!("two processes claim to be rank {}", member.rank));
+        let claimed =
+            || Error::new(ErrorKind::System, format!("two processes claim to be rank {}", member.rank));
         let port = member.fabric.port(member.rank).ok_or_else(claimed)?;
         let [program, handlers, threads] = port.outbound;
         let mut engine = Engine::new(port.inbound, Outbox::new(handlers, member.clone()));
@@ -67,6 +71,7 @@ impl Rank {
             lent_outbox: RefCell::default(),
             tickets: RefCell::default(),
             rounds: Default::default(),
+            idleness: RefCell::default(),
             declared: Cell::new(0),
             placement: Placement::default(),
             coprocessor: None,
@@ -102,6 +107,25 @@ impl Rank {
         &self.placement
     }
 
+    /// What this rank has sent.
+    pub fn counts(&self) -> Result<Counts> {
+        self.tally(false)
+    }
+
+    /// Returns what this rank has sent, and starts to count from zero.
+    pub fn reset_counts(&self) -> Result<Counts> {
+        self.tally(true)
+    }
+
+    fn tally(&self, reset: bool) -> Result<Counts> {
+        self.may_wait("reading the counts")?;
+        let mut counts = Counts::default();
+        self.lane.tally.report(&mut counts, reset);
+        self.hub.engine().outbox().tally.report(&mut counts, reset);
+        self.hub.threads.lock().unwrap_or_else(PoisonError::into_inner).tally.report(&mut counts, reset);
+        Ok(counts)
+    }
+
     /// Runs a bounded share of the messages that have arrived, and returns whether there were any.
     ///
     /// With [`Offload::On`] that is the co-processor's work, and this only checks that the job is healthy.
@@ -114,7 +138,8 @@ impl Rank {
     /// Collective. Waits until the job is quiet, and leaves it. Dropping a rank without this fails the job.
     #[track_caller]
     pub fn finish(mut self) -> Result<()> {
-        drop(self.settle(meeting::Purpose::Finish)?);
+        self.hub.closed.store(true, Relaxed);
+        drop(self.settle(meeting::Agenda::new(meeting::Purpose::Finish))?);
         self.finished = true;
         Ok(())
     }
@@ -133,7 +158,8 @@ impl Drop for Rank {
         if self.finished {
             member.launcher.iter().for_each(|launcher| launcher.finish());
         } else {
-            let cause = if std::thread::panicking() { "panicked" } else { "left the job without finishing it" };
+            let cause =
+                if std::thread::panicking() { "panicked" } else { "left the job without finishing it" };
             member.fail(ErrorKind::Failed, cause);
             if let Some((culprit, _, cause)) = member.fabric.status().failure() {
                 member.tell_launcher(culprit, &cause);

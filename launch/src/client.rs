@@ -34,7 +34,9 @@ pub struct Client {
 fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>, Error> {
     let Some(value) = std::env::var_os(name) else { return Ok(None) };
     let parsed = value.to_str().and_then(|text| text.trim().parse().ok());
-    parsed.map(Some).ok_or_else(|| Error::Protocol(format!("{name} is {value:?}, which is not a whole number")))
+    parsed
+        .map(Some)
+        .ok_or_else(|| Error::Protocol(format!("{name} is {value:?}, which is not a whole number")))
 }
 
 /// This process's rank and the job's size, if a launcher started it.
@@ -52,7 +54,9 @@ pub fn launched() -> Result<Option<(usize, usize)>, Error> {
     }
     match (number("PMI_RANK")?, number("PMI_SIZE")?) {
         (Some(rank), Some(size)) if rank < size => Ok(Some((rank, size))),
-        _ => Err(Error::Protocol("PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job".into())),
+        _ => Err(Error::Protocol(
+            "PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job".into(),
+        )),
     }
 }
 
@@ -76,7 +80,9 @@ impl Connection {
         let fd = number::<RawFd>("PMI_FD")?.filter(|&fd| fd >= 0).unwrap_or(RawFd::MAX);
         // SAFETY: it is only used for calls that fail cleanly if it is not open.
         let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
-        if !rustix::fs::fstat(borrowed).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Socket) {
+        if !rustix::fs::fstat(borrowed)
+            .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Socket)
+        {
             return Err(Error::Protocol(format!(
                 "PMI_FD names descriptor {fd}, which is not an open socket; unset it to run alone"
             )));
@@ -84,7 +90,8 @@ impl Connection {
         fcntl_setfd(borrowed, FdFlags::CLOEXEC).doing("keep the launcher's socket from child processes")?;
         // SAFETY: the launcher opened it for the PMI client. It is never closed: it goes into a static or leaks.
         let stream = BufReader::new(unsafe { UnixStream::from_raw_fd(fd) });
-        let mut connection = std::mem::ManuallyDrop::new(Self { stream, store: String::new(), jobs: 0, in_job: false });
+        let mut connection =
+            std::mem::ManuallyDrop::new(Self { stream, store: String::new(), jobs: 0, in_job: false });
         connection.request("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let reply = connection.request("cmd=get_my_kvsname", "my_kvsname")?;
         connection.store = field(&reply, "kvsname").unwrap_or_default().into();
@@ -100,7 +107,11 @@ impl Connection {
     fn request(&mut self, line: &str, expected: &str) -> Result<String, Error> {
         self.send(line)?;
         let mut reply = String::new();
-        self.stream.by_ref().take(MAX_LINE_BYTES as u64).read_line(&mut reply).doing("read from the launcher")?;
+        self.stream
+            .by_ref()
+            .take(MAX_LINE_BYTES as u64)
+            .read_line(&mut reply)
+            .doing("read from the launcher")?;
         if field(&reply, "cmd") != Some(expected) || field(&reply, "rc").is_some_and(|rc| rc != "0") {
             return Err(Error::Protocol(format!("the launcher answered {:?} to {line:?}", reply.trim_end())));
         }
@@ -160,9 +171,13 @@ impl Client {
 
     /// Tells the launcher that the job has failed, at which rank, and why.
     pub fn abort(&self, culprit: usize, status: u8, cause: &str) {
-        let cause: String = cause.char_indices().take_while(|&(at, _)| at < MAX_CAUSE_BYTES).map(|c| c.1).collect();
+        let cause: String =
+            cause.char_indices().take_while(|&(at, _)| at < MAX_CAUSE_BYTES).map(|c| c.1).collect();
         // A launcher that cannot be told has gone, and takes the job with it.
-        let _ = self.with(|connection| connection.send(&format!("cmd=abort exitcode={status} culprit={culprit} cause={}", to_hex(&cause))));
+        let _ = self.with(|connection| {
+            connection
+                .send(&format!("cmd=abort exitcode={status} culprit={culprit} cause={}", to_hex(&cause)))
+        });
     }
 
     /// Ends the job in good order. Another may begin.

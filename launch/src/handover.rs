@@ -7,7 +7,8 @@
 use crate::{Client, Context, Error};
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
 };
 use std::collections::HashSet;
 use std::io::{IoSlice, IoSliceMut};
@@ -17,11 +18,17 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 /// Collective. Rank 0 passes the descriptor; the others pass `None` and get a copy of it.
-pub fn share_descriptor(client: &Client, descriptor: Option<BorrowedFd<'_>>) -> Result<Option<OwnedFd>, Error> {
+pub fn share_descriptor(
+    client: &Client,
+    descriptor: Option<BorrowedFd<'_>>,
+) -> Result<Option<OwnedFd>, Error> {
     let mut random = [0; 16];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).doing("draw a socket name")?;
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+        .doing("draw a socket name")?;
     let name = format!("amlink-{:032x}", u128::from_ne_bytes(random));
-    let listener = descriptor.map(|_| UnixListener::bind_addr(&address(&name)?).doing("listen for ranks")).transpose()?;
+    let listener = descriptor
+        .map(|_| UnixListener::bind_addr(&address(&name)?).doing("listen for ranks"))
+        .transpose()?;
     let host = host()?;
     client.publish(&format!("{} {name} {host}", std::process::id()))?;
     let card = |rank| {
@@ -38,7 +45,8 @@ pub fn share_descriptor(client: &Client, descriptor: Option<BorrowedFd<'_>>) -> 
         let (pid, name) = card(0)?;
         return receive(&pid, &name).map(Some);
     };
-    let mut expected = (1..client.size()).map(|rank| Ok(card(rank)?.0)).collect::<Result<HashSet<_>, Error>>()?;
+    let mut expected =
+        (1..client.size()).map(|rank| Ok(card(rank)?.0)).collect::<Result<HashSet<_>, Error>>()?;
     while !expected.is_empty() {
         let (stream, _) = listener.accept().doing("accept a rank")?;
         if peer(&stream).is_some_and(|pid| expected.remove(&pid)) {
@@ -67,9 +75,11 @@ fn send(stream: &UnixStream, descriptor: BorrowedFd<'_>) -> Result<(), Error> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [descriptor]);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::io::retry_on_intr(|| rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL))
-        .doing("hand the shared memory to a rank")
-        .map(drop)
+    rustix::io::retry_on_intr(|| {
+        rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
+    })
+    .doing("hand the shared memory to a rank")
+    .map(drop)
 }
 
 fn receive(pid: &str, name: &str) -> Result<OwnedFd, Error> {
@@ -82,8 +92,10 @@ fn receive(pid: &str, name: &str) -> Result<OwnedFd, Error> {
     let action = "receive the shared memory from rank 0";
     let mut byte = [0];
     let mut data = [IoSliceMut::new(&mut byte)];
-    let message = rustix::io::retry_on_intr(|| rustix::net::recvmsg(&stream, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC))
-        .doing(action)?;
+    let message = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(&stream, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC)
+    })
+    .doing(action)?;
     let descriptor = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,

@@ -53,8 +53,13 @@ enum Event {
 
 impl<F: Fn() -> Command> Launcher<F> {
     /// Runs the job, merging its output by whole lines. No process of it is left when this returns.
-    pub fn run(&self, stdout: &mut (dyn Write + Send), stderr: &mut (dyn Write + Send)) -> Result<Outcome, Error> {
-        let (mut processes, mut sockets, mut outs, mut errs) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    pub fn run(
+        &self,
+        stdout: &mut (dyn Write + Send),
+        stderr: &mut (dyn Write + Send),
+    ) -> Result<Outcome, Error> {
+        let (mut processes, mut sockets, mut outs, mut errs) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for rank in 0..self.ranks {
             let command = (self.command)();
             let action = format!("start {} as rank {rank}", command.get_program().display());
@@ -70,7 +75,9 @@ impl<F: Fn() -> Command> Launcher<F> {
         thread::scope(|scope| {
             let sinks: [(_, &mut (dyn Write + Send)); 2] = [(outs, stdout), (errs, stderr)];
             let mergers = sinks.map(|(pipes, sink)| {
-                scope.spawn(move || output::merge(pipes, over, sink, turn).inspect_err(|_| tell(post, Event::OutputFailed)))
+                scope.spawn(move || {
+                    output::merge(pipes, over, sink, turn).inspect_err(|_| tell(post, Event::OutputFailed))
+                })
             });
             for (rank, (process, socket)) in processes.iter().zip(sockets).enumerate() {
                 let pid = process.pid();
@@ -80,7 +87,9 @@ impl<F: Fn() -> Command> Launcher<F> {
             drop((processes, running));
             match mergers.map(|merger| merger.join().expect("merging does not panic")).into_iter().collect() {
                 Ok(()) => outcome,
-                Err::<(), io::Error>(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Outcome::OutputClosed),
+                Err::<(), io::Error>(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    Ok(Outcome::OutputClosed)
+                }
                 Err(error) => Err(error).doing("write the ranks' output"),
             }
         })
@@ -93,7 +102,8 @@ impl<F: Fn() -> Command> Launcher<F> {
             if server.failure().is_some() {
                 grace.get_or_insert_with(|| Instant::now() + GRACE);
             }
-            let patience = grace.or(limit).map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
+            let patience =
+                grace.or(limit).map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
             match events.recv_timeout(patience) {
                 Ok(Event::Request(rank, line)) => {
                     for (to, reply) in server.request(rank, &line) {
@@ -126,8 +136,16 @@ fn attend(rank: usize, pid: Pid, socket: &UnixStream, post: &Sender<Event>) {
     let status = thread::scope(|scope| {
         scope.spawn(|| {
             let (mut reader, mut line) = (BufReader::new(socket), Vec::new());
-            while reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
-                tell(post, Event::Request(rank, String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned()));
+            while reader
+                .by_ref()
+                .take(MAX_LINE_BYTES as u64)
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|len| len > 0)
+            {
+                tell(
+                    post,
+                    Event::Request(rank, String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned()),
+                );
             }
         });
         let status = process::await_exit(pid);

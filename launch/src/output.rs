@@ -17,7 +17,12 @@ struct Source {
 
 /// Copies from `pipes` until they end, or are empty once `over` has ended. The `turn` is held for each write,
 /// because standard output and standard error may be the same pipe.
-pub fn merge(pipes: Vec<OwnedFd>, over: &impl AsFd, sink: &mut dyn Write, turn: &Mutex<()>) -> io::Result<()> {
+pub fn merge(
+    pipes: Vec<OwnedFd>,
+    over: &impl AsFd,
+    sink: &mut dyn Write,
+    turn: &Mutex<()>,
+) -> io::Result<()> {
     let source = |(rank, pipe)| Source { pipe: File::from(pipe), rank, held: Vec::new() };
     let mut sources: Vec<Source> = pipes.into_iter().enumerate().map(source).collect();
     let mut open_line = None;

@@ -35,7 +35,9 @@ fn detach(pmi: RawFd, lifeline: RawFd, launcher: Pid) -> io::Result<()> {
         // SAFETY: the parent kept both open across the fork.
         fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, FdFlags::empty())?;
     }
-    for (command, value) in [(libc::F_SETOWN, -group), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)] {
+    for (command, value) in
+        [(libc::F_SETOWN, -group), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)]
+    {
         // SAFETY: each of these commands takes one integer.
         if unsafe { libc::fcntl(lifeline, command, value) } == -1 {
             return Err(io::Error::last_os_error());
@@ -49,7 +51,10 @@ impl Process {
     pub fn start(mut command: Command, rank: usize, ranks: usize) -> io::Result<(Self, Ends)> {
         let ((pmi, theirs), (tether, lifeline)) = (UnixStream::pair()?, io::pipe()?);
         let (fds, launcher) = ((theirs.as_raw_fd(), tether.as_raw_fd()), rustix::process::getpid());
-        command.env("PMI_FD", fds.0.to_string()).env("PMI_RANK", rank.to_string()).env("PMI_SIZE", ranks.to_string());
+        command
+            .env("PMI_FD", fds.0.to_string())
+            .env("PMI_RANK", rank.to_string())
+            .env("PMI_SIZE", ranks.to_string());
         command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         // SAFETY: `detach` neither allocates nor locks.
@@ -67,7 +72,8 @@ impl Process {
 pub fn await_exit(pid: Pid) -> io::Result<ExitStatus> {
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
     let status = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options))?;
-    let raw = status.and_then(|status| status.terminating_signal().or(status.exit_status().map(|code| code << 8)));
+    let raw =
+        status.and_then(|status| status.terminating_signal().or(status.exit_status().map(|code| code << 8)));
     raw.map(ExitStatus::from_raw).ok_or(io::ErrorKind::NotFound.into())
 }
 

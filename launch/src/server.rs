@@ -66,10 +66,15 @@ impl Server {
                 "cmd=finalize_ack rc=0".into()
             }
             ("abort", _) => {
-                let status = field(line, "exitcode").and_then(|code| code.parse().ok()).filter(|&code| code != 0);
+                let status =
+                    field(line, "exitcode").and_then(|code| code.parse().ok()).filter(|&code| code != 0);
                 let cause = field(line, "cause").and_then(from_hex).unwrap_or("aborted the job".into());
                 let culprit = field(line, "culprit").and_then(|rank| rank.parse().ok());
-                self.fail(culprit.filter(|&rank| rank < self.ranks.len()).unwrap_or(rank), status.unwrap_or(1), cause);
+                self.fail(
+                    culprit.filter(|&rank| rank < self.ranks.len()).unwrap_or(rank),
+                    status.unwrap_or(1),
+                    cause,
+                );
                 return Vec::new();
             }
             _ => {
@@ -102,9 +107,13 @@ impl Server {
         self.ranks[rank].exited = true;
         match (status.code(), status.signal()) {
             (_, Some(signal)) => self.fail(rank, 128 + signal as u8, format!("was killed ({status})")),
-            (Some(0), _) if self.ranks[rank].joined => self.fail(rank, 1, "exited before the job had finished".into()),
+            (Some(0), _) if self.ranks[rank].joined => {
+                self.fail(rank, 1, "exited before the job had finished".into())
+            }
             (Some(0), _) => self.check_barrier(),
-            (code, _) => self.fail(rank, code.unwrap_or(1) as u8, format!("exited with status {}", code.unwrap_or(1))),
+            (code, _) => {
+                self.fail(rank, code.unwrap_or(1) as u8, format!("exited with status {}", code.unwrap_or(1)))
+            }
         }
     }
 }
@@ -119,7 +128,10 @@ mod tests {
         server.request(1, "cmd=put kvsname=amlink key=k value=v");
         assert_eq!(server.request(1, "cmd=barrier_in"), []);
         assert_eq!(server.request(0, "cmd=barrier_in").len(), 2);
-        assert_eq!(server.request(0, "cmd=get kvsname=amlink key=k"), [(0, "cmd=get_result rc=0 value=v".into())]);
+        assert_eq!(
+            server.request(0, "cmd=get kvsname=amlink key=k"),
+            [(0, "cmd=get_result rc=0 value=v".into())]
+        );
     }
 
     #[test]

@@ -26,7 +26,10 @@ mod tests {
     #[test]
     fn a_field_is_found_by_its_whole_key_in_any_place() {
         let line = "rc=0  keys=no cmd=get_result key=a=b\n";
-        assert_eq!([field(line, "key"), field(line, "cmd"), field(line, "k")], [Some("a=b"), Some("get_result"), None]);
+        assert_eq!(
+            [field(line, "key"), field(line, "cmd"), field(line, "k")],
+            [Some("a=b"), Some("get_result"), None]
+        );
     }
 
     proptest! {

@@ -59,7 +59,8 @@ impl Board<'_> {
     /// Copies the start of a post whose signature the caller has seen.
     #[inline]
     pub fn read(&self, endpoint: usize, data: &mut [u8]) {
-        for (word, bytes) in self.slot(endpoint).data[..data.len().div_ceil(8)].iter().zip(data.chunks_mut(8)) {
+        for (word, bytes) in self.slot(endpoint).data[..data.len().div_ceil(8)].iter().zip(data.chunks_mut(8))
+        {
             bytes.copy_from_slice(&word.load(Relaxed).to_ne_bytes()[..bytes.len()]);
         }
     }

@@ -3,7 +3,9 @@
 use crate::bell::{Bell, Sleeper};
 use crate::board::Board;
 use crate::inbound::Inbound;
-use crate::layout::{Geometry, Header, Lane, Link, Offsets, POOL_BYTES, SLOT_BYTES, Shared, Station, WIRE_VERSION};
+use crate::layout::{
+    Geometry, Header, Lane, Link, Offsets, POOL_BYTES, SLOT_BYTES, Shared, Station, WIRE_VERSION,
+};
 use crate::mapping::Mapping;
 use crate::outbound::Outbound;
 use crate::ring::Mapped;
@@ -52,7 +54,9 @@ impl Fabric {
         let [version, endpoints, ring_bytes] = start;
         let geometry = Geometry { endpoints: endpoints as usize, ring_bytes: ring_bytes as usize };
         if version != WIRE_VERSION || !geometry.is_valid() {
-            return Err(io::Error::other(format!("it has wire version {version}, and this build {WIRE_VERSION}")));
+            return Err(io::Error::other(format!(
+                "it has wire version {version}, and this build {WIRE_VERSION}"
+            )));
         }
         Self::map(file, geometry)
     }
@@ -167,7 +171,8 @@ impl Fabric {
     /// The result must not outlive the fabric, and must serve the ring's only writer or its only reader.
     pub(crate) unsafe fn ring(&self, receiver: usize, inlet: usize) -> Mapped {
         let bytes = self.geometry.ring_bytes;
-        let start = self.mapping.at(self.offsets.rings + (receiver * self.geometry.inlets() + inlet) * bytes, bytes);
+        let start =
+            self.mapping.at(self.offsets.rings + (receiver * self.geometry.inlets() + inlet) * bytes, bytes);
         // SAFETY: the file starts as zeros and the layout aligns rings; the caller promises the rest.
         unsafe { Mapped::new(start, bytes, &self.link(receiver, inlet).credit) }
     }

@@ -18,7 +18,8 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps `len` bytes, which must be at least one. Pages cost memory only once touched.
     pub fn new(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
-        let (protection, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
+        let (protection, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
         let base = unsafe { mmap(std::ptr::null_mut(), len, protection, flags, file, offset) }?;
         Ok(Self { base: NonNull::new(base.cast()).expect("the kernel maps nothing at zero"), len })

@@ -81,7 +81,15 @@ impl Outbound {
         };
         let outlets = (0..fabric.geometry().endpoints).map(outlet).collect();
         let (holders, next_slot) = Default::default();
-        Self { outlets, status: fabric.status().into(), fabric: fabric.clone(), endpoint, lane, holders, next_slot }
+        Self {
+            outlets,
+            status: fabric.status().into(),
+            fabric: fabric.clone(),
+            endpoint,
+            lane,
+            holders,
+            next_slot,
+        }
     }
 
     /// The state of the job.
@@ -143,7 +151,8 @@ impl Outbound {
         }
         let Some(slot) = slot else {
             let len = inline.min(head.len() + body_len);
-            let written = self.make_room(to, len) && self.outlets[to].write(ring::header(tag, len), len, fill);
+            let written =
+                self.make_room(to, len) && self.outlets[to].write(ring::header(tag, len), len, fill);
             return written.then(|| len - head.len());
         };
         if !self.make_room(to, 8) {
@@ -177,7 +186,9 @@ impl Outbound {
     }
 
     fn free_slot(&self) -> Option<usize> {
-        (0..POOL_SLOTS).map(|i| (self.next_slot.get() + i) % POOL_SLOTS).find(|&i| !self.slots()[i].load(Acquire))
+        (0..POOL_SLOTS)
+            .map(|i| (self.next_slot.get() + i) % POOL_SLOTS)
+            .find(|&i| !self.slots()[i].load(Acquire))
     }
 
     /// Asks `to` to ring when it frees room. If it had not been asked yet, the caller must look once more.

@@ -48,7 +48,9 @@ impl Fabric {
 
     /// Backs an extent with zeroed memory near the caller. This must happen before anyone touches it.
     pub fn commit(&self, extent: Extent) -> io::Result<()> {
-        Ok(rustix::io::retry_on_intr(|| fallocate(self.file(), FallocateFlags::empty(), extent.offset, extent.bytes))?)
+        Ok(rustix::io::retry_on_intr(|| {
+            fallocate(self.file(), FallocateFlags::empty(), extent.offset, extent.bytes)
+        })?)
     }
 
     /// Gives an extent's memory back to the kernel.
@@ -94,9 +96,18 @@ macro_rules! with_unit {
 
 impl Region {
     /// Maps an extent that was reserved for this shape. Every endpoint must give the same `element_bytes`.
-    pub fn map(fabric: &Fabric, extent: Extent, parts: usize, len: usize, element_bytes: usize) -> io::Result<Self> {
+    pub fn map(
+        fabric: &Fabric,
+        extent: Extent,
+        parts: usize,
+        len: usize,
+        element_bytes: usize,
+    ) -> io::Result<Self> {
         let stride = extent.bytes as usize / parts;
-        assert!(element_bytes > 0 && len <= stride / element_bytes && stride.is_multiple_of(8), "a wrong shape");
+        assert!(
+            element_bytes > 0 && len <= stride / element_bytes && stride.is_multiple_of(8),
+            "a wrong shape"
+        );
         let mapping = Arc::new(Mapping::new(fabric.file(), extent.offset, extent.bytes as usize)?);
         Ok(Self { base: mapping.base(), stride, parts, len, element_bytes, _mapping: mapping })
     }
@@ -114,7 +125,8 @@ impl Region {
     /// `count` elements from `index` in `part`, if they all exist and have the size given.
     #[inline(always)]
     pub fn span(&self, part: usize, index: usize, count: usize, element_bytes: usize) -> Option<Span<'_>> {
-        let inside = if count == 1 { index < self.len } else { index <= self.len && count <= self.len - index };
+        let inside =
+            if count == 1 { index < self.len } else { index <= self.len && count <= self.len - index };
         (inside && part < self.parts && element_bytes == self.element_bytes).then(|| Span {
             // SAFETY: the checks keep it inside the mapping.
             start: unsafe { self.base.add(part * self.stride + index * element_bytes) },
@@ -147,7 +159,9 @@ impl<'r> Span<'r> {
     /// `A` must be the atomic of the region's unit.
     #[inline(always)]
     unsafe fn units<A>(self, skip: usize, len: usize) -> &'r [A] {
-        assert!(skip <= self.bytes && len <= self.bytes - skip && (skip | len).is_multiple_of(size_of::<A>()));
+        assert!(
+            skip <= self.bytes && len <= self.bytes - skip && (skip | len).is_multiple_of(size_of::<A>())
+        );
         // SAFETY: the range is inside the span. The unit divides the element, the stride and `skip`.
         unsafe { std::slice::from_raw_parts(self.start.add(skip).cast().as_ptr(), len / size_of::<A>()) }
     }

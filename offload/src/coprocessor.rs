@@ -114,14 +114,16 @@ impl<'a, S: Stepper> Driver<'a, S> {
             match step {
                 Step::Worked => {}
                 Step::Taken => self.stand_by(&mut watch),
-                Step::Idle | Step::Expecting => match idler.get_or_insert_with(|| self.idler(step)).advise() {
-                    Advice::Spin => continue,
-                    Advice::Yield if self.duty.alone || self.presence.is_waiting() => {
-                        std::thread::yield_now();
-                        continue;
+                Step::Idle | Step::Expecting => {
+                    match idler.get_or_insert_with(|| self.idler(step)).advise() {
+                        Advice::Spin => continue,
+                        Advice::Yield if self.duty.alone || self.presence.is_waiting() => {
+                            std::thread::yield_now();
+                            continue;
+                        }
+                        Advice::Yield | Advice::Sleep => self.doze(),
                     }
-                    Advice::Yield | Advice::Sleep => self.doze(),
-                },
+                }
             }
             idler = None;
         }

@@ -5,7 +5,8 @@ use std::fs;
 /// The cores in the calling thread's affinity mask. Cores that share a package, a last-level cache and a
 /// physical core are next to each other, so neighbours in this list are near in the machine.
 pub fn allowed_cores() -> Vec<usize> {
-    let mut cores: Vec<usize> = core_affinity::get_core_ids().unwrap_or_default().iter().map(|c| c.id).collect();
+    let mut cores: Vec<usize> =
+        core_affinity::get_core_ids().unwrap_or_default().iter().map(|c| c.id).collect();
     cores.sort_by_cached_key(|core| {
         let read = |file| fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/{file}")).ok();
         let number = |file| read(file)?.trim().parse::<i64>().ok();

@@ -80,7 +80,9 @@ impl Idler {
         self.idle_for = now - *self.since.get_or_insert(now);
         if self.idle_for < self.spin_until {
             Advice::Spin
-        } else if self.idle_for < self.yield_until || (self.yields < FEWEST_YIELDS && !self.yield_until.is_zero()) {
+        } else if self.idle_for < self.yield_until
+            || (self.yields < FEWEST_YIELDS && !self.yield_until.is_zero())
+        {
             self.yields += 1;
             Advice::Yield
         } else {

@@ -70,7 +70,8 @@ pub fn place(request: &Request) -> Vec<Seat> {
 
 /// Shares one mask among `ranks`, giving each `width` cores if that is stated.
 fn share(request: &Request, mask: &[usize], ranks: usize, width: Option<usize>) -> Vec<Seat> {
-    let listed = |core: &usize| matches!(&request.coprocessors, Some(CoprocessorCores::Listed(l)) if l.contains(core));
+    let listed =
+        |core: &usize| matches!(&request.coprocessors, Some(CoprocessorCores::Listed(l)) if l.contains(core));
     let unlisted: Vec<usize> = mask.iter().copied().filter(|core| !listed(core)).collect();
     let mask = if unlisted.is_empty() { mask } else { &unlisted };
     let choose = request.coprocessors == Some(CoprocessorCores::Chosen);

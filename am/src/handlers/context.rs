@@ -26,7 +26,12 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     #[inline(always)]
-    pub(crate) fn new(outbox: &'a mut Outbox, memory: &'a mut Memory, sender: usize, ticket: Option<u32>) -> Self {
+    pub(crate) fn new(
+        outbox: &'a mut Outbox,
+        memory: &'a mut Memory,
+        sender: usize,
+        ticket: Option<u32>,
+    ) -> Self {
         Self { outbox, memory, sender, ticket }
     }
 
@@ -64,7 +69,12 @@ impl<'a> Context<'a> {
         items: &X,
     ) {
         let Name { key, .. } = handler.name;
-        self.post(key, to, handler.name.send(), Ok(Payload { head: bytemuck::bytes_of(&message), body: items.bytes() }));
+        self.post(
+            key,
+            to,
+            handler.name.send(),
+            Ok(Payload { head: bytemuck::bytes_of(&message), body: items.bytes() }),
+        );
     }
 
     /// Takes over the duty to reply. Return the result from the handler, in place of a value.
@@ -95,7 +105,8 @@ impl<'a> Context<'a> {
 
     #[inline(always)]
     fn post(&mut self, key: u32, to: usize, tag: Tag, payload: Result<Payload<'_>>) {
-        let payload = if key == self.outbox.member.key { payload } else { Err(Error::foreign("handler or reply")) };
+        let payload =
+            if key == self.outbox.member.key { payload } else { Err(Error::foreign("handler or reply")) };
         if let Err(error) = payload.and_then(|payload| self.outbox.send(to, tag, payload)) {
             self.cannot_send(&error);
         }

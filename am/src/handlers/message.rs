@@ -48,7 +48,9 @@ pub struct Serde<T>(pub T);
 impl<T> Sealed<Serde<()>> for Serde<T> {}
 impl<T: Serialize + DeserializeOwned + 'static> Message for Serde<T> {
     fn encode(&self) -> Result<Cow<'_, [u8]>> {
-        let refuse = |error| Error::new(ErrorKind::Encoding, format!("cannot encode a `{}`: {error}", type_name::<T>()));
+        let refuse = |error| {
+            Error::new(ErrorKind::Encoding, format!("cannot encode a `{}`: {error}", type_name::<T>()))
+        };
         postcard::to_stdvec(&self.0).map(Cow::Owned).map_err(refuse)
     }
 
@@ -94,7 +96,9 @@ impl<T: Pod> Slice for [T] {
         match bytemuck::try_cast_slice(bytes) {
             Ok(items) => Ok(Cow::Borrowed(items)),
             // Payloads are aligned to 8 bytes, so only a type that needs more is copied.
-            Err(_) if bytes.len().is_multiple_of(size_of::<T>()) => Ok(Cow::Owned(bytemuck::pod_collect_to_vec(bytes))),
+            Err(_) if bytes.len().is_multiple_of(size_of::<T>()) => {
+                Ok(Cow::Owned(bytemuck::pod_collect_to_vec(bytes)))
+            }
             Err(error) => Err(malformed::<Self>(error)),
         }
     }
@@ -116,6 +120,7 @@ impl Slice for str {
 /// Splits a slice handler's payload into its value and its slice.
 #[inline(always)]
 pub fn split<M: Pod, X: Slice + ?Sized>(bytes: &[u8]) -> Result<(M, Cow<'_, X>)> {
-    let (head, body) = bytes.split_at_checked(size_of::<M>().next_multiple_of(8)).ok_or_else(|| malformed::<M>("short"))?;
+    let (head, body) =
+        bytes.split_at_checked(size_of::<M>().next_multiple_of(8)).ok_or_else(|| malformed::<M>("short"))?;
     Ok((bytemuck::pod_read_unaligned(&head[..size_of::<M>()]), X::view(body)?))
 }

@@ -38,7 +38,10 @@ impl Store {
     }
 
     #[inline(always)]
-    fn slots<const N: usize>(&mut self, names: [(u32, usize); N]) -> Result<[&mut Option<Box<dyn Any + Send>>; N]> {
+    fn slots<const N: usize>(
+        &mut self,
+        names: [(u32, usize); N],
+    ) -> Result<[&mut Option<Box<dyn Any + Send>>; N]> {
         if names.iter().any(|&(key, _)| key != self.key) {
             return Err(Error::foreign("state"));
         }

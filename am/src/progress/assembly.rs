@@ -28,7 +28,8 @@ impl Assembly {
         let buffer = &mut self.partial[inlet];
         if offset == 0 {
             *buffer = std::mem::take(&mut self.spare);
-            let full = |_| Error::new(ErrorKind::Limit, format!("there is no memory for a message of {len} bytes"));
+            let full =
+                |_| Error::new(ErrorKind::Limit, format!("there is no memory for a message of {len} bytes"));
             buffer.try_reserve_exact(len).map_err(full)?;
         }
         buffer.extend_from_slice(data);

@@ -69,7 +69,14 @@ pub struct Targets {
 impl Engine {
     pub fn new(inbound: Inbound, outbox: Outbox) -> Self {
         let (member, outbox) = (outbox.member.clone(), Some(Box::new(outbox)));
-        Self { inbound, assembly: Assembly::default(), member, outbox, targets: Targets::default(), expecting: false }
+        Self {
+            inbound,
+            assembly: Assembly::default(),
+            member,
+            outbox,
+            targets: Targets::default(),
+            expecting: false,
+        }
     }
 
     pub fn outbox(&self) -> &Outbox {
@@ -131,7 +138,13 @@ impl Engine {
 impl Targets {
     /// Runs one ring's share. True if it ended on a piece of a transfer.
     #[inline]
-    fn drain(&mut self, inlet: &mut Inlet, outbox: &mut Outbox, assembly: &mut Assembly, index: usize) -> bool {
+    fn drain(
+        &mut self,
+        inlet: &mut Inlet,
+        outbox: &mut Outbox,
+        assembly: &mut Assembly,
+        index: usize,
+    ) -> bool {
         let (start, sender, always) = (inlet.position(), inlet.sender(), inlet.lane() == Lane::Handlers);
         while (always || !outbox.is_congested()) && inlet.position().wrapping_sub(start) < SHARE_BYTES {
             let Some(tag) = inlet.peek().map(Tag) else { break };
@@ -141,9 +154,13 @@ impl Targets {
                     let cx = &mut Context::new(outbox, &mut self.memory, sender, None);
                     self.handlers.run_all(tag.target(), &mut self.states, inlet, cx);
                 }
-                Kind::Service if !pooled && service::run_all(tag, inlet, &self.memory, outbox) => {}
+                Kind::Service if !pooled => {
+                    service::run_all(tag, inlet, &self.memory, &mut self.states, outbox)
+                }
                 Kind::Piece => inlet.take(|piece| {
-                    if let Err(error) = assembly.add(index, piece, |tag, whole| self.run(tag, whole, sender, outbox)) {
+                    if let Err(error) =
+                        assembly.add(index, piece, |tag, whole| self.run(tag, whole, sender, outbox))
+                    {
                         outbox.member.fail_with(&error);
                     }
                 }),
@@ -160,11 +177,16 @@ impl Targets {
     fn run(&mut self, tag: Tag, payload: &[u8], sender: usize, outbox: &mut Outbox) {
         match tag.kind() {
             kind @ (Kind::Send | Kind::Call) => {
-                let cx = &mut Context::new(outbox, &mut self.memory, sender, (kind == Kind::Call).then(|| tag.token()));
+                let cx = &mut Context::new(
+                    outbox,
+                    &mut self.memory,
+                    sender,
+                    (kind == Kind::Call).then(|| tag.token()),
+                );
                 self.handlers.run_one(tag.target(), &mut self.states, payload, cx);
             }
             Kind::Reply => self.replies.accept(tag, payload),
-            Kind::Service => service::run_one(tag, payload, sender, &mut self.memory, outbox),
+            Kind::Service => service::run_one(tag, payload, sender, &self.memory, &mut self.states, outbox),
             Kind::Piece => unreachable!("pieces are not cut into pieces"),
         }
     }

@@ -18,6 +18,8 @@ pub struct Hub {
     pub alone: AtomicBool,
     /// The lane of the rank's other threads.
     pub threads: Mutex<Lane>,
+    /// The rank is finishing, so those threads may send no more.
+    pub closed: AtomicBool,
     engine: CachePadded<Mutex<Engine>>,
     /// Steps that did work. Written only under the engine's lock.
     work: CachePadded<AtomicU64>,
@@ -44,6 +46,7 @@ impl Hub {
             member,
             alone: AtomicBool::new(false),
             threads: Mutex::new(threads),
+            closed: AtomicBool::new(false),
             engine: Mutex::new(engine).into(),
             work: Default::default(),
             wanted: Default::default(),
@@ -111,7 +114,8 @@ impl Hub {
         if !self.is_driven_by(role) {
             return false;
         }
-        let worked = try_lock(&self.engine).is_some_and(|mut engine| self.step_with(&mut engine) == Step::Worked);
+        let worked =
+            try_lock(&self.engine).is_some_and(|mut engine| self.step_with(&mut engine) == Step::Worked);
         match role {
             Role::Rank => self.presence().polled(),
             _ if worked => self.tell_rank(),

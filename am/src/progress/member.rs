@@ -44,7 +44,8 @@ impl Member {
             Err(Error::no_such_rank(to, self.ranks))
         } else if len > limit {
             let limit = show_size(limit);
-            let message = format!("a message of {len} bytes is over the limit of {limit}, half of this host's memory");
+            let message =
+                format!("a message of {len} bytes is over the limit of {limit}, half of this host's memory");
             Err(Error::new(ErrorKind::Limit, message))
         } else {
             Ok(())
@@ -74,7 +75,8 @@ impl Member {
     /// Ends the job for a panic `within` something.
     #[cold]
     pub fn fail_by_panic(&self, within: &str, panic: &(dyn Any + Send)) -> Error {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         self.fail(ErrorKind::Failed, &format!("panicked{within}: {}", text.unwrap_or("(not a string)")))
     }
 

@@ -23,8 +23,15 @@ const ENTRY_BYTES: usize = 128;
 
 enum Block {
     /// Each record is its tag with its length in the top 16 bits, then its payload.
-    Short { words: Vec<u64>, sent: usize },
-    Long { transfer: Transfer, source: Box<dyn Source + Send>, charge: usize },
+    Short {
+        words: Vec<u64>,
+        sent: usize,
+    },
+    Long {
+        transfer: Transfer,
+        source: Box<dyn Source + Send>,
+        charge: usize,
+    },
 }
 
 pub struct Outbox {
@@ -42,8 +49,18 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(out: Outbound, member: Arc<Member>) -> Self {
-        let (backlogs, listed) = ((0..member.ranks).map(|_| VecDeque::new()).collect(), vec![false; member.ranks]);
-        Self { out, tally: Tally::default(), member, backlogs, behind: Vec::new(), listed, bytes: 0, congested: false }
+        let (backlogs, listed) =
+            ((0..member.ranks).map(|_| VecDeque::new()).collect(), vec![false; member.ranks]);
+        Self {
+            out,
+            tally: Tally::default(),
+            member,
+            backlogs,
+            behind: Vec::new(),
+            listed,
+            bytes: 0,
+            congested: false,
+        }
     }
 
     #[inline(always)]
@@ -86,7 +103,8 @@ impl Outbox {
             self.backlogs[to].push_back(Block::Long { transfer, source, charge });
             return Ok(());
         }
-        let has_block = matches!(self.backlogs[to].back(), Some(Block::Short { words, .. }) if words.len() < BLOCK_WORDS);
+        let has_block =
+            matches!(self.backlogs[to].back(), Some(Block::Short { words, .. }) if words.len() < BLOCK_WORDS);
         if !has_block {
             // A handler that sends for long keeps the ring fed meanwhile.
             self.flush_to(to);
@@ -193,7 +211,9 @@ impl Outbox {
                 while let Some(&word) = words.get(*sent) {
                     let (tag, len) = (word << 16 >> 16, (word >> 48) as usize);
                     let body = &bytemuck::cast_slice(&words[*sent + 1..])[..len];
-                    if !(outlet.push(tag, &[], body) || (out.make_room(to, len) && outlet.push(tag, &[], body))) {
+                    if !(outlet.push(tag, &[], body)
+                        || (out.make_room(to, len) && outlet.push(tag, &[], body)))
+                    {
                         break;
                     }
                     *sent += 1 + len.div_ceil(8);

@@ -84,7 +84,8 @@ impl Transfer {
 
     pub fn advance(&mut self, out: &Outbound, to: usize, source: &(impl Source + ?Sized)) -> Advance {
         let (head, left) = (bytemuck::cast_slice(&self.head[..self.words]), source.len() - self.done);
-        let Some(sent) = out.push_piece(to, self.tag.0, head, left, |piece| source.copy(self.done, piece)) else {
+        let Some(sent) = out.push_piece(to, self.tag.0, head, left, |piece| source.copy(self.done, piece))
+        else {
             return Advance::Blocked;
         };
         self.done += sent;

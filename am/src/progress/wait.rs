@@ -82,7 +82,11 @@ pub struct Waiter<'h> {
 impl Hub {
     /// Waits until `ready` gives a value, or the job fails.
     #[inline]
-    pub fn wait<T>(&self, wait: Wait, mut ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>) -> Result<T> {
+    pub fn wait<T>(
+        &self,
+        wait: Wait,
+        mut ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>,
+    ) -> Result<T> {
         let mut waiter = Waiter::new(self, wait);
         loop {
             self.member.check()?;
@@ -139,9 +143,20 @@ impl<'h> Waiter<'h> {
         self.engine.as_deref_mut()
     }
 
-    /// For an event that wakes nobody: look again within `limit`, at the engine too.
+    /// For an event that wakes nobody: look again within `limit`.
+    #[inline]
     pub fn look_again_within(&mut self, limit: Duration) {
         self.max_sleep = Some(limit);
+    }
+
+    /// The same, with a limit that grows as the wait does, so that a long wait costs next to nothing.
+    #[inline]
+    pub fn look_again_soon(&mut self) {
+        self.look_again_within((self.idler.idle_for() / 16).max(SECOND_LOOK));
+    }
+
+    /// Makes the next call of [`Self::engine`] look, even if no work has been done.
+    pub fn forget_engine(&mut self) {
         self.seen_work = self.seen_work.map(|seen| seen.wrapping_sub(1));
     }
 
@@ -191,7 +206,10 @@ impl<'h> Waiter<'h> {
         let fabric = &self.hub.member.fabric;
         let presence = Presence(fabric.presence(peer));
         let now = presence.get();
-        if self.hub.offload == Offload::Auto && self.sampled.replace(now) == Some(now) && !presence.is_waiting() {
+        if self.hub.offload == Offload::Auto
+            && self.sampled.replace(now) == Some(now)
+            && !presence.is_waiting()
+        {
             fence(SeqCst);
             fabric.bell(peer).wake(Sleeper::Coprocessor);
         }

@@ -17,7 +17,12 @@ impl Drop for Lent<'_> {
     #[inline]
     fn drop(&mut self) {
         *self.home = self.rank.lent_outbox.take();
-        self.rank.key.set(self.rank.hub.member.key);
+        let member = &self.rank.hub.member;
+        self.rank.key.set(member.key);
+        // The co-processor may be dozing, unaware of what now waits in the overflow.
+        if self.home.as_ref().is_some_and(|outbox| !outbox.is_empty()) {
+            member.fabric.bell(member.rank).ring();
+        }
     }
 }
 
@@ -28,6 +33,12 @@ impl Rank {
         Ok(self.hub.engine().targets.states.insert(value))
     }
 
+    /// Takes state back from the handlers. A message for a handler that uses it then fails the job.
+    pub fn take<T: 'static>(&self, state: State<T>) -> Result<T> {
+        self.may_wait("`take`")?;
+        self.hub.engine().targets.states.remove(state)
+    }
+
     /// Borrows state, while no handler runs.
     ///
     /// The closure counts as a handler. Its sends never wait and travel in the handlers' lane, and whatever could
@@ -35,6 +46,36 @@ impl Rank {
     pub fn with<S: States, T>(&self, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
         self.may_wait("borrowing state")?;
         self.lend_states(&mut self.hub.engine(), states, visit)
+    }
+
+    /// Calls `visit` for each item with state borrowed, as [`Rank::with`] does, and stops at its first error.
+    ///
+    /// Between items it lets handlers run, and waits while what it sent has no room. So it can send for every entry
+    /// of a large state in bounded memory.
+    #[track_caller]
+    pub fn for_each<S: States, I>(
+        &self,
+        states: S,
+        items: impl IntoIterator<Item = I>,
+        mut visit: impl FnMut(S::Refs<'_>, I) -> Result<()>,
+    ) -> Result<()> {
+        /// Items for each taking of the lock.
+        const BATCH: usize = 256;
+        let (mut items, status) = (items.into_iter().peekable(), self.lane.status());
+        while items.peek().is_some() {
+            self.poll()?;
+            self.hub.wait(Wait::new("room to send"), |_| Ok(status.is_clear().then_some(())))?;
+            self.with(states, |mut refs| {
+                for item in items.by_ref().take(BATCH) {
+                    visit(S::reborrow(&mut refs), item)?;
+                    if !status.is_clear() {
+                        break;
+                    }
+                }
+                Ok(())
+            })??;
+        }
+        Ok(())
     }
 
     /// Waits until a condition on state holds. The condition is a borrow as in [`Rank::with`], and is tried again
@@ -50,7 +91,12 @@ impl Rank {
     }
 
     #[inline]
-    pub(crate) fn lend_states<S: States, T>(&self, engine: &mut Engine, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
+    pub(crate) fn lend_states<S: States, T>(
+        &self,
+        engine: &mut Engine,
+        states: S,
+        visit: impl FnOnce(S::Refs<'_>) -> T,
+    ) -> Result<T> {
         let refs = states.fetch(&mut engine.targets.states)?;
         self.lent_outbox.replace(engine.outbox.take());
         self.key.set(0);

@@ -38,9 +38,15 @@ impl Rank {
     /// As [`Rank::send`]; and [`ErrorKind::Limit`] with 2²⁴ calls outstanding.
     #[inline(always)]
     #[track_caller]
-    pub fn call<M: Message, R: Message>(&self, handler: Handler<M, R>, to: usize, message: M) -> Result<Pending<'_, R>> {
+    pub fn call<M: Message, R: Message>(
+        &self,
+        handler: Handler<M, R>,
+        to: usize,
+        message: M,
+    ) -> Result<Pending<'_, R>> {
         let ticket = self.ticket()?;
-        let sent = self.post_value(handler.name.key, to, Tag::new(Kind::Call, handler.name.id, ticket), message);
+        let sent =
+            self.post_value(handler.name.key, to, Tag::new(Kind::Call, handler.name.id, ticket), message);
         self.pending(sent, ticket, to)
     }
 
@@ -63,7 +69,14 @@ impl Rank {
 
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn request<R>(&self, key: u32, to: usize, kind: Kind, target: u32, payload: Payload<'_>) -> Result<Pending<'_, R>> {
+    pub(crate) fn request<R>(
+        &self,
+        key: u32,
+        to: usize,
+        kind: Kind,
+        target: u32,
+        payload: Payload<'_>,
+    ) -> Result<Pending<'_, R>> {
         let ticket = self.ticket()?;
         self.pending(self.post(key, to, Tag::new(kind, target, ticket), payload), ticket, to)
     }
@@ -92,7 +105,10 @@ impl Rank {
             return Ok(ticket);
         }
         if *issued as usize == MAX_CALLS {
-            return Err(Error::new(ErrorKind::Limit, format!("{MAX_CALLS} calls and gets are outstanding, which is the limit")));
+            return Err(Error::new(
+                ErrorKind::Limit,
+                format!("{MAX_CALLS} calls and gets are outstanding, which is the limit"),
+            ));
         }
         *issued += 1;
         Ok(*issued - 1)
@@ -141,10 +157,12 @@ impl<R> Pending<'_, R> {
     pub(crate) fn wait_with<T>(self, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
         let (rank, ticket, peer) = (self.rank, self.ticket, self.peer as usize);
         rank.may_wait("waiting for a reply")?;
-        let dropped = || Err(Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")));
+        let dropped =
+            || Err(Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")));
         let reply = rank.hub.wait(Wait::on("a reply", peer), |waiter| {
             let replies = waiter.engine().map(|engine| &mut engine.targets.replies);
-            Ok(replies.and_then(|replies| replies.take(ticket, |bytes| bytes.map_or_else(dropped, &mut read))))
+            Ok(replies
+                .and_then(|replies| replies.take(ticket, |bytes| bytes.map_or_else(dropped, &mut read))))
         })?;
         std::mem::forget(self);
         rank.tickets.borrow_mut().free.push(ticket);

@@ -22,6 +22,7 @@ pub enum Purpose {
     Quiesce,
     Finish,
     Register,
+    Unregister,
     Allocate,
     Free,
 }
@@ -34,6 +35,7 @@ impl Purpose {
             Self::Quiesce => "quiescence",
             Self::Finish => "the end of the job",
             Self::Register => "the registration of a handler",
+            Self::Unregister => "the dropping of a handler",
             Self::Allocate => "the allocation of a segment",
             Self::Free => "the freeing of a segment",
         }
@@ -43,7 +45,7 @@ impl Purpose {
 /// What a rank comes to a meeting for.
 #[derive(Clone, Copy)]
 pub struct Agenda<'a> {
-    purpose: Purpose,
+    pub purpose: Purpose,
     /// Compared exactly, in its low 56 bits.
     subject: u64,
     /// The subject in words, formatted only after a mismatch.
@@ -145,15 +147,19 @@ impl Rank {
     #[cold]
     #[track_caller]
     fn explain(&self, agenda: &Agenda<'_>, dissenter: usize) -> Result<crate::Error> {
-        let detail = Some(agenda.detail.to_string()).filter(|text| !text.is_empty()).map(|text| format!(" ({text})"));
-        let mut text = format!("{}{} at {}", agenda.purpose.name(), detail.unwrap_or_default(), Location::caller()).into_bytes();
+        let detail =
+            Some(agenda.detail.to_string()).filter(|text| !text.is_empty()).map(|text| format!(" ({text})"));
+        let mut text =
+            format!("{}{} at {}", agenda.purpose.name(), detail.unwrap_or_default(), Location::caller())
+                .into_bytes();
         text.resize(BOARD_BYTES, 0);
         let (board, _) = self.attend(agenda, 0, &text)?;
         let [first, other] = [0, dissenter].map(|rank| {
             board.read(rank, &mut text);
             String::from_utf8_lossy(&text).trim_end_matches('\0').to_owned()
         });
-        let cause = format!("found that ranks disagree: rank 0 is in {first}, but rank {dissenter} is in {other}");
+        let cause =
+            format!("found that ranks disagree: rank 0 is in {first}, but rank {dissenter} is in {other}");
         Ok(self.hub.member.fail(ErrorKind::Mismatch, &cause))
     }
 }

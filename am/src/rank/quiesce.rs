@@ -12,7 +12,6 @@ use crate::progress::hub::try_lock;
 use crate::progress::wait::{Role, Wait, Waiter};
 use crate::{Result, States};
 use amlink_nic::Board;
-use amlink_offload::SECOND_LOOK;
 use bytemuck::{Pod, Zeroable};
 use std::sync::MutexGuard;
 
@@ -50,22 +49,23 @@ impl Rank {
     /// [`Rank::quiesce_with`] avoids that.
     #[track_caller]
     pub fn quiesce(&self) -> Result<()> {
-        self.settle(Purpose::Quiesce).map(drop)
+        self.settle(Agenda::new(Purpose::Quiesce)).map(drop)
     }
 
     /// Collective. [`Rank::quiesce`], then borrows state as [`Rank::with`] does, before any later message runs.
     #[track_caller]
     pub fn quiesce_with<S: States, T>(&self, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
-        self.lend_states(&mut *self.settle(Purpose::Quiesce)?, states, visit)
+        self.lend_states(&mut *self.settle(Agenda::new(Purpose::Quiesce))?, states, visit)
     }
 
     /// Returns the engine as it was when the job was quiet.
     #[track_caller]
-    pub(crate) fn settle(&self, purpose: Purpose) -> Result<MutexGuard<'_, Engine>> {
+    pub(crate) fn settle(&self, mut agenda: Agenda<'_>) -> Result<MutexGuard<'_, Engine>> {
+        let purpose = agenda.purpose;
         self.may_wait(purpose.name())?;
-        let mut agenda = Agenda::new(purpose);
         loop {
-            let mine = self.hub.wait(Wait::new(purpose.name()), |waiter| Ok(self.census_when_idle(waiter)))?;
+            let mine =
+                self.hub.wait(Wait::new(purpose.name()), |waiter| Ok(self.census_when_idle(waiter)))?;
             agenda.role = Role::Rank;
             let first = Census::total(self.meet(agenda, bytemuck::bytes_of(&mine))?, self.ranks);
             if first.sent != first.consumed {
@@ -85,7 +85,8 @@ impl Rank {
     fn census_when_idle(&self, waiter: &mut Waiter<'_>) -> Option<Census> {
         let census = waiter.engine().and_then(|engine| self.census(engine));
         // Another thread's send ends without waking anyone.
-        waiter.look_again_within(SECOND_LOOK);
+        waiter.look_again_soon();
+        waiter.forget_engine();
         census
     }
 
@@ -93,6 +94,10 @@ impl Rank {
     pub(super) fn census(&self, engine: &mut Engine) -> Option<Census> {
         let [by_handlers, consumed] = engine.positions_if_idle()?;
         let by_threads = try_lock(&self.hub.threads)?.position();
-        Some(Census { sent: self.lane.position().wrapping_add(by_handlers).wrapping_add(by_threads), consumed, busy: 0 })
+        Some(Census {
+            sent: self.lane.position().wrapping_add(by_handlers).wrapping_add(by_threads),
+            consumed,
+            busy: 0,
+        })
     }
 }

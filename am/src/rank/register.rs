@@ -16,12 +16,15 @@ use std::sync::OnceLock;
 fn build() -> Result<u64> {
     static BUILD: OnceLock<Result<u64>> = OnceLock::new();
     let identify = || {
-        let (file, mut page, mut hasher) = (std::fs::File::open("/proc/self/exe")?, Vec::new(), DefaultHasher::new());
+        let (file, mut page, mut hasher) =
+            (std::fs::File::open("/proc/self/exe")?, Vec::new(), DefaultHasher::new());
         file.take(4096).read_to_end(&mut page)?;
         hasher.write(&page);
         Ok(hasher.finish())
     };
-    BUILD.get_or_init(|| identify().map_err(|error| Error::system("read this program's build id", &error))).clone()
+    BUILD
+        .get_or_init(|| identify().map_err(|error| Error::system("read this program's build id", &error)))
+        .clone()
 }
 
 impl Rank {
@@ -66,7 +69,10 @@ impl Rank {
     pub fn declare<H: Declared>(&self) -> Result<H> {
         let id = self.declared.get();
         if id as usize == MAX_HANDLERS {
-            return Err(Error::new(ErrorKind::Limit, format!("a job can declare at most {MAX_HANDLERS} handlers")));
+            return Err(Error::new(
+                ErrorKind::Limit,
+                format!("a job can declare at most {MAX_HANDLERS} handlers"),
+            ));
         }
         self.declared.set(id + 1);
         Ok(H::named(Name { key: self.hub.member.key, id }))
@@ -105,6 +111,21 @@ impl Rank {
             body(refs, value, &items, cx).deliver(cx);
             Ok(())
         })
+    }
+
+    /// Collective. Waits as [`Rank::quiesce`] does, and then drops a handler's closure. A message sent to it later
+    /// fails the job.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Stale`] if it has no body.
+    #[track_caller]
+    pub fn drop_handler(&self, handler: impl Declared) -> Result<()> {
+        let Name { key, id } = handler.name();
+        self.check_key(key)?;
+        let detail = format_args!("number {id}");
+        let closure =
+            self.settle(Agenda::about(Purpose::Unregister, id.into(), detail))?.targets.handlers.remove(id);
+        closure.map(drop).ok_or_else(|| Error::new(ErrorKind::Stale, format!("handler {id} is not defined")))
     }
 
     #[track_caller]

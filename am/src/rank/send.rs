@@ -44,7 +44,12 @@ impl Rank {
     /// As [`Rank::send`]; and [`ErrorKind::Limit`] for a message that does not fit a quarter of a ring.
     #[inline]
     #[track_caller]
-    pub fn try_send<M: Message, R>(&self, handler: Handler<M, R>, to: usize, message: M) -> Result<(), TrySendError<M>> {
+    pub fn try_send<M: Message, R>(
+        &self,
+        handler: Handler<M, R>,
+        to: usize,
+        message: M,
+    ) -> Result<(), TrySendError<M>> {
         let (key, tag) = (handler.name.key, handler.name.send());
         let sent = message.encode().and_then(|bytes| {
             let payload = Payload::body(&bytes);
@@ -116,7 +121,8 @@ impl Rank {
         self.hub.member.check_send(to, payload.len())?;
         let (len, limit) = (payload.len(), self.lane.max_inline_bytes());
         if len > limit {
-            let message = format!("`try_send` takes at most {limit} bytes with these rings, and the message has {len}");
+            let message =
+                format!("`try_send` takes at most {limit} bytes with these rings, and the message has {len}");
             return Err(Error::new(ErrorKind::Limit, message));
         }
         if InHandler::now() {

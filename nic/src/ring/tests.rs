@@ -107,7 +107,8 @@ impl Memory for Arc<Modelled> {
         }
     }
     unsafe fn read<R>(&self, at: usize, len: usize, visit: impl FnOnce(&[u8]) -> R) -> R {
-        let values: Vec<u64> = self.span(at, len).iter().map(|(w, cell)| cell.with(|_| w.load(Relaxed))).collect();
+        let values: Vec<u64> =
+            self.span(at, len).iter().map(|(w, cell)| cell.with(|_| w.load(Relaxed))).collect();
         visit(bytemuck::cast_slice(&values))
     }
     unsafe fn clear(&self, at: usize, len: usize) {

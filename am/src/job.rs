@@ -1,0 +1,137 @@
+//! Describing a job and starting it.
+
+pub mod seating;
+pub mod settings;
+mod start;
+
+use crate::progress::member::Member;
+use crate::{Error, Offload, Rank, Result, Transport};
+use amlink_launch::Client;
+use settings::{Setting, Settings, show_cores};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Runs `body` on every rank of a job with the default settings. See [`Job::run`].
+pub fn run<T: Send, E: From<Error> + Display + Send>(
+    body: impl Fn(&Rank) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
+    Job::new().run(body)
+}
+
+/// A job's settings. What is not set here comes from the `AMLINK_*` environment variables.
+///
+/// A value that is not allowed is refused when the job starts, with [`ErrorKind::Setting`](crate::ErrorKind).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Job {
+    stated: Vec<(&'static Setting, String)>,
+    hermetic: bool,
+    pins: Option<bool>,
+    timeout: Option<Duration>,
+}
+
+impl Job {
+    /// A job of the launcher's processes if a launcher started this one, and otherwise of threads.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A job of this many threads, for tests. It ignores launchers, pins nothing unless asked, and never exits the
+    /// process. Several can run at once.
+    pub fn threads(ranks: usize) -> Self {
+        Self { hermetic: true, ..Self::default() }.ranks(ranks)
+    }
+
+    fn set(mut self, variable: &str, value: impl Display) -> Self {
+        self.stated.push((Setting::named(variable), value.to_string()));
+        self
+    }
+
+    /// The number of ranks if no launcher decides it, from 1 to 1,024. The default is 4.
+    pub fn ranks(self, ranks: usize) -> Self {
+        self.set("AMLINK_RANKS", ranks)
+    }
+
+    /// Who runs handlers.
+    pub fn offload(self, offload: Offload) -> Self {
+        self.set("AMLINK_OFFLOAD", offload)
+    }
+
+    /// The cores for co-processors, used in turn. With none, co-processors are not pinned.
+    pub fn offload_cores(self, cores: &[usize]) -> Self {
+        self.set("AMLINK_OFFLOAD_CORES", if cores.is_empty() { "none".into() } else { show_cores(cores) })
+    }
+
+    /// Cores for each rank and the threads that it starts. The default is the launcher's binding, or a fair share.
+    pub fn cores_per_rank(self, cores: usize) -> Self {
+        self.set("AMLINK_CORES_PER_RANK", cores)
+    }
+
+    /// The size of each ring: a power of two from 256 B to 16 MiB. The default is 64 KiB up to 32 ranks.
+    pub fn ring_bytes(self, bytes: usize) -> Self {
+        self.set("AMLINK_RING_BYTES", bytes)
+    }
+
+    /// The cap on what a rank's handlers may have waiting for room. The default is a share of the host's memory.
+    pub fn overflow_bytes(self, bytes: usize) -> Self {
+        self.set("AMLINK_OVERFLOW_BYTES", bytes)
+    }
+
+    /// How ranks reach each other.
+    pub fn transport(self, transport: Transport) -> Self {
+        self.set("AMLINK_TRANSPORT", transport)
+    }
+
+    /// Whether remote memory is reached by loads and stores, which is the default, or through handlers.
+    pub fn direct(self, direct: bool) -> Self {
+        self.set("AMLINK_DIRECT", u8::from(direct))
+    }
+
+    /// Whether threads are confined to their cores.
+    pub fn pin(self, pins: bool) -> Self {
+        Self { pins: Some(pins), ..self }
+    }
+
+    /// Makes [`Job::run`] fail the job after this long, with an error that says what each rank waits for. A rank
+    /// that computes learns of it at its next call.
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { timeout: Some(limit), ..self }
+    }
+
+    /// Runs `body` on every rank, waits until the job is quiet, and returns the results of this process's ranks.
+    ///
+    /// # Errors
+    /// The error that `body` returned on the first rank to fail; or else an [`Error`] that names that rank and the
+    /// cause, which may be a panic. Under a launcher only that rank's process returns, and the others exit.
+    pub fn run<T: Send, E: From<Error> + Display + Send>(
+        &self,
+        body: impl Fn(&Rank) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, E> {
+        start::run(&self.members()?, self.pins(), self.timeout, body)
+    }
+
+    /// Joins the launcher's job on this thread; a process started alone makes a job of one rank. End it with
+    /// [`Rank::finish`], after which another job may begin.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Setting`](crate::ErrorKind), or [`ErrorKind::System`](crate::ErrorKind) if the launcher or the
+    /// kernel refuses.
+    pub fn join(&self) -> Result<Rank> {
+        start::join(&self.clone().ranks(1).members()?[0], self.pins())
+    }
+
+    fn pins(&self) -> bool {
+        self.pins.unwrap_or(!self.hermetic)
+    }
+
+    fn members(&self) -> Result<Vec<Arc<Member>>> {
+        match if self.hermetic { None } else { Client::begin().map_err(Error::launch)? } {
+            None => start::found(&Settings::resolve(&self.stated)?),
+            Some(client) => {
+                let settings = Settings::resolve(&self.clone().ranks(client.size()).stated);
+                Ok(vec![start::enlist(client, settings)?])
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Putting a new rank's threads on their cores.
+
+use super::settings::{Settings, show_cores};
+use crate::rank::meeting::{Agenda, Purpose};
+use crate::{Error, ErrorKind, Offload, Rank, Result};
+use amlink_nic::BOARD_BYTES;
+use amlink_offload::{
+    Coprocessor, CoprocessorCores, Duty, Request, Seat, allowed_cores, cpu_quota, pin, place,
+};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// How often a co-processor looks at a rank that polls, if each has a core. Crowded ones look less often.
+pub const TICK: Duration = Duration::from_millis(1);
+
+/// Where a rank's threads run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The rank's cores. Threads that it starts inherit them, so this is the size for its thread pool.
+    pub cores: Vec<usize>,
+    /// Whether the rank is confined to `cores`. A test job is not, and a container may forbid it.
+    pub pinned: bool,
+    /// Whether other ranks, or their co-processors, compete for those cores.
+    pub shares_cores: bool,
+    /// The co-processor's core, if there is a co-processor and it is pinned.
+    pub coprocessor_core: Option<usize>,
+    /// Whether there is a co-processor, and it competes for its core.
+    pub coprocessor_shares_core: bool,
+    /// This rank's number among those on its host.
+    pub host_rank: usize,
+    /// The number of ranks on its host.
+    pub host_ranks: usize,
+}
+
+/// Seats ranks that have these affinity masks.
+pub fn seats(settings: &Settings, masks: Vec<Vec<usize>>) -> Result<Vec<Seat>> {
+    let coprocessors = (settings.offload != Offload::Off).then(|| settings.offload_cores.clone());
+    let mut usable = masks.concat();
+    usable.sort_unstable();
+    usable.dedup();
+    if let Some(CoprocessorCores::Listed(listed)) = &coprocessors
+        && let Some(core) = listed.iter().find(|core| !usable.contains(core))
+    {
+        let usable = show_cores(&usable);
+        let message = format!(
+            "AMLINK_OFFLOAD_CORES (--offload-cores) names core {core}, but the job has only {usable}"
+        );
+        return Err(Error::new(ErrorKind::Setting, message));
+    }
+    let quota = cpu_quota(masks[0].len()).unwrap_or(usable.len());
+    Ok(place(&Request { masks, quota, cores_per_rank: settings.cores_per_rank, coprocessors }))
+}
+
+impl Rank {
+    /// Collective. Pins this thread if `pins` is set, and starts the co-processor.
+    pub(super) fn take_seat(&mut self, pins: bool) -> Result<()> {
+        let masks = self.exchange_masks()?;
+        let (member, mask) = (&self.hub.member, masks[self.id].clone());
+        let seat = seats(&member.settings, masks)?.swap_remove(self.id);
+        let offload = self.hub.offload;
+        if offload != Offload::Off {
+            let crowding = (self.ranks / mask.len().max(1)).max(1) as u32;
+            let duty = Duty {
+                endpoint: self.id,
+                cores: seat.coprocessor.into_iter().filter(|_| pins).collect(),
+                alone: pins && seat.coprocessor_alone,
+                tick: (offload == Offload::Auto).then_some(TICK * crowding),
+            };
+            let started = Coprocessor::start(member.fabric.clone(), duty, self.hub.clone());
+            self.coprocessor =
+                Some(started.map_err(|error| Error::system("start the co-processor", &error))?);
+        }
+        self.pinned = pins.then(|| pin(&seat.cores)).flatten();
+        let pinned = self.pinned.is_some();
+        // With `on`, whatever the rank waits for has to come through its co-processor.
+        let in_the_way =
+            offload == Offload::On && seat.coprocessor.is_none_or(|core| seat.cores.contains(&core));
+        self.hub.alone.store(pinned && seat.rank_alone && !in_the_way, Relaxed);
+        self.placement = Placement {
+            pinned,
+            shares_cores: !(pinned && seat.rank_alone),
+            coprocessor_core: seat.coprocessor.filter(|_| pinned),
+            coprocessor_shares_core: offload != Offload::Off && !(pinned && seat.coprocessor_alone),
+            cores: seat.cores,
+            host_rank: self.id,
+            host_ranks: self.ranks,
+        };
+        Ok(())
+    }
+
+    /// A post is a count, then that many cores.
+    fn exchange_masks(&self) -> Result<Vec<Vec<usize>>> {
+        let mut post: Vec<u16> =
+            allowed_cores().iter().take(BOARD_BYTES / 2 - 1).map(|&core| core as u16).collect();
+        post.insert(0, post.len() as u16);
+        let board = self.meet(Agenda::new(Purpose::Join), bytemuck::cast_slice(&post))?;
+        let mask = |rank| {
+            board.read(rank, bytemuck::cast_slice_mut(&mut post[..1]));
+            post.resize(1 + usize::from(post[0]), 0);
+            board.read(rank, bytemuck::cast_slice_mut(&mut post));
+            post[1..].iter().map(|&core| usize::from(core)).collect()
+        };
+        Ok((0..self.ranks).map(mask).collect())
+    }
+}

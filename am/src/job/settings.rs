@@ -1,0 +1,299 @@
+//! A job's settings: their names, their allowed values and their defaults.
+
+use crate::{Error, ErrorKind, Result};
+use amlink_nic::{MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, host_memory_bytes};
+use amlink_offload::CoprocessorCores;
+use std::fmt;
+
+/// The ranks of a program that is started alone and not told otherwise.
+const DEFAULT_RANKS: usize = 4;
+/// The size of the kernel's usual affinity mask.
+const MAX_CORES: usize = 1024;
+const MIN_OVERFLOW_BYTES: usize = 4 << 10;
+
+/// Who runs a rank's handlers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Offload {
+    /// The rank's thread while it is in the library, and the co-processor while it computes.
+    #[default]
+    Auto,
+    /// The co-processor alone.
+    On,
+    /// The rank's own thread, inside library calls. There is no co-processor.
+    Off,
+}
+
+/// How ranks reach each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// The fastest that works.
+    #[default]
+    Auto,
+    /// Shared memory.
+    Shm,
+}
+
+macro_rules! spelled {
+    ($type:ident, $variable:literal, $($variant:ident $name:literal),*) => {
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $name),* })
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match &*text.trim().to_ascii_lowercase() {
+                    $($name => Ok(Self::$variant),)*
+                    _ => Err(Setting::named($variable).refuse(text)),
+                }
+            }
+        }
+    };
+}
+spelled!(Offload, "AMLINK_OFFLOAD", Auto "auto", On "on", Off "off");
+spelled!(Transport, "AMLINK_TRANSPORT", Auto "auto", Shm "shm");
+
+/// The settings that have been stated so far.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    ranks: Option<usize>,
+    offload: Option<Offload>,
+    offload_cores: Option<CoprocessorCores>,
+    cores_per_rank: Option<usize>,
+    ring_bytes: Option<usize>,
+    overflow_bytes: Option<usize>,
+    transport: Option<Transport>,
+    direct: Option<bool>,
+}
+
+/// One setting, as people spell it.
+#[derive(Debug)]
+pub struct Setting {
+    /// Its flag, without the dashes.
+    pub flag: &'static str,
+    /// Its environment variable.
+    pub variable: &'static str,
+    /// What it does.
+    pub help: &'static str,
+    /// The values allowed.
+    pub values: &'static str,
+    apply: fn(&mut Choices, &str) -> Option<()>,
+    /// Its value in effect.
+    pub show: fn(&Settings) -> String,
+}
+
+fn set<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
+    *slot = Some(value?);
+    Some(())
+}
+
+/// Every setting.
+pub static SETTINGS: [Setting; 8] = [
+    Setting {
+        flag: "ranks",
+        variable: "AMLINK_RANKS",
+        help: "Ranks, for a program started alone",
+        values: "a whole number from 1 to 1024",
+        apply: |to, text| set(&mut to.ranks, text.parse().ok().filter(|n| (1..=MAX_ENDPOINTS).contains(n))),
+        show: |settings| settings.ranks.to_string(),
+    },
+    Setting {
+        flag: "offload",
+        variable: "AMLINK_OFFLOAD",
+        help: "Who runs handlers",
+        values: "auto, on or off",
+        apply: |to, text| set(&mut to.offload, text.parse().ok()),
+        show: |settings| settings.offload.to_string(),
+    },
+    Setting {
+        flag: "offload-cores",
+        variable: "AMLINK_OFFLOAD_CORES",
+        help: "The cores for co-processors",
+        values: "a list of cores below 1024 such as 3,8-11, or none for no pinning",
+        apply: |to, text| set(&mut to.offload_cores, parse_cores(text)),
+        show: |settings| match &settings.offload_cores {
+            CoprocessorCores::Chosen => "chosen".into(),
+            CoprocessorCores::Listed(cores) => show_cores(cores),
+            CoprocessorCores::Unpinned => "none".into(),
+        },
+    },
+    Setting {
+        flag: "cores-per-rank",
+        variable: "AMLINK_CORES_PER_RANK",
+        help: "Cores for each rank and the threads that it starts",
+        values: "a whole number from 1 to 1024",
+        apply: |to, text| {
+            set(&mut to.cores_per_rank, text.parse().ok().filter(|n| (1..=MAX_CORES).contains(n)))
+        },
+        show: |settings| settings.cores_per_rank.map_or("a fair share".into(), |cores| cores.to_string()),
+    },
+    Setting {
+        flag: "ring-bytes",
+        variable: "AMLINK_RING_BYTES",
+        help: "The size of each ring",
+        values: "a power of two from 256B to 16MiB, such as 64KiB",
+        apply: |to, text| {
+            let allowed = |n: &usize| n.is_power_of_two() && (MIN_RING_BYTES..=MAX_RING_BYTES).contains(n);
+            set(&mut to.ring_bytes, parse_size(text).filter(allowed))
+        },
+        show: |settings| show_size(settings.ring_bytes),
+    },
+    Setting {
+        flag: "overflow-bytes",
+        variable: "AMLINK_OVERFLOW_BYTES",
+        help: "The cap on what a rank's handlers may have waiting for room",
+        values: "a size of 4KiB or more, such as 2GiB",
+        apply: |to, text| set(&mut to.overflow_bytes, parse_size(text).filter(|&n| n >= MIN_OVERFLOW_BYTES)),
+        show: |settings| show_size(settings.overflow_bytes),
+    },
+    Setting {
+        flag: "transport",
+        variable: "AMLINK_TRANSPORT",
+        help: "How ranks reach each other",
+        values: "auto or shm (there is no TCP transport)",
+        apply: |to, text| set(&mut to.transport, text.parse().ok()),
+        show: |settings| settings.transport.to_string(),
+    },
+    Setting {
+        flag: "no-direct",
+        variable: "AMLINK_DIRECT",
+        help: "Whether remote memory is reached by loads and stores, or else through handlers",
+        values: "1 or 0",
+        apply: |to, text| set(&mut to.direct, ["0", "1"].contains(&text).then_some(text == "1")),
+        show: |settings| u8::from(settings.direct).to_string(),
+    },
+];
+
+impl Setting {
+    /// The setting with this variable, which must exist.
+    pub fn named(variable: &str) -> &'static Self {
+        SETTINGS.iter().find(|setting| setting.variable == variable).expect("a setting's name")
+    }
+
+    /// Records a value, or refuses it with the values allowed.
+    pub fn choose(&self, choices: &mut Choices, text: &str) -> Result<()> {
+        (self.apply)(choices, text.trim()).ok_or_else(|| self.refuse(text))
+    }
+
+    fn refuse(&self, text: &str) -> Error {
+        let Self { variable, flag, values, .. } = self;
+        Error::new(ErrorKind::Setting, format!("{variable} (--{flag}) cannot be {text:?}: it takes {values}"))
+    }
+}
+
+/// The settings in effect.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "`SETTINGS` describes them")]
+pub struct Settings {
+    pub ranks: usize,
+    pub offload: Offload,
+    pub offload_cores: CoprocessorCores,
+    pub cores_per_rank: Option<usize>,
+    pub ring_bytes: usize,
+    pub overflow_bytes: usize,
+    pub transport: Transport,
+    pub direct: bool,
+    pub max_message_bytes: usize,
+}
+
+impl Settings {
+    /// Takes each value from `stated`, where the last counts; else from the environment; else its default.
+    pub fn resolve(stated: &[(&Setting, String)]) -> Result<Self> {
+        let mut choices = Choices::default();
+        for setting in &SETTINGS {
+            let given = stated.iter().rfind(|(which, _)| which.variable == setting.variable);
+            let inherited = || std::env::var_os(setting.variable).filter(|value| !value.is_empty());
+            if let Some(text) = given.map(|(_, text)| text.into()).or_else(inherited) {
+                setting.choose(&mut choices, &text.to_string_lossy())?;
+            }
+        }
+        let (ranks, memory) = (choices.ranks.unwrap_or(DEFAULT_RANKS), host_memory_bytes() as usize);
+        // Each rank can have `3 * ranks` rings leading to it, so they shrink as the job grows.
+        let ring_bytes = ((2 << 20) / ranks.next_power_of_two()).clamp(4 << 10, 64 << 10);
+        Ok(Self {
+            ranks,
+            offload: choices.offload.unwrap_or_default(),
+            offload_cores: choices.offload_cores.unwrap_or_default(),
+            cores_per_rank: choices.cores_per_rank,
+            ring_bytes: choices.ring_bytes.unwrap_or(ring_bytes),
+            overflow_bytes: choices.overflow_bytes.unwrap_or((memory / 2 / ranks.clamp(2, 16)) >> 20 << 20),
+            transport: choices.transport.unwrap_or_default(),
+            direct: choices.direct.unwrap_or(true),
+            max_message_bytes: (memory / 2) >> 20 << 20,
+        })
+    }
+}
+
+/// Reads `4096`, `64KiB`, `64k` or `1.5 MiB`. `kB`, `MB` and `GB` are powers of 1,000, and bare letters of 1,024.
+pub fn parse_size(text: &str) -> Option<usize> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let power =
+        unit.chars().next().and_then(|letter| "kmgt".find(letter)).map_or(0, |index| index as i32 + 1);
+    let base: f64 = match (power, &unit[usize::from(power > 0)..]) {
+        (1.., "" | "ib") => 1024.0,
+        (_, "" | "b") => 1000.0,
+        _ => return None,
+    };
+    let bytes = number.trim().parse::<f64>().ok()? * base.powi(power);
+    (bytes.fract() == 0.0 && (0.0..=(1u64 << 53) as f64).contains(&bytes)).then_some(bytes as usize)
+}
+
+/// Writes a size in the largest unit that divides it.
+pub fn show_size(bytes: usize) -> String {
+    let power = if bytes == 0 { 0 } else { (bytes.trailing_zeros() as usize / 10).min(3) };
+    format!("{}{}", bytes >> (10 * power), ["B", "KiB", "MiB", "GiB"][power])
+}
+
+fn parse_cores(text: &str) -> Option<CoprocessorCores> {
+    if text.eq_ignore_ascii_case("none") {
+        return Some(CoprocessorCores::Unpinned);
+    }
+    let core = |text: &str| text.trim().parse::<usize>().ok().filter(|&core| core < MAX_CORES);
+    let mut cores = Vec::new();
+    for range in text.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend(Some(core(first)?..=core(last)?).filter(|range| !range.is_empty())?);
+    }
+    Some(CoprocessorCores::Listed(cores))
+}
+
+/// Writes cores as `3,8-11`.
+pub fn show_cores(cores: &[usize]) -> String {
+    let show = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    cores.chunk_by(|a, b| a + 1 == *b).map(show).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_read_as_people_type_them() {
+        for text in ["65536", "64KiB", "64k", " 64 kib ", "65536B", "0.0625MiB"] {
+            assert_eq!(parse_size(text), Some(65536), "{text}");
+        }
+        assert_eq!(parse_size("2MB"), Some(2_000_000));
+        for text in ["", "KiB", "-1", "1.5", "1ib", "64 kilos", "1e3", "nan", "99999999T", "64é"] {
+            assert_eq!(parse_size(text), None, "{text}");
+        }
+        assert_eq!([0, 1536, 3 << 20].map(show_size), ["0B", "1536B", "3MiB"]);
+    }
+
+    #[test]
+    fn core_lists_go_there_and_back() {
+        assert_eq!(parse_cores("3, 8-11"), Some(CoprocessorCores::Listed(vec![3, 8, 9, 10, 11])));
+        assert_eq!(show_cores(&[3, 8, 9, 10, 11]), "3,8-11");
+        for text in ["", "3,", "5-4", "0-99999999999", "x"] {
+            assert_eq!(parse_cores(text), None, "{text}");
+        }
+    }
+}

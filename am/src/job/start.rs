@@ -1,0 +1,126 @@
+//! Starting a job's ranks, as threads or as launched processes, and seeing them to their end.
+
+use super::settings::Settings;
+use crate::progress::member::Member;
+use crate::{Error, ErrorKind, Rank, Result};
+use amlink_launch::Client;
+use amlink_nic::{Fabric, Geometry};
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+/// What a process's main thread usually gets, so that a program behaves alike as threads.
+const STACK_BYTES: usize = 8 << 20;
+
+fn create(settings: &Settings) -> Result<Arc<Fabric>> {
+    let geometry = Geometry { endpoints: settings.ranks, ring_bytes: settings.ring_bytes };
+    Fabric::create(geometry).map_err(|error| Error::system("make the job's shared memory", &error))
+}
+
+/// The members of a job that lives in this process.
+pub fn found(settings: &Settings) -> Result<Vec<Arc<Member>>> {
+    let fabric = create(settings)?;
+    Ok((0..settings.ranks).map(|rank| Member::new(fabric.clone(), rank, settings.clone(), None)).collect())
+}
+
+/// This process's member of a launched job.
+pub fn enlist(client: Client, settings: Result<Settings>) -> Result<Arc<Member>> {
+    let connect = || {
+        let settings = settings?;
+        let created = (client.rank() == 0).then(|| create(&settings)).transpose()?;
+        let received = amlink_launch::share_descriptor(&client, created.as_ref().map(|fabric| fabric.file()));
+        let open =
+            |file| Fabric::open(file).map_err(|error| Error::system("map rank 0's shared memory", &error));
+        let opened = received.map_err(Error::launch)?.map(open).transpose()?;
+        Ok((created.or(opened).expect("a rank has one or the other"), settings))
+    };
+    match connect() {
+        Ok((fabric, settings)) => Ok(Member::new(fabric, client.rank(), settings, Some(client))),
+        Err(error) => {
+            let error: Error = error;
+            client.abort(client.rank(), error.kind().exit_status(), &format!("could not join: {error}"));
+            Err(error)
+        }
+    }
+}
+
+/// Makes a member's rank, on the calling thread.
+pub fn join(member: &Arc<Member>, pins: bool) -> Result<Rank> {
+    let mut rank = Rank::new(member.clone()).map_err(|error| member.fail_with(&error))?;
+    rank.take_seat(pins).map_err(|error| member.fail_with(&error))?;
+    Ok(rank)
+}
+
+/// One rank's whole life. An `Err(None)` is the job's failure, and an `Err(Some)` the program's own error.
+fn live<T, E: Display>(
+    member: &Arc<Member>,
+    pins: bool,
+    body: impl Fn(&Rank) -> Result<T, E>,
+) -> Result<T, Option<E>> {
+    let rank = join(member, pins).map_err(|_| None)?;
+    match catch_unwind(AssertUnwindSafe(|| body(&rank))) {
+        Ok(Ok(value)) => rank.finish().map(|()| value).map_err(|_| None),
+        Ok(Err(error)) => {
+            let first = member.check().is_ok();
+            member.fail(ErrorKind::Failed, &format!("failed: {error:#}"));
+            Err(first.then_some(error))
+        }
+        Err(panic) => {
+            member.fail_by_panic("", &*panic);
+            Err(None)
+        }
+    }
+}
+
+/// Runs this process's `members`. A launched one runs on the calling thread.
+pub fn run<T: Send, E: From<Error> + Display + Send>(
+    members: &[Arc<Member>],
+    pins: bool,
+    timeout: Option<Duration>,
+    body: impl Fn(&Rank) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
+    let (first, body) = (&members[0], &body);
+    let mut ends: Vec<_> = std::thread::scope(|scope| {
+        let (_running, over) = channel::<()>();
+        if let Some(limit) = timeout {
+            scope.spawn(move || {
+                (over.recv_timeout(limit) == Err(RecvTimeoutError::Timeout)).then(|| time_out(first, limit))
+            });
+        }
+        if first.launcher.is_some() {
+            return vec![live(first, pins, body)];
+        }
+        let mut threads = Vec::new();
+        for member in members {
+            let builder =
+                std::thread::Builder::new().name(format!("rank-{}", member.rank)).stack_size(STACK_BYTES);
+            let started = builder.spawn_scoped(scope, move || live(member, pins, body));
+            threads.push(started.map_err(|error| member.fail_with(&Error::system("start a thread", &error))));
+        }
+        let end = |thread: Result<std::thread::ScopedJoinHandle<'_, _>>| thread.ok()?.join().ok();
+        threads.into_iter().map(|thread| end(thread).unwrap_or(Err(None))).collect()
+    });
+    if ends.iter().all(Result::is_ok) {
+        return Ok(ends.into_iter().flatten().collect());
+    }
+    // Only a destructor's panic gets this far unreported.
+    let failure = first.fail(ErrorKind::Failed, "panicked while its state was dropped");
+    let culprit = members.iter().position(|member| Some(member.rank) == failure.failed_rank());
+    match culprit.map(|index| ends.swap_remove(index)) {
+        Some(Err(Some(own))) => Err(own),
+        Some(_) => Err(failure.into()),
+        // The launcher and the culprit say what happened, once.
+        None => std::process::exit(1),
+    }
+}
+
+fn time_out(member: &Member, limit: Duration) {
+    let doing = |rank| match member.fabric.note(rank).read() {
+        note if note.is_empty() => format!("; rank {rank} is running"),
+        note => format!("; rank {rank} waits for {note}"),
+    };
+    let ranks: String = (0..member.ranks).map(doing).collect();
+    member.fail(ErrorKind::TimedOut, &format!("ended the job at its time limit of {limit:?}{ranks}"));
+}

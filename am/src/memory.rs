@@ -1,0 +1,106 @@
+//! Remote memory: segments that every rank can reach, and buffers that transfers land in.
+//!
+//! A rank keeps its segments in two tables. The [`Initiator`]'s serves the program's own accesses, with no lock.
+//! The one in [`Memory`] is under the engine's lock, and serves handlers and the accesses that others ship here.
+
+pub mod access;
+pub mod atomic;
+pub mod loan;
+pub mod pointer;
+pub mod segment;
+pub mod service;
+
+use crate::progress::member::Member;
+use crate::{Error, ErrorKind, GlobalPtr};
+use amlink_nic::{Region, Span};
+use std::cell::{Cell, RefCell};
+
+/// Segments by number. Number 0 is the null pointer's, and no number is used twice.
+#[derive(Default)]
+pub struct Table(Vec<Option<Region>>);
+
+impl Table {
+    #[inline(always)]
+    pub fn region(&self, segment: u32) -> Option<&Region> {
+        self.0.get(segment as usize)?.as_ref()
+    }
+
+    pub fn replace(&mut self, segment: u32, region: Option<Region>) -> Option<Region> {
+        self.0.resize(self.0.len().max(segment as usize + 1), None);
+        std::mem::replace(&mut self.0[segment as usize], region)
+    }
+
+    /// The `count` elements from `ptr`, if they exist.
+    #[inline(always)]
+    pub fn span<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Option<Span<'_>> {
+        self.region(ptr.segment)?.span(ptr.rank(), ptr.index(), count, size_of::<T>())
+    }
+
+    /// Why [`Self::span`] found nothing.
+    #[cold]
+    pub fn explain<T>(&self, ptr: GlobalPtr<T>, count: usize, ranks: usize) -> Error {
+        let (segment, index, size) = (ptr.segment, ptr.index(), size_of::<T>());
+        let (kind, message) = match self.region(segment) {
+            None if ptr.is_null() => (ErrorKind::OutOfRange, "the pointer is null".into()),
+            None => (
+                ErrorKind::Stale,
+                format!("segment {segment} has been freed, is in use as a slice, or never existed"),
+            ),
+            Some(_) if ptr.rank() >= ranks => return Error::no_such_rank(ptr.rank(), ranks),
+            Some(region) if region.element_bytes() != size => {
+                let actual = region.element_bytes();
+                (
+                    ErrorKind::Stale,
+                    format!("segment {segment} has elements of {actual} bytes, and the pointer of {size}"),
+                )
+            }
+            Some(region) => {
+                let (len, index) = (region.part_len(), index as isize);
+                let which = if count == 1 {
+                    format!("element {index} is")
+                } else {
+                    format!("{count} elements from {index} are")
+                };
+                (
+                    ErrorKind::OutOfRange,
+                    format!("{which} outside segment {segment}, which has {len} at each rank"),
+                )
+            }
+        };
+        Error::new(kind, message)
+    }
+}
+
+/// What handlers can reach.
+#[derive(Default)]
+pub struct Memory {
+    pub segments: Table,
+    pub loans: loan::Loans,
+}
+
+/// The program's side.
+pub struct Initiator {
+    pub segments: RefCell<Table>,
+    /// The number of the last segment allocated.
+    allocated: Cell<u32>,
+    direct: bool,
+    /// The ranks with accesses under way, and whether each is in that list.
+    unsettled: RefCell<Vec<usize>>,
+    listed: Box<[Cell<bool>]>,
+}
+
+impl Initiator {
+    pub fn new(member: &Member) -> Self {
+        let (segments, allocated, unsettled) = Default::default();
+        let listed = vec![Cell::new(false); member.ranks].into();
+        Self { segments, allocated, direct: member.settings.direct, unsettled, listed }
+    }
+
+    /// Notes that an access is about to be shipped to `rank`, which exists.
+    #[inline]
+    fn unsettle(&self, rank: usize) {
+        if !self.listed[rank].replace(true) {
+            self.unsettled.borrow_mut().push(rank);
+        }
+    }
+}

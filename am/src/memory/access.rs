@@ -1,0 +1,337 @@
+//! Puts and gets. Each is checked here, and then either done directly or shipped to the owner's handlers.
+
+use super::service::{self, Service};
+use crate::progress::record::{Kind, Payload};
+use crate::progress::transfer::Transfer;
+use crate::progress::wait::{Role, Wait};
+use crate::{Context, Error, ErrorKind, GlobalPtr, Pending, Rank, Result};
+use amlink_nic::{Sleeper, Span};
+use bytemuck::Pod;
+use std::sync::atomic::{Ordering::*, fence};
+
+/// A value that is on its way from global memory.
+#[must_use = "wait for the value"]
+#[derive(Debug)]
+pub struct Get<'r, T> {
+    value: T,
+    pending: Option<Pending<'r, ()>>,
+}
+
+/// A buffer that is being filled from global memory.
+#[must_use = "wait for the buffer"]
+#[derive(Debug)]
+pub struct GetSlice<'r, T>(Get<'r, Vec<T>>);
+
+#[inline]
+#[track_caller]
+fn collect(pending: Pending<'_, ()>, into: &mut [u8]) -> Result<()> {
+    pending.wait_with(|bytes| {
+        into.copy_from_slice(bytes);
+        Ok(())
+    })
+}
+
+impl<T> Get<'_, T> {
+    /// Returns whether the value is here, so that waiting would not wait.
+    pub fn test(&self) -> Result<bool> {
+        self.pending.as_ref().map_or(Ok(true), Pending::test)
+    }
+}
+
+impl<T: Pod> Get<'_, T> {
+    /// Waits for the value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn wait(self) -> Result<T> {
+        #[inline(never)]
+        #[track_caller]
+        fn slowly<T: Pod>(pending: Pending<'_, ()>) -> Result<T> {
+            let mut value = T::zeroed();
+            collect(pending, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+        }
+        match self.pending {
+            None => Ok(self.value),
+            Some(pending) => slowly(pending),
+        }
+    }
+}
+
+impl<T: Pod> GetSlice<'_, T> {
+    /// Returns whether the buffer is full, so that waiting would not wait.
+    pub fn test(&self) -> Result<bool> {
+        self.0.test()
+    }
+
+    /// Waits for the buffer.
+    #[track_caller]
+    pub fn wait(self) -> Result<Vec<T>> {
+        let Get { mut value, pending } = self.0;
+        if let Some(pending) = pending {
+            collect(pending, bytemuck::cast_slice_mut(&mut value))?;
+        }
+        Ok(value)
+    }
+}
+
+/// # Remote memory
+///
+/// Accesses are unordered, among themselves and with messages, until they complete. A message or a barrier after
+/// that publishes them. A race can tear a value wider than 8 bytes, and can do nothing worse.
+///
+/// Each gives [`ErrorKind::OutOfRange`] for a place that does not exist, and [`ErrorKind::Stale`] for a segment
+/// that was freed.
+impl Rank {
+    /// Checks an access, and does it if it is direct. `None` means that the caller must ship it.
+    #[inline(always)]
+    pub(crate) fn reach<T, R>(
+        &self,
+        ptr: GlobalPtr<T>,
+        count: usize,
+        access: impl FnOnce(Span<'_>) -> R,
+    ) -> Result<Option<R>> {
+        let table = self.memory.segments.borrow();
+        match table.span(ptr, count) {
+            Some(span) if self.key.get() != 0 && !self.lane.status().has_failed() => {
+                if self.memory.direct || ptr.rank() == self.id {
+                    return Ok(Some(access(span)));
+                }
+                self.memory.unsettle(ptr.rank());
+                Ok(None)
+            }
+            _ => Err(self.refuse(ptr, count)),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refuse<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Error {
+        let explain = || self.memory.segments.borrow().explain(ptr, count, self.ranks);
+        self.may_wait("an access to remote memory").err().unwrap_or_else(explain)
+    }
+
+    /// Ships `data` behind `words`, the last of which is its byte offset.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn ship(
+        &self,
+        to: usize,
+        service: Service,
+        token: u32,
+        words: &[u64],
+        data: &[u8],
+    ) -> Result<()> {
+        let (tag, payload) = (service.tag(token), Payload { head: bytemuck::cast_slice(words), body: data });
+        if payload.len() <= 64 || payload.len() <= self.lane.max_inline_bytes() {
+            return self.post(self.key.get(), to, tag, payload);
+        }
+        self.may_wait("a transfer")?;
+        self.lane.transfer(&self.hub, to, Transfer::new(tag, words), Payload::body(data))
+    }
+
+    /// Starts to write a value. [`Rank::complete`] waits for it.
+    #[inline(always)]
+    #[track_caller]
+    pub fn put<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
+        self.put_slice(to, &[value])
+    }
+
+    /// Starts to write a range. `items` may be used again as soon as this returns.
+    #[inline(always)]
+    #[track_caller]
+    pub fn put_slice<T: Pod>(&self, to: GlobalPtr<T>, items: &[T]) -> Result<()> {
+        let bytes = bytemuck::cast_slice(items);
+        match self.reach(to, items.len(), |span| span.write(0, bytes))? {
+            Some(()) => Ok(()),
+            None => {
+                self.ship(to.rank(), Service::Put, to.segment, &[to.index * size_of::<T>() as u64], bytes)
+            }
+        }
+    }
+
+    /// A put that then adds its length in bytes to `counter`, a word at the same rank that only this rank's stores
+    /// write. That needs no read-modify-write.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn store<T: Pod>(&self, to: GlobalPtr<T>, items: &[T], counter: GlobalPtr<u64>) -> Result<()> {
+        let (bytes, counter) = (bytemuck::cast_slice(items), counter.on(to.rank()));
+        let stored = self.reach(counter, 1, |word| {
+            self.reach(to, items.len(), |span| span.write(0, bytes))?;
+            service::count(word, bytes.len());
+            self.hub.member.fabric.bell(to.rank()).wake(Sleeper::Program);
+            Ok(())
+        });
+        if let Some(stored) = stored.map_err(|_| self.refuse_store(to, items.len(), counter))? {
+            return stored;
+        }
+        self.reach(to, items.len(), |_| ())?;
+        let words = [u64::from(counter.segment) << 32 | counter.index, to.index * size_of::<T>() as u64];
+        self.ship(to.rank(), Service::Store, to.segment, &words, bytes)
+    }
+
+    #[cold]
+    fn refuse_store<T>(&self, to: GlobalPtr<T>, count: usize, counter: GlobalPtr<u64>) -> Error {
+        self.reach(to, count, |_| ()).err().unwrap_or_else(|| self.refuse(counter, 1))
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn fetch<T: Pod>(&self, from: GlobalPtr<T>, into: &mut [T]) -> Result<Option<Pending<'_, ()>>> {
+        let count = into.len();
+        match self.reach(from, count, |span| span.read(0, bytemuck::cast_slice_mut(into)))? {
+            Some(()) => Ok(None),
+            None => self
+                .ask(from.rank(), [from.segment.into(), from.index, count as u64], size_of::<T>() as u64)
+                .map(Some),
+        }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn ask(&self, rank: usize, [segment, index, count]: [u64; 3], size: u64) -> Result<Pending<'_, ()>> {
+        let words = [segment, index * size, count * size];
+        self.request(self.key.get(), rank, Kind::Service, Service::Get as u32, Payload::words(&words))
+    }
+
+    /// Starts to read a value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn get<T: Pod>(&self, from: GlobalPtr<T>) -> Result<Get<'_, T>> {
+        let mut value = [T::zeroed()];
+        let pending = self.fetch(from, &mut value)?;
+        Ok(Get { value: value[0], pending })
+    }
+
+    /// Starts to read a range as long as `buffer`, which comes back full.
+    #[track_caller]
+    pub fn get_slice<T: Pod>(&self, from: GlobalPtr<T>, mut buffer: Vec<T>) -> Result<GetSlice<'_, T>> {
+        let pending = self.fetch(from, &mut buffer)?;
+        Ok(GetSlice(Get { value: buffer, pending }))
+    }
+
+    /// Reads a value, and waits for it.
+    #[inline(always)]
+    #[track_caller]
+    pub fn read<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
+        let value = self.get(from)?.wait();
+        fence(Acquire);
+        value
+    }
+
+    /// Reads a range, and waits for it.
+    #[inline]
+    #[track_caller]
+    pub fn read_slice<T: Pod>(&self, from: GlobalPtr<T>, into: &mut [T]) -> Result<()> {
+        if let Some(pending) = self.fetch(from, into)? {
+            collect(pending, bytemuck::cast_slice_mut(into))?;
+        }
+        fence(Acquire);
+        Ok(())
+    }
+
+    /// Waits until every put, get, update and transfer that this rank has started is done at its target.
+    #[inline]
+    #[track_caller]
+    pub fn complete(&self) -> Result<()> {
+        self.may_wait("`complete`")?;
+        if !self.memory.unsettled.borrow().is_empty() {
+            self.flush()?;
+        }
+        fence(SeqCst);
+        Ok(())
+    }
+
+    #[track_caller]
+    fn flush(&self) -> Result<()> {
+        /// Flushes in flight at once.
+        const BATCH: usize = 32;
+        while !self.memory.unsettled.borrow().is_empty() {
+            let mut flushes = [const { None::<Pending<'_, ()>> }; BATCH];
+            for (flush, &rank) in flushes.iter_mut().zip(self.memory.unsettled.borrow().iter().rev()) {
+                *flush = Some(self.request(
+                    self.key.get(),
+                    rank,
+                    Kind::Service,
+                    Service::Flush as u32,
+                    Payload::default(),
+                )?);
+            }
+            // A rank leaves the list only once it has answered, so an error hides nothing from a later call.
+            for flush in flushes.into_iter().flatten() {
+                flush.wait()?;
+                self.memory.unsettled.borrow_mut().pop().inspect(|&rank| self.memory.listed[rank].set(false));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until an element of this rank's own memory satisfies `holds`, and returns it.
+    ///
+    /// A [`Rank::signal`] wakes the waiter at once. Any other write is noticed within a sixteenth of the time waited
+    /// so far, or a millisecond.
+    ///
+    /// # Errors
+    /// [`ErrorKind::OutOfRange`] if the element is another rank's.
+    #[track_caller]
+    pub fn wait_for<T: Pod>(&self, ptr: GlobalPtr<T>, holds: impl Fn(T) -> bool) -> Result<T> {
+        if ptr.rank() != self.id {
+            return Err(not_local(ptr.rank(), self.id));
+        }
+        self.wait_for_memory("a value in its memory", || {
+            let value = self.read(ptr)?;
+            let _marked = crate::progress::engine::InHandler::enter();
+            Ok(holds(value).then_some(value))
+        })
+    }
+
+    /// `look` must not use the engine, which the waiter may hold.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn wait_for_memory<T>(
+        &self,
+        what: &'static str,
+        mut look: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.may_wait(what)?;
+        self.hub.wait(Wait { role: Role::Rank, ..Wait::new(what) }, |waiter| {
+            waiter.look_again_soon();
+            look()
+        })
+    }
+}
+
+#[cold]
+fn not_local(owner: usize, me: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfRange,
+        format!("the pointer leads to rank {owner}, and only rank {me}'s memory will do here"),
+    )
+}
+
+impl Context<'_> {
+    #[inline]
+    fn own<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Result<Span<'_>> {
+        let table = &self.memory.segments;
+        let span = table.span(ptr, count).ok_or_else(|| table.explain(ptr, count, self.ranks()))?;
+        if ptr.rank() == self.id() { Ok(span) } else { Err(not_local(ptr.rank(), self.id())) }
+    }
+
+    /// Reads an element of this rank's own memory. Other handlers are excluded; direct accesses are not.
+    ///
+    /// # Errors
+    /// As [`Rank::read`]; and [`ErrorKind::OutOfRange`] if the element is another rank's.
+    #[inline]
+    pub fn read<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
+        let mut value = T::zeroed();
+        self.own(from, 1)?.read(0, bytemuck::bytes_of_mut(&mut value));
+        Ok(value)
+    }
+
+    /// Writes an element of this rank's own memory.
+    ///
+    /// # Errors
+    /// As [`Context::read`].
+    #[inline]
+    pub fn write<T: Pod>(&mut self, to: GlobalPtr<T>, value: T) -> Result<()> {
+        self.own(to, 1).map(|span| span.write(0, bytemuck::bytes_of(&value)))
+    }
+}

@@ -1,0 +1,106 @@
+//! Lent buffers: vectors in handler state that other ranks' transfers land in, with no copy on the way.
+
+use super::service::Service;
+use crate::handlers::state::Store;
+use crate::progress::record::MAX_SEGMENTS;
+use crate::{Error, ErrorKind, Rank, Result, State};
+use bytemuck::{Pod, Zeroable};
+use std::marker::PhantomData;
+
+/// A place in a lent buffer, with the room from there to its end. It is plain data, to be sent to other ranks.
+#[repr(C)]
+pub struct Landing<T> {
+    rank: u32,
+    loan: u32,
+    index: u64,
+    end: u64,
+    _type: PhantomData<fn() -> T>,
+}
+crate::handlers::handle_traits!(Landing[T][T] rank, loan, index, end);
+
+// SAFETY: its fields are integers.
+unsafe impl<T> Zeroable for Landing<T> {}
+// SAFETY: it is `repr(C)` with no padding, and any bits are a valid value.
+unsafe impl<T: 'static> Pod for Landing<T> {}
+
+impl<T> Landing<T> {
+    /// The rank that lent the buffer.
+    pub fn rank(self) -> usize {
+        self.rank as usize
+    }
+}
+
+/// Moves by elements.
+impl<T> std::ops::Add<usize> for Landing<T> {
+    type Output = Self;
+
+    fn add(self, count: usize) -> Self {
+        Self { index: self.index.saturating_add(count as u64), ..self }
+    }
+}
+
+type View = Box<dyn Fn(&mut Store) -> Result<&mut [u8]> + Send>;
+
+/// How to find the bytes of each lent buffer.
+#[derive(Default)]
+pub struct Loans(Vec<View>);
+
+impl Loans {
+    pub fn land(
+        &self,
+        loan: u32,
+        states: &mut Store,
+        offset: usize,
+        data: &[u8],
+        sender: usize,
+    ) -> Result<()> {
+        let buffer = self.0.get(loan as usize).and_then(|view| view(states).ok());
+        let place = buffer.and_then(|buffer| buffer.get_mut(offset..)?.get_mut(..data.len()));
+        let refuse = || {
+            format!("a transfer from rank {sender} arrived for a buffer that was taken back or has shrunk")
+        };
+        place.map(|place| place.copy_from_slice(data)).ok_or_else(|| Error::new(ErrorKind::Stale, refuse()))
+    }
+}
+
+impl Rank {
+    /// Lets other ranks' transfers land in a vector, which stays state like any other: handlers and
+    /// [`Rank::with`] can use it, and [`Rank::take`] ends the loan. A transfer that finds it gone fails the job.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Limit`] after 2²⁴ loans.
+    pub fn lend<T: Pod>(&self, buffer: State<Vec<T>>) -> Result<Landing<T>> {
+        const { assert!(size_of::<T>() > 0, "a lent buffer cannot hold zero-sized elements") };
+        let end = self.with(buffer, |buffer| buffer.len() as u64)?;
+        let views = &mut self.hub.engine().targets.memory.loans.0;
+        if views.len() == MAX_SEGMENTS {
+            return Err(Error::new(
+                ErrorKind::Limit,
+                format!("a rank can lend at most {MAX_SEGMENTS} buffers"),
+            ));
+        }
+        views.push(Box::new(move |states| {
+            Ok(bytemuck::cast_slice_mut(crate::States::fetch(buffer, states)?))
+        }));
+        Ok(Landing { rank: self.id as u32, loan: views.len() as u32 - 1, index: 0, end, _type: PhantomData })
+    }
+
+    /// Starts a transfer into a lent buffer. It has landed before any later message from this thread runs there, and
+    /// [`Rank::complete`] waits for it. `items` may be used again as soon as this returns.
+    ///
+    /// # Errors
+    /// [`ErrorKind::OutOfRange`] if the items do not fit.
+    #[track_caller]
+    pub fn put_into<T: Pod>(&self, to: Landing<T>, items: &[T]) -> Result<()> {
+        self.may_wait("a transfer")?;
+        self.hub.member.check_send(to.rank(), 0)?;
+        let Landing { index, end, loan, .. } = to;
+        if index.saturating_add(items.len() as u64) > end || loan as usize >= MAX_SEGMENTS {
+            let message = format!("{} elements from {index} do not fit a lent buffer of {end}", items.len());
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        self.memory.unsettle(to.rank());
+        let offset = index.saturating_mul(size_of::<T>() as u64).min(isize::MAX as u64);
+        self.ship(to.rank(), Service::Land, loan, &[offset], bytemuck::cast_slice(items))
+    }
+}

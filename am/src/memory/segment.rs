@@ -1,0 +1,134 @@
+//! Allocating and freeing segments.
+
+use crate::handlers::handle_traits;
+use crate::job::settings::show_size;
+use crate::progress::record::MAX_SEGMENTS;
+use crate::rank::meeting::{Agenda, Purpose};
+use crate::{Error, ErrorKind, GlobalPtr, Rank, Result};
+use amlink_nic::{Extent, Region};
+use bytemuck::{Pod, Zeroable};
+use std::marker::PhantomData;
+
+/// An array of the same length at every rank, which all ranks can reach.
+pub struct Segment<T> {
+    key: u32,
+    id: u32,
+    len: usize,
+    extent: Extent,
+    _type: PhantomData<fn() -> T>,
+}
+handle_traits!(Segment[T][T] key, id, len);
+
+impl<T> Segment<T> {
+    /// Points at an element of `rank`'s part. The bounds are checked when the pointer is used.
+    #[inline(always)]
+    pub fn at(&self, rank: usize, index: usize) -> GlobalPtr<T> {
+        GlobalPtr::new(self.id, rank, index)
+    }
+
+    /// The number of elements at each rank.
+    #[inline]
+    pub fn part_len(&self) -> usize {
+        self.len
+    }
+}
+
+/// What each rank says at an allocation. The shape is compared exactly, because soundness rests on it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Offer {
+    shape: [u64; 2],
+    /// From rank 0: the extent, or else how much memory is left.
+    extent: Extent,
+    left_bytes: u64,
+}
+
+impl Rank {
+    /// Collective. Allocates `len` zeroed elements at every rank. They last until [`Rank::free`] or the job's end.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Limit`], on every rank, if the job's segments would exceed the host's memory.
+    #[track_caller]
+    pub fn segment<T: Pod>(&self, len: usize) -> Result<Segment<T>> {
+        const { assert!(size_of::<T>() > 0, "a segment cannot hold zero-sized elements") };
+        self.may_wait("allocating a segment")?;
+        let (id, member) = (self.memory.allocated.get() + 1, &self.hub.member);
+        if id as usize > MAX_SEGMENTS {
+            return Err(Error::new(
+                ErrorKind::Limit,
+                format!("a job can allocate at most {MAX_SEGMENTS} segments"),
+            ));
+        }
+        let extent = self.reserve(len, size_of::<T>(), std::any::type_name::<T>())?;
+        let mapped = member.fabric.commit(extent.part(self.id, self.ranks));
+        let mapped =
+            mapped.and_then(|()| Region::map(&member.fabric, extent, self.ranks, len, size_of::<T>()));
+        let region =
+            mapped.map_err(|error| member.fail_with(&Error::system("allocate a segment", &error)))?;
+        self.memory.allocated.set(id);
+        self.hub.engine().targets.memory.segments.replace(id, Some(region.clone()));
+        self.meet(Agenda::new(Purpose::Allocate), &[])?;
+        self.memory.segments.borrow_mut().replace(id, Some(region));
+        Ok(Segment { key: member.key, id, len, extent, _type: PhantomData })
+    }
+
+    #[track_caller]
+    fn reserve(&self, len: usize, element_bytes: usize, name: &str) -> Result<Extent> {
+        let (member, shape) = (&self.hub.member, [len as u64, element_bytes as u64]);
+        let mut offer = Offer { shape, ..Offer::zeroed() };
+        if self.id == 0 {
+            match member.fabric.reserve(self.ranks, len.saturating_mul(element_bytes)) {
+                Ok(extent) => offer.extent = extent,
+                Err(left) => offer.left_bytes = left,
+            }
+        }
+        let detail = format_args!("{len} elements of `{name}`");
+        let board =
+            self.meet(Agenda::hashed(Purpose::Allocate, (shape, name), detail), bytemuck::bytes_of(&offer))?;
+        board.read(0, bytemuck::bytes_of_mut(&mut offer));
+        if offer.shape != shape {
+            return Err(
+                member.fail(ErrorKind::Mismatch, "allocates a segment of another shape than rank 0's")
+            );
+        }
+        if offer.extent == Extent::default() {
+            let (ranks, left) = (self.ranks, show_size(offer.left_bytes as usize >> 20 << 20));
+            let message = format!(
+                "{len} elements of {element_bytes} bytes at each of {ranks} ranks do not fit the {left} left of this \
+                 host's memory"
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        Ok(offer.extent)
+    }
+
+    /// Collective. Completes this rank's accesses and frees a segment. Pointers into it then give
+    /// [`ErrorKind::Stale`].
+    #[track_caller]
+    pub fn free<T>(&self, segment: Segment<T>) -> Result<()> {
+        drop(self.withdraw(&segment, Purpose::Free)?);
+        let fabric = &self.hub.member.fabric;
+        let released = fabric.release(segment.extent.part(self.id, self.ranks));
+        released.map_err(|error| Error::system("free a segment", &error))?;
+        // What was freed counts as free in whatever any rank allocates next.
+        self.meet(Agenda::new(Purpose::Free), &[]).map(drop)
+    }
+
+    /// Collective. Once this returns, nothing else in the job can touch this rank's part of the segment.
+    ///
+    /// Each rank completes what it has shipped and takes the segment out of its initiator's table before it posts,
+    /// and the segment's number is compared exactly. What remains is this rank's handlers, which lose it last.
+    #[track_caller]
+    fn withdraw<T>(&self, segment: &Segment<T>, purpose: Purpose) -> Result<Region> {
+        self.complete()?;
+        if segment.key != self.hub.member.key {
+            return Err(Error::foreign("segment"));
+        }
+        let (id, mut table) = (segment.id, self.memory.segments.borrow_mut());
+        let region = table.replace(id, None).ok_or_else(|| table.explain(segment.at(0, 0), 0, self.ranks))?;
+        drop(table);
+        self.meet(Agenda::about(purpose, id.into(), format_args!("segment {id}")), &[])?;
+        self.hub.engine().targets.memory.segments.replace(id, None);
+        Ok(region)
+    }
+}

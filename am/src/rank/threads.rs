@@ -1,0 +1,86 @@
+//! Sending from a rank's other threads.
+
+use super::Rank;
+use crate::handlers::message::{Message, Slice};
+use crate::progress::engine::InHandler;
+use crate::progress::hub::Hub;
+use crate::progress::record::{Payload, Tag};
+use crate::{Error, ErrorKind, Handler, Result, SliceHandler};
+use bytemuck::Pod;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError};
+
+/// Lets any thread send on a rank's behalf. All of a rank's handles share one lane, under a lock.
+#[derive(Clone)]
+pub struct ThreadHandle(Arc<Hub>);
+
+impl Rank {
+    /// A handle for this rank's other threads. Quiescence covers every send on it that returned before.
+    pub fn thread_handle(&self) -> ThreadHandle {
+        ThreadHandle(self.hub.clone())
+    }
+}
+
+impl ThreadHandle {
+    /// The rank's number.
+    pub fn id(&self) -> usize {
+        self.0.member.rank
+    }
+
+    /// The number of ranks in the job.
+    pub fn ranks(&self) -> usize {
+        self.0.member.ranks
+    }
+
+    /// As [`Rank::send`].
+    ///
+    /// # Errors
+    /// Also [`ErrorKind::Stale`] once the rank is finishing, and [`ErrorKind::WouldWait`] in a handler or a borrow.
+    #[inline]
+    #[track_caller]
+    pub fn send<M: Message, R>(&self, handler: Handler<M, R>, to: usize, message: M) -> Result<()> {
+        self.post(handler.name.key, to, handler.name.send(), Payload::body(&message.encode()?))
+    }
+
+    /// As [`Rank::send_slice`].
+    ///
+    /// # Errors
+    /// As [`ThreadHandle::send`].
+    #[inline]
+    #[track_caller]
+    pub fn send_slice<M: Pod, X: Slice + ?Sized, R>(
+        &self,
+        handler: SliceHandler<M, X, R>,
+        to: usize,
+        message: M,
+        items: &X,
+    ) -> Result<()> {
+        let payload = Payload { head: bytemuck::bytes_of(&message), body: items.bytes() };
+        self.post(handler.name.key, to, handler.name.send(), payload)
+    }
+
+    #[inline]
+    #[track_caller]
+    fn post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+        let hub = &*self.0;
+        if InHandler::now() {
+            return Err(Error::would_wait("a thread handle's `send`"));
+        }
+        if key != hub.member.key {
+            return Err(Error::foreign("handler"));
+        }
+        let lane = hub.threads.lock().unwrap_or_else(PoisonError::into_inner);
+        // The last census takes this lock after the flag is set, so it counts every send that gets past here.
+        if hub.closed.load(Relaxed) {
+            hub.member.check()?;
+            return Err(Error::new(ErrorKind::Stale, "this thread handle's rank has finished"));
+        }
+        if lane.push(to, tag, payload) { Ok(()) } else { lane.send(hub, to, tag, payload) }
+    }
+}
+
+impl std::fmt::Debug for ThreadHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ThreadHandle").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
