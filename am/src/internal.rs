@@ -4,9 +4,9 @@ pub use crate::job::seating::{TICK, seats};
 pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings, parse_size, show_cores, show_size};
 pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS};
 pub use amlink_nic::MAX_ENDPOINTS as MAX_RANKS;
-pub use amlink_offload::{Seat, allowed_cores, cpu_quota};
+pub use amlink_offload::{Seat, allowed_cores, cpu_quota, pin};
 
-use crate::{Error, ErrorKind, GlobalPtr, Pod, Rank, Result};
+use crate::{Error, ErrorKind, GlobalPtr, Job, Pod, Rank, Result};
 
 /// An error of another layer's.
 pub fn error(kind: ErrorKind, message: String) -> Error {
@@ -30,4 +30,11 @@ pub fn wait_for_memory<T>(
     look: impl FnMut() -> Result<Option<T>>,
 ) -> Result<T> {
     rank.wait_for_memory(what, look)
+}
+
+/// A job with settings as people spell them.
+pub fn job(stated: Vec<(&'static Setting, String)>) -> Job {
+    let mut job = Job::new();
+    job.stated = stated;
+    job
 }

@@ -25,7 +25,7 @@ pub fn run<T: Send, E: From<Error> + Display + Send>(
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Job {
-    stated: Vec<(&'static Setting, String)>,
+    pub(crate) stated: Vec<(&'static Setting, String)>,
     hermetic: bool,
     pins: Option<bool>,
     timeout: Option<Duration>,

@@ -48,7 +48,7 @@ pub fn seats(settings: &Settings, masks: Vec<Vec<usize>>) -> Result<Vec<Seat>> {
         );
         return Err(Error::new(ErrorKind::Setting, message));
     }
-    let quota = cpu_quota(masks[0].len()).unwrap_or(usable.len());
+    let quota = cpu_quota(masks[0].len()).unwrap_or(usize::MAX);
     Ok(place(&Request { masks, quota, cores_per_rank: settings.cores_per_rank, coprocessors }))
 }
 

@@ -1,0 +1,140 @@
+//! Workloads and their parameters.
+
+use crate::Metric;
+use serde::{Deserialize, Serialize};
+
+/// The longest message that a workload sends. `stream` holds 64 of them at each end.
+const MAX_BYTES: usize = 1 << 30;
+const MAX_STREAM_BYTES: usize = 32 << 20;
+
+/// What is measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "`Workload::describe` says what each does")]
+pub enum Workload {
+    Fanin,
+    Pingpong,
+    Stream,
+    Busy,
+    Overlap,
+    Floor,
+}
+
+impl Workload {
+    /// Every workload.
+    pub const ALL: &[Self] = {
+        use Workload::*;
+        &[Fanin, Pingpong, Stream, Busy, Overlap, Floor]
+    };
+
+    /// Its name and its work.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Fanin => ("fanin", "Every other rank sends to rank 0, whose handler sums"),
+            Self::Pingpong => ("pingpong", "Half the round trip of a call"),
+            Self::Stream => ("stream", "Windows of 64 transfers into the receiver's buffers"),
+            Self::Busy => ("busy", "Round trips to a rank that polls once in a slice of computing"),
+            Self::Overlap => ("overlap", "Time to complete a transfer at a rank that computes for 5 ms"),
+            Self::Floor => ("floor", "The machine's limits, without amlink"),
+        }
+    }
+
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        self.describe().0
+    }
+
+    /// The figures that it reports, the main one first.
+    pub fn metrics(self) -> &'static [Metric] {
+        use Metric::*;
+        match self {
+            Self::Fanin => &[MsgsPerS, SlowestSenderMsgsPerS],
+            Self::Pingpong => &[MeanNs, P50Ns, P99Ns],
+            Self::Stream => &[BytesPerS],
+            Self::Busy => &[MeanNs, P50Ns, P99Ns, ComputeSlowdown],
+            Self::Overlap => &[MeanNs],
+            Self::Floor => &[MeanNs, MsgsPerS],
+        }
+    }
+}
+
+/// A workload with all its parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Case {
+    /// What is measured.
+    pub bench: Workload,
+    /// The ranks that take part.
+    pub ranks: usize,
+    /// The size of a message.
+    pub bytes: usize,
+    /// Messages for each sender, round trips, or windows.
+    pub count: u64,
+    /// How long the target computes between polls. With 0 it waits in the library.
+    pub slice_us: u64,
+    /// How long each handler works.
+    pub handler_ns: u64,
+}
+
+impl Case {
+    /// The length of a run whose count is not stated.
+    pub const DEFAULT_MS: u64 = 300;
+
+    /// A workload on two ranks with its usual parameters.
+    pub fn new(bench: Workload) -> Self {
+        let bytes = match bench {
+            Workload::Stream | Workload::Overlap => 1 << 20,
+            _ => 8,
+        };
+        let slice_us = if bench == Workload::Busy { 1000 } else { 0 };
+        Self { bench, ranks: 2, bytes, count: 0, slice_us, handler_ns: 0 }.lasting(Self::DEFAULT_MS)
+    }
+
+    /// Sets the count so that a run lasts very roughly this long. It depends on the parameters alone.
+    pub fn lasting(self, milliseconds: u64) -> Self {
+        let (ranks, copy_ns) = (self.ranks as u64, self.bytes as u64 / 8);
+        let slice_ns = self.slice_us.saturating_mul(1000);
+        let each_ns = match self.bench {
+            Workload::Fanin => {
+                // A receiver that computes takes about a quarter of a ring for each poll.
+                let share_ns = slice_ns.saturating_mul(8 + self.bytes as u64) >> 14;
+                (3 + copy_ns).saturating_add(self.handler_ns).max(share_ns).saturating_mul(ranks.max(2) - 1)
+            }
+            Workload::Pingpong => (1000 + 8 * copy_ns).saturating_add(self.handler_ns),
+            Workload::Stream => 64 * (20 + copy_ns),
+            Workload::Busy => slice_ns.saturating_add(100_000).saturating_add(self.handler_ns),
+            Workload::Overlap => 5_000_000 + copy_ns,
+            Workload::Floor => 300,
+        };
+        let count = (milliseconds * 1_000_000 / each_ns).max(10);
+        let unit = 10u64.pow(count.ilog10());
+        Self { count: count / unit * unit, ..self }
+    }
+
+    /// Refuses parameters that the workload cannot use.
+    pub fn check(&self) -> Result<(), String> {
+        use Workload::*;
+        let (name, bench) = (self.bench.name(), self.bench);
+        let sizes = match bench {
+            Fanin => 8..=MAX_BYTES,
+            Stream => 1..=MAX_STREAM_BYTES,
+            Floor => 8..=8,
+            _ => 0..=MAX_BYTES,
+        };
+        let problem = if self.ranks < 2 {
+            "needs at least 2 ranks".into()
+        } else if bench == Floor && self.ranks != 2 {
+            "always uses two threads, so it takes no -n".into()
+        } else if !sizes.contains(&self.bytes) {
+            format!("takes --bytes from {} to {}, not {}", sizes.start(), sizes.end(), self.bytes)
+        } else if !(1..=1 << 40).contains(&self.count) {
+            format!("takes a --count from 1 to 2^40, not {}", self.count)
+        } else if self.slice_us > 0 && !matches!(bench, Fanin | Busy) {
+            "takes no --slice-us; fanin and busy do".into()
+        } else if self.handler_ns > 0 && !matches!(bench, Fanin | Pingpong | Busy) {
+            "takes no --handler-ns; fanin, pingpong and busy do".into()
+        } else {
+            return Ok(());
+        };
+        Err(format!("{name} {problem}"))
+    }
+}

@@ -1,0 +1,16 @@
+//! Internal to amlink: the benchmark workloads, their records and their summaries. It has no stable API.
+//!
+//! Workloads use the public API alone, make one call for each message or word, and check their own results.
+
+#![forbid(unsafe_code)]
+
+mod case;
+mod comparison;
+mod record;
+mod summary;
+mod workloads;
+
+pub use case::{Case, Workload};
+pub use comparison::{Sweep, sweeps, verdict};
+pub use record::{FORMAT, Metric, Record, Threads, measure, measure_floor};
+pub use summary::{Spread, Summary};

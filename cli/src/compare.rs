@@ -1,0 +1,61 @@
+//! `amlink compare`.
+
+use crate::failure::{Failure, Result, print};
+use crate::report::Report;
+use crate::runner::Runner;
+use crate::settings::{self, Flags};
+use amlink_am::Offload;
+use amlink_benches::{Case, Workload};
+use std::path::PathBuf;
+
+const DEFAULT_RANKS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The most ranks in the many-to-one sweep [default: 8, or all that a launcher started]
+    #[arg(short = 'n', long, value_name = "N", value_parser = settings::ranks)]
+    ranks: Option<usize>,
+    /// Runs of each case after the warm-up
+    #[arg(long, value_name = "R", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: u16,
+    /// Where to write the page
+    #[arg(long, value_name = "FILE.html", default_value = "amlink-report.html")]
+    out: PathBuf,
+    /// Print one line of JSON for each run, and no table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn main(args: Args) -> Result {
+    let runner = Runner::new(args.flags)?;
+    let ranks = args.ranks.or(runner.launched_ranks()).unwrap_or(DEFAULT_RANKS);
+    if ranks < 2 {
+        return Err(Failure::usage("compare needs at least 2 ranks"));
+    }
+    let unwritable = |error| Failure::usage(format!("cannot write {}: {error}", args.out.display()));
+    if runner.speaks() {
+        // A bad path should cost no minute of measuring, and a failed run no earlier page.
+        let existed = args.out.exists();
+        std::fs::File::options().append(true).create(true).open(&args.out).map_err(unwritable)?;
+        if !existed {
+            std::fs::remove_file(&args.out).map_err(unwritable)?;
+        }
+    }
+    let (sweeps, floor) = (amlink_benches::sweeps(ranks), Case::new(Workload::Floor).lasting(60));
+    let cases: Vec<Case> =
+        sweeps.iter().flat_map(|sweep| &sweep.points).map(|point| point.1).chain([floor]).collect();
+    let modes = [Offload::Off, Offload::Auto, Offload::On];
+    let summary = runner.sweep(&cases, &modes, args.repeat.into(), args.json)?;
+    if !runner.speaks() {
+        return Ok(());
+    }
+    let report = Report { sweeps: &sweeps, floor, summary: &summary, repeat: args.repeat.into() };
+    // Either form of the results is worth having if the other cannot be written.
+    let written = std::fs::write(&args.out, report.page()?).map_err(unwritable);
+    if !args.json {
+        print(report)?;
+    }
+    written.map(|()| eprintln!("Wrote {}", args.out.display()))
+}

@@ -1,0 +1,73 @@
+//! Why the command ends early, and with which status.
+
+use amlink_launch::Outcome;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub type Result<T = ()> = std::result::Result<T, Failure>;
+
+const BAD_USAGE: u8 = 2;
+/// What a shell reports for a process that SIGPIPE ended.
+const OUTPUT_CLOSED: u8 = 141;
+
+#[derive(Debug)]
+pub struct Failure {
+    status: u8,
+    message: Option<String>,
+}
+
+impl Failure {
+    pub fn new(message: impl ToString) -> Self {
+        Self { status: 1, message: Some(message.to_string()) }
+    }
+
+    pub fn usage(message: impl ToString) -> Self {
+        Self { status: BAD_USAGE, ..Self::new(message) }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if let Some(message) = self.message {
+            // With standard error closed, the status is all that is left to say it.
+            let _ = writeln!(io::stderr(), "amlink: {message}");
+        }
+        self.status.into()
+    }
+
+    /// Turns the end of a launched job into the command's.
+    pub fn of_job(outcome: Outcome) -> Result {
+        match outcome {
+            Outcome::Succeeded => Ok(()),
+            Outcome::Failed { status, message } => Err(Self { status, message: Some(message) }),
+            Outcome::OutputClosed => Err(Self { status: OUTPUT_CLOSED, message: None }),
+            Outcome::TimedOut => Err(Self::new("the job ran past its time limit")),
+        }
+    }
+}
+
+impl From<amlink_am::Error> for Failure {
+    fn from(error: amlink_am::Error) -> Self {
+        if error.kind() == amlink_am::ErrorKind::Setting { Self::usage(error) } else { Self::new(error) }
+    }
+}
+
+impl From<amlink_launch::Error> for Failure {
+    fn from(error: amlink_launch::Error) -> Self {
+        use io::ErrorKind::{NotFound, PermissionDenied};
+        match &error {
+            amlink_launch::Error::System { source, .. }
+                if !matches!(source.kind(), NotFound | PermissionDenied) =>
+            {
+                Self::new(error)
+            }
+            _ => Self::usage(error),
+        }
+    }
+}
+
+/// Writes a line of results.
+pub fn print(line: impl std::fmt::Display) -> Result {
+    writeln!(io::stdout(), "{line}").map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure { status: OUTPUT_CLOSED, message: None },
+        _ => Failure::new(format!("cannot write the output: {error}")),
+    })
+}

@@ -1,0 +1,57 @@
+//! The `amlink` command.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod compare;
+mod failure;
+mod info;
+mod report;
+mod run;
+mod runner;
+mod settings;
+mod table;
+
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+const EXAMPLES: &str = "\
+Examples:
+  amlink compare                              With and without offload, as a table and a page
+  amlink bench fanin -n 2,8 --offload off,on  One workload, swept
+  amlink run -n 8 -- ./my-program --its-flag  Eight processes on this host
+  amlink info -n 8                            Where their threads would run";
+
+/// Runs and measures jobs of active messages, with and without a co-processor thread.
+#[derive(Parser)]
+#[command(name = "amlink", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Measure the workloads with and without offload, and write a page with charts
+    Compare(compare::Args),
+    /// Measure one workload
+    Bench(bench::Args),
+    /// Start a program's ranks as processes on this host
+    Run(run::Args),
+    /// Show the cores, the placement, the settings and the limits
+    Info(info::Args),
+    /// One rank of a benchmark that this command started
+    #[command(hide = true)]
+    Rank { case: String },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Compare(args) => compare::main(args),
+        Command::Bench(args) => bench::main(args),
+        Command::Run(args) => run::main(args),
+        Command::Info(args) => info::main(args),
+        Command::Rank { case } => runner::be_rank(&case),
+    };
+    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}

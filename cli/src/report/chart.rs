@@ -1,0 +1,95 @@
+//! One figure of a sweep, as an SVG chart with a line for each mode.
+
+use super::MODES;
+use crate::failure::{Failure, Result};
+use amlink_benches::{Metric, Spread, Summary, Sweep};
+use plotters::prelude::*;
+
+const SIZE: (u32, u32) = (400, 270);
+/// From Okabe and Ito's palette, which people with colour blindness can tell apart.
+const COLOURS: [RGBColor; 3] = [RGBColor(90, 90, 90), RGBColor(0, 114, 178), RGBColor(213, 94, 0)];
+/// Figures further apart than this get a logarithmic axis.
+const LINEAR_RANGE: f64 = 8.0;
+
+/// Each mode with its colour in CSS.
+pub fn legend() -> Vec<(&'static str, String)> {
+    MODES.into_iter().zip(COLOURS.map(|RGBColor(r, g, b)| format!("rgb({r},{g},{b})"))).collect()
+}
+
+pub struct Chart<'a> {
+    sweep: &'a Sweep,
+    metric: Metric,
+    /// For each mode, each point.
+    series: [Vec<Spread>; 3],
+}
+
+impl<'a> Chart<'a> {
+    pub fn of(sweep: &'a Sweep, summary: &Summary, metric: Metric) -> Self {
+        let line =
+            |mode| sweep.points.iter().filter_map(|(_, case)| summary.spread(*case, mode, metric)).collect();
+        Self { sweep, metric, series: MODES.map(line) }
+    }
+
+    pub fn draw(&self) -> Result<String> {
+        let all = || self.series.iter().flatten();
+        let least = all().map(|spread| spread.least).fold(f64::MAX, f64::min).max(1.0);
+        let most = all().map(|spread| spread.most).fold(least, f64::max);
+        let mut svg = String::new();
+        let drawn = if most > LINEAR_RANGE * least {
+            self.plot(&mut svg, (least / 1.5..most * 1.5).log_scale(), " (log scale)")
+        } else {
+            self.plot(&mut svg, 0.0..most * 1.1, "")
+        };
+        drawn.map_err(|error| Failure::new(format!("cannot draw a chart: {error}")))?;
+        Ok(svg)
+    }
+
+    fn plot<Y>(
+        &self,
+        svg: &mut String,
+        range: Y,
+        scale: &str,
+    ) -> std::result::Result<(), Box<dyn std::error::Error>>
+    where
+        Y: plotters::coord::ranged1d::AsRangedCoord<Value = f64>,
+        Y::CoordDescType: plotters::coord::ranged1d::ValueFormatter<f64>,
+    {
+        let (area, points) = (SVGBackend::with_string(svg, SIZE).into_drawing_area(), &self.sweep.points);
+        let mut chart = ChartBuilder::on(&area)
+            .caption(format!("{}{scale}", self.metric.label()), ("sans-serif", 17))
+            .margin(8)
+            .x_label_area_size(42)
+            .y_label_area_size(66)
+            .build_cartesian_2d(-0.4..points.len() as f64 - 0.6, range)?;
+        let name = |&x: &f64| {
+            points
+                .get(x.round() as usize)
+                .filter(|_| (x - x.round()).abs() < 1e-6)
+                .map(|point| point.0.clone())
+        };
+        chart
+            .configure_mesh()
+            .disable_x_mesh()
+            .set_tick_mark_size(LabelAreaPosition::Bottom, 0)
+            .max_light_lines(0)
+            .bold_line_style(BLACK.mix(0.12))
+            .label_style(("sans-serif", 14))
+            .x_desc(self.sweep.axis)
+            .x_labels(2 * points.len())
+            .x_label_formatter(&|x| name(x).unwrap_or_default())
+            .y_labels(6)
+            .y_label_formatter(&|&y| if y > 0.0 { Spread::show_one(y, self.metric) } else { "0".into() })
+            .draw()?;
+        for (mode, (line, colour)) in self.series.iter().zip(COLOURS).enumerate() {
+            // Side by side, so that equal figures do not hide each other.
+            let placed =
+                || line.iter().enumerate().map(|(x, spread)| (x as f64 + 0.04 * (mode as f64 - 1.0), spread));
+            chart
+                .draw_series(LineSeries::new(placed().map(|(x, y)| (x, y.median)), colour.stroke_width(2)))?;
+            chart.draw_series(placed().map(|(x, y)| Circle::new((x, y.median), 3, colour.filled())))?;
+            chart
+                .draw_series(placed().map(|(x, y)| PathElement::new([(x, y.least), (x, y.most)], colour)))?;
+        }
+        Ok(area.present()?)
+    }
+}

@@ -1,0 +1,124 @@
+//! Runs benchmark cases, each as a job of processes.
+
+use crate::failure::{Failure, Result, print};
+use crate::settings::Flags;
+use amlink_am::Offload;
+use amlink_am::internal::SETTINGS;
+use amlink_benches::{Case, Record, Summary, Workload};
+use amlink_launch::Launcher;
+use indicatif::{ProgressBar, ProgressStyle};
+use std::process::Command;
+
+pub struct Runner {
+    flags: Flags,
+    /// This process's rank and the job's size, if a launcher started several. They are then the benchmarks' ranks.
+    launched: Option<(usize, usize)>,
+}
+
+/// The body of a process that a `Runner` started.
+pub fn be_rank(case: &str) -> Result {
+    let case = serde_json::from_str(case).map_err(Failure::usage)?;
+    in_job(&amlink_am::Job::new(), case)?.iter().try_for_each(print_json)
+}
+
+fn in_job(job: &amlink_am::Job, case: Case) -> Result<Option<Record>> {
+    Ok(job.run(|rank| amlink_benches::measure(rank, case))?.swap_remove(0))
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result {
+    print(serde_json::to_string(value).map_err(Failure::new)?)
+}
+
+impl Runner {
+    pub fn new(flags: Flags) -> Result<Self> {
+        Ok(Self { flags, launched: amlink_launch::launched()?.filter(|&(_, size)| size > 1) })
+    }
+
+    /// The size of the launcher's job, if there is one.
+    pub fn launched_ranks(&self) -> Option<usize> {
+        self.launched.map(|(_, size)| size)
+    }
+
+    /// Whether this process is the one that shows results.
+    pub fn speaks(&self) -> bool {
+        self.launched.is_none_or(|(rank, _)| rank == 0)
+    }
+
+    /// Runs each case once to warm up and then `repeat` times, with the modes in turn. With `json`, each record is
+    /// printed as it comes.
+    pub fn sweep(&self, cases: &[Case], modes: &[Offload], repeat: usize, json: bool) -> Result<Summary> {
+        for case in cases {
+            case.check().map_err(Failure::usage)?;
+            self.flags.with(Some(case.ranks), modes.first().copied()).resolve()?;
+            if let Some(size) = self.launched_ranks().filter(|&size| size < case.ranks) {
+                return Err(Failure::usage(format!(
+                    "-n is {}, but the launcher started only {size} ranks",
+                    case.ranks
+                )));
+            }
+        }
+        let modes_of = |case: &Case| if case.bench == Workload::Floor { &[Offload::Off] } else { modes };
+        let runs = cases.iter().map(|case| modes_of(case).len() * (repeat + 1)).sum::<usize>();
+        let style =
+            ProgressStyle::with_template("{bar:30} {pos}/{len} {eta:>4} {msg}").expect("a valid template");
+        let bar = if self.speaks() {
+            ProgressBar::new(runs as u64).with_style(style)
+        } else {
+            ProgressBar::hidden()
+        };
+        let mut summary = Summary::default();
+        for &case in cases {
+            for (repetition, &mode) in
+                (0..=repeat).flat_map(|turn| modes_of(&case).iter().map(move |mode| (turn, mode)))
+            {
+                bar.set_message(format!("{}, {} ranks, offload {mode}", case.bench.name(), case.ranks));
+                let record = self.run(case, mode)?.map(|record| Record { repetition, ..record });
+                bar.inc(1);
+                let Some(record) = record.filter(|record| repetition > 0 || !record.verified) else {
+                    continue;
+                };
+                if json {
+                    bar.suspend(|| print_json(&record))?;
+                }
+                if !record.verified {
+                    return Err(Failure::new(format!(
+                        "{} got a wrong result with offload {mode}",
+                        case.bench.name()
+                    )));
+                }
+                summary.0.push(record);
+            }
+        }
+        bar.finish_and_clear();
+        Ok(summary)
+    }
+
+    fn run(&self, case: Case, mode: Offload) -> Result<Option<Record>> {
+        let flags = self.flags.with(self.launched_ranks().or(Some(case.ranks)), Some(mode));
+        let record = match self.launched {
+            _ if case.bench == Workload::Floor => self.speaks().then(|| amlink_benches::measure_floor(case)),
+            Some(_) => in_job(&flags.job(), case)?,
+            None => Some(start(case, &flags)?),
+        };
+        let settings = flags.resolve()?;
+        let settings =
+            SETTINGS.iter().map(|setting| (setting.variable.into(), (setting.show)(&settings))).collect();
+        Ok(record.map(|record| Record { settings, ..record }))
+    }
+}
+
+fn start(case: Case, flags: &Flags) -> Result<Record> {
+    let program = std::env::current_exe()
+        .map_err(|error| Failure::new(format!("cannot find this program: {error}")))?;
+    let (text, mut output) = (serde_json::to_string(&case).map_err(Failure::new)?, Vec::new());
+    let command = || {
+        let mut command = Command::new(&program);
+        command.args(["rank", &text]).envs(flags.variables());
+        command
+    };
+    // The launcher's verdict says all that a failed rank prints.
+    Failure::of_job(
+        Launcher { ranks: case.ranks, command, time_limit: None }.run(&mut output, &mut std::io::sink())?,
+    )?;
+    serde_json::from_slice(&output).map_err(|error| Failure::new(format!("rank 0 gave no record: {error}")))
+}

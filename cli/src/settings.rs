@@ -1,0 +1,80 @@
+//! The job's settings as flags.
+
+use crate::failure::Result;
+use amlink_am::internal::{Choices, SETTINGS, Setting, Settings};
+use amlink_am::{Job, Offload};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+/// The settings that flags have stated. Each command has its own `-n` and `--offload`, which some take lists for.
+#[derive(Clone, Default)]
+pub struct Flags(Vec<(&'static Setting, String)>);
+
+fn shared() -> impl Iterator<Item = &'static Setting> {
+    SETTINGS.iter().filter(|setting| !["ranks", "offload"].contains(&setting.flag))
+}
+
+fn parser(setting: &'static Setting) -> impl Fn(&str) -> amlink_am::Result<String> + Clone {
+    move |text| setting.choose(&mut Choices::default(), text).map(|()| text.to_owned())
+}
+
+/// Reads the value of `-n`.
+pub fn ranks(text: &str) -> amlink_am::Result<usize> {
+    parser(Setting::named("AMLINK_RANKS"))(text).map(|text| text.trim().parse().expect("it was just checked"))
+}
+
+impl clap::Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        command.args(shared().map(|setting| {
+            let Setting { flag, variable, help, values, .. } = *setting;
+            let arg = Arg::new(flag).long(flag).help_heading("Settings").value_parser(parser(setting));
+            match flag {
+                "no-direct" => {
+                    arg.action(ArgAction::Set).num_args(0).default_missing_value("0").help(format!(
+                        "Reach remote memory through handlers, even on one host [{variable}=0]"
+                    ))
+                }
+                _ => arg.value_name("VALUE").help(format!("{help}: {values} [{variable}]")),
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
+        Ok(Self(
+            shared()
+                .filter_map(|setting| Some((setting, matches.get_one::<String>(setting.flag)?.clone())))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> std::result::Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+impl Flags {
+    pub fn with(&self, ranks: Option<usize>, offload: Option<Offload>) -> Self {
+        let ranks = ranks.map(|ranks| (Setting::named("AMLINK_RANKS"), ranks.to_string()));
+        let offload = offload.map(|offload| (Setting::named("AMLINK_OFFLOAD"), offload.to_string()));
+        Self(self.0.iter().cloned().chain(ranks).chain(offload).collect())
+    }
+
+    /// The settings in effect, with the environment's.
+    pub fn resolve(&self) -> Result<Settings> {
+        Ok(Settings::resolve(&self.0)?)
+    }
+
+    /// What a child's environment needs.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(setting, text)| (setting.variable, text.as_str()))
+    }
+
+    pub fn job(&self) -> Job {
+        amlink_am::internal::job(self.0.clone())
+    }
+}
