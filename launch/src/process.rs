@@ -1,9 +1,13 @@
 //! One rank's process, which cannot outlive its launcher.
 //!
-//! Each rank leads a session of its own, and holds the reading end of a lifeline: a pipe that nobody writes.
+//! Each rank leads a process group of its own, and holds the reading end of a lifeline: a pipe that nobody writes.
 //! That end is set to send SIGKILL to the rank's whole process group when its state changes. However the
 //! launcher dies, the kernel closes the writing end, so neither side needs a signal handler or a thread.
+//!
+//! The ranks stay in one session. The scheduler's autogroups treat each session as a unit, and a yield then no
+//! longer passes the core to another rank.
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use std::io::{self, PipeWriter};
@@ -30,7 +34,13 @@ pub struct Ends {
 
 /// Runs between fork and exec, so it makes system calls only.
 fn detach(pmi: RawFd, lifeline: RawFd, launcher: Pid) -> io::Result<()> {
-    let group = rustix::process::setsid()?.as_raw_nonzero().get();
+    rustix::process::setpgid(None, None)?;
+    let group = rustix::process::getpid().as_raw_nonzero().get();
+    // A background group is stopped when it reads its controlling terminal, so the rank gives that up.
+    if let Ok(terminal) = rustix::fs::open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()) {
+        // SAFETY: this request takes no argument.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) };
+    }
     for fd in [pmi, lifeline] {
         // SAFETY: the parent kept both open across the fork.
         fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, FdFlags::empty())?;

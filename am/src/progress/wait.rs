@@ -64,6 +64,8 @@ pub struct Waiter<'h> {
     /// Kept from turn to turn while spinning, and given up before a yield or a sleep.
     engine: Option<MutexGuard<'h, Engine>>,
     idler: Idler,
+    /// The event is something that handlers do.
+    on_engine: bool,
     /// The work count at the caller's last look at the engine.
     seen_work: Option<u64>,
     /// The engine was taken in this turn, so something may have been overlooked.
@@ -110,6 +112,7 @@ impl<'h> Waiter<'h> {
             drives: hub.is_driven_by(wait.role),
             engine: None,
             idler: Idler::waiting(wait.role != Role::Helper && hub.alone.load(Relaxed)),
+            on_engine: false,
             seen_work: None,
             missed: false,
             ticket: None,
@@ -135,6 +138,7 @@ impl<'h> Waiter<'h> {
     /// The engine, if it is free and may have changed since this last returned it.
     #[inline]
     pub fn engine(&mut self) -> Option<&mut Engine> {
+        self.on_engine = true;
         if self.seen_work == Some(self.hub.work_done()) {
             return None;
         }
@@ -157,7 +161,7 @@ impl<'h> Waiter<'h> {
 
     /// Makes the next call of [`Self::engine`] look, even if no work has been done.
     pub fn forget_engine(&mut self) {
-        self.seen_work = self.seen_work.map(|seen| seen.wrapping_sub(1));
+        self.seen_work = None;
     }
 
     /// Says that the wait is about to move on, so that it starts to spin afresh.
@@ -219,7 +223,7 @@ impl<'h> Waiter<'h> {
         let member = &self.hub.member;
         let bell = member.fabric.bell(member.rank);
         let Some(ticket) = self.ticket else {
-            self.watch(self.seen_work.is_some() && self.vain_wakes < MAX_VAIN_WAKES);
+            self.watch(self.on_engine && self.vain_wakes < MAX_VAIN_WAKES);
             if self.wait.on_board && !std::mem::replace(&mut self.on_board, true) {
                 member.fabric.board_sleepers().fetch_add(1, Relaxed);
             }
