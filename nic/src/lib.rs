@@ -14,6 +14,7 @@ mod inbound;
 mod layout;
 mod mapping;
 mod outbound;
+mod prefetch;
 mod region;
 mod ring;
 mod status;

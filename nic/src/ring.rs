@@ -29,6 +29,8 @@ mod tests;
 pub const TAG_BITS: u32 = 48;
 const TAG_SHIFT: u32 = 64 - TAG_BITS;
 const WORD: usize = 8;
+/// The writer asks for lines this far ahead, so that their trips from the reader's cache overlap.
+const WRITE_AHEAD: usize = 1024;
 /// The header that sends the reader to the start of the ring. No record has it, since its tag is zero.
 const WRAP: u64 = 1;
 /// Set in a header if the payload only names the pool slot that holds the real one.
@@ -119,6 +121,9 @@ impl Memory for Mapped {
 
     #[inline(always)]
     unsafe fn write(&self, at: usize, len: usize, fill: impl FnOnce(&mut [u8])) {
+        for line in 0..=len.min(WRITE_AHEAD / 2) / 64 {
+            crate::prefetch::for_writing(self.bytes.as_ptr().wrapping_add(at + WRITE_AHEAD + 64 * line));
+        }
         // SAFETY: the caller owns these bytes, and they are initialised.
         fill(unsafe { std::slice::from_raw_parts_mut(self.bytes.add(at).as_ptr(), len) });
     }

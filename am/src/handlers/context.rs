@@ -35,6 +35,12 @@ impl<'a> Context<'a> {
         Self { outbox, memory, sender, ticket }
     }
 
+    /// A copy that the compiler can keep in registers, and knows to owe no reply.
+    #[inline(always)]
+    pub(crate) fn one_way(&mut self) -> Context<'_> {
+        Context::new(self.outbox, self.memory, self.sender, None)
+    }
+
     /// The rank that sent this message.
     #[inline]
     pub fn sender(&self) -> usize {

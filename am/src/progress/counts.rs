@@ -16,12 +16,14 @@ pub struct Counts {
     pub stalls: u64,
 }
 
-/// One lane's counts.
+/// One lane's counts. If the two that every send changes were neighbours, the compiler would make them one vector,
+/// whose trip through memory takes longer than the send.
 #[derive(Default)]
+#[repr(C)]
 pub struct Tally {
     messages: Cell<u64>,
-    bytes: Cell<u64>,
     stalls: Cell<u64>,
+    bytes: Cell<u64>,
 }
 
 impl Tally {
@@ -29,6 +31,11 @@ impl Tally {
     pub fn sent(&self, bytes: usize) {
         self.messages.set(self.messages.get() + 1);
         self.bytes.set(self.bytes.get() + bytes as u64);
+    }
+
+    #[inline]
+    pub fn messages(&self) -> u64 {
+        self.messages.get()
     }
 
     pub fn stalled(&self) {

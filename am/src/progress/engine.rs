@@ -15,9 +15,16 @@ use amlink_offload::Step;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// A ring's share of one step ends after this many of its bytes, or one record from its sender's pool.
 const SHARE_BYTES: u64 = 16 << 10;
+
+/// A step that consumes less than this has caught up with its senders.
+const CLOSE_BYTES: u64 = 8 << 10;
+/// After this many such steps, the records are a stream and not a conversation.
+pub const CLOSE_STEPS: u32 = 8;
+const DISTANCE: Duration = Duration::from_micros(2);
 
 thread_local! {
     static IN_HANDLER: Cell<bool> = const { Cell::new(false) };
@@ -45,6 +52,15 @@ impl Drop for InHandler {
     }
 }
 
+/// A reader right behind a stream takes each cache line from its writer several times, which slows both. So a
+/// thread with nothing else to do lets the writer get ahead.
+pub fn keep_distance() {
+    let start = Instant::now();
+    while start.elapsed() < DISTANCE {
+        std::hint::spin_loop();
+    }
+}
+
 /// All that is under a rank's lock.
 pub struct Engine {
     inbound: Inbound,
@@ -55,6 +71,8 @@ pub struct Engine {
     pub targets: Targets,
     /// The last record was part of a transfer, so the next may be close behind.
     expecting: bool,
+    /// The steps in a row that caught up with their senders and sent nothing.
+    close_steps: u32,
 }
 
 /// What records act on.
@@ -76,6 +94,7 @@ impl Engine {
             outbox,
             targets: Targets::default(),
             expecting: false,
+            close_steps: 0,
         }
     }
 
@@ -89,7 +108,7 @@ impl Engine {
         if self.member.fabric.status().has_failed() {
             return Step::Idle;
         }
-        let mut worked = outbox.flush();
+        let (mut worked, sent, mut consumed) = (outbox.flush(), outbox.tally.messages(), 0);
         if self.member.any_jilted() {
             worked = true;
             for (caller, ticket) in self.member.take_jilted() {
@@ -111,15 +130,27 @@ impl Engine {
                 }
             }
             if inlet.position() != start {
-                worked = true;
+                consumed += inlet.position().wrapping_sub(start);
                 inlet.return_credit();
             }
+        }
+        if consumed > 0 {
+            let close = consumed < CLOSE_BYTES && !self.expecting && outbox.tally.messages() == sent;
+            (worked, self.close_steps) = (true, if close { self.close_steps.saturating_add(1) } else { 0 });
+        } else if self.close_steps >= CLOSE_STEPS {
+            self.close_steps = 0;
         }
         match (worked, self.expecting || !outbox.is_empty()) {
             (true, _) => Step::Worked,
             (false, true) => Step::Expecting,
             (false, false) => Step::Idle,
         }
+    }
+
+    /// Whether the last steps have run right behind a stream of one-way records.
+    #[inline]
+    pub fn is_close_behind(&self) -> bool {
+        self.close_steps >= CLOSE_STEPS
     }
 
     /// The wrapping sums of the bytes that handlers have sent and that this rank has consumed, unless it has

@@ -1,6 +1,6 @@
 //! What a rank's threads share: the engine behind its lock, and the signs by which they take turns at it.
 
-use super::engine::Engine;
+use super::engine::{Engine, keep_distance};
 use super::lane::Lane;
 use super::member::Member;
 use super::wait::Role;
@@ -135,9 +135,12 @@ impl Stepper for Hub {
             Offload::On => Some(self.engine.lock().unwrap_or_else(PoisonError::into_inner)),
             _ => try_lock(&self.engine),
         };
-        let step = engine.map_or(Step::Taken, |mut engine| self.step_with(&mut engine));
+        let Some(mut engine) = engine else { return Step::Taken };
+        let (step, close) = (self.step_with(&mut engine), engine.is_close_behind());
+        drop(engine);
         if step == Step::Worked {
             self.tell_rank();
+            close.then(keep_distance);
         }
         step
     }

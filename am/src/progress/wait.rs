@@ -3,7 +3,7 @@
 //! Going to sleep takes two turns. The first prepares the bell; the caller then looks again and the step runs
 //! again; only the second sleeps. The first sleep is short, because senders ring without a fence.
 
-use super::engine::Engine;
+use super::engine::{CLOSE_STEPS, Engine, keep_distance};
 use super::hub::Hub;
 use crate::{Offload, Result};
 use amlink_nic::{Sleeper, Ticket};
@@ -72,6 +72,8 @@ pub struct Waiter<'h> {
     missed: bool,
     ticket: Option<Ticket>,
     looked_again: bool,
+    /// The steps that did work during this wait.
+    steps: u32,
     vain_wakes: u32,
     max_sleep: Option<Duration>,
     /// The peer's presence word at the last sample.
@@ -117,6 +119,7 @@ impl<'h> Waiter<'h> {
             missed: false,
             ticket: None,
             looked_again: false,
+            steps: 0,
             vain_wakes: 0,
             max_sleep: None,
             sampled: None,
@@ -181,6 +184,8 @@ impl<'h> Waiter<'h> {
                 self.engine = None;
                 hub.tell_rank();
             }
+            self.steps = self.steps.saturating_add(1);
+            if self.steps > CLOSE_STEPS && self.engine.as_ref().is_some_and(|engine| engine.is_close_behind()) { keep_distance(); }
             return self.progressed();
         }
         let advice = self.idler.advise();

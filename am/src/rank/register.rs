@@ -89,7 +89,7 @@ impl Rank {
         states: S,
         mut body: impl FnMut(S::Refs<'_>, M, &mut Context<'_>) -> O + Send + 'static,
     ) -> Result<()> {
-        self.install(handler, states, move |refs, payload, cx| {
+        self.install(handler, states, #[inline(always)] move |refs, payload, cx| {
             body(refs, M::decode(payload)?, cx).deliver(cx);
             Ok(())
         })
@@ -106,7 +106,7 @@ impl Rank {
         states: S,
         mut body: impl FnMut(S::Refs<'_>, M, &X, &mut Context<'_>) -> O + Send + 'static,
     ) -> Result<()> {
-        self.install(handler, states, move |refs, payload, cx| {
+        self.install(handler, states, #[inline(always)] move |refs, payload, cx| {
             let (value, items) = message::split::<M, X>(payload)?;
             body(refs, value, &items, cx).deliver(cx);
             Ok(())
