@@ -6,7 +6,7 @@ pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS};
 pub use amlink_nic::MAX_ENDPOINTS as MAX_RANKS;
 pub use amlink_offload::{Seat, allowed_cores, cpu_quota, pin};
 
-use crate::{Error, ErrorKind, GlobalPtr, Job, Pod, Rank, Result};
+use crate::{Error, ErrorKind, GlobalPtr, Job, Pod, Rank, Result, Segment};
 
 /// An error of another layer's.
 pub fn error(kind: ErrorKind, message: String) -> Error {
@@ -37,4 +37,10 @@ pub fn job(stated: Vec<(&'static Setting, String)>) -> Job {
     let mut job = Job::new();
     job.stated = stated;
     job
+}
+
+/// [`Rank::segment`], for which ranks must also agree on a description such as "100 elements in blocks of 4".
+#[track_caller]
+pub fn segment<T: Pod>(rank: &Rank, len: usize, what: &str) -> Result<Segment<T>> {
+    rank.allocate(len, what)
 }

@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod atomic;
+pub mod completion;
 pub mod loan;
 pub mod pointer;
 pub mod segment;

@@ -100,7 +100,12 @@ mod tests {
 
     fn request(cores: usize, ranks: usize) -> Request {
         let masks = vec![(0..cores).collect(); ranks];
-        Request { masks, quota: usize::MAX, cores_per_rank: None, coprocessors: Some(CoprocessorCores::Chosen) }
+        Request {
+            masks,
+            quota: usize::MAX,
+            cores_per_rank: None,
+            coprocessors: Some(CoprocessorCores::Chosen),
+        }
     }
 
     /// Each seat as its cores, then the co-processor's; a star marks a thread that is alone.

@@ -1,1 +1,44 @@
-//! x
+//! A global address space in the style of Split-C: global pointers, spread arrays, get, put and store.
+//!
+//! What it promises:
+//!
+//! - Every access is checked. A wild, stale or forged pointer gives an error and touches nothing.
+//! - A program without races gives the same results in every offload mode, as threads or as processes.
+//! - A race can tear a value wider than 8 bytes, and can do nothing worse.
+//!
+//! What it does not: accesses are unordered until they complete, and a barrier completes none of them.
+//!
+//! ```
+//! use splitc_rt::Layout;
+//!
+//! splitc_rt::run(|sc| {
+//!     let squares = sc.spread::<u64>(100, Layout::Cyclic)?;
+//!     if sc.id() == 0 {
+//!         for i in 0..100 {
+//!             sc.store(squares.at(i), (i * i) as u64)?; // one way, with no acknowledgement
+//!         }
+//!     }
+//!     sc.all_store_sync()?; // every store has landed
+//!     let x = sc.get(squares.at(7))?; // split-phase: compute here while it travels
+//!     assert_eq!(x.wait()?, 49);
+//!     sc.barrier()
+//! })?;
+//! # Ok::<(), splitc_rt::Error>(())
+//! ```
+//!
+//! Started alone, that runs as four threads. Under `amlink run -n 8`, the same binary runs as eight processes.
+
+#![forbid(unsafe_code)]
+
+mod access;
+mod layout;
+mod runtime;
+mod spread;
+mod store;
+
+pub use amlink_am::{self as am, Error, ErrorKind, Get, GetSlice, GlobalPtr, Job, Offload, Result};
+pub use amlink_am::{Pod, Zeroable, bytemuck};
+pub use layout::Layout;
+pub use runtime::{SplitC, run, run_job};
+pub use spread::Spread;
+pub use store::StoreCounter;

@@ -22,13 +22,16 @@ where
     fn run_all(&mut self, store: &mut Store, inlet: &mut Inlet, cx: &mut Context<'_>) -> Result<()> {
         let (mut refs, mut failure) = (self.0.fetch(store)?, None);
         let cx = &mut cx.one_way();
-        inlet.take_run(#[inline(always)] |payload| match self.1(S::reborrow(&mut refs), payload, cx) {
-            Ok(()) => !cx.is_congested(),
-            Err(error) => {
-                failure = Some(error);
-                false
-            }
-        });
+        inlet.take_run(
+            #[inline(always)]
+            |payload| match self.1(S::reborrow(&mut refs), payload, cx) {
+                Ok(()) => !cx.is_congested(),
+                Err(error) => {
+                    failure = Some(error);
+                    false
+                }
+            },
+        );
         failure.map_or(Ok(()), Err)
     }
 

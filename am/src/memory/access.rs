@@ -3,7 +3,6 @@
 use super::service::{self, Service};
 use crate::progress::record::{Kind, Payload};
 use crate::progress::transfer::Transfer;
-use crate::progress::wait::{Role, Wait};
 use crate::{Context, Error, ErrorKind, GlobalPtr, Pending, Rank, Result};
 use amlink_nic::{Sleeper, Span};
 use bytemuck::Pod;
@@ -13,8 +12,8 @@ use std::sync::atomic::{Ordering::*, fence};
 #[must_use = "wait for the value"]
 #[derive(Debug)]
 pub struct Get<'r, T> {
-    value: T,
-    pending: Option<Pending<'r, ()>>,
+    pub(super) value: T,
+    pub(super) pending: Option<Pending<'r, ()>>,
 }
 
 /// A buffer that is being filled from global memory.
@@ -227,80 +226,10 @@ impl Rank {
         fence(Acquire);
         Ok(())
     }
-
-    /// Waits until every put, get, update and transfer that this rank has started is done at its target.
-    #[inline]
-    #[track_caller]
-    pub fn complete(&self) -> Result<()> {
-        self.may_wait("`complete`")?;
-        if !self.memory.unsettled.borrow().is_empty() {
-            self.flush()?;
-        }
-        fence(SeqCst);
-        Ok(())
-    }
-
-    #[track_caller]
-    fn flush(&self) -> Result<()> {
-        /// Flushes in flight at once.
-        const BATCH: usize = 32;
-        while !self.memory.unsettled.borrow().is_empty() {
-            let mut flushes = [const { None::<Pending<'_, ()>> }; BATCH];
-            for (flush, &rank) in flushes.iter_mut().zip(self.memory.unsettled.borrow().iter().rev()) {
-                *flush = Some(self.request(
-                    self.key.get(),
-                    rank,
-                    Kind::Service,
-                    Service::Flush as u32,
-                    Payload::default(),
-                )?);
-            }
-            // A rank leaves the list only once it has answered, so an error hides nothing from a later call.
-            for flush in flushes.into_iter().flatten() {
-                flush.wait()?;
-                self.memory.unsettled.borrow_mut().pop().inspect(|&rank| self.memory.listed[rank].set(false));
-            }
-        }
-        Ok(())
-    }
-
-    /// Waits until an element of this rank's own memory satisfies `holds`, and returns it.
-    ///
-    /// A [`Rank::signal`] wakes the waiter at once. Any other write is noticed within a sixteenth of the time waited
-    /// so far, or a millisecond.
-    ///
-    /// # Errors
-    /// [`ErrorKind::OutOfRange`] if the element is another rank's.
-    #[track_caller]
-    pub fn wait_for<T: Pod>(&self, ptr: GlobalPtr<T>, holds: impl Fn(T) -> bool) -> Result<T> {
-        if ptr.rank() != self.id {
-            return Err(not_local(ptr.rank(), self.id));
-        }
-        self.wait_for_memory("a value in its memory", || {
-            let value = self.read(ptr)?;
-            let _marked = crate::progress::engine::InHandler::enter();
-            Ok(holds(value).then_some(value))
-        })
-    }
-
-    /// `look` must not use the engine, which the waiter may hold.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn wait_for_memory<T>(
-        &self,
-        what: &'static str,
-        mut look: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        self.may_wait(what)?;
-        self.hub.wait(Wait { role: Role::Rank, ..Wait::new(what) }, |waiter| {
-            waiter.look_again_soon();
-            look()
-        })
-    }
 }
 
 #[cold]
-fn not_local(owner: usize, me: usize) -> Error {
+pub(super) fn not_local(owner: usize, me: usize) -> Error {
     Error::new(
         ErrorKind::OutOfRange,
         format!("the pointer leads to rank {owner}, and only rank {me}'s memory will do here"),

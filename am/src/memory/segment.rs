@@ -50,6 +50,12 @@ impl Rank {
     /// [`ErrorKind::Limit`], on every rank, if the job's segments would exceed the host's memory.
     #[track_caller]
     pub fn segment<T: Pod>(&self, len: usize) -> Result<Segment<T>> {
+        self.allocate(len, &format!("{len} elements"))
+    }
+
+    /// Ranks must also agree on `what`, which describes the elements.
+    #[track_caller]
+    pub(crate) fn allocate<T: Pod>(&self, len: usize, what: &str) -> Result<Segment<T>> {
         const { assert!(size_of::<T>() > 0, "a segment cannot hold zero-sized elements") };
         self.may_wait("allocating a segment")?;
         let (id, member) = (self.memory.allocated.get() + 1, &self.hub.member);
@@ -59,7 +65,8 @@ impl Rank {
                 format!("a job can allocate at most {MAX_SEGMENTS} segments"),
             ));
         }
-        let extent = self.reserve(len, size_of::<T>(), std::any::type_name::<T>())?;
+        let extent =
+            self.reserve(len, size_of::<T>(), &format!("{what} of `{}`", std::any::type_name::<T>()))?;
         let mapped = member.fabric.commit(extent.part(self.id, self.ranks));
         let mapped =
             mapped.and_then(|()| Region::map(&member.fabric, extent, self.ranks, len, size_of::<T>()));
@@ -82,7 +89,7 @@ impl Rank {
                 Err(left) => offer.left_bytes = left,
             }
         }
-        let detail = format_args!("{len} elements of `{name}`");
+        let detail = format_args!("{name}");
         let board =
             self.meet(Agenda::hashed(Purpose::Allocate, (shape, name), detail), bytemuck::bytes_of(&offer))?;
         board.read(0, bytemuck::bytes_of_mut(&mut offer));

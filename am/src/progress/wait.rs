@@ -185,7 +185,10 @@ impl<'h> Waiter<'h> {
                 hub.tell_rank();
             }
             self.steps = self.steps.saturating_add(1);
-            if self.steps > CLOSE_STEPS && self.engine.as_ref().is_some_and(|engine| engine.is_close_behind()) { keep_distance(); }
+            if self.steps > CLOSE_STEPS && self.engine.as_ref().is_some_and(|engine| engine.is_close_behind())
+            {
+                keep_distance();
+            }
             return self.progressed();
         }
         let advice = self.idler.advise();

@@ -89,10 +89,15 @@ impl Rank {
         states: S,
         mut body: impl FnMut(S::Refs<'_>, M, &mut Context<'_>) -> O + Send + 'static,
     ) -> Result<()> {
-        self.install(handler, states, #[inline(always)] move |refs, payload, cx| {
-            body(refs, M::decode(payload)?, cx).deliver(cx);
-            Ok(())
-        })
+        self.install(
+            handler,
+            states,
+            #[inline(always)]
+            move |refs, payload, cx| {
+                body(refs, M::decode(payload)?, cx).deliver(cx);
+                Ok(())
+            },
+        )
     }
 
     /// Collective. Gives a declared slice handler its body, as [`Rank::slice_handler`] does.
@@ -106,11 +111,16 @@ impl Rank {
         states: S,
         mut body: impl FnMut(S::Refs<'_>, M, &X, &mut Context<'_>) -> O + Send + 'static,
     ) -> Result<()> {
-        self.install(handler, states, #[inline(always)] move |refs, payload, cx| {
-            let (value, items) = message::split::<M, X>(payload)?;
-            body(refs, value, &items, cx).deliver(cx);
-            Ok(())
-        })
+        self.install(
+            handler,
+            states,
+            #[inline(always)]
+            move |refs, payload, cx| {
+                let (value, items) = message::split::<M, X>(payload)?;
+                body(refs, value, &items, cx).deliver(cx);
+                Ok(())
+            },
+        )
     }
 
     /// Collective. Waits as [`Rank::quiesce`] does, and then drops a handler's closure. A message sent to it later

@@ -1,0 +1,116 @@
+//! How indices are dealt out to ranks. Pure arithmetic.
+
+use amlink_am::{ErrorKind, Result, internal};
+
+/// How an array's elements are dealt out to the ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Layout {
+    /// One element at a time.
+    Cyclic,
+    /// One block for each rank, of the length divided by the ranks and rounded up. The last ranks may get less.
+    Blocked,
+    /// Blocks of this many elements, in turn.
+    BlockCyclic(usize),
+}
+
+/// A divisor that is often a power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Divisor(usize);
+
+impl Divisor {
+    pub fn new(value: usize) -> Self {
+        Self(value.max(1))
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> usize {
+        self.0
+    }
+
+    /// The quotient and the remainder.
+    #[inline(always)]
+    pub fn split(self, n: usize) -> (usize, usize) {
+        match self.0 & (self.0 - 1) {
+            0 => (n >> self.0.trailing_zeros(), n & (self.0 - 1)),
+            _ => (n / self.0, n % self.0),
+        }
+    }
+}
+
+/// `len` indices, dealt out in blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Deal {
+    pub len: usize,
+    pub block: Divisor,
+    pub ranks: Divisor,
+}
+
+impl Deal {
+    pub fn new(len: usize, layout: Layout, ranks: usize) -> Result<Self> {
+        let block = match layout {
+            Layout::Cyclic => 1,
+            Layout::Blocked => len.div_ceil(ranks),
+            Layout::BlockCyclic(0) => {
+                return Err(internal::error(ErrorKind::OutOfRange, "a block cannot have 0 elements".into()));
+            }
+            Layout::BlockCyclic(block) => block.min(len),
+        };
+        Ok(Self { len, block: Divisor::new(block), ranks: Divisor::new(ranks) })
+    }
+
+    /// The rank that holds `index`, and its place there.
+    #[inline(always)]
+    pub fn locate(self, index: usize) -> (usize, usize) {
+        let (block, within) = self.block.split(index);
+        let (round, rank) = self.ranks.split(block);
+        (rank, round * self.block.get() + within)
+    }
+
+    /// The index at a place.
+    #[inline(always)]
+    pub fn index(self, rank: usize, place: usize) -> usize {
+        let (round, within) = self.block.split(place);
+        (round * self.ranks.get() + rank) * self.block.get() + within
+    }
+
+    /// How many indices `rank` holds. Rank 0 holds the most.
+    pub fn count(self, rank: usize) -> usize {
+        let (last_rank, end) = self.locate(self.len);
+        let whole_rounds = end - self.block.split(end).1;
+        match rank.cmp(&last_rank) {
+            _ if rank >= self.ranks.get() => 0,
+            std::cmp::Ordering::Less => whole_rounds + self.block.get(),
+            std::cmp::Ordering::Equal => end,
+            std::cmp::Ordering::Greater => whole_rounds,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_index_has_one_place_and_the_places_have_no_gaps() {
+        let layouts = [
+            Layout::Cyclic,
+            Layout::Blocked,
+            Layout::BlockCyclic(3),
+            Layout::BlockCyclic(4),
+            Layout::BlockCyclic(99),
+        ];
+        for (len, ranks, layout) in
+            (0..40).flat_map(|len| (1..7).flat_map(move |ranks| layouts.map(|layout| (len, ranks, layout))))
+        {
+            let (deal, mut next) = (Deal::new(len, layout, ranks).unwrap(), vec![0; ranks]);
+            for index in 0..len {
+                let (rank, place) = deal.locate(index);
+                assert_eq!((place, deal.index(rank, place)), (next[rank], index));
+                next[rank] += 1;
+            }
+            assert_eq!((0..ranks).map(|rank| deal.count(rank)).collect::<Vec<_>>(), next, "{deal:?}");
+            assert_eq!(next.iter().max(), next.first());
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Arrays that are spread over all ranks.
+
+use crate::SplitC;
+use crate::layout::{Deal, Layout};
+use amlink_am::{GlobalPtr, Pod, Result, Segment};
+
+/// An array spread over all ranks. This is a handle: copy it freely, and free it with [`SplitC::free`].
+#[derive(Clone, Copy, Debug)]
+pub struct Spread<T> {
+    pub(crate) segment: Segment<T>,
+    pub(crate) deal: Deal,
+    pub(crate) me: usize,
+}
+
+impl<T> Spread<T> {
+    /// The number of elements in all.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.deal.len
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Points at an element. If there is none at `index`, any access through the pointer gives an error.
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> GlobalPtr<T> {
+        // No part is longer than the array, so an index past its end is past every part's.
+        let (rank, place) = if index < self.deal.len { self.deal.locate(index) } else { (0, index) };
+        self.segment.at(rank, place)
+    }
+
+    /// The indices that this rank owns, in the order in which its part holds them: Split-C's `for_my_1D`.
+    pub fn mine(&self) -> impl ExactSizeIterator<Item = usize> + Clone + use<T> {
+        let (deal, me) = (self.deal, self.me);
+        (0..deal.count(me)).map(move |place| deal.index(me, place))
+    }
+
+    /// Points at the first element that `rank` owns. The rest follow it.
+    #[inline]
+    pub fn part(&self, rank: usize) -> GlobalPtr<T> {
+        self.segment.at(rank, 0)
+    }
+
+    /// The number of elements that `rank` owns.
+    pub fn part_len(&self, rank: usize) -> usize {
+        self.deal.count(rank)
+    }
+}
+
+/// # Allocation
+impl SplitC<'_> {
+    /// Collective. Allocates an array of `len` zeroed elements.
+    ///
+    /// # Errors
+    /// [`Limit`](crate::ErrorKind::Limit) if the job's arrays would exceed the host's memory;
+    /// [`OutOfRange`](crate::ErrorKind::OutOfRange) for blocks of 0 elements.
+    #[track_caller]
+    pub fn spread<T: Pod>(&self, len: usize, layout: Layout) -> Result<Spread<T>> {
+        let deal = Deal::new(len, layout, self.ranks())?;
+        let shape = format!("{len} elements in blocks of {}", deal.block.get());
+        Ok(Spread {
+            segment: amlink_am::internal::segment(self.rank, deal.count(0), &shape)?,
+            deal,
+            me: self.id(),
+        })
+    }
+
+    /// Collective. Completes this rank's accesses and frees an array.
+    #[track_caller]
+    pub fn free<T>(&self, array: impl Into<Spread<T>>) -> Result<()> {
+        self.rank.free(array.into().segment)
+    }
+}

@@ -1,0 +1,103 @@
+//! Stores: writes that their target counts, and that nobody acknowledges.
+//!
+//! A counter is a running total of bytes for each sender, on a cache line of its own. Each total has one writer, so
+//! a store needs no read-modify-write.
+
+use crate::SplitC;
+use amlink_am::{GlobalPtr, Pod, Rank, Result, Segment, internal};
+use std::cell::Cell;
+
+const WORDS_PER_SENDER: usize = 8;
+
+/// Counts, at each rank, the bytes that stores naming it have brought there.
+#[derive(Debug)]
+pub struct StoreCounter {
+    totals: Segment<u64>,
+    /// The bytes that waits have taken off the count.
+    taken: Cell<u64>,
+}
+
+impl StoreCounter {
+    #[track_caller]
+    pub(crate) fn new(rank: &Rank) -> Result<Self> {
+        Ok(Self { totals: rank.segment(rank.ranks() * WORDS_PER_SENDER)?, taken: Cell::new(0) })
+    }
+
+    /// The bytes that have ever arrived. Reading a total acquires the data that it counts.
+    fn arrived(&self, rank: &Rank) -> Result<u64> {
+        (0..rank.ranks()).map(|sender| rank.read(self.totals.at(rank.id(), sender * WORDS_PER_SENDER))).sum()
+    }
+}
+
+/// # Stores
+impl SplitC<'_> {
+    #[inline(always)]
+    fn plain_counter(&self) -> &StoreCounter {
+        &self.stores[usize::from(self.odd_epoch.get())]
+    }
+
+    /// Writes a value, one way. The target learns of it by [`SplitC::store_sync`] or [`SplitC::all_store_sync`].
+    #[inline(always)]
+    #[track_caller]
+    pub fn store<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
+        self.bulk_store(to, &[value])
+    }
+
+    /// Stores consecutive elements at one rank. `items` may be used again as soon as this returns.
+    #[inline(always)]
+    #[track_caller]
+    pub fn bulk_store<T: Pod>(&self, to: GlobalPtr<T>, items: &[T]) -> Result<()> {
+        self.store_counted(self.plain_counter(), to, items)
+    }
+
+    /// Waits until `bytes` bytes have been stored into this rank, and takes them off its count.
+    #[track_caller]
+    pub fn store_sync(&self, bytes: usize) -> Result<()> {
+        self.store_sync_counted(self.plain_counter(), bytes)
+    }
+
+    /// Collective. Waits until every store that any rank issued before it has landed, and sets the count of
+    /// [`SplitC::store_sync`] to zero. It also completes gets and puts.
+    #[track_caller]
+    pub fn all_store_sync(&self) -> Result<()> {
+        self.rank.complete()?;
+        self.rank.barrier()?;
+        // Ranks that have left already store on the other counter, and come back to this one only after the next call.
+        let counter = self.plain_counter();
+        counter.taken.set(counter.arrived(self.rank)?);
+        self.odd_epoch.set(!self.odd_epoch.get());
+        Ok(())
+    }
+
+    /// Collective. A count of its own, which keeps one module's stores apart from another's. Only
+    /// [`SplitC::store_sync_counted`] lowers it.
+    #[track_caller]
+    pub fn store_counter(&self) -> Result<StoreCounter> {
+        StoreCounter::new(self.rank)
+    }
+
+    /// [`SplitC::bulk_store`] that counts on the target's `counter`.
+    #[inline(always)]
+    #[track_caller]
+    pub fn store_counted<T: Pod>(&self, counter: &StoreCounter, to: GlobalPtr<T>, items: &[T]) -> Result<()> {
+        internal::store(self.rank, to, items, counter.totals.at(to.rank(), self.id() * WORDS_PER_SENDER))
+    }
+
+    /// [`SplitC::store_sync`] on `counter`.
+    #[track_caller]
+    pub fn store_sync_counted(&self, counter: &StoreCounter, bytes: usize) -> Result<()> {
+        let goal = counter.taken.get().saturating_add(bytes as u64);
+        internal::wait_for_memory(self.rank, "stores", || {
+            Ok((counter.arrived(self.rank)? >= goal).then_some(()))
+        })?;
+        counter.taken.set(goal);
+        Ok(())
+    }
+
+    /// Polls once, and returns the bytes on this rank's count: on `counter`, or on that of plain stores.
+    pub fn stored_bytes(&self, counter: Option<&StoreCounter>) -> Result<usize> {
+        let counter = counter.unwrap_or(self.plain_counter());
+        self.rank.poll()?;
+        Ok(counter.arrived(self.rank)?.saturating_sub(counter.taken.get()) as usize)
+    }
+}
