@@ -32,6 +32,16 @@ use std::sync::{Arc, PoisonError};
 /// Once the job has failed, every method that returns a [`Result`] gives that failure. One that can wait gives
 /// [`ErrorKind::WouldWait`] while state is borrowed, and one that takes a handle gives [`ErrorKind::Stale`] if
 /// another rank made it. Each method lists only its other errors.
+///
+/// # Threads
+///
+/// Other threads send through a [`Rank::thread_handle`]. The rank itself cannot be shared:
+///
+/// ```compile_fail,E0277
+/// fn share(rank: &amlink_am::Rank) {
+///     std::thread::scope(|scope| drop(scope.spawn(|| rank.barrier())));
+/// }
+/// ```
 pub struct Rank {
     pub(crate) lane: Lane,
     /// The member's key; zero while state is borrowed, which turns every fast path away.
@@ -161,8 +171,8 @@ impl Drop for Rank {
             let cause =
                 if std::thread::panicking() { "panicked" } else { "left the job without finishing it" };
             member.fail(ErrorKind::Failed, cause);
-            if let Some((culprit, _, cause)) = member.fabric.status().failure() {
-                member.tell_launcher(culprit, &cause);
+            if let Some((culprit, code, cause)) = member.fabric.status().failure() {
+                member.tell_launcher(culprit, ErrorKind::ALL[code as usize], &cause);
             }
         }
         self.coprocessor = None;

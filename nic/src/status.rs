@@ -1,7 +1,9 @@
 //! What holds for the whole job: whether it has failed, and whether any endpoint is congested.
 
+use std::io::Write;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::*};
 
+const NOTE_BYTES: usize = 2044;
 const FAILED: u32 = 1;
 const CONGESTED: u32 = 2;
 
@@ -9,13 +11,17 @@ const CONGESTED: u32 = 2;
 #[repr(C)]
 pub struct Note {
     len: AtomicU32,
-    bytes: [AtomicU8; 2044],
+    bytes: [AtomicU8; NOTE_BYTES],
 }
 
 impl Note {
-    /// Replaces the text, cut to about 2 KiB.
-    pub fn write(&self, text: &str) {
-        let len = self.bytes.iter().zip(text.bytes()).map(|(to, byte)| to.store(byte, Relaxed)).count();
+    /// Replaces the text, cut to about 2 KiB. It allocates nothing.
+    pub fn write(&self, text: impl std::fmt::Display) {
+        let mut buffer = std::io::Cursor::new([0; NOTE_BYTES]);
+        // It fails only once the buffer is full.
+        let _ = write!(buffer, "{text}");
+        let len = buffer.position() as usize;
+        self.bytes.iter().zip(&buffer.get_ref()[..len]).for_each(|(to, &byte)| to.store(byte, Relaxed));
         self.len.store(len as u32, Release);
     }
 

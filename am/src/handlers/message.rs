@@ -9,6 +9,14 @@ use std::any::type_name;
 use std::borrow::Cow;
 
 /// A value that can be a message or a reply: any [`Pod`] type, a [`Serde`] or an [`Items`].
+///
+/// A pointer means nothing at another rank, so a type that holds one cannot cross as bytes:
+///
+/// ```compile_fail,E0277
+/// fn register(rank: &amlink_am::Rank) {
+///     rank.handler((), |(), _: String, _| ());
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent as it is",
     note = "derive `Pod` for plain data, or wrap a serde type in `Serde` and a `Vec` of plain data in `Items`"

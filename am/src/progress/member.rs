@@ -61,7 +61,9 @@ impl Member {
     /// Ends the job, unless it has ended already. `cause` completes a sentence whose subject is this rank.
     #[cold]
     pub fn fail(&self, kind: ErrorKind, cause: &str) -> Error {
-        self.fabric.status().fail(self.rank, kind as u32, cause, || self.tell_launcher(self.rank, cause));
+        self.fabric
+            .status()
+            .fail(self.rank, kind as u32, cause, || self.tell_launcher(self.rank, kind, cause));
         self.fabric.wake_programs();
         self.check().err().unwrap_or_else(|| Error::of_rank(kind, self.rank, cause))
     }
@@ -81,10 +83,14 @@ impl Member {
     }
 
     /// Every rank that leaves a failed job says this, so the launcher names the right one whoever it hears first.
-    pub fn tell_launcher(&self, culprit: usize, cause: &str) {
+    pub fn tell_launcher(&self, culprit: usize, kind: ErrorKind, cause: &str) {
         if let Some(launcher) = &self.launcher {
             // Rust's own status for a panic.
-            launcher.abort(culprit, if cause.starts_with("panicked") { 101 } else { 1 }, cause);
+            launcher.abort(
+                culprit,
+                if cause.starts_with("panicked") { 101 } else { kind.exit_status() },
+                cause,
+            );
         }
     }
 

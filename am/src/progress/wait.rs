@@ -8,6 +8,7 @@ use super::hub::Hub;
 use crate::{Offload, Result};
 use amlink_nic::{Sleeper, Ticket};
 use amlink_offload::{Advice, Idler, Presence, SECOND_LOOK, Step, Stepper};
+use std::fmt;
 use std::panic::Location;
 use std::sync::MutexGuard;
 use std::sync::atomic::{Ordering::*, fence};
@@ -54,6 +55,15 @@ impl Wait {
     #[track_caller]
     pub fn on(what: &'static str, peer: usize) -> Self {
         Self { peer: Some(peer), ..Self::new(what) }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.peer {
+            Some(peer) => write!(f, "{} (rank {peer}) at {}", self.what, self.at),
+            None => write!(f, "{} at {}", self.what, self.at),
+        }
     }
 }
 
@@ -242,8 +252,7 @@ impl<'h> Waiter<'h> {
         let nap = napping.then(|| (self.idler.idle_for() / NAP_SHARE).min(SECOND_LOOK));
         let brief = (missed || !self.looked_again).then_some(SECOND_LOOK);
         if self.looked_again && self.wait.role != Role::Helper && !std::mem::replace(&mut self.noted, true) {
-            let peer = self.wait.peer.map_or(String::new(), |peer| format!(" (rank {peer})"));
-            member.fabric.note(member.rank).write(&format!("{}{peer} at {}", self.wait.what, self.wait.at));
+            member.fabric.note(member.rank).write(self.wait);
         }
         let before = self.hub.work_done();
         let woken = bell.sleep(ticket, [nap, brief, self.max_sleep.take()].into_iter().flatten().min());

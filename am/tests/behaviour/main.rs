@@ -1,0 +1,12 @@
+//! What amlink promises, checked in every offload mode, as threads and as processes.
+
+mod calls;
+mod failures;
+mod flow;
+mod jobs;
+mod memory;
+mod messages;
+mod quiescence;
+mod state;
+#[path = "../suite/mod.rs"]
+mod suite;

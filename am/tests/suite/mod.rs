@@ -1,0 +1,136 @@
+//! Runs a test's job in every offload mode, as threads and as processes, under a watchdog.
+//!
+//! For processes, the test binary launches itself with the test's name and the number of the job within that test.
+
+#![allow(dead_code, reason = "each test binary uses its own part")]
+
+use amlink_am::{Job, Offload, Rank, Result};
+use amlink_launch::{Launcher, Outcome};
+use std::cell::Cell;
+use std::process::Command;
+use std::time::Duration;
+
+const JOB_NUMBER: &str = "AMLINK_TEST_JOB";
+pub const WATCHDOG: Duration = Duration::from_secs(120);
+
+thread_local!(static JOBS: Cell<usize> = const { Cell::new(0) });
+
+pub struct Suite {
+    ranks: usize,
+    tweak: Box<dyn Fn(Job) -> Job>,
+    modes: Vec<Offload>,
+    routes: Vec<bool>,
+    /// For each form: whether ranks are processes.
+    forms: Vec<bool>,
+}
+
+pub fn suite(ranks: usize) -> Suite {
+    let modes = vec![Offload::Off, Offload::Auto, Offload::On];
+    Suite { ranks, tweak: Box::new(|job| job), modes, routes: vec![true], forms: vec![false, true] }
+}
+
+impl Suite {
+    pub fn with(self, tweak: impl Fn(Job) -> Job + 'static) -> Self {
+        Self { tweak: Box::new(tweak), ..self }
+    }
+
+    pub fn tiny_rings(self) -> Self {
+        self.with(|job| job.ring_bytes(256))
+    }
+
+    pub fn modes(self, modes: &[Offload]) -> Self {
+        Self { modes: modes.to_vec(), ..self }
+    }
+
+    pub fn offloaded(self) -> Self {
+        self.modes(&[Offload::Auto, Offload::On])
+    }
+
+    /// Remote memory goes both directly and through handlers.
+    pub fn both_routes(self) -> Self {
+        Self { routes: vec![true, false], ..self }
+    }
+
+    pub fn processes(self) -> Self {
+        Self { forms: vec![true], ..self }
+    }
+
+    pub fn threads(self) -> Self {
+        Self { forms: vec![false], ..self }
+    }
+
+    pub fn passes(&self, body: impl Fn(&Rank) -> Result<()> + Sync) {
+        self.each(body, |variant, failure| assert!(failure.is_none(), "{variant}: {}", failure.unwrap()));
+    }
+
+    /// Every form of the job must fail, with a message that holds all these pieces.
+    pub fn fails(&self, pieces: &[&str], body: impl Fn(&Rank) -> Result<()> + Sync) {
+        self.each(body, |variant, failure| {
+            let message = failure.unwrap_or_else(|| panic!("{variant}: the job did not fail"));
+            assert!(pieces.iter().all(|piece| message.contains(piece)), "{variant}: {message}");
+        });
+    }
+
+    fn each(&self, body: impl Fn(&Rank) -> Result<()> + Sync, judge: impl Fn(String, Option<String>)) {
+        let wanted = std::env::var(JOB_NUMBER).ok();
+        for &processes in &self.forms {
+            for (&mode, &direct) in
+                self.modes.iter().flat_map(|mode| self.routes.iter().map(move |route| (mode, route)))
+            {
+                let number = JOBS.replace(JOBS.get() + 1).to_string();
+                let job = |job: Job| (self.tweak)(job.offload(mode).direct(direct).timeout(WATCHDOG));
+                let failure = match &wanted {
+                    Some(wanted) if *wanted == number => {
+                        std::process::exit(job(Job::new()).run(&body).is_err().into())
+                    }
+                    Some(_) => continue,
+                    None if processes => self.launch(&number),
+                    None => job(Job::threads(self.ranks)).run(&body).err().map(|error| error.to_string()),
+                };
+                judge(format!("offload {mode}, direct {direct}, processes {processes}"), failure);
+            }
+        }
+    }
+
+    fn launch(&self, number: &str) -> Option<String> {
+        let test = std::thread::current().name().expect("the harness names a test's thread").to_owned();
+        let command = || {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            command.args(["--exact", &test, "--nocapture"]).env(JOB_NUMBER, number);
+            command
+        };
+        let (launcher, mut errors) =
+            (Launcher { ranks: self.ranks, command, time_limit: Some(2 * WATCHDOG) }, Vec::new());
+        let outcome = launcher.run(&mut std::io::sink(), &mut errors).unwrap();
+        eprint!("{}", String::from_utf8_lossy(&errors));
+        match outcome {
+            Outcome::Succeeded => None,
+            Outcome::Failed { status, message } => Some(format!("{message} [status {status}]")),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+/// The next rank round the job.
+pub fn next(rank: &Rank) -> usize {
+    (rank.id() + 1) % rank.ranks()
+}
+
+/// The rank before.
+pub fn previous(rank: &Rank) -> usize {
+    (rank.id() + rank.ranks() - 1) % rank.ranks()
+}
+
+/// Asserts that a call was refused with this kind of error, and that its message holds `piece`.
+#[track_caller]
+pub fn refused<T>(result: Result<T>, kind: amlink_am::ErrorKind, piece: &str) {
+    let error = result.err().expect("the call was not refused");
+    assert!(error.kind() == kind && error.to_string().contains(piece), "{:?}: {error}", error.kind());
+}
+
+/// A size in this process's `/proc/self/status`, such as `VmHWM`, in bytes.
+pub fn memory(field: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
+}

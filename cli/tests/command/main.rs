@@ -1,0 +1,60 @@
+//! The `amlink` command, run as users run it.
+
+mod bench;
+mod run;
+
+use std::process::{Command, Output};
+
+const AMLINK: &str = env!("CARGO_BIN_EXE_amlink");
+
+/// The command with these words, under a watchdog.
+fn amlink(words: &str) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--signal=KILL", "240", AMLINK]).args(words.split_whitespace());
+    command
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+fn output(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    assert!(status.success(), "{status}: {}", String::from_utf8_lossy(&stderr));
+    String::from_utf8(stdout).unwrap()
+}
+
+#[track_caller]
+fn fails(command: &mut Command, status: i32, piece: &str) {
+    let output = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(status) && errors.contains(piece), "{}: {errors}", output.status);
+}
+
+#[test]
+fn info_shows_each_setting_with_flags_before_variables() {
+    let mut command = amlink("info -n 3 --ring-bytes 4k --no-direct");
+    let text = output(command.env("AMLINK_RING_BYTES", "1MiB").env("AMLINK_OFFLOAD", " OFF\r"));
+    let value =
+        |name| text.lines().find(|line| line.starts_with(name)).unwrap().split_whitespace().nth(2).unwrap();
+    assert_eq!(
+        ["AMLINK_RANKS", "AMLINK_RING_BYTES", "AMLINK_OFFLOAD ", "AMLINK_DIRECT"].map(value),
+        ["3", "4KiB", "off", "0"]
+    );
+}
+
+#[test]
+fn bad_usage_exits_with_2_and_names_the_cause() {
+    for (words, piece) in [
+        ("info --offload maybe", "auto, on or off"),
+        ("info --ring-bytes 1000", "a power of two"),
+        ("run -n 0 true", "from 1 to 1024"),
+        ("run -n 2 -- /no/such/program", "/no/such/program"),
+        ("bench fanin -n 1", "at least 2 ranks"),
+        ("bench fanin --bytes 4", "from 8"),
+        ("bench fanin --offload-cores 1023", "core 1023"),
+        ("bench stream --slice-us 5", "takes no --slice-us"),
+        ("compare --out /no/such/folder/page.html", "/no/such/folder"),
+    ] {
+        fails(&mut amlink(words), 2, piece);
+    }
+    fails(amlink("bench fanin").env("AMLINK_DIRECT", "perhaps"), 2, "AMLINK_DIRECT");
+}

@@ -1,0 +1,79 @@
+use crate::{AMLINK, amlink, fails, output};
+use rustix::process::{Pid, Signal, kill_process};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Command, Stdio};
+
+fn shell(ranks: usize, script: &str) -> Command {
+    let mut command = amlink(&format!("run -n {ranks} -- sh -c"));
+    command.arg(script);
+    command
+}
+
+#[test]
+fn lines_stay_whole_and_none_is_lost() {
+    let script = r#"i=0; while [ $i -lt 500 ]; do printf "$PMI_RANK"; printf -- "-$i\n"; i=$((i+1)); done; printf "end""#;
+    let text = output(&mut shell(4, script));
+    let mut lines: Vec<&str> = text.lines().collect();
+    let mut expected: Vec<String> =
+        (0..4).flat_map(|rank| (0..500).map(move |i| format!("{rank}-{i}")).chain(["end".into()])).collect();
+    lines.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(lines, expected);
+}
+
+#[test]
+fn only_rank_0_gets_the_input() {
+    let mut command = shell(3, r#"sed "s/^/$PMI_RANK /""#);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"hello\n").unwrap();
+    assert_eq!(child.wait_with_output().unwrap().stdout, b"0 hello\n");
+}
+
+#[test]
+fn the_first_failure_gives_the_status_and_ends_the_others() {
+    fails(&mut shell(3, "[ $PMI_RANK = 2 ] && exit 5; sleep 1000"), 5, "rank 2 exited with status 5");
+}
+
+#[test]
+fn a_rank_that_dies_in_start_up_ends_the_job() {
+    let script = format!("[ $PMI_RANK = 1 ] && exit 0; exec {AMLINK} bench pingpong");
+    fails(&mut shell(2, &script), 1, "rank 1 exited while other ranks waited");
+}
+
+#[test]
+fn a_closed_output_ends_the_job_quietly() {
+    let mut child = shell(2, "yes").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
+    let ended = child.wait_with_output().unwrap();
+    assert_eq!((ended.status.code(), ended.stderr), (Some(141), vec![]));
+}
+
+#[test]
+fn no_rank_or_child_of_one_outlives_a_launcher_that_gets_a_signal() {
+    for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
+        // Every process inherits descriptor 9, so its pipe ends only when the last of them has.
+        let script =
+            format!("exec {AMLINK} run -n 3 -- sh -c 'sleep 100 & echo $PPID; wait; echo outlived >&9' 9>&1");
+        let mut watched = Command::new("timeout")
+            .args(["200", "sh", "-c", &script])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(watched.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let launcher = lines.by_ref().take(3).last().unwrap().parse().unwrap();
+        kill_process(Pid::from_raw(launcher).unwrap(), signal).unwrap();
+        assert_eq!(lines.collect::<Vec<_>>(), [""; 0]);
+        assert!(!watched.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn too_few_descriptors_is_an_error_that_names_the_limit() {
+    let script = format!("ulimit -n 30; exec timeout 200 {AMLINK} run -n 20 true");
+    fails(Command::new("sh").args(["-c", &script]), 1, "the limit is 30 descriptors");
+}
+
+#[test]
+fn an_unsupported_launcher_is_refused_with_those_that_work() {
+    fails(amlink("bench pingpong").env("OMPI_COMM_WORLD_SIZE", "4"), 2, "`amlink run`");
+}

@@ -1,0 +1,11 @@
+//! What splitc-rt promises, checked in every offload mode, directly and through handlers.
+
+mod access;
+#[path = "../../../am/tests/suite/mod.rs"]
+mod suite;
+
+use splitc_rt::{Result, SplitC};
+
+fn on(ranks: usize, body: impl Fn(&SplitC) -> Result<()> + Sync) {
+    suite::suite(ranks).both_routes().passes(|rank| body(&SplitC::attach(rank)?));
+}
