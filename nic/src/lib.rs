@@ -9,12 +9,12 @@
 
 mod bell;
 mod board;
+mod cache;
 mod fabric;
 mod inbound;
 mod layout;
 mod mapping;
 mod outbound;
-mod prefetch;
 mod region;
 mod ring;
 mod status;
@@ -22,6 +22,7 @@ mod sync;
 
 pub use bell::{Bell, Sleeper, Ticket};
 pub use board::{BOARD_BYTES, Board, CHANNELS};
+pub use cache::Copier;
 pub use fabric::{Fabric, Port};
 pub use inbound::{Inbound, Inlet};
 pub use layout::{Geometry, Lane, MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, POOL_BYTES};

@@ -1,6 +1,7 @@
 //! The sending side of one lane: a ring to each endpoint, and a pool for long payloads.
 
 use crate::bell::Bell;
+use crate::cache::{Chooser, Copier};
 use crate::fabric::Fabric;
 use crate::layout::{Lane, POOL_SLOTS, SLOT_BYTES};
 use crate::ring::{self, POOLED, Writer};
@@ -22,6 +23,7 @@ pub struct Outbound {
     /// The endpoint that each pool slot last went to.
     holders: [Cell<usize>; POOL_SLOTS],
     next_slot: Cell<usize>,
+    chooser: Chooser,
 }
 
 /// The ring to one endpoint.
@@ -80,7 +82,7 @@ impl Outbound {
             announced: Cell::new(false),
         };
         let outlets = (0..fabric.geometry().endpoints).map(outlet).collect();
-        let (holders, next_slot) = Default::default();
+        let (holders, next_slot, chooser) = Default::default();
         Self {
             outlets,
             status: fabric.status().into(),
@@ -89,6 +91,7 @@ impl Outbound {
             lane,
             holders,
             next_slot,
+            chooser,
         }
     }
 
@@ -135,12 +138,12 @@ impl Outbound {
         tag: u64,
         head: &[u8],
         body_len: usize,
-        fill: impl FnOnce(&mut [u8]),
+        fill: impl FnOnce(&mut [u8], Copier),
     ) -> Option<usize> {
         let fill = |payload: &mut [u8]| {
             let (start, rest) = payload.split_at_mut(head.len());
             start.copy_from_slice(head);
-            fill(rest);
+            self.chooser.fill(rest, fill);
         };
         let inline = self.max_inline_bytes();
         let long = head.len() + body_len > inline;

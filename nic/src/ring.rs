@@ -122,7 +122,9 @@ impl Memory for Mapped {
     #[inline(always)]
     unsafe fn write(&self, at: usize, len: usize, fill: impl FnOnce(&mut [u8])) {
         for line in 0..=len.min(WRITE_AHEAD / 2) / 64 {
-            crate::prefetch::for_writing(self.bytes.as_ptr().wrapping_add(at + WRITE_AHEAD + 64 * line));
+            crate::cache::prefetch_for_writing(
+                self.bytes.as_ptr().wrapping_add(at + WRITE_AHEAD + 64 * line),
+            );
         }
         // SAFETY: the caller owns these bytes, and they are initialised.
         fill(unsafe { std::slice::from_raw_parts_mut(self.bytes.add(at).as_ptr(), len) });

@@ -16,12 +16,19 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long it stays for the next record of a stream, beside a rank that computes.
 const LINGER_US: u64 = 1;
 /// How long it stays for the next piece of a transfer.
 const LINGER_IN_TRANSFER_US: u64 = 50;
+
+/// A sender rings without a fence, so it can miss the arming while its record is not yet visible. That lasts about
+/// one cache miss, so the last look before a sleep comes this long after the arming.
+const SETTLE: Duration = Duration::from_nanos(500);
+/// Hardware promises no such time, so there is one more look. It comes after the kernel's next tick, because an
+/// earlier timer must be set and cancelled in hardware, which costs microseconds on a virtual machine.
+const LATE_LOOK: Duration = Duration::from_millis(12);
 
 /// The result of one step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,11 +157,13 @@ impl<'a, S: Stepper> Driver<'a, S> {
 
     fn doze(&self) {
         let ticket = self.bell.prepare(Sleeper::Coprocessor, true);
-        for limit in [Some(SECOND_LOOK), None] {
-            let idle = !self.stopped() && matches!(self.stepper.step(), Step::Idle | Step::Expecting);
-            if !idle || self.bell.sleep(ticket, limit) {
-                break;
-            }
+        let is_idle = || !self.stopped() && matches!(self.stepper.step(), Step::Idle | Step::Expecting);
+        let start = Instant::now();
+        while start.elapsed() < SETTLE {
+            std::hint::spin_loop();
+        }
+        if is_idle() && !self.bell.sleep(ticket, Some(LATE_LOOK)) && is_idle() {
+            self.bell.sleep(ticket, None);
         }
         self.bell.disarm(Sleeper::Coprocessor);
     }

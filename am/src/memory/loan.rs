@@ -4,8 +4,12 @@ use super::service::Service;
 use crate::handlers::state::Store;
 use crate::progress::record::MAX_SEGMENTS;
 use crate::{Error, ErrorKind, Rank, Result, State};
+use amlink_nic::Copier;
 use bytemuck::{Pod, Zeroable};
 use std::marker::PhantomData;
+
+/// A buffer this large would only push other data out of the caches, so pieces land past them.
+const UNCACHED_BYTES: usize = 32 << 20;
 
 /// A place in a lent buffer, with the room from there to its end. It is plain data, to be sent to other ranks.
 #[repr(C)]
@@ -55,11 +59,14 @@ impl Loans {
         sender: usize,
     ) -> Result<()> {
         let buffer = self.0.get(loan as usize).and_then(|view| view(states).ok());
+        let outgrows_caches =
+            buffer.as_ref().is_some_and(|buffer| buffer.len() >= UNCACHED_BYTES) && data.len() >= 4 << 10;
+        let copier = if outgrows_caches { Copier::Streaming } else { Copier::Cached };
         let place = buffer.and_then(|buffer| buffer.get_mut(offset..)?.get_mut(..data.len()));
         let refuse = || {
             format!("a transfer from rank {sender} arrived for a buffer that was taken back or has shrunk")
         };
-        place.map(|place| place.copy_from_slice(data)).ok_or_else(|| Error::new(ErrorKind::Stale, refuse()))
+        place.map(|place| copier.copy(place, data)).ok_or_else(|| Error::new(ErrorKind::Stale, refuse()))
     }
 }
 

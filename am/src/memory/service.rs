@@ -10,7 +10,7 @@ use crate::progress::outbox::Outbox;
 use crate::progress::record::{ANSWERED, Kind, Payload, Tag, split_words};
 use crate::progress::transfer::Source;
 use crate::{Error, ErrorKind, Result};
-use amlink_nic::{Inlet, Region, Sleeper, Span};
+use amlink_nic::{Copier, Inlet, Region, Sleeper, Span};
 use std::sync::atomic::Ordering::*;
 
 /// Gets up to this size are answered from the stack.
@@ -192,7 +192,7 @@ impl Source for Stretch {
         self.len
     }
 
-    fn copy(&self, skip: usize, to: &mut [u8]) {
+    fn copy(&self, skip: usize, to: &mut [u8], _: Copier) {
         part(&self.region, self.me).read(self.offset + skip, to);
     }
 }

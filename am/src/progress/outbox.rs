@@ -10,7 +10,7 @@ use super::record::{Payload, Tag};
 use super::transfer::{Advance, Rest, Source, Transfer};
 use crate::job::settings::show_size;
 use crate::{Error, ErrorKind, Result};
-use amlink_nic::Outbound;
+use amlink_nic::{Copier, Outbound};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -121,7 +121,7 @@ impl Outbox {
             words.push(tag.0 | (len as u64) << 48);
             let at = words.len();
             words.resize(at + len.div_ceil(8), 0);
-            payload.copy(0, &mut bytemuck::cast_slice_mut(&mut words[at..])[..len]);
+            payload.copy(0, &mut bytemuck::cast_slice_mut(&mut words[at..])[..len], Copier::Cached);
         }
         Ok(())
     }

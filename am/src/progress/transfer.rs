@@ -1,13 +1,13 @@
 //! Cutting data of any length into records.
 
 use super::record::{Kind, Payload, Tag};
-use amlink_nic::Outbound;
+use amlink_nic::{Copier, Outbound};
 
 /// Bytes that can be copied out in pieces.
 pub trait Source {
     fn len(&self) -> usize;
     /// Fills `to` with the bytes that follow the first `skip`, which is a whole number of words.
-    fn copy(&self, skip: usize, to: &mut [u8]);
+    fn copy(&self, skip: usize, to: &mut [u8], copier: Copier);
 }
 
 impl Source for Payload<'_> {
@@ -15,13 +15,13 @@ impl Source for Payload<'_> {
         Payload::len(*self)
     }
 
-    fn copy(&self, skip: usize, to: &mut [u8]) {
+    fn copy(&self, skip: usize, to: &mut [u8], copier: Copier) {
         let body_at = self.head.len().next_multiple_of(8);
         let (front, back) = to.split_at_mut(body_at.saturating_sub(skip).min(to.len()));
         let head = self.head.get(skip..).unwrap_or_default();
         let shared = head.len().min(front.len());
         front[..shared].copy_from_slice(&head[..shared]);
-        back.copy_from_slice(&self.body[skip.saturating_sub(body_at)..][..back.len()]);
+        copier.copy(back, &self.body[skip.saturating_sub(body_at)..][..back.len()]);
     }
 }
 
@@ -34,7 +34,7 @@ pub struct Rest {
 impl Rest {
     pub fn of(source: &impl Source, skipped: usize) -> Self {
         let mut bytes = vec![0; source.len() - skipped];
-        source.copy(skipped, &mut bytes);
+        source.copy(skipped, &mut bytes, Copier::Cached);
         Self { skipped, bytes }
     }
 }
@@ -44,8 +44,8 @@ impl Source for Rest {
         self.skipped + self.bytes.len()
     }
 
-    fn copy(&self, skip: usize, to: &mut [u8]) {
-        to.copy_from_slice(&self.bytes[skip - self.skipped..][..to.len()]);
+    fn copy(&self, skip: usize, to: &mut [u8], copier: Copier) {
+        copier.copy(to, &self.bytes[skip - self.skipped..][..to.len()]);
     }
 }
 
@@ -84,7 +84,8 @@ impl Transfer {
 
     pub fn advance(&mut self, out: &Outbound, to: usize, source: &(impl Source + ?Sized)) -> Advance {
         let (head, left) = (bytemuck::cast_slice(&self.head[..self.words]), source.len() - self.done);
-        let Some(sent) = out.push_piece(to, self.tag.0, head, left, |piece| source.copy(self.done, piece))
+        let Some(sent) =
+            out.push_piece(to, self.tag.0, head, left, |piece, copier| source.copy(self.done, piece, copier))
         else {
             return Advance::Blocked;
         };
@@ -115,7 +116,7 @@ mod tests {
             let fabric = Fabric::create(Geometry { endpoints: 2, ring_bytes: 1024 }).unwrap();
             let mut port = fabric.port(0).unwrap();
             let out = &port.outbound[0];
-            while pool_is_taken && out.push_piece(1, 1, &[], 1000, |_| ()).is_some() {}
+            while pool_is_taken && out.push_piece(1, 1, &[], 1000, |_, _| ()).is_some() {}
             let mut assembly = Assembly::default();
             for (id, (head, len)) in (0..).zip(messages) {
                 let body: Vec<u8> = (0..len).map(|i| (i % 251) as u8).collect();

@@ -223,17 +223,25 @@ impl<'h> Waiter<'h> {
         }
     }
 
-    /// Wakes the peer's co-processor if the peer has stopped polling, rather than leave that to its next tick.
+    /// Rings the peer with a fence, which the send lacked. Then wakes its co-processor if the peer has stopped
+    /// polling, rather than leave that to the next tick.
     fn nudge(&mut self, peer: usize) {
         let fabric = &self.hub.member.fabric;
-        let presence = Presence(fabric.presence(peer));
+        let (presence, bell) = (Presence(fabric.presence(peer)), fabric.bell(peer));
         let now = presence.get();
-        if self.hub.offload == Offload::Auto
-            && self.sampled.replace(now) == Some(now)
-            && !presence.is_waiting()
-        {
-            fence(SeqCst);
-            fabric.bell(peer).wake(Sleeper::Coprocessor);
+        match self.sampled.replace(now) {
+            None => {
+                fence(SeqCst);
+                bell.ring();
+                if self.hub.offload == Offload::On && self.on_engine {
+                    // The answer comes through our own co-processor, which can wake up meanwhile.
+                    fabric.bell(self.hub.member.rank).wake(Sleeper::Coprocessor);
+                }
+            }
+            Some(before) if self.hub.offload == Offload::Auto && before == now && !presence.is_waiting() => {
+                bell.wake(Sleeper::Coprocessor);
+            }
+            Some(_) => {}
         }
     }
 

@@ -1,0 +1,102 @@
+//! Working with the caches: the only code in this crate that depends on the architecture.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+/// Shorter copies are not worth timing.
+const TIMED_BYTES: usize = 16 << 10;
+/// One timed copy in this many goes the way that was slower, in case that has changed.
+const PROBE_PERIOD: u32 = 32;
+
+/// Asks for the line at `address` in a state that can be written. The address need not be valid.
+#[inline(always)]
+pub fn prefetch_for_writing(address: *const u8) {
+    // SAFETY: a prefetch changes no memory and never faults. x86-64 processors without it treat it as a no-op.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+}
+
+/// A way to copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Copier {
+    /// Through the caches.
+    Cached,
+    /// Straight to memory, where the architecture can.
+    Streaming,
+}
+
+impl Copier {
+    /// As `to.copy_from_slice(from)`.
+    #[inline]
+    pub fn copy(self, to: &mut [u8], from: &[u8]) {
+        #[cfg(target_arch = "x86_64")]
+        if self == Self::Streaming {
+            return stream(to, from);
+        }
+        to.copy_from_slice(from);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn stream(to: &mut [u8], from: &[u8]) {
+    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+    let (front, middle, back) = bytemuck::pod_align_to_mut::<u8, __m128i>(to);
+    let (from_front, rest) = from.split_at(front.len());
+    let (from_middle, from_back) = rest.split_at(size_of_val(middle));
+    front.copy_from_slice(from_front);
+    back.copy_from_slice(from_back);
+    // SAFETY: each place is aligned and ours. The fence orders these stores as ordinary ones are, before anything
+    // else can touch the memory or a release can publish it.
+    unsafe {
+        for (to, from) in middle.iter_mut().zip(from_middle.chunks_exact(16)) {
+            _mm_stream_si128(to, bytemuck::pod_read_unaligned(from));
+        }
+        _mm_sfence();
+    }
+}
+
+/// Finds the faster way to fill memory that another core last read. Between cores that share a cache it is the
+/// cached one. Between those that do not, taking each line back costs several times more than streaming. A virtual
+/// machine's cores change from one case to the other without notice, so it keeps measuring.
+#[derive(Default)]
+pub struct Chooser {
+    /// Nanoseconds for each KiB, by `Copier`.
+    costs: [Cell<u64>; 2],
+    turns: Cell<u32>,
+}
+
+impl Chooser {
+    pub fn fill(&self, to: &mut [u8], fill: impl FnOnce(&mut [u8], Copier)) {
+        if to.len() < TIMED_BYTES {
+            return fill(to, Copier::Cached);
+        }
+        let probe = self.turns.replace(self.turns.get().wrapping_add(1)).is_multiple_of(PROBE_PERIOD);
+        let streams = (self.costs[1].get() < self.costs[0].get()) != probe;
+        let start = Instant::now();
+        fill(to, if streams { Copier::Streaming } else { Copier::Cached });
+        let (cost, known) =
+            (start.elapsed().as_nanos() as u64 / (to.len() as u64 >> 10), &self.costs[usize::from(streams)]);
+        // An interrupt can only make a copy look slower, so a cost falls at once and rises by steps.
+        known.set(cost.min(known.get() + known.get() / 4 + 16));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streaming_copy_is_exact_at_every_alignment_and_length() {
+        let from: Vec<u8> = (1..=100).collect();
+        for (start, len) in (0..17).flat_map(|start| (0..70).map(move |len| (start, len))) {
+            let (mut streamed, mut cached) = ([0; 100], [0; 100]);
+            Copier::Streaming.copy(&mut streamed[start..][..len], &from[3..][..len]);
+            Copier::Cached.copy(&mut cached[start..][..len], &from[3..][..len]);
+            assert_eq!(streamed, cached);
+        }
+    }
+}
