@@ -15,6 +15,8 @@ pub enum ErrorKind {
     TimedOut,
     /// Ranks made different collective calls, or run different builds.
     Mismatch,
+    /// Every rank waits, and nothing is in flight.
+    Deadlock,
     /// A rank number, index or length does not exist.
     OutOfRange,
     /// A handle or pointer belongs to another rank or job, or to something that has been taken or freed.
@@ -35,9 +37,12 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     /// Indexed by discriminant, for a kind that has crossed shared memory.
-    pub(crate) const ALL: [Self; 11] = {
+    pub(crate) const ALL: [Self; 12] = {
         use ErrorKind::*;
-        [Failed, TimedOut, Mismatch, OutOfRange, Stale, WouldWait, Limit, NoReply, Encoding, Setting, System]
+        [
+            Failed, TimedOut, Mismatch, Deadlock, OutOfRange, Stale, WouldWait, Limit, NoReply, Encoding,
+            Setting, System,
+        ]
     };
 
     /// The status of a process that ends for this reason. 2 means bad usage.

@@ -5,7 +5,7 @@ pub mod settings;
 mod start;
 
 use crate::progress::member::Member;
-use crate::{Error, Offload, Rank, Result, Transport};
+use crate::{Error, Offload, Rank, Result, Rules, Transport};
 use amlink_launch::Client;
 use settings::{Setting, Settings, show_cores};
 use std::fmt::Display;
@@ -86,6 +86,16 @@ impl Job {
     /// Whether remote memory is reached by loads and stores, which is the default, or through handlers.
     pub fn direct(self, direct: bool) -> Self {
         self.set("AMLINK_DIRECT", u8::from(direct))
+    }
+
+    /// How the algorithm for a collective is chosen.
+    pub fn rules(self, rules: Rules) -> Self {
+        self.set("AMLINK_RULES", rules)
+    }
+
+    /// Forces algorithms, by a list such as `"bcast=scatter-ring,allreduce=two-phase"`.
+    pub fn algorithms(self, list: &str) -> Self {
+        self.set("AMLINK_ALGORITHMS", list)
     }
 
     /// Whether threads are confined to their cores.

@@ -9,5 +9,6 @@ pub mod member;
 pub mod outbox;
 pub mod record;
 pub mod replies;
+pub mod stall;
 pub mod transfer;
 pub mod wait;

@@ -10,12 +10,13 @@ mod send;
 pub mod threads;
 
 use crate::memory::Initiator;
-use crate::progress::engine::{Engine, InHandler};
+use crate::progress::engine::{Engine, InHandler, Targets};
 use crate::progress::hub::Hub;
 use crate::progress::lane::Lane;
 use crate::progress::member::Member;
 use crate::progress::outbox::Outbox;
 use crate::progress::wait::Role;
+use crate::team::Teams;
 use crate::{Counts, Error, ErrorKind, Offload, Placement, Result, Transport};
 use amlink_offload::{Coprocessor, Pinned};
 use std::cell::{Cell, RefCell};
@@ -49,6 +50,7 @@ pub struct Rank {
     pub(crate) id: usize,
     pub(crate) ranks: usize,
     pub(crate) memory: Initiator,
+    pub(crate) teams: Teams,
     pub(crate) hub: Arc<Hub>,
     /// The handlers' lane, while state is borrowed.
     lent_outbox: RefCell<Option<Box<Outbox>>>,
@@ -77,6 +79,7 @@ impl Rank {
             id: member.rank,
             ranks: member.ranks,
             memory: Initiator::new(&member),
+            teams: Teams::new(member.rank, member.ranks),
             hub: Hub::new(member, engine, Lane::new(threads, Role::Helper)),
             lent_outbox: RefCell::default(),
             tickets: RefCell::default(),
@@ -149,7 +152,12 @@ impl Rank {
     #[track_caller]
     pub fn finish(mut self) -> Result<()> {
         self.hub.closed.store(true, Relaxed);
-        drop(self.settle(meeting::Agenda::new(meeting::Purpose::Finish))?);
+        let matched = self
+            .settle(meeting::Agenda::new(meeting::Purpose::Finish))?
+            .targets
+            .exchange
+            .check_all_matched(self.id);
+        matched.map_err(|error| self.hub.member.fail_with(&error))?;
         self.finished = true;
         Ok(())
     }
@@ -177,7 +185,7 @@ impl Drop for Rank {
         }
         self.coprocessor = None;
         // Closures and state may hold the hub, which holds them.
-        let targets = std::mem::take(&mut self.hub.engine().targets);
+        let targets = std::mem::replace(&mut self.hub.engine().targets, Targets::new(1));
         drop(targets);
     }
 }

@@ -49,3 +49,23 @@ fn small_sends_slices_calls_and_accesses_allocate_nothing() {
         Ok(())
     });
 }
+
+#[test]
+fn small_collectives_allocate_nothing() {
+    for rules in [amlink_am::Rules::Default, amlink_am::Rules::Mpich] {
+        suite::suite(3).processes().with(move |job| job.rules(rules)).passes(|rank| {
+            let (world, mut quiet_rounds) = (rank.world(), 0);
+            for root in (0..3).cycle().take(3000) {
+                let before = ALLOCATIONS.load(Relaxed);
+                world.barrier()?;
+                world.broadcast(root, &mut [1u64])?;
+                world.allreduce(&mut [1.0; 4], amlink_am::Sum)?;
+                world.allgatherv(&[1u8], &mut [0; 3], &[1; 3])?;
+                quiet_rounds += usize::from(ALLOCATIONS.load(Relaxed) == before);
+            }
+            // Buffers are kept for reuse, and the few that there are grow whenever a new order of arrival needs it.
+            assert!(quiet_rounds >= 2950, "{quiet_rounds}");
+            Ok(())
+        });
+    }
+}

@@ -36,6 +36,11 @@ impl Board<'_> {
         &self.slots[endpoint].0[self.channel][self.round as usize % 2]
     }
 
+    #[inline]
+    pub(crate) fn data(&self, endpoint: usize) -> std::ptr::NonNull<u8> {
+        std::ptr::NonNull::from(&self.slot(endpoint).data).cast()
+    }
+
     /// Posts for `endpoint`, which must be the caller's own.
     #[inline]
     pub fn post(&self, endpoint: usize, signature: u64, data: &[u8]) {

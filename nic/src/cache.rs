@@ -70,6 +70,7 @@ pub struct Chooser {
 }
 
 impl Chooser {
+    /// Has `fill` write `to`, with the copier to use.
     pub fn fill(&self, to: &mut [u8], fill: impl FnOnce(&mut [u8], Copier)) {
         if to.len() < TIMED_BYTES {
             return fill(to, Copier::Cached);

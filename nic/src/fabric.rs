@@ -1,10 +1,10 @@
 //! The shared-memory file of a job, and safe views of its parts.
 
 use crate::bell::{Bell, Sleeper};
-use crate::board::Board;
+use crate::board::{BOARD_BYTES, Board};
 use crate::inbound::Inbound;
 use crate::layout::{
-    Geometry, Header, Lane, Link, Offsets, POOL_BYTES, SLOT_BYTES, Shared, Station, WIRE_VERSION,
+    Geometry, Header, Lane, Link, Offsets, POOL_BYTES, SLOT_BYTES, STAGE_BYTES, Shared, Station, WIRE_VERSION,
 };
 use crate::mapping::Mapping;
 use crate::outbound::Outbound;
@@ -15,7 +15,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::*, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
 
 /// The shared memory of the endpoints on one host. It has no name, and vanishes with its last user.
 pub struct Fabric {
@@ -111,6 +111,25 @@ impl Fabric {
     /// A text in which an endpoint says what it waits for.
     pub fn note(&self, endpoint: usize) -> &Note {
         &self.station(endpoint).note
+    }
+
+    /// A word in which an endpoint shows that it has long been waiting.
+    pub fn stall(&self, endpoint: usize) -> &AtomicU64 {
+        &self.station(endpoint).stall
+    }
+
+    /// Room for `len` bytes, at most [`STAGE_BYTES`], that go with an endpoint's post on channel 0. The rules of
+    /// the boards say who may touch them when. Short data shares the post's cache line.
+    #[inline]
+    pub fn stage(&self, endpoint: usize, round: u64, len: usize) -> NonNull<[u8]> {
+        assert!(len <= STAGE_BYTES && endpoint < self.geometry.endpoints, "outside the stages");
+        let start = match len {
+            ..=BOARD_BYTES => self.board(0, round).data(endpoint),
+            _ => {
+                self.mapping.at(self.offsets.stages + (2 * endpoint + round as usize % 2) * STAGE_BYTES, len)
+            }
+        };
+        NonNull::slice_from_raw_parts(start, len)
     }
 
     /// One round, counted from 1, of one channel of the boards.

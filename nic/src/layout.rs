@@ -1,7 +1,8 @@
 //! Everything that lies in a fabric's shared memory, and where. It holds no pointers, and starts as zeros.
 //!
 //! In order: the [`Header`]; a [`Station`], an arrival list and a board for each endpoint; a [`Link`] and a
-//! ring for each receiver, lane and sender; a pool for each sender and lane. The file is sparse, so a part
+//! ring for each receiver, lane and sender; a pool for each sender and lane; two stages for each
+//! endpoint. The file is sparse, so a part
 //! costs memory only once used. Regions follow at higher offsets.
 
 use crate::bell::Bell;
@@ -23,6 +24,9 @@ pub const POOL_SLOTS: usize = 16;
 pub const SLOT_BYTES: usize = (64 << 10) + 64;
 /// What one lane can have in flight outside its rings, to all receivers together.
 pub const POOL_BYTES: usize = POOL_SLOTS * SLOT_BYTES;
+
+/// The most that an endpoint can show the others in one round of a collective.
+pub const STAGE_BYTES: usize = 1 << 20;
 
 /// One of the ordered streams from an endpoint to each other. Each has a single writer at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +64,7 @@ pub struct Station {
     pub claimed: AtomicBool,
     /// Entries taken in this endpoint's arrival list.
     pub arrivals: AtomicU32,
+    pub stall: AtomicU64,
     pub note: Note,
     /// For each lane and pool slot: whether a receiver has yet to consume it.
     pub slots: [[CachePadded<AtomicBool>; POOL_SLOTS]; Lane::ALL.len()],
@@ -90,6 +95,7 @@ pub struct Offsets {
     pub links: usize,
     pub rings: usize,
     pub pools: usize,
+    pub stages: usize,
     pub end: usize,
 }
 
@@ -125,6 +131,7 @@ impl Geometry {
             links: place(rings * size_of::<Link>()),
             rings: place(rings * self.ring_bytes),
             pools: place(self.inlets() * POOL_BYTES),
+            stages: place(self.endpoints * 2 * STAGE_BYTES),
             end: place(0),
         }
     }

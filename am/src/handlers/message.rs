@@ -56,15 +56,22 @@ pub struct Serde<T>(pub T);
 impl<T> Sealed<Serde<()>> for Serde<T> {}
 impl<T: Serialize + DeserializeOwned + 'static> Message for Serde<T> {
     fn encode(&self) -> Result<Cow<'_, [u8]>> {
-        let refuse = |error| {
-            Error::new(ErrorKind::Encoding, format!("cannot encode a `{}`: {error}", type_name::<T>()))
-        };
-        postcard::to_stdvec(&self.0).map(Cow::Owned).map_err(refuse)
+        encode(&self.0).map(Cow::Owned)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
-        postcard::from_bytes(bytes).map(Serde).map_err(malformed::<T>)
+        decode(bytes).map(Serde)
     }
+}
+
+pub fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>> {
+    let refuse =
+        |error| Error::new(ErrorKind::Encoding, format!("cannot encode a `{}`: {error}", type_name::<T>()));
+    postcard::to_stdvec(value).map_err(refuse)
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(malformed::<T>)
 }
 
 /// Sends a `Vec` of plain data as its bytes. It suits replies; a [`SliceHandler`](crate::SliceHandler) receives

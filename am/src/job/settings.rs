@@ -1,6 +1,7 @@
 //! A job's settings: their names, their allowed values and their defaults.
 
 use crate::{Error, ErrorKind, Result};
+use amlink_collective::{Forced, Policy};
 use amlink_nic::{MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, host_memory_bytes};
 use amlink_offload::CoprocessorCores;
 use std::fmt;
@@ -35,6 +36,17 @@ pub enum Transport {
     Shm,
 }
 
+/// How the algorithm for a collective is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Rules {
+    /// Through shared memory where that is faster, and otherwise as `Mpich`.
+    #[default]
+    Default,
+    /// By MPICH's generic table, and always by messages.
+    Mpich,
+}
+
 macro_rules! spelled {
     ($type:ident, $variable:literal, $($variant:ident $name:literal),*) => {
         impl fmt::Display for $type {
@@ -56,6 +68,7 @@ macro_rules! spelled {
     };
 }
 spelled!(Offload, "AMLINK_OFFLOAD", Auto "auto", On "on", Off "off");
+spelled!(Rules, "AMLINK_RULES", Default "default", Mpich "mpich");
 spelled!(Transport, "AMLINK_TRANSPORT", Auto "auto", Shm "shm");
 
 /// The settings that have been stated so far.
@@ -69,6 +82,8 @@ pub struct Choices {
     overflow_bytes: Option<usize>,
     transport: Option<Transport>,
     direct: Option<bool>,
+    rules: Option<Rules>,
+    forced: Option<Forced>,
 }
 
 /// One setting, as people spell it.
@@ -93,7 +108,7 @@ fn set<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
 }
 
 /// Every setting.
-pub static SETTINGS: [Setting; 8] = [
+pub static SETTINGS: [Setting; 10] = [
     Setting {
         flag: "ranks",
         variable: "AMLINK_RANKS",
@@ -167,6 +182,24 @@ pub static SETTINGS: [Setting; 8] = [
         apply: |to, text| set(&mut to.direct, ["0", "1"].contains(&text).then_some(text == "1")),
         show: |settings| u8::from(settings.direct).to_string(),
     },
+    Setting {
+        flag: "rules",
+        variable: "AMLINK_RULES",
+        help: "How collectives' algorithms are chosen",
+        values: "default or mpich",
+        apply: |to, text| set(&mut to.rules, text.parse().ok()),
+        show: |settings| {
+            if settings.policy.shared_memory { Rules::Default } else { Rules::Mpich }.to_string()
+        },
+    },
+    Setting {
+        flag: "algorithms",
+        variable: "AMLINK_ALGORITHMS",
+        help: "Algorithms to force",
+        values: "a list such as bcast=scatter-ring,reduce=two-phase (see `amlink explain --help`), or none",
+        apply: |to, text| set(&mut to.forced, Forced::parse(text)),
+        show: |settings| settings.policy.forced.to_string(),
+    },
 ];
 
 impl Setting {
@@ -198,6 +231,7 @@ pub struct Settings {
     pub overflow_bytes: usize,
     pub transport: Transport,
     pub direct: bool,
+    pub policy: Policy,
     pub max_message_bytes: usize,
 }
 
@@ -224,6 +258,10 @@ impl Settings {
             overflow_bytes: choices.overflow_bytes.unwrap_or((memory / 2 / ranks.clamp(2, 16)) >> 20 << 20),
             transport: choices.transport.unwrap_or_default(),
             direct: choices.direct.unwrap_or(true),
+            policy: Policy {
+                shared_memory: choices.rules != Some(Rules::Mpich),
+                forced: choices.forced.unwrap_or_default(),
+            },
             max_message_bytes: (memory / 2) >> 20 << 20,
         })
     }

@@ -2,6 +2,7 @@
 
 use super::settings::Settings;
 use crate::progress::member::Member;
+use crate::progress::stall::describe;
 use crate::{Error, ErrorKind, Rank, Result};
 use amlink_launch::Client;
 use amlink_nic::{Fabric, Geometry};
@@ -117,10 +118,8 @@ pub fn run<T: Send, E: From<Error> + Display + Send>(
 }
 
 fn time_out(member: &Member, limit: Duration) {
-    let doing = |rank| match member.fabric.note(rank).read() {
-        note if note.is_empty() => format!("; rank {rank} is running"),
-        note => format!("; rank {rank} waits for {note}"),
-    };
-    let ranks: String = (0..member.ranks).map(doing).collect();
-    member.fail(ErrorKind::TimedOut, &format!("ended the job at its time limit of {limit:?}{ranks}"));
+    member.fail(
+        ErrorKind::TimedOut,
+        &format!("ended the job at its time limit of {limit:?}: {}", describe(member)),
+    );
 }

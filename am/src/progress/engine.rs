@@ -10,6 +10,7 @@ use crate::handlers::state::Store;
 use crate::handlers::table::Table;
 use crate::memory::Memory;
 use crate::memory::service;
+use crate::team::exchange::Exchange;
 use amlink_nic::{Inbound, Inlet, Lane};
 use amlink_offload::Step;
 use std::cell::Cell;
@@ -76,23 +77,23 @@ pub struct Engine {
 }
 
 /// What records act on.
-#[derive(Default)]
 pub struct Targets {
     pub handlers: Table,
     pub states: Store,
     pub replies: Replies,
     pub memory: Memory,
+    pub exchange: Exchange,
 }
 
 impl Engine {
     pub fn new(inbound: Inbound, outbox: Outbox) -> Self {
         let (member, outbox) = (outbox.member.clone(), Some(Box::new(outbox)));
         Self {
+            targets: Targets::new(member.ranks),
             inbound,
             assembly: Assembly::default(),
             member,
             outbox,
-            targets: Targets::default(),
             expecting: false,
             close_steps: 0,
         }
@@ -134,17 +135,32 @@ impl Engine {
                 inlet.return_credit();
             }
         }
+        let (one_way, unsent) = (outbox.tally.messages() == sent, !outbox.is_empty());
+        let collective = !self.targets.exchange.is_idle() && self.advance_collectives();
+        worked |= collective;
         if consumed > 0 {
-            let close = consumed < CLOSE_BYTES && !self.expecting && outbox.tally.messages() == sent;
+            let close = consumed < CLOSE_BYTES && !self.expecting && one_way && !collective;
             (worked, self.close_steps) = (true, if close { self.close_steps.saturating_add(1) } else { 0 });
         } else if self.close_steps >= CLOSE_STEPS {
             self.close_steps = 0;
         }
-        match (worked, self.expecting || !outbox.is_empty()) {
+        match (worked, self.expecting || unsent || !self.targets.exchange.is_idle()) {
             (true, _) => Step::Worked,
             (false, true) => Step::Expecting,
             (false, false) => Step::Idle,
         }
+    }
+
+    /// The part of the step that takes collectives forward. True if it did work.
+    pub fn advance_collectives(&mut self) -> bool {
+        let (outbox, _marked) =
+            (self.outbox.as_deref_mut().expect("a borrow puts it back"), InHandler::enter());
+        match catch_unwind(AssertUnwindSafe(|| self.targets.exchange.advance(outbox))) {
+            Ok(Ok(worked)) => return worked,
+            Ok(Err(error)) => self.member.fail_with(&error),
+            Err(panic) => self.member.fail_by_panic(" in a reduction", &*panic),
+        };
+        true
     }
 
     /// Whether the last steps have run right behind a stream of one-way records.
@@ -161,12 +177,20 @@ impl Engine {
             inlet.return_credit();
             empty
         });
-        let idle = drained && self.outbox().is_empty() && !self.member.any_jilted();
+        let idle = drained
+            && self.outbox().is_empty()
+            && !self.member.any_jilted()
+            && self.targets.exchange.is_idle();
         idle.then(|| [self.outbox().position(), self.inbound.position()])
     }
 }
 
 impl Targets {
+    pub fn new(ranks: usize) -> Self {
+        let (handlers, states, replies, memory) = Default::default();
+        Self { handlers, states, replies, memory, exchange: Exchange::new(ranks) }
+    }
+
     /// Runs one ring's share. True if it ended on a piece of a transfer.
     #[inline]
     fn drain(
@@ -218,6 +242,11 @@ impl Targets {
             }
             Kind::Reply => self.replies.accept(tag, payload),
             Kind::Service => service::run_one(tag, payload, sender, &self.memory, &mut self.states, outbox),
+            Kind::Collective => {
+                if let Err(error) = self.exchange.accept(tag, payload, sender, outbox) {
+                    outbox.member.fail_with(&error);
+                }
+            }
             Kind::Piece => unreachable!("pieces are not cut into pieces"),
         }
     }

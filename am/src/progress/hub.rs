@@ -18,6 +18,8 @@ pub struct Hub {
     pub alone: AtomicBool,
     /// The lane of the rank's other threads.
     pub threads: Mutex<Lane>,
+    /// Each of their handles holds a clone.
+    pub handles: Arc<()>,
     /// The rank is finishing, so those threads may send no more.
     pub closed: AtomicBool,
     engine: CachePadded<Mutex<Engine>>,
@@ -46,6 +48,7 @@ impl Hub {
             member,
             alone: AtomicBool::new(false),
             threads: Mutex::new(threads),
+            handles: Arc::default(),
             closed: AtomicBool::new(false),
             engine: Mutex::new(engine).into(),
             work: Default::default(),

@@ -126,6 +126,14 @@ impl Outbox {
         Ok(())
     }
 
+    /// Queues `head` and as much of `data` as can go now without the overflow, and returns how much that was.
+    pub fn push_piece(&self, to: usize, tag: Tag, head: &[u64], data: &[u8]) -> Option<usize> {
+        let fill = |piece: &mut [u8], copier: Copier| copier.copy(piece, &data[..piece.len()]);
+        self.backlogs[to]
+            .is_empty()
+            .then(|| self.out.push_piece(to, tag.0, bytemuck::cast_slice(head), data.len(), fill))?
+    }
+
     /// Sends a record straight from a source that stays valid, with no copy in the overflow.
     pub fn stream(&mut self, to: usize, tag: Tag, source: impl Source + Send + 'static) -> Result<()> {
         if let Some(transfer) = self.start(to, tag, &source) {

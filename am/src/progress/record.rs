@@ -28,6 +28,8 @@ pub enum Kind {
     Piece,
     /// One of the library's own handlers, a `Service`, which gives the rest its meaning.
     Service,
+    /// A `Part` of a collective, which gives the rest its meaning.
+    Collective,
 }
 
 pub const ANSWERED: u32 = 0;
@@ -49,7 +51,8 @@ impl Tag {
             2 => Kind::Call,
             3 => Kind::Reply,
             4 => Kind::Piece,
-            _ => Kind::Service,
+            5 => Kind::Service,
+            _ => Kind::Collective,
         }
     }
 

@@ -5,6 +5,8 @@
 
 use super::engine::{CLOSE_STEPS, Engine, keep_distance};
 use super::hub::Hub;
+use super::stall::{self, Stall};
+use crate::team::signature::Signature;
 use crate::{Offload, Result};
 use amlink_nic::{Sleeper, Ticket};
 use amlink_offload::{Advice, Idler, Presence, SECOND_LOOK, Step, Stepper};
@@ -41,6 +43,10 @@ pub struct Wait {
     pub role: Role,
     /// The event is a post on a board.
     pub on_board: bool,
+    /// The wait ends by itself after some time.
+    pub timed: bool,
+    /// The collective that it is for.
+    pub subject: Option<Signature>,
     pub at: &'static Location<'static>,
 }
 
@@ -48,7 +54,15 @@ impl Wait {
     #[inline]
     #[track_caller]
     pub fn new(what: &'static str) -> Self {
-        Self { what, peer: None, role: Role::Rank, on_board: false, at: Location::caller() }
+        Self {
+            what,
+            peer: None,
+            role: Role::Rank,
+            on_board: false,
+            timed: false,
+            subject: None,
+            at: Location::caller(),
+        }
     }
 
     #[inline]
@@ -60,9 +74,10 @@ impl Wait {
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.peer {
-            Some(peer) => write!(f, "{} (rank {peer}) at {}", self.what, self.at),
-            None => write!(f, "{} at {}", self.what, self.at),
+        match (self.subject, self.peer) {
+            (Some(subject), _) => write!(f, "{subject} at {}", self.at),
+            (_, Some(peer)) => write!(f, "{} (rank {peer}) at {}", self.what, self.at),
+            _ => write!(f, "{} at {}", self.what, self.at),
         }
     }
 }
@@ -91,6 +106,7 @@ pub struct Waiter<'h> {
     watching: bool,
     on_board: bool,
     noted: bool,
+    stall: Option<Box<Stall>>,
 }
 
 impl Hub {
@@ -136,6 +152,7 @@ impl<'h> Waiter<'h> {
             watching: false,
             on_board: false,
             noted: false,
+            stall: None,
         }
     }
 
@@ -182,6 +199,9 @@ impl<'h> Waiter<'h> {
     pub fn progressed(&mut self) {
         self.idler.reset();
         (self.ticket, self.sampled) = (None, None);
+        if self.stall.take().is_some() {
+            stall::end(&self.hub.member);
+        }
     }
 
     #[inline]
@@ -262,8 +282,15 @@ impl<'h> Waiter<'h> {
         if self.looked_again && self.wait.role != Role::Helper && !std::mem::replace(&mut self.noted, true) {
             member.fabric.note(member.rank).write(self.wait);
         }
+        let may_stall = self.wait.role == Role::Rank && !self.wait.timed;
+        if may_stall && self.noted && !missed && self.idler.idle_for() >= stall::PATIENCE {
+            self.stall.get_or_insert_default().beat(self.hub);
+        }
         let before = self.hub.work_done();
-        let woken = bell.sleep(ticket, [nap, brief, self.max_sleep.take()].into_iter().flatten().min());
+        let woken = bell.sleep(
+            ticket,
+            [nap, brief, self.max_sleep.take(), may_stall.then_some(stall::BEAT)].into_iter().flatten().min(),
+        );
         self.looked_again = true;
         if napping && self.hub.work_done() == before {
             (self.ticket, self.vain_wakes) = (None, 0);
@@ -287,6 +314,7 @@ impl<'h> Waiter<'h> {
             member.fabric.board_sleepers().fetch_sub(1, Relaxed);
         }
         if self.noted {
+            stall::end(member);
             member.fabric.note(member.rank).write("");
         }
     }

@@ -142,7 +142,7 @@ impl<R> Pending<'_, R> {
         self.rank.may_wait("waiting for a reply")?;
         let start = Instant::now();
         self.rank.hub.poll(Role::Rank);
-        self.rank.hub.wait(Wait::on("a reply", self.peer as usize), |waiter| {
+        self.rank.hub.wait(Wait { timed: true, ..Wait::on("a reply", self.peer as usize) }, |waiter| {
             if waiter.engine().is_some_and(|engine| engine.targets.replies.has(self.ticket)) {
                 return Ok(Some(true));
             }

@@ -5,6 +5,7 @@
 
 use super::Rank;
 use crate::progress::wait::{Role, Wait, Waiter};
+use crate::team::signature::Signature;
 use crate::{ErrorKind, Result};
 use amlink_nic::{BOARD_BYTES, Board};
 use std::fmt::Arguments;
@@ -19,6 +20,7 @@ const COLLECTIVES: usize = 0;
 pub enum Purpose {
     Join,
     Barrier,
+    Collective,
     Quiesce,
     Finish,
     Register,
@@ -32,6 +34,7 @@ impl Purpose {
         match self {
             Self::Join => "the start of the job",
             Self::Barrier => "a barrier",
+            Self::Collective => "a collective",
             Self::Quiesce => "quiescence",
             Self::Finish => "the end of the job",
             Self::Register => "the registration of a handler",
@@ -47,24 +50,28 @@ impl Purpose {
 pub struct Agenda<'a> {
     pub purpose: Purpose,
     /// Compared exactly, in its low 56 bits.
-    subject: u64,
+    pub subject: u64,
     /// The subject in words, formatted only after a mismatch.
-    detail: Arguments<'a>,
+    pub detail: Arguments<'a>,
     pub role: Role,
+    pub at: &'static Location<'static>,
 }
 
 impl<'a> Agenda<'a> {
     #[inline]
+    #[track_caller]
     pub fn new(purpose: Purpose) -> Self {
         Self::about(purpose, 0, format_args!(""))
     }
 
     #[inline]
+    #[track_caller]
     pub fn about(purpose: Purpose, subject: u64, detail: Arguments<'a>) -> Self {
-        Self { purpose, subject, detail, role: Role::Rank }
+        Self { purpose, subject, detail, role: Role::Rank, at: Location::caller() }
     }
 
     /// For a subject that soundness does not rest on.
+    #[track_caller]
     pub fn hashed(purpose: Purpose, subject: impl Hash, detail: Arguments<'a>) -> Self {
         let mut hasher = DefaultHasher::new();
         subject.hash(&mut hasher);
@@ -94,9 +101,14 @@ impl Rank {
         self.meet(Agenda::new(Purpose::Barrier), &[]).map(drop)
     }
 
+    /// The number of the last meeting.
+    #[inline]
+    pub(crate) fn round(&self) -> u64 {
+        self.rounds[COLLECTIVES].get()
+    }
+
     /// Posts `data` and waits for everyone's. The board can be read until this rank's next meeting.
     #[inline]
-    #[track_caller]
     pub(crate) fn meet(&self, agenda: Agenda<'_>, data: &[u8]) -> Result<Board<'_>> {
         match self.attend(&agenda, agenda.signature(), data)? {
             (board, None) => Ok(board),
@@ -105,10 +117,16 @@ impl Rank {
     }
 
     #[inline]
-    #[track_caller]
     fn attend(&self, agenda: &Agenda<'_>, signature: u64, data: &[u8]) -> Result<(Board<'_>, Option<usize>)> {
         let (board, mut roll) = (self.post_round(COLLECTIVES, signature, data), Roll::default());
-        let wait = Wait { role: agenda.role, on_board: true, ..Wait::new(agenda.purpose.name()) };
+        let subject = (agenda.purpose == Purpose::Collective).then_some(Signature(agenda.subject));
+        let wait = Wait {
+            role: agenda.role,
+            on_board: true,
+            subject,
+            at: agenda.at,
+            ..Wait::new(agenda.purpose.name())
+        };
         self.hub.wait(wait, |waiter| Ok(self.call_roll(board, &mut roll, waiter).then_some(())))?;
         Ok((board, roll.dissenter))
     }
@@ -145,13 +163,11 @@ impl Rank {
 
     /// Every rank has seen the mismatch, so all meet once more to say in words what they came for.
     #[cold]
-    #[track_caller]
     fn explain(&self, agenda: &Agenda<'_>, dissenter: usize) -> Result<crate::Error> {
         let detail =
             Some(agenda.detail.to_string()).filter(|text| !text.is_empty()).map(|text| format!(" ({text})"));
         let mut text =
-            format!("{}{} at {}", agenda.purpose.name(), detail.unwrap_or_default(), Location::caller())
-                .into_bytes();
+            format!("{}{} at {}", agenda.purpose.name(), detail.unwrap_or_default(), agenda.at).into_bytes();
         text.resize(BOARD_BYTES, 0);
         let (board, _) = self.attend(agenda, 0, &text)?;
         let [first, other] = [0, dissenter].map(|rank| {

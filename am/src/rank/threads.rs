@@ -11,25 +11,30 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
 /// Lets any thread send on a rank's behalf. All of a rank's handles share one lane, under a lock.
+///
+/// While one exists, no deadlock is reported.
 #[derive(Clone)]
-pub struct ThreadHandle(Arc<Hub>);
+pub struct ThreadHandle {
+    hub: Arc<Hub>,
+    _counted: Arc<()>,
+}
 
 impl Rank {
     /// A handle for this rank's other threads. Quiescence covers every send on it that returned before.
     pub fn thread_handle(&self) -> ThreadHandle {
-        ThreadHandle(self.hub.clone())
+        ThreadHandle { hub: self.hub.clone(), _counted: self.hub.handles.clone() }
     }
 }
 
 impl ThreadHandle {
     /// The rank's number.
     pub fn id(&self) -> usize {
-        self.0.member.rank
+        self.hub.member.rank
     }
 
     /// The number of ranks in the job.
     pub fn ranks(&self) -> usize {
-        self.0.member.ranks
+        self.hub.member.ranks
     }
 
     /// As [`Rank::send`].
@@ -62,7 +67,7 @@ impl ThreadHandle {
     #[inline]
     #[track_caller]
     fn post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
-        let hub = &*self.0;
+        let hub = &*self.hub;
         if InHandler::now() {
             return Err(Error::would_wait("a thread handle's `send`"));
         }

@@ -79,6 +79,7 @@ fn a_time_out_says_what_each_rank_waits_for() {
     limited.fails(
         &["time limit of 2s", "rank 0 waits for a barrier at", "rank 1 waits for a condition"],
         |rank| {
+            let _may_still_send = rank.thread_handle();
             let waited = if rank.id() == 0 { rank.barrier() } else { rank.wait_until((), |()| false) };
             waited.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::TimedOut))
         },
@@ -100,5 +101,33 @@ fn the_job_goes_on_after_a_rank_was_stopped_for_thirty_seconds() {
             (0..100_000).try_for_each(|_| rank.send(add, 1, 1))?;
         }
         rank.quiesce_with(sum, |sum| assert_eq!(*sum, 100_000 * rank.id() as u32))
+    });
+}
+
+#[test]
+fn a_deadlock_is_reported_with_what_each_rank_waits_for_and_where() {
+    let pieces = [
+        "found a deadlock",
+        "rank 0 waits for a reply (rank 1) at",
+        "ranks 1-2 wait for a barrier at",
+        "failures.rs",
+    ];
+    suite(3).fails(&pieces, |rank| {
+        let held = rank.state(Vec::<amlink_am::Reply<u8>>::new())?;
+        let hold = rank.handler(held, |held, (), cx| cx.defer(|reply, _| held.push(reply)))?;
+        if rank.id() == 0 { rank.call(hold, 1, ())?.wait().map(drop) } else { rank.barrier() }
+    });
+}
+
+#[test]
+fn a_slow_rank_or_handler_is_no_deadlock() {
+    let slow = || std::thread::sleep(std::time::Duration::from_millis(2500));
+    suite(2).threads().modes(&[Offload::On]).passes(|rank| {
+        let dawdle = rank.handler((), move |(), (), _| slow())?;
+        if rank.id() == 0 {
+            slow();
+            rank.call(dawdle, 1, ())?.wait()?;
+        }
+        rank.barrier()
     });
 }

@@ -1,6 +1,7 @@
 //! What amlink promises, checked in every offload mode, as threads and as processes.
 
 mod calls;
+mod collectives;
 mod failures;
 mod flow;
 mod jobs;

@@ -1,0 +1,144 @@
+//! Teams: sets of ranks that do collectives together.
+
+mod blocking;
+mod credit;
+pub mod exchange;
+mod operands;
+mod plan;
+pub mod reduction;
+mod run;
+mod shared;
+pub mod signature;
+pub mod started;
+mod values;
+
+use crate::{Error, ErrorKind, Rank, Result};
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// The world's number. Members agree on each other team's, and no rank is in two teams with the same one.
+const WORLD: u32 = 0;
+
+struct Roster {
+    number: u32,
+    /// Each member's rank in the job.
+    members: Vec<usize>,
+    me: usize,
+    /// The collectives started so far. Only the rank's thread touches it.
+    sequence: AtomicU32,
+}
+
+/// What a rank keeps for all its teams.
+pub struct Teams {
+    world: Arc<Roster>,
+    last_number: Cell<u32>,
+    /// Room for the offsets of uneven blocks.
+    offsets: RefCell<Vec<usize>>,
+    /// The keys of collectives that nobody will wait for.
+    abandoned: RefCell<Vec<u64>>,
+    chooser: amlink_nic::Chooser,
+}
+
+impl Teams {
+    pub fn new(me: usize, ranks: usize) -> Self {
+        let world = Arc::new(Roster { number: WORLD, members: (0..ranks).collect(), me, sequence: 0.into() });
+        Self {
+            world,
+            last_number: Cell::new(WORLD),
+            offsets: RefCell::default(),
+            abandoned: RefCell::default(),
+            chooser: Default::default(),
+        }
+    }
+}
+
+/// A set of ranks that do collectives together. Members are numbered from 0, and a root is given by that number.
+///
+/// Every member must call the same collectives in the same order, with the same root and lengths, and blocking where
+/// the others block. Otherwise the job ends with an error that says who called what. Clones are the same team.
+///
+/// # Errors
+///
+/// Besides those of [`Rank`], every collective gives [`ErrorKind::OutOfRange`] for a root that does not exist or a
+/// buffer of the wrong length, and then has not started.
+#[derive(Clone)]
+pub struct Team<'r> {
+    rank: &'r Rank,
+    /// `None` for the world, which then costs nothing to name.
+    roster: Option<Arc<Roster>>,
+}
+
+impl Rank {
+    /// The team of all ranks.
+    #[inline]
+    pub fn world(&self) -> Team<'_> {
+        Team { rank: self, roster: None }
+    }
+}
+
+impl<'r> Team<'r> {
+    #[inline]
+    fn roster(&self) -> &Roster {
+        self.roster.as_deref().unwrap_or(&self.rank.teams.world)
+    }
+
+    /// This rank's number in the team.
+    #[inline]
+    pub fn id(&self) -> usize {
+        self.roster().me
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn ranks(&self) -> usize {
+        self.members().len()
+    }
+
+    /// Each member's rank in the job.
+    #[inline]
+    pub fn members(&self) -> &[usize] {
+        &self.roster().members
+    }
+
+    /// Collective. Makes a team of the members that give the same `colour`, ordered by `key` and then as they are here.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Limit`] after 2³² teams.
+    #[track_caller]
+    pub fn split(&self, colour: usize, key: usize) -> Result<Team<'r>> {
+        let (last, mut all) = (&self.rank.teams.last_number, vec![[0; 4]; self.ranks()]);
+        self.allgather(&[[colour, key, self.id(), last.get() as usize]], &mut all)?;
+        let number = all.iter().map(|[.., last]| *last as u32).max().and_then(|last| last.checked_add(1));
+        last.set(number.ok_or_else(|| Error::new(ErrorKind::Limit, "a job can make at most 2^32 teams"))?);
+        all.retain(|[theirs, ..]| *theirs == colour);
+        all.sort_unstable();
+        let members: Vec<usize> = all.iter().map(|&[_, _, member, _]| self.members()[member]).collect();
+        let me = members.iter().position(|&member| member == self.rank.id).expect("it has its own colour");
+        let roster = Roster { number: last.get(), members, me, sequence: 0.into() };
+        Ok(Team { rank: self.rank, roster: Some(Arc::new(roster)) })
+    }
+
+    /// Collective. A team of the same members, whose collectives need no order with this one's.
+    ///
+    /// # Errors
+    /// As [`Team::split`].
+    #[track_caller]
+    pub fn duplicate(&self) -> Result<Team<'r>> {
+        self.split(0, 0)
+    }
+
+    /// Names the next collective, the same way at every member.
+    fn next_key(&self) -> u64 {
+        let Roster { number, sequence, .. } = self.roster();
+        let next = sequence.load(Relaxed);
+        sequence.store(next.wrapping_add(1), Relaxed);
+        u64::from(*number) << 32 | u64::from(next)
+    }
+}
+
+impl std::fmt::Debug for Team<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Team").field("id", &self.id()).field("members", &self.members()).finish()
+    }
+}

@@ -1,0 +1,173 @@
+//! A rank's collectives in flight, under the engine's lock.
+
+use super::credit::{Ledger, Part};
+use super::operands::Held;
+use super::run::{Run, disagreement};
+use super::signature::Signature;
+use crate::progress::outbox::Outbox;
+use crate::progress::record::{Tag, split_words};
+use crate::{Error, ErrorKind, Result};
+use amlink_collective::{Algorithm, Call, Step};
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, Hasher};
+
+/// The largest scratch kept for the next collective, which saves it the page faults of a new one.
+const MAX_SPARE_BYTES: usize = 64 << 20;
+
+/// Keys are our own counters, so one multiplication spreads them well enough.
+#[derive(Default)]
+struct KeyHasher(u64);
+
+impl Hasher for KeyHasher {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        let key: u64 = bytemuck::pod_read_unaligned(bytes);
+        self.0 = (key ^ key >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+}
+
+#[derive(Default)]
+struct Runs {
+    live: HashMap<u64, Box<Run>, BuildHasherDefault<KeyHasher>>,
+    #[allow(clippy::vec_box, reason = "they move to and from `live` as they are")]
+    spare: Vec<Box<Run>>,
+    spare_scratch: Vec<u8>,
+}
+
+impl Runs {
+    fn entry(&mut self, key: u64) -> &mut Run {
+        let run = self.live.entry(key).or_insert_with(|| self.spare.pop().unwrap_or_default());
+        run.key = key;
+        run
+    }
+
+    fn remove(&mut self, key: u64) -> Option<Held> {
+        let mut run = self.live.remove(&key)?;
+        let (held, scratch) = (run.clear(), std::mem::take(&mut run.scratch));
+        if (self.spare_scratch.len() + 1..=MAX_SPARE_BYTES).contains(&scratch.len()) {
+            self.spare_scratch = scratch;
+        }
+        self.spare.push(run);
+        Some(held)
+    }
+}
+
+pub struct Exchange {
+    runs: Runs,
+    ledger: Ledger,
+    /// The keys of the runs that may be able to advance.
+    queue: VecDeque<u64>,
+}
+
+/// All that a rank knows when it starts a collective.
+pub struct Start<'a> {
+    pub key: u64,
+    pub call: &'a Call<'a>,
+    pub algorithm: Algorithm,
+    pub signature: Signature,
+    pub members: &'a [usize],
+    pub me: usize,
+}
+
+impl Exchange {
+    pub fn new(ranks: usize) -> Self {
+        Self { runs: Runs::default(), ledger: Ledger::new(ranks), queue: VecDeque::new() }
+    }
+
+    /// Whether every collective is finished or waits for a record.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    pub fn start(&mut self, start: &Start<'_>, held: Held) -> Result<()> {
+        let mut scratch = std::mem::take(&mut self.runs.spare_scratch);
+        let run = self.runs.entry(start.key);
+        run.agree(start.signature, start.members[start.me])?;
+        run.schedule.build(start.call, start.algorithm, start.me);
+        for step in &mut run.schedule.steps {
+            if let Step::Send { peer, .. } | Step::Receive { peer, .. } = step {
+                *peer = start.members[*peer];
+            }
+        }
+        let bytes = run.schedule.scratch_len * start.call.element_bytes;
+        if bytes > scratch.len() {
+            scratch = Vec::new();
+            let full =
+                |_| Error::new(ErrorKind::Limit, format!("there is no memory for {bytes} bytes of scratch"));
+            scratch.try_reserve_exact(bytes).map_err(full)?;
+            scratch.resize(bytes, 0);
+        }
+        (run.held, run.scratch, run.element_bytes, run.queued) =
+            (held, scratch, start.call.element_bytes, true);
+        self.queue.push_back(start.key);
+        Ok(())
+    }
+
+    pub fn accept(&mut self, tag: Tag, payload: &[u8], sender: usize, outbox: &mut Outbox) -> Result<()> {
+        let (([key, signature, bytes], data), part) = (split_words(payload), Part::of(tag));
+        if part == Part::Credit {
+            self.ledger.spent[sender] -= bytes as usize;
+            return Ok(());
+        }
+        let run = self.runs.entry(key);
+        run.agree(Signature(signature), sender)?;
+        run.accept(sender, part, bytes as usize, data, &mut self.ledger, outbox)?;
+        if run.can_advance() && !std::mem::replace(&mut run.queued, true) {
+            self.queue.push_back(key);
+        }
+        Ok(())
+    }
+
+    /// Gives each queued run one turn. True if any did something.
+    pub fn advance(&mut self, outbox: &mut Outbox) -> Result<bool> {
+        let mut moved = false;
+        for _ in 0..self.queue.len() {
+            let Some(run) = self.queue.pop_front().and_then(|key| self.runs.live.get_mut(&key)) else {
+                continue;
+            };
+            moved |= run.advance(&mut self.ledger, outbox)?;
+            run.queued = run.can_advance();
+            let key = run.key;
+            if run.queued {
+                self.queue.push_back(key);
+            } else if run.abandoned && run.is_finished() {
+                self.runs.remove(key);
+            }
+        }
+        Ok(moved)
+    }
+
+    pub fn is_finished(&self, key: u64) -> bool {
+        self.runs.live.get(&key).is_some_and(|run| run.is_finished())
+    }
+
+    /// Ends a run, finished or not, and returns its operands.
+    pub fn remove(&mut self, key: u64) -> Option<Held> {
+        self.runs.remove(key)
+    }
+
+    /// Lets a run end by itself.
+    pub fn abandon(&mut self, key: u64) {
+        if self.is_finished(key) {
+            self.runs.remove(key);
+        } else if let Some(run) = self.runs.live.get_mut(&key) {
+            run.abandoned = true;
+        }
+    }
+
+    /// For the end of a quiet job: a run that is not finished by then has no match.
+    pub fn check_all_matched(&self, me: usize) -> Result<()> {
+        let unmatched = self.runs.live.values().filter(|run| !run.is_finished()).min_by_key(|run| run.key);
+        let Some((run, (call, caller))) = unmatched.and_then(|run| Some((run, run.claim?))) else {
+            return Ok(());
+        };
+        Err(disagreement(match run.is_started() {
+            true => format!("rank {me} calls {call}, and some other member does not"),
+            false => format!("rank {caller} calls {call}, and rank {me} does not"),
+        }))
+    }
+}

@@ -1,0 +1,231 @@
+//! From a call's arguments to a collective under way.
+
+use super::Team;
+use super::exchange::Start;
+use super::operands::{Borrowed, Held};
+use super::reduction::{Reducer, kind};
+use super::signature::Signature;
+use crate::progress::wait::Wait;
+use crate::{Error, ErrorKind, Offload, Rank, Result};
+use amlink_collective::{Call, Collective, Counts, choose};
+use amlink_nic::Sleeper;
+use bytemuck::Pod;
+
+/// A collective's arguments, apart from its buffers and operation.
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    collective: Collective,
+    root: usize,
+    /// The length, or that of each block.
+    each: usize,
+    /// Each block's length, if they are uneven; and, for `alltoallv`, each received one's.
+    counts: [Option<&'a [usize]>; 2],
+    in_place: bool,
+}
+
+impl<'a> Plan<'a> {
+    #[inline]
+    pub fn new(collective: Collective, each: usize) -> Self {
+        Self { collective, root: 0, each, counts: [None; 2], in_place: false }
+    }
+
+    #[inline]
+    pub fn in_place(collective: Collective, len: usize) -> Self {
+        Self { in_place: true, ..Self::new(collective, len) }
+    }
+
+    pub fn uneven(collective: Collective, counts: &'a [usize], receives: Option<&'a [usize]>) -> Self {
+        Self { counts: [Some(counts), receives], ..Self::new(collective, 0) }
+    }
+
+    #[inline]
+    pub fn at(self, root: usize) -> Self {
+        Self { root, ..self }
+    }
+
+    pub fn is_in_place(self) -> bool {
+        self.in_place
+    }
+}
+
+#[cold]
+fn refuse(collective: Collective, why: std::fmt::Arguments<'_>) -> Error {
+    Error::new(ErrorKind::OutOfRange, format!("`{}` {why}", collective.name()))
+}
+
+/// Takes a blocking call's operands back from the engine, however the call ends.
+struct Recall<'r>(&'r Rank, u64);
+
+impl Drop for Recall<'_> {
+    fn drop(&mut self) {
+        self.0.hub.engine().targets.exchange.remove(self.1);
+    }
+}
+
+impl Team<'_> {
+    /// A `scatterv` or `gatherv`, in which only the root's `counts` matter.
+    pub(super) fn rooted<'a>(
+        &self,
+        collective: Collective,
+        root: usize,
+        counts: &'a [usize],
+        own: usize,
+    ) -> Plan<'a> {
+        if self.id() == root { Plan::uneven(collective, counts, None) } else { Plan::new(collective, own) }
+            .at(root)
+    }
+
+    /// Checks a plan, and passes it on as a call.
+    #[inline(always)]
+    pub(super) fn with_call<T, R>(
+        &self,
+        plan: Plan<'_>,
+        code: u8,
+        go: impl FnOnce(&Call<'_>) -> Result<R>,
+    ) -> Result<R> {
+        const { assert!(size_of::<T>() > 0, "a collective cannot move zero-sized elements") };
+        let (Plan { collective, root, in_place, .. }, ranks) = (plan, self.ranks());
+        self.rank.may_wait("a collective")?;
+        if root >= ranks {
+            return Err(refuse(collective, format_args!("has no root {root}: the team has {ranks} ranks")));
+        }
+        let too_long = || refuse(collective, format_args!("is given lengths that no memory could hold"));
+        let most = isize::MAX as usize / size_of::<T>();
+        let call = Call::new(collective, ranks, Counts::Each(plan.each), size_of::<T>());
+        let call = Call { root, in_place, operation: kind(code), ..call };
+        if plan.counts[0].is_none() {
+            return if plan.each.saturating_mul(ranks) <= most { go(&call) } else { Err(too_long()) };
+        }
+        let mut offsets = self.rank.teams.offsets.borrow_mut();
+        offsets.clear();
+        for counts in plan.counts.into_iter().flatten() {
+            if counts.len() != ranks {
+                return Err(refuse(
+                    collective,
+                    format_args!("needs {ranks} counts, one for each rank, not {}", counts.len()),
+                ));
+            }
+            offsets.push(0);
+            for &count in counts {
+                let end = offsets[offsets.len() - 1].checked_add(count).filter(|&end| end <= most);
+                offsets.push(end.ok_or_else(too_long)?);
+            }
+        }
+        let (sends, receives) = offsets.split_at(ranks + 1);
+        go(&Call {
+            counts: Counts::Offsets(sends),
+            receives: plan.counts[1].map(|_| Counts::Offsets(receives)),
+            ..call
+        })
+    }
+
+    /// A buffer that a rank has no use for, such as the output of a gather away from its root, may have any length.
+    #[inline]
+    pub(super) fn check_lens(&self, call: &Call<'_>, given: [usize; 2]) -> Result<()> {
+        use Collective::*;
+        let unused = match call.collective {
+            _ if self.id() == call.root => None,
+            Scatter | Scatterv => Some(0),
+            Gather | Gatherv => Some(1),
+            _ => None,
+        };
+        let needed = call.buffer_lens(self.id());
+        match (0..2).find(|&which| given[which] != needed[which] && Some(which) != unused) {
+            None => Ok(()),
+            Some(which) => {
+                let (name, needed, given) = (["input", "output"][which], needed[which], given[which]);
+                Err(refuse(
+                    call.collective,
+                    format_args!("needs an {name} of {needed} elements here, not {given}"),
+                ))
+            }
+        }
+    }
+
+    /// Runs a blocking collective.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn block<T: Pod>(
+        &self,
+        plan: Plan<'_>,
+        input: &[T],
+        output: &mut [T],
+        reducer: Reducer<'_>,
+    ) -> Result<()> {
+        let wait = Wait::new("a collective");
+        self.with_call::<T, _>(plan, reducer.code, |call| {
+            self.check_lens(call, [input.len(), output.len()])?;
+            let (input, output) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
+            if self.shares_memory(call) {
+                return super::shared::run(self.rank, call, input, output, reducer, wait.at);
+            }
+            self.by_messages(call, input, output, reducer, wait)
+        })
+    }
+
+    #[inline]
+    fn shares_memory(&self, call: &Call<'_>) -> bool {
+        let policy = &self.rank.hub.member.settings.policy;
+        self.roster.is_none()
+            && call.element_bytes <= super::shared::MAX_ELEMENT_BYTES
+            && policy.shares_memory(call.collective, call.bytes()).is_some()
+    }
+
+    fn by_messages(
+        &self,
+        call: &Call<'_>,
+        input: &[u8],
+        output: &mut [u8],
+        reducer: Reducer<'_>,
+        wait: Wait,
+    ) -> Result<()> {
+        let key = self.next_key();
+        let recall = Recall(self.rank, key);
+        // SAFETY: the engine holds it under `key`, from where either the wait below or `recall` drops it before this
+        // function ends. Nothing can leak `recall`.
+        let held = Held::Borrowed(unsafe { Borrowed::new(input, output, reducer.combine) });
+        let (signature, finished) = self.launch(key, call, reducer.code, held)?;
+        if !finished {
+            self.rank.await_collective(key, Wait { subject: Some(signature), ..wait })?;
+        }
+        std::mem::forget(recall);
+        Ok(())
+    }
+
+    /// Starts a collective and takes its first steps. If that finishes a blocking one, it is removed.
+    pub(super) fn launch(
+        &self,
+        key: u64,
+        call: &Call<'_>,
+        code: u8,
+        held: Held,
+    ) -> Result<(Signature, bool)> {
+        let (hub, blocking) = (&self.rank.hub, matches!(held, Held::Borrowed(_)));
+        let algorithm = choose(call, &hub.member.settings.policy).algorithm;
+        let signature = Signature::new(call, Some(algorithm), code);
+        let start = Start { key, call, algorithm, signature, members: self.members(), me: self.id() };
+        let mut engine = hub.engine();
+        engine.targets.exchange.start(&start, held).map_err(|error| hub.member.fail_with(&error))?;
+        engine.advance_collectives();
+        let exchange = &mut engine.targets.exchange;
+        let finished = blocking && exchange.is_finished(key) && exchange.remove(key).is_some();
+        let unsent = !(engine.targets.exchange.is_idle() && engine.outbox().is_empty());
+        drop(engine);
+        if unsent && (hub.offload == Offload::On || !blocking || finished) {
+            hub.member.fabric.bell(self.rank.id).wake(Sleeper::Coprocessor);
+        }
+        hub.member.check().map(|()| (signature, finished))
+    }
+}
+
+impl Rank {
+    /// Waits until a collective is finished, and takes back its operands.
+    pub(super) fn await_collective(&self, key: u64, wait: Wait) -> Result<Held> {
+        self.hub.wait(wait, |waiter| {
+            let exchange = waiter.engine().map(|engine| &mut engine.targets.exchange);
+            Ok(exchange
+                .filter(|exchange| exchange.is_finished(key))
+                .and_then(|exchange| exchange.remove(key)))
+        })
+    }
+}

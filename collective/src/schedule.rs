@@ -1,0 +1,116 @@
+//! One rank's steps, and the buffers that they act on.
+
+use crate::{Algorithm, Call, algorithms};
+
+/// One of a rank's three buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// The caller's input, which is only read.
+    Input,
+    /// The caller's output.
+    Output,
+    /// Working space, at most twice the call's length.
+    Scratch,
+}
+
+/// A range of elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Its buffer.
+    pub space: Space,
+    /// Its first element.
+    pub at: usize,
+    /// Its length.
+    pub len: usize,
+}
+
+impl Place {
+    pub(crate) fn part(self, from: usize, to: usize) -> Self {
+        debug_assert!(from <= to && to <= self.len);
+        Self { at: self.at + from, len: to - from, ..self }
+    }
+}
+
+/// Which operand the incoming data is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// It stands for lower ranks.
+    Left,
+    /// It stands for higher ranks.
+    Right,
+}
+
+/// Steps are taken in order. A send or a receive only starts, and the next [`Step::Wait`] ends it.
+///
+/// Between two waits there is at most one send to each peer and one receive from it, and nothing touches a place
+/// that is being received into or writes one that is being sent. A send may wait for its receive to start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the fields' names say it")]
+pub enum Step {
+    /// Starts to send.
+    Send { peer: usize, from: Place },
+    /// Starts to receive, and to combine with what is there if a side is given.
+    Receive { peer: usize, into: Place, side: Option<Side> },
+    /// Copies between places that do not overlap, or combines if a side is given.
+    Local { from: Place, into: Place, side: Option<Side> },
+    /// Waits for all that has been started.
+    Wait,
+}
+
+/// One rank's part in one collective.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Schedule {
+    /// The steps. Nothing is left under way after the last.
+    pub steps: Vec<Step>,
+    /// The elements of scratch that they need.
+    pub scratch_len: usize,
+}
+
+impl Schedule {
+    /// Replaces this schedule, keeping its memory. `algorithm` must be one that [`crate::choose`] could give.
+    pub fn build(&mut self, call: &Call<'_>, algorithm: Algorithm, rank: usize) {
+        self.steps.clear();
+        self.scratch_len = 0;
+        algorithms::build(self, call, algorithm, rank);
+    }
+}
+
+/// A rank's buffers, as bytes.
+#[allow(missing_docs, reason = "`Space` describes them")]
+pub struct Buffers<'a> {
+    pub input: &'a [u8],
+    pub output: &'a mut [u8],
+    pub scratch: &'a mut [u8],
+    pub element_bytes: usize,
+}
+
+impl Buffers<'_> {
+    fn range(&self, place: Place) -> std::ops::Range<usize> {
+        place.at * self.element_bytes..(place.at + place.len) * self.element_bytes
+    }
+
+    /// The bytes of a place.
+    pub fn read(&self, place: Place) -> &[u8] {
+        &[self.input, self.output, self.scratch][place.space as usize][self.range(place)]
+    }
+
+    /// The bytes of a place that a step writes.
+    pub fn write(&mut self, place: Place) -> &mut [u8] {
+        self.pair(Place { space: Space::Input, at: 0, len: 0 }, place).1
+    }
+
+    /// Both places of a [`Step::Local`].
+    pub fn pair(&mut self, from: Place, into: Place) -> (&[u8], &mut [u8]) {
+        let (source, target) = (self.range(from), self.range(into));
+        let (written, other) = match into.space {
+            Space::Output => (&mut *self.output, &*self.scratch),
+            Space::Scratch => (&mut *self.scratch, &*self.output),
+            Space::Input => unreachable!("no step writes the input"),
+        };
+        if from.space == into.space {
+            let [source, target] = written.get_disjoint_mut([source, target]).expect("the places are apart");
+            return (source, target);
+        }
+        (&if from.space == Space::Input { self.input } else { other }[source], &mut written[target])
+    }
+}
