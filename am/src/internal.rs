@@ -44,3 +44,14 @@ pub fn job(stated: Vec<(&'static Setting, String)>) -> Job {
 pub fn segment<T: Pod>(rank: &Rank, len: usize, what: &str) -> Result<Segment<T>> {
     rank.allocate(len, what)
 }
+
+/// Allocates `len` zeroed elements at this rank alone, until the end of the job.
+pub fn chunk<T: Pod>(rank: &Rank, len: usize) -> Result<GlobalPtr<T>> {
+    rank.chunk(len)
+}
+
+/// Checks an access to `count` elements without making it.
+#[inline]
+pub fn check<T>(rank: &Rank, ptr: GlobalPtr<T>, count: usize) -> Result<()> {
+    rank.reach(ptr, count, |_| ()).map(drop)
+}

@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod atomic;
+pub mod chunk;
 pub mod completion;
 pub mod loan;
 pub mod pointer;
@@ -14,21 +15,29 @@ pub mod service;
 use crate::progress::member::Member;
 use crate::{Error, ErrorKind, GlobalPtr};
 use amlink_nic::{Region, Span};
+use chunk::Chunks;
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 /// Segments by number. Number 0 is the null pointer's, and no number is used twice.
-#[derive(Default)]
-pub struct Table(Vec<Option<Region>>);
+pub struct Table {
+    regions: Vec<Option<Region>>,
+    chunks: Arc<Chunks>,
+}
 
 impl Table {
+    pub fn new(member: &Member) -> Self {
+        Self { regions: Vec::new(), chunks: member.chunks.clone() }
+    }
+
     #[inline(always)]
     pub fn region(&self, segment: u32) -> Option<&Region> {
-        self.0.get(segment as usize)?.as_ref()
+        self.regions.get(segment as usize).map_or_else(|| self.chunks.region(segment), Option::as_ref)
     }
 
     pub fn replace(&mut self, segment: u32, region: Option<Region>) -> Option<Region> {
-        self.0.resize(self.0.len().max(segment as usize + 1), None);
-        std::mem::replace(&mut self.0[segment as usize], region)
+        self.regions.resize(self.regions.len().max(segment as usize + 1), None);
+        std::mem::replace(&mut self.regions[segment as usize], region)
     }
 
     /// The `count` elements from `ptr`, if they exist.
@@ -41,6 +50,9 @@ impl Table {
     #[cold]
     pub fn explain<T>(&self, ptr: GlobalPtr<T>, count: usize, ranks: usize) -> Error {
         let (segment, index, size) = (ptr.segment, ptr.index(), size_of::<T>());
+        if let Some(error) = self.chunks.obstacle(segment) {
+            return error;
+        }
         let (kind, message) = match self.region(segment) {
             None if ptr.is_null() => (ErrorKind::OutOfRange, "the pointer is null".into()),
             None => (
@@ -48,6 +60,10 @@ impl Table {
                 format!("segment {segment} has been freed, is in use as a slice, or never existed"),
             ),
             Some(_) if ptr.rank() >= ranks => return Error::no_such_rank(ptr.rank(), ranks),
+            Some(region) if region.span(ptr.rank(), 0, 0, region.element_bytes()).is_none() => (
+                ErrorKind::OutOfRange,
+                format!("segment {segment} was allocated by another rank alone, not by {}", ptr.rank()),
+            ),
             Some(region) if region.element_bytes() != size => {
                 let actual = region.element_bytes();
                 (
@@ -73,7 +89,6 @@ impl Table {
 }
 
 /// What handlers can reach.
-#[derive(Default)]
 pub struct Memory {
     pub segments: Table,
     pub loans: loan::Loans,
@@ -88,13 +103,15 @@ pub struct Initiator {
     /// The ranks with accesses under way, and whether each is in that list.
     unsettled: RefCell<Vec<usize>>,
     listed: Box<[Cell<bool>]>,
+    /// The ranks that have been asked to confirm their accesses and not yet heard, with the tickets.
+    flushing: RefCell<Vec<(usize, u32)>>,
 }
 
 impl Initiator {
     pub fn new(member: &Member) -> Self {
-        let (segments, allocated, unsettled) = Default::default();
+        let (segments, (allocated, unsettled, flushing)) = (Table::new(member).into(), Default::default());
         let listed = vec![Cell::new(false); member.ranks].into();
-        Self { segments, allocated, direct: member.settings.direct, unsettled, listed }
+        Self { segments, allocated, direct: member.settings.direct, unsettled, listed, flushing }
     }
 
     /// Notes that an access is about to be shipped to `rank`, which exists.

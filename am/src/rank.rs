@@ -185,7 +185,7 @@ impl Drop for Rank {
         }
         self.coprocessor = None;
         // Closures and state may hold the hub, which holds them.
-        let targets = std::mem::replace(&mut self.hub.engine().targets, Targets::new(1));
+        let targets = std::mem::replace(&mut self.hub.engine().targets, Targets::new(member));
         drop(targets);
     }
 }

@@ -17,6 +17,13 @@ pub enum Workload {
     Stream,
     Busy,
     Overlap,
+    Update,
+    Gather,
+    Barrier,
+    Allreduce,
+    Bcast,
+    Alltoall,
+    Em3d,
     Floor,
 }
 
@@ -24,7 +31,10 @@ impl Workload {
     /// Every workload.
     pub const ALL: &[Self] = {
         use Workload::*;
-        &[Fanin, Pingpong, Stream, Busy, Overlap, Floor]
+        &[
+            Fanin, Pingpong, Stream, Busy, Overlap, Update, Gather, Barrier, Allreduce, Bcast, Alltoall,
+            Em3d, Floor,
+        ]
     };
 
     /// Its name and its work.
@@ -35,6 +45,15 @@ impl Workload {
             Self::Stream => ("stream", "Windows of 64 transfers into the receiver's buffers"),
             Self::Busy => ("busy", "Round trips to a rank that polls once in a slice of computing"),
             Self::Overlap => ("overlap", "Time to complete a transfer at a rank that computes for 5 ms"),
+            Self::Update => ("update", "Every rank adds 1 to random words of a spread table"),
+            Self::Gather => {
+                ("gather", "Every rank gets random words of a spread table, with a sync each 1,024")
+            }
+            Self::Barrier => ("barrier", "One barrier"),
+            Self::Allreduce => ("allreduce", "One sum of doubles"),
+            Self::Bcast => ("bcast", "One broadcast, with the root in rotation"),
+            Self::Alltoall => ("alltoall", "One exchange of a block with every rank"),
+            Self::Em3d => ("em3d", "One step of EM3D with uneven work, whose gets go through handlers"),
             Self::Floor => ("floor", "The machine's limits, without amlink"),
         }
     }
@@ -52,7 +71,10 @@ impl Workload {
             Self::Pingpong => &[MeanNs, P50Ns, P99Ns],
             Self::Stream => &[BytesPerS],
             Self::Busy => &[MeanNs, P50Ns, P99Ns, ComputeSlowdown],
-            Self::Overlap => &[MeanNs],
+            Self::Update | Self::Gather => &[OpsPerS],
+            Self::Overlap | Self::Barrier | Self::Allreduce | Self::Bcast | Self::Alltoall | Self::Em3d => {
+                &[MeanNs]
+            }
             Self::Floor => &[MeanNs, MsgsPerS],
         }
     }
@@ -67,7 +89,7 @@ pub struct Case {
     pub ranks: usize,
     /// The size of a message.
     pub bytes: usize,
-    /// Messages for each sender, round trips, or windows.
+    /// Messages or accesses for each rank; or round trips, windows, calls or steps.
     pub count: u64,
     /// How long the target computes between polls. With 0 it waits in the library.
     pub slice_us: u64,
@@ -91,7 +113,7 @@ impl Case {
 
     /// Sets the count so that a run lasts very roughly this long. It depends on the parameters alone.
     pub fn lasting(self, milliseconds: u64) -> Self {
-        let (ranks, copy_ns) = (self.ranks as u64, self.bytes as u64 / 8);
+        let (ranks, copy_ns) = (self.ranks as u64, self.bytes.min(MAX_BYTES) as u64 / 8);
         let slice_ns = self.slice_us.saturating_mul(1000);
         let each_ns = match self.bench {
             Workload::Fanin => {
@@ -103,9 +125,13 @@ impl Case {
             Workload::Stream => 64 * (20 + copy_ns),
             Workload::Busy => slice_ns.saturating_add(100_000).saturating_add(self.handler_ns),
             Workload::Overlap => 5_000_000 + copy_ns,
+            Workload::Update | Workload::Gather => 5 * ranks,
+            Workload::Barrier | Workload::Allreduce | Workload::Bcast => (60 * ranks + copy_ns) * ranks,
+            Workload::Alltoall => (60 + copy_ns) * ranks * ranks,
+            Workload::Em3d => 5_000_000 * ranks,
             Workload::Floor => 300,
         };
-        let count = (milliseconds * 1_000_000 / each_ns).max(10);
+        let count = (milliseconds * 1_000_000 / each_ns).max(3);
         let unit = 10u64.pow(count.ilog10());
         Self { count: count / unit * unit, ..self }
     }
@@ -117,7 +143,8 @@ impl Case {
         let sizes = match bench {
             Fanin => 8..=MAX_BYTES,
             Stream => 1..=MAX_STREAM_BYTES,
-            Floor => 8..=8,
+            Floor | Update | Gather | Barrier | Em3d => 8..=8,
+            Alltoall => 0..=MAX_BYTES / self.ranks.max(1),
             _ => 0..=MAX_BYTES,
         };
         let problem = if self.ranks < 2 {
@@ -126,6 +153,8 @@ impl Case {
             "always uses two threads, so it takes no -n".into()
         } else if !sizes.contains(&self.bytes) {
             format!("takes --bytes from {} to {}, not {}", sizes.start(), sizes.end(), self.bytes)
+        } else if bench == Allreduce && !self.bytes.is_multiple_of(8) {
+            format!("sums doubles, so --bytes must be a multiple of 8, not {}", self.bytes)
         } else if !(1..=1 << 40).contains(&self.count) {
             format!("takes a --count from 1 to 2^40, not {}", self.count)
         } else if self.slice_us > 0 && !matches!(bench, Fanin | Busy) {

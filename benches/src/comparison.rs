@@ -58,6 +58,9 @@ pub fn sweeps(ranks: usize) -> Vec<Sweep> {
         sweep("Bandwidth", "message size", &[4 << 10, 64 << 10, 1 << 20], &sized(Stream)),
         sweep("Round trip to a busy rank", "compute slice", &[10, 100, 1000, 3000], &sliced(Busy)),
         sweep("Transfer to a busy rank", "message size", &[64 << 10, 1 << 20], &sized(Overlap)),
+        sweep("EM3D with uneven work", "ranks", &sizes[..sizes.len().min(2)], &|ranks| {
+            (format!("{ranks} ranks"), Case { ranks, ..Case::new(Em3d) })
+        }),
     ]
 }
 
@@ -70,6 +73,11 @@ fn gain(summary: &Summary, case: Case, mode: &str) -> Option<f64> {
     (apart && gain.max(gain.recip()) >= MARGIN).then_some(gain)
 }
 
+/// A title without its capital, unless it starts with an acronym.
+fn in_sentence(title: &str) -> String {
+    if title.chars().nth(1).is_some_and(char::is_uppercase) { title.into() } else { title.to_lowercase() }
+}
+
 /// A sentence on where `mode` beat `off`, and where it lost.
 pub fn verdict(sweeps: &[Sweep], summary: &Summary, mode: &str) -> String {
     let list = |winning: bool| {
@@ -79,7 +87,7 @@ pub fn verdict(sweeps: &[Sweep], summary: &Summary, mode: &str) -> String {
             let factors = gains.map(|(gain, name)| (if winning { gain } else { gain.recip() }, name));
             let (factor, name) =
                 factors.filter(|&(factor, _)| factor > 1.0).max_by(|a, b| a.0.total_cmp(&b.0))?;
-            Some(format!("{} ({}× at {name})", sweep.title.to_lowercase(), Spread::digits(factor)))
+            Some(format!("{} ({}× at {name})", in_sentence(sweep.title), Spread::digits(factor)))
         };
         let found: Vec<String> = sweeps.iter().filter_map(best).collect();
         if found.is_empty() { "nowhere by a clear margin".into() } else { format!("on {}", found.join(", ")) }

@@ -1,12 +1,15 @@
 //! The workloads. They do the same work as `peers/mpi_peer.c`.
 
+mod collectives;
+mod em3d;
 mod fanin;
 pub mod floor;
 mod latency;
+mod table;
 mod transfer;
 
 use crate::{Case, Metric, Workload};
-use amlink_am::{Rank, Result};
+use amlink_am::{Rank, Result, Team};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
@@ -33,8 +36,22 @@ pub fn run(rank: &Rank, case: &Case) -> Result<Outcome> {
         Workload::Busy => latency::busy(rank, case),
         Workload::Stream => transfer::stream(rank, case),
         Workload::Overlap => transfer::overlap(rank, case),
+        Workload::Update | Workload::Gather => table::run(rank, case),
+        Workload::Barrier | Workload::Allreduce | Workload::Bcast | Workload::Alltoall => {
+            collectives::run(rank, case)
+        }
+        Workload::Em3d => em3d::run(rank, case),
         Workload::Floor => unreachable!("it has no ranks"),
     }
+}
+
+/// Collective. The ranks that take part, if this is one of them.
+fn team<'r>(rank: &'r Rank, case: &Case) -> Result<Option<Team<'r>>> {
+    let takes_part = rank.id() < case.ranks;
+    let team =
+        if case.ranks == rank.ranks() { rank.world() } else { rank.world().split(takes_part.into(), 0)? };
+    team.barrier()?;
+    Ok(takes_part.then_some(team))
 }
 
 /// Keeps the core busy, and returns how often it read the clock: a measure of the work that it got done.

@@ -21,7 +21,7 @@ pub struct Args {
     /// The size of a message, such as 8 or 1MiB
     #[arg(long, value_name = "B", value_delimiter = ',', value_parser = size)]
     bytes: Vec<usize>,
-    /// Messages for each sender, round trips or windows [default: about 0.3 s of them]
+    /// Messages or accesses for each rank; or round trips, windows, calls or steps [default: about 0.3 s of them]
     #[arg(long, value_name = "C", value_delimiter = ',', value_parser = number)]
     count: Vec<u64>,
     /// Microseconds that the target computes between polls

@@ -4,6 +4,7 @@
 
 mod bench;
 mod compare;
+mod explain;
 mod failure;
 mod info;
 mod report;
@@ -20,7 +21,8 @@ Examples:
   amlink compare                              With and without offload, as a table and a page
   amlink bench fanin -n 2,8 --offload off,on  One workload, swept
   amlink run -n 8 -- ./my-program --its-flag  Eight processes on this host
-  amlink info -n 8                            Where their threads would run";
+  amlink info -n 8                            Where their threads would run
+  amlink explain scatter -n 6 --bytes 1MiB    Which algorithm, and each rank's steps";
 
 /// Runs and measures jobs of active messages, with and without a co-processor thread.
 #[derive(Parser)]
@@ -40,6 +42,8 @@ enum Command {
     Run(run::Args),
     /// Show the cores, the placement, the settings and the limits
     Info(info::Args),
+    /// Show which algorithm a collective uses, why, its steps and its cost
+    Explain(explain::Args),
     /// One rank of a benchmark that this command started
     #[command(hide = true)]
     Rank { case: String },
@@ -51,6 +55,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::main(args),
         Command::Run(args) => run::main(args),
         Command::Info(args) => info::main(args),
+        Command::Explain(args) => explain::main(args),
         Command::Rank { case } => runner::be_rank(&case),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

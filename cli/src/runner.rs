@@ -95,6 +95,7 @@ impl Runner {
 
     fn run(&self, case: Case, mode: Offload) -> Result<Option<Record>> {
         let flags = self.flags.with(self.launched_ranks().or(Some(case.ranks)), Some(mode));
+        let flags = if case.bench == Workload::Em3d { flags.through_handlers() } else { flags };
         let record = match self.launched {
             _ if case.bench == Workload::Floor => self.speaks().then(|| amlink_benches::measure_floor(case)),
             Some(_) => in_job(&flags.job(), case)?,

@@ -64,6 +64,11 @@ impl Flags {
         Self(self.0.iter().cloned().chain(ranks).chain(offload).collect())
     }
 
+    pub fn through_handlers(mut self) -> Self {
+        self.0.push((Setting::named("AMLINK_DIRECT"), "0".into()));
+        self
+    }
+
     /// The settings in effect, with the environment's.
     pub fn resolve(&self) -> Result<Settings> {
         Ok(Settings::resolve(&self.0)?)

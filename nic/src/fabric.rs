@@ -151,7 +151,7 @@ impl Fabric {
     }
 
     #[inline(always)]
-    fn array<T: Shared>(&self, offset: usize, len: usize) -> &[T] {
+    pub(crate) fn array<T: Shared>(&self, offset: usize, len: usize) -> &[T] {
         let start = self.mapping.at(offset, len * size_of::<T>());
         // SAFETY: the range is mapped for as long as `self` lives, the layout aligns it to a page and gives it
         // this one type, and a `Shared` type allows any thread's access.

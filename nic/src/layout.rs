@@ -2,7 +2,7 @@
 //!
 //! In order: the [`Header`]; a [`Station`], an arrival list and a board for each endpoint; a [`Link`] and a
 //! ring for each receiver, lane and sender; a pool for each sender and lane; two stages for each
-//! endpoint. The file is sparse, so a part
+//! endpoint; the directory. The file is sparse, so a part
 //! costs memory only once used. Regions follow at higher offsets.
 
 use crate::bell::Bell;
@@ -28,6 +28,9 @@ pub const POOL_BYTES: usize = POOL_SLOTS * SLOT_BYTES;
 /// The most that an endpoint can show the others in one round of a collective.
 pub const STAGE_BYTES: usize = 1 << 20;
 
+/// The regions that endpoints can ever allocate alone.
+pub const DIRECTORY_ENTRIES: usize = 1 << 16;
+
 /// One of the ordered streams from an endpoint to each other. Each has a single writer at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -52,6 +55,8 @@ pub struct Header {
     pub region_bytes: AtomicU64,
     /// How much of that has not been released.
     pub live_bytes: AtomicU64,
+    /// Entries taken in the directory.
+    pub listed: AtomicU64,
     pub status: CachePadded<Status>,
     /// Threads that may be asleep until a board changes.
     pub board_sleepers: CachePadded<AtomicU32>,
@@ -78,6 +83,15 @@ pub struct Link {
     pub starved: AtomicBool,
 }
 
+/// A region in the directory.
+#[repr(C)]
+pub struct Entry {
+    /// Its extent's offset and size, its owner and its length.
+    pub shape: [AtomicU64; 4],
+    /// Written last, with release.
+    pub element_bytes: AtomicU64,
+}
+
 /// The sizes that fix the layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
@@ -96,6 +110,7 @@ pub struct Offsets {
     pub rings: usize,
     pub pools: usize,
     pub stages: usize,
+    pub directory: usize,
     pub end: usize,
 }
 
@@ -132,6 +147,7 @@ impl Geometry {
             rings: place(rings * self.ring_bytes),
             pools: place(self.inlets() * POOL_BYTES),
             stages: place(self.endpoints * 2 * STAGE_BYTES),
+            directory: place(DIRECTORY_ENTRIES * size_of::<Entry>()),
             end: place(0),
         }
     }
@@ -152,3 +168,5 @@ unsafe impl Shared for Link {}
 unsafe impl Shared for Slots {}
 // SAFETY: as above.
 unsafe impl Shared for AtomicU32 {}
+// SAFETY: as above.
+unsafe impl Shared for Entry {}

@@ -10,6 +10,7 @@
 mod bell;
 mod board;
 mod cache;
+mod directory;
 mod fabric;
 mod inbound;
 mod layout;
@@ -25,7 +26,9 @@ pub use board::{BOARD_BYTES, Board, CHANNELS};
 pub use cache::{Chooser, Copier};
 pub use fabric::{Fabric, Port};
 pub use inbound::{Inbound, Inlet};
-pub use layout::{Geometry, Lane, MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, POOL_BYTES, STAGE_BYTES};
+pub use layout::{
+    DIRECTORY_ENTRIES, Geometry, Lane, MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, POOL_BYTES, STAGE_BYTES,
+};
 pub use outbound::{Outbound, Outlet};
 pub use region::{Extent, Region, Span, host_memory_bytes};
 pub use ring::TAG_BITS;

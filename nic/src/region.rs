@@ -61,11 +61,12 @@ impl Fabric {
     }
 }
 
-/// A mapped extent: `parts` arrays of `len` elements. Clones share the mapping.
+/// A mapped extent: an array of `len` elements for each of its owners. Clones share the mapping.
 #[derive(Clone)]
 pub struct Region {
     base: NonNull<u8>,
     stride: usize,
+    first: usize,
     parts: usize,
     len: usize,
     element_bytes: usize,
@@ -99,17 +100,18 @@ impl Region {
     pub fn map(
         fabric: &Fabric,
         extent: Extent,
-        parts: usize,
+        owners: std::ops::Range<usize>,
         len: usize,
         element_bytes: usize,
     ) -> io::Result<Self> {
+        let (first, parts) = (owners.start, owners.len());
         let stride = extent.bytes as usize / parts;
         assert!(
             element_bytes > 0 && len <= stride / element_bytes && stride.is_multiple_of(8),
             "a wrong shape"
         );
         let mapping = Arc::new(Mapping::new(fabric.file(), extent.offset, extent.bytes as usize)?);
-        Ok(Self { base: mapping.base(), stride, parts, len, element_bytes, _mapping: mapping })
+        Ok(Self { base: mapping.base(), stride, first, parts, len, element_bytes, _mapping: mapping })
     }
 
     /// The number of elements in each part.
@@ -122,9 +124,10 @@ impl Region {
         self.element_bytes
     }
 
-    /// `count` elements from `index` in `part`, if they all exist and have the size given.
+    /// `count` elements from `index` in `owner`'s part, if they all exist and have the size given.
     #[inline(always)]
-    pub fn span(&self, part: usize, index: usize, count: usize, element_bytes: usize) -> Option<Span<'_>> {
+    pub fn span(&self, owner: usize, index: usize, count: usize, element_bytes: usize) -> Option<Span<'_>> {
+        let part = owner.wrapping_sub(self.first);
         let inside =
             if count == 1 { index < self.len } else { index <= self.len && count <= self.len - index };
         (inside && part < self.parts && element_bytes == self.element_bytes).then(|| Span {

@@ -70,4 +70,10 @@ impl<'r> SplitC<'r> {
     pub fn sync(&self) -> Result<()> {
         self.rank.complete()
     }
+
+    /// Polls once, and returns whether [`SplitC::sync`] would not wait.
+    #[track_caller]
+    pub fn is_sync(&self) -> Result<bool> {
+        self.rank.is_complete()
+    }
 }

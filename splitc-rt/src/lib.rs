@@ -31,14 +31,37 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod atomic;
+mod collective;
+mod counter;
+mod heap;
 mod layout;
+mod local;
+mod lock;
+mod matrix;
+mod pointer;
 mod runtime;
+mod scattered;
 mod spread;
 mod store;
 
 pub use amlink_am::{self as am, Error, ErrorKind, Get, GetSlice, GlobalPtr, Job, Offload, Result};
+pub use amlink_am::{
+    Atomic, AtomicOp, BitAnd, BitOr, BitXor, Commutative, Max, Min, Product, Reduction, Sum, Team,
+};
 pub use amlink_am::{Pod, Zeroable, bytemuck};
+pub use atomic::OwnerFn;
+pub use counter::Counter;
 pub use layout::Layout;
+pub use local::LocalView;
+pub use lock::Lock;
+pub use matrix::{Matrix, Tiling};
+pub use pointer::SpreadPtr;
 pub use runtime::{SplitC, run, run_job};
 pub use spread::Spread;
 pub use store::StoreCounter;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/split-c.md")]
+#[doc = include_str!("../../README.md")]
+struct Docs;

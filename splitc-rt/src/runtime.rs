@@ -1,8 +1,9 @@
 //! A rank's handle on the global address space.
 
+use crate::heap::Heap;
 use crate::store::StoreCounter;
 use amlink_am::{Error, Job, Rank, Result};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 
 /// Runs `body` on every rank of a job with the default settings, and returns the results of this process's ranks.
@@ -41,6 +42,7 @@ pub struct SplitC<'r> {
     /// Plain stores count on one of these, and `all_store_sync` turns to the other.
     pub(crate) stores: [StoreCounter; 2],
     pub(crate) odd_epoch: Cell<bool>,
+    pub(crate) heap: RefCell<Heap>,
 }
 
 impl<'r> SplitC<'r> {
@@ -51,6 +53,7 @@ impl<'r> SplitC<'r> {
             rank,
             stores: [StoreCounter::new(rank)?, StoreCounter::new(rank)?],
             odd_epoch: Cell::new(false),
+            heap: RefCell::default(),
         })
     }
 

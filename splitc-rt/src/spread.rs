@@ -50,6 +50,12 @@ impl<T> Spread<T> {
     }
 }
 
+impl<T> AsRef<Spread<T>> for Spread<T> {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 /// # Allocation
 impl SplitC<'_> {
     /// Collective. Allocates an array of `len` zeroed elements.
@@ -60,9 +66,13 @@ impl SplitC<'_> {
     #[track_caller]
     pub fn spread<T: Pod>(&self, len: usize, layout: Layout) -> Result<Spread<T>> {
         let deal = Deal::new(len, layout, self.ranks())?;
-        let shape = format!("{len} elements in blocks of {}", deal.block.get());
+        self.deal_out(deal, &format!("{len} elements in blocks of {}", deal.block.get()))
+    }
+
+    #[track_caller]
+    pub(crate) fn deal_out<T: Pod>(&self, deal: Deal, shape: &str) -> Result<Spread<T>> {
         Ok(Spread {
-            segment: amlink_am::internal::segment(self.rank, deal.count(0), &shape)?,
+            segment: amlink_am::internal::segment(self.rank, deal.count(0), shape)?,
             deal,
             me: self.id(),
         })
@@ -70,7 +80,7 @@ impl SplitC<'_> {
 
     /// Collective. Completes this rank's accesses and frees an array.
     #[track_caller]
-    pub fn free<T>(&self, array: impl Into<Spread<T>>) -> Result<()> {
-        self.rank.free(array.into().segment)
+    pub fn free<T>(&self, array: impl AsRef<Spread<T>>) -> Result<()> {
+        self.rank.free(array.as_ref().segment)
     }
 }

@@ -9,9 +9,6 @@ use crate::{Get, GlobalPtr, Pending, Rank, Result};
 use bytemuck::Pod;
 use std::sync::atomic::{Ordering::*, fence};
 
-/// Flushes in flight at once.
-const FLUSH_BATCH: usize = 32;
-
 /// # Completion
 impl Rank {
     /// Waits until every put, get, update and transfer that this rank has started is done at its target.
@@ -19,11 +16,22 @@ impl Rank {
     #[track_caller]
     pub fn complete(&self) -> Result<()> {
         self.may_wait("`complete`")?;
-        while !self.memory.unsettled.borrow().is_empty() {
-            self.flush_some()?;
+        if !(self.memory.unsettled.borrow().is_empty() && self.memory.flushing.borrow().is_empty()) {
+            self.flush_all()?;
+            self.collect_flushes(|_| true)?;
         }
         fence(SeqCst);
         Ok(())
+    }
+
+    /// Polls once, and returns whether [`Rank::complete`] would not wait.
+    #[track_caller]
+    pub fn is_complete(&self) -> Result<bool> {
+        self.poll()?;
+        self.flush_all()?;
+        self.collect_flushes(|ticket| self.hub.engine().targets.replies.has(ticket))?;
+        fence(SeqCst);
+        Ok(self.memory.flushing.borrow().is_empty())
     }
 
     /// The split-phase form of [`Rank::complete`], for what has been started so far towards one rank.
@@ -36,7 +44,8 @@ impl Rank {
         self.may_wait("`completion`")?;
         let listed = self.memory.listed.get(to).ok_or_else(|| crate::Error::no_such_rank(to, self.ranks))?;
         fence(SeqCst);
-        Ok(Get { value: (), pending: if listed.get() { Some(self.flush(to)?) } else { None } })
+        let under_way = listed.get() || !self.memory.flushing.borrow().is_empty();
+        Ok(Get { value: (), pending: if under_way && to != self.id { Some(self.flush(to)?) } else { None } })
     }
 
     #[track_caller]
@@ -45,15 +54,23 @@ impl Rank {
     }
 
     #[track_caller]
-    fn flush_some(&self) -> Result<()> {
-        let mut flushes = [const { None }; FLUSH_BATCH];
-        for (flush, &rank) in flushes.iter_mut().zip(self.memory.unsettled.borrow().iter().rev()) {
-            *flush = Some(self.flush(rank)?);
+    fn flush_all(&self) -> Result<()> {
+        let mut unsettled = self.memory.unsettled.borrow_mut();
+        while let Some(&rank) = unsettled.last() {
+            let ticket = self.flush(rank)?.into_ticket();
+            self.memory.flushing.borrow_mut().push((rank, ticket));
+            unsettled.pop();
+            self.memory.listed[rank].set(false);
         }
-        // A rank leaves the list only once it has answered, so an error hides nothing from a later call.
-        for flush in flushes.into_iter().flatten() {
-            flush.wait()?;
-            self.memory.unsettled.borrow_mut().pop().inspect(|&rank| self.memory.listed[rank].set(false));
+        Ok(())
+    }
+
+    /// Waits for the last flushes, for as long as they are `wanted`.
+    #[track_caller]
+    fn collect_flushes(&self, wanted: impl Fn(u32) -> bool) -> Result<()> {
+        let mut flushing = self.memory.flushing.borrow_mut();
+        while let Some((rank, ticket)) = flushing.pop_if(|&mut (_, ticket)| wanted(ticket)) {
+            Pending::<()>::of_ticket(self, ticket, rank).wait()?;
         }
         Ok(())
     }

@@ -75,7 +75,7 @@ impl Rank {
     /// [`Rank::with`] can use it, and [`Rank::take`] ends the loan. A transfer that finds it gone fails the job.
     ///
     /// # Errors
-    /// [`ErrorKind::Limit`] after 2²⁴ loans.
+    /// [`ErrorKind::Limit`] after 16 million loans.
     pub fn lend<T: Pod>(&self, buffer: State<Vec<T>>) -> Result<Landing<T>> {
         const { assert!(size_of::<T>() > 0, "a lent buffer cannot hold zero-sized elements") };
         let end = self.with(buffer, |buffer| buffer.len() as u64)?;

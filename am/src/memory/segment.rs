@@ -43,6 +43,15 @@ struct Offer {
     left_bytes: u64,
 }
 
+#[cold]
+pub(super) fn no_memory(len: usize, element_bytes: usize, place: &str, left_bytes: u64) -> Error {
+    let left = show_size(left_bytes as usize >> 20 << 20);
+    let message = format!(
+        "{len} elements of {element_bytes} bytes{place} do not fit the {left} left of this host's memory"
+    );
+    Error::new(ErrorKind::Limit, message)
+}
+
 impl Rank {
     /// Collective. Allocates `len` zeroed elements at every rank. They last until [`Rank::free`] or the job's end.
     ///
@@ -69,7 +78,7 @@ impl Rank {
             self.reserve(len, size_of::<T>(), &format!("{what} of `{}`", std::any::type_name::<T>()))?;
         let mapped = member.fabric.commit(extent.part(self.id, self.ranks));
         let mapped =
-            mapped.and_then(|()| Region::map(&member.fabric, extent, self.ranks, len, size_of::<T>()));
+            mapped.and_then(|()| Region::map(&member.fabric, extent, 0..self.ranks, len, size_of::<T>()));
         let region =
             mapped.map_err(|error| member.fail_with(&Error::system("allocate a segment", &error)))?;
         self.memory.allocated.set(id);
@@ -99,12 +108,12 @@ impl Rank {
             );
         }
         if offer.extent == Extent::default() {
-            let (ranks, left) = (self.ranks, show_size(offer.left_bytes as usize >> 20 << 20));
-            let message = format!(
-                "{len} elements of {element_bytes} bytes at each of {ranks} ranks do not fit the {left} left of this \
-                 host's memory"
-            );
-            return Err(Error::new(ErrorKind::Limit, message));
+            return Err(no_memory(
+                len,
+                element_bytes,
+                &format!(" at each of {} ranks", self.ranks),
+                offer.left_bytes,
+            ));
         }
         Ok(offer.extent)
     }
@@ -119,6 +128,24 @@ impl Rank {
         released.map_err(|error| Error::system("free a segment", &error))?;
         // What was freed counts as free in whatever any rank allocates next.
         self.meet(Agenda::new(Purpose::Free), &[]).map(drop)
+    }
+
+    /// Collective. Completes this rank's accesses, and lends it its own part of a segment as a plain slice.
+    ///
+    /// Meanwhile every access to that segment, from any rank or handler, gives [`ErrorKind::Stale`]. Other segments
+    /// stay reachable, and `visit` may make any other call. What it writes is published when this returns.
+    #[track_caller]
+    pub fn with_part<T: Pod, R>(&self, segment: &Segment<T>, visit: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        let (region, id) = (self.withdraw(segment, Purpose::BeginSlices)?, segment.id);
+        let part = region.span(self.id, 0, segment.len, size_of::<T>()).expect("this rank made the segment");
+        // SAFETY: `withdraw` has shut everyone else out of this part. A rank lets itself in again only after the meeting
+        // below, which this rank attends nowhere else, and so not before the slice is gone. If `visit` panics, nobody
+        // ever does. The meetings order the plain accesses with the atomic ones on either side.
+        let result = visit(bytemuck::cast_slice_mut(unsafe { part.as_ptr().as_mut() }));
+        self.hub.engine().targets.memory.segments.replace(id, Some(region.clone()));
+        self.meet(Agenda::about(Purpose::EndSlices, id.into(), format_args!("segment {id}")), &[])?;
+        self.memory.segments.borrow_mut().replace(id, Some(region));
+        Ok(result)
     }
 
     /// Collective. Once this returns, nothing else in the job can touch this rank's part of the segment.

@@ -89,7 +89,7 @@ impl Engine {
     pub fn new(inbound: Inbound, outbox: Outbox) -> Self {
         let (member, outbox) = (outbox.member.clone(), Some(Box::new(outbox)));
         Self {
-            targets: Targets::new(member.ranks),
+            targets: Targets::new(&member),
             inbound,
             assembly: Assembly::default(),
             member,
@@ -186,9 +186,10 @@ impl Engine {
 }
 
 impl Targets {
-    pub fn new(ranks: usize) -> Self {
-        let (handlers, states, replies, memory) = Default::default();
-        Self { handlers, states, replies, memory, exchange: Exchange::new(ranks) }
+    pub fn new(member: &Member) -> Self {
+        let (handlers, states, replies, loans) = Default::default();
+        let memory = Memory { segments: crate::memory::Table::new(member), loans };
+        Self { handlers, states, replies, memory, exchange: Exchange::new(member.ranks) }
     }
 
     /// Runs one ring's share. True if it ended on a piece of a transfer.

@@ -1,6 +1,7 @@
 //! A rank's membership of its job: who it is, and how it fails.
 
 use crate::job::settings::{Settings, show_size};
+use crate::memory::chunk::Chunks;
 use crate::{Error, ErrorKind, Result};
 use amlink_launch::Client;
 use amlink_nic::Fabric;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 /// Shared by all of a rank's threads. It holds nothing of the user's, so a user's value may hold it.
 pub struct Member {
     pub fabric: Arc<Fabric>,
+    pub chunks: Arc<Chunks>,
     pub rank: usize,
     pub ranks: usize,
     /// Marks the handles that this rank made. Never zero.
@@ -27,7 +29,17 @@ impl Member {
         static KEYS: AtomicU32 = AtomicU32::new(0);
         let (key, ranks) = (KEYS.fetch_add(2, Relaxed) | 1, fabric.geometry().endpoints);
         let (jilted, any_jilted) = Default::default();
-        Arc::new(Self { fabric, rank, ranks, key, settings, launcher, jilted, any_jilted })
+        Arc::new(Self {
+            chunks: Chunks::new(fabric.clone()),
+            fabric,
+            rank,
+            ranks,
+            key,
+            settings,
+            launcher,
+            jilted,
+            any_jilted,
+        })
     }
 
     /// The job's failure, if there has been one.

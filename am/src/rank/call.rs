@@ -84,7 +84,7 @@ impl Rank {
     #[inline(always)]
     fn pending<R>(&self, sent: Result<()>, ticket: u32, to: usize) -> Result<Pending<'_, R>> {
         sent.inspect_err(|_| self.tickets.borrow_mut().free.push(ticket))?;
-        Ok(Pending { rank: self, ticket, peer: to as u32, _type: PhantomData })
+        Ok(Pending::of_ticket(self, ticket, to))
     }
 
     #[inline(always)]
@@ -128,7 +128,16 @@ impl<R: Message> Pending<'_, R> {
     }
 }
 
-impl<R> Pending<'_, R> {
+impl<'r, R> Pending<'r, R> {
+    pub(crate) fn into_ticket(self) -> u32 {
+        std::mem::ManuallyDrop::new(self).ticket
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_ticket(rank: &'r Rank, ticket: u32, peer: usize) -> Self {
+        Self { rank, ticket, peer: peer as u32, _type: PhantomData }
+    }
+
     /// Polls once, and returns whether the reply is here, so that [`Pending::wait`] would not wait.
     pub fn test(&self) -> Result<bool> {
         self.rank.may_wait("testing for a reply")?;

@@ -27,6 +27,8 @@ pub enum Purpose {
     Unregister,
     Allocate,
     Free,
+    BeginSlices,
+    EndSlices,
 }
 
 impl Purpose {
@@ -40,6 +42,8 @@ impl Purpose {
             Self::Register => "the registration of a handler",
             Self::Unregister => "the dropping of a handler",
             Self::Allocate => "the allocation of a segment",
+            Self::BeginSlices => "the start of a phase of slices",
+            Self::EndSlices => "the end of a phase of slices",
             Self::Free => "the freeing of a segment",
         }
     }

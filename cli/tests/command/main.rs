@@ -1,6 +1,7 @@
 //! The `amlink` command, run as users run it.
 
 mod bench;
+mod explain;
 mod run;
 
 use std::process::{Command, Output};

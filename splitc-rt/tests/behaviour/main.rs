@@ -1,8 +1,10 @@
 //! What splitc-rt promises, checked in every offload mode, directly and through handlers.
 
 mod access;
+mod arrays;
 #[path = "../../../am/tests/suite/mod.rs"]
 mod suite;
+mod synchronisation;
 
 use splitc_rt::{Result, SplitC};
 

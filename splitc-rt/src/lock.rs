@@ -1,0 +1,58 @@
+//! A global lock: the queue lock of Mellor-Crummey and Scott, in which each rank waits on its own memory.
+
+use crate::SplitC;
+use amlink_am::{ErrorKind, Result, Segment, internal};
+use std::cell::Cell;
+
+/// At rank 0: the last rank in the queue, plus one.
+const TAIL: usize = 0;
+/// The rank behind this one, plus one.
+const NEXT: usize = 8;
+/// The rank in front has let go.
+const GRANTED: usize = 9;
+
+/// A lock that all ranks share. They get it in the order in which they ask.
+#[derive(Debug)]
+pub struct Lock {
+    words: Segment<u64>,
+    held: Cell<bool>,
+}
+
+/// # Locks
+impl SplitC<'_> {
+    /// Collective. Makes a lock, which lasts until the end of the job.
+    #[track_caller]
+    pub fn lock(&self) -> Result<Lock> {
+        Ok(Lock { words: self.rank.segment(GRANTED + 1)?, held: Cell::new(false) })
+    }
+
+    /// Runs `section` while this rank alone holds `lock`. Its gets and puts are completed before the next rank gets in,
+    /// even if it returns an error.
+    ///
+    /// # Errors
+    /// That of `section`; or [`ErrorKind::WouldWait`] if this rank holds the lock already.
+    #[track_caller]
+    pub fn with_lock<R>(&self, lock: &Lock, section: impl FnOnce() -> Result<R>) -> Result<R> {
+        if lock.held.get() {
+            return Err(internal::error(ErrorKind::WouldWait, "this rank holds that lock already".into()));
+        }
+        let (words, me) = (lock.words, self.id() as u64 + 1);
+        let (tail, next, granted) =
+            (words.at(0, TAIL), words.at(self.id(), NEXT), words.at(self.id(), GRANTED));
+        if let Some(ahead) = self.exchange(tail, me)?.checked_sub(1) {
+            self.signal(next.on(ahead as usize), me)?;
+            self.wait_for(granted, |granted| granted != 0)?;
+            self.exchange(granted, 0)?;
+        }
+        lock.held.set(true);
+        let result = section();
+        lock.held.set(false);
+        self.sync()?;
+        if self.read(next)? != 0 || self.compare_swap(tail, me, 0)? != me {
+            let behind = self.wait_for(next, |next| next != 0)? - 1;
+            self.exchange(next, 0)?;
+            self.signal(granted.on(behind as usize), 1)?;
+        }
+        result
+    }
+}
