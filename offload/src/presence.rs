@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// A rank that polls at least this often, on average, looks after its own queues.
-const ATTENTIVE_PERIOD: Duration = Duration::from_micros(100);
+const ATTENTIVE_PERIOD: Duration = Duration::from_micros(40);
 /// Fewer polls than this say nothing about a rate.
 const FEWEST_POLLS: u32 = 4;
 

@@ -50,6 +50,9 @@ impl<T: Pod> Get<'_, T> {
         }
         match self.pending {
             None => Ok(self.value),
+            Some(pending) if size_of::<T>() == 8 => {
+                pending.word().map_or_else(slowly, |word| Ok(bytemuck::pod_read_unaligned(&word)))
+            }
             Some(pending) => slowly(pending),
         }
     }
@@ -176,19 +179,23 @@ impl Rank {
     #[track_caller]
     fn fetch<T: Pod>(&self, from: GlobalPtr<T>, into: &mut [T]) -> Result<Option<Pending<'_, ()>>> {
         let count = into.len();
-        match self.reach(from, count, |span| span.read(0, bytemuck::cast_slice_mut(into)))? {
-            Some(()) => Ok(None),
-            None => self
-                .ask(from.rank(), [from.segment.into(), from.index, count as u64], size_of::<T>() as u64)
-                .map(Some),
+        if self.reach(from, count, |span| span.read(0, bytemuck::cast_slice_mut(into)))?.is_some() {
+            return Ok(None);
         }
+        let (offset, bytes) = (from.index * size_of::<T>() as u64, size_of_val(into) as u64);
+        Ok(Some(Pending::of_ticket(self, self.ask(from.rank(), from.segment, offset, bytes)?, from.rank())))
     }
 
+    /// Returns the ticket.
     #[inline(never)]
     #[track_caller]
-    fn ask(&self, rank: usize, [segment, index, count]: [u64; 3], size: u64) -> Result<Pending<'_, ()>> {
-        let words = [segment, index * size, count * size];
-        self.request(self.key.get(), rank, Kind::Service, Service::Get as u32, Payload::words(&words))
+    fn ask(&self, rank: usize, segment: u32, offset: u64, bytes: u64) -> Result<u32> {
+        if bytes == 8 {
+            return self.request_word(rank, Service::GetWord.tag(segment), offset);
+        }
+        let words = [segment.into(), offset, bytes];
+        self.request::<()>(self.key.get(), rank, Kind::Service, Service::Get as u32, Payload::words(&words))
+            .map(Pending::into_ticket)
     }
 
     /// Starts to read a value.

@@ -29,7 +29,7 @@ impl Rank {
     pub fn is_complete(&self) -> Result<bool> {
         self.poll()?;
         self.flush_all()?;
-        self.collect_flushes(|ticket| self.hub.engine().targets.replies.has(ticket))?;
+        self.collect_flushes(|ticket| self.has_reply(&mut self.hub.engine(), ticket))?;
         fence(SeqCst);
         Ok(self.memory.flushing.borrow().is_empty())
     }

@@ -7,7 +7,7 @@ use super::atomic::Operation;
 use super::{Memory, Table};
 use crate::handlers::state::Store;
 use crate::progress::outbox::Outbox;
-use crate::progress::record::{ANSWERED, Kind, Payload, Tag, split_words};
+use crate::progress::record::{ANSWERED, Kind, Payload, Tag, WORD, split_words};
 use crate::progress::transfer::Source;
 use crate::{Error, ErrorKind, Result};
 use amlink_nic::{Copier, Inlet, Region, Sleeper, Span};
@@ -33,6 +33,8 @@ pub enum Service {
     Flush,
     /// A loan; a byte offset, then data.
     Land,
+    /// A segment; a ticket and the byte offset of a word.
+    GetWord,
 }
 
 impl Service {
@@ -51,7 +53,7 @@ impl Service {
     #[inline(always)]
     fn of(tag: Tag) -> Self {
         use Service::*;
-        [Put, Store, Update, Fetch, Get, Flush, Land][tag.target() as usize % (1 << Self::BITS)]
+        [Put, Store, Update, Fetch, Get, Flush, Land, GetWord][tag.target() as usize % (1 << Self::BITS)]
     }
 }
 
@@ -96,6 +98,9 @@ pub fn run_all(tag: Tag, inlet: &mut Inlet, memory: &Memory, states: &mut Store,
             part.write(offset as usize, data);
             true
         }),
+        (Service::GetWord, Some(part)) => {
+            inlet.take_run(|payload| go_on(get_word(part, payload, sender, outbox)) && !outbox.is_congested())
+        }
         (Service::Update, _) if !operation.wakes() => inlet.take_run(|payload| {
             let ([index, operand], _) = split_words(payload);
             go_on(element(table, tag.token(), me, index).map(|span| _ = operation.apply(span, operand, 0)))
@@ -167,6 +172,7 @@ fn serve(
                 None => outbox.stream(sender, reply, Stretch { region: region.clone(), me, offset, len })?,
             }
         }
+        Service::GetWord => get_word(part(region(token)?, me), payload, sender, outbox)?,
         Service::Flush => {
             std::sync::atomic::fence(SeqCst);
             outbox.send(sender, reply, Payload::default())?;
@@ -177,6 +183,14 @@ fn serve(
         }
     }
     Ok(())
+}
+
+#[inline(always)]
+fn get_word(part: Span<'_>, payload: &[u8], sender: usize, outbox: &mut Outbox) -> Result<()> {
+    let ([ticket, offset], mut word) = (split_words(payload).0, [0; 8]);
+    part.read(offset as usize, &mut word);
+    let head = &ticket.to_ne_bytes();
+    outbox.send(sender, Tag::new(Kind::Reply, WORD, 0), Payload { head, body: &word })
 }
 
 /// Some bytes of this rank's part, which a long reply streams from.

@@ -3,7 +3,7 @@
 use super::assembly::Assembly;
 use super::member::Member;
 use super::outbox::Outbox;
-use super::record::{DROPPED, Kind, Payload, Tag};
+use super::record::{DROPPED, Kind, Payload, Tag, WORD};
 use super::replies::Replies;
 use crate::handlers::context::Context;
 use crate::handlers::state::Store;
@@ -212,6 +212,12 @@ impl Targets {
                 }
                 Kind::Service if !pooled => {
                     service::run_all(tag, inlet, &self.memory, &mut self.states, outbox)
+                }
+                Kind::Reply if tag.target() == WORD && !pooled => {
+                    inlet.take_run(|payload| {
+                        self.replies.accept_word(payload);
+                        true
+                    });
                 }
                 Kind::Piece => inlet.take(|piece| {
                     if let Err(error) =

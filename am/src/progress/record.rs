@@ -22,7 +22,7 @@ pub enum Kind {
     Send = 1,
     /// A handler; the caller's ticket; its message.
     Call,
-    /// [`ANSWERED`] or [`DROPPED`]; the caller's ticket; the reply.
+    /// [`ANSWERED`], [`DROPPED`] or [`WORD`]; the caller's ticket; the reply.
     Reply,
     /// Nothing; nothing; the tag of a longer record, its length and this piece's offset, then the piece.
     Piece,
@@ -34,6 +34,8 @@ pub enum Kind {
 
 pub const ANSWERED: u32 = 0;
 pub const DROPPED: u32 = 1;
+/// A reply with no token, whose payload is the ticket and one word. A run of them shares one tag.
+pub const WORD: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag(pub u64);

@@ -18,6 +18,8 @@ use std::time::Duration;
 
 /// After this long, a waiter looks at whether its peer is polling.
 const NUDGE_AFTER: Duration = Duration::from_micros(1);
+/// A peer that polls usually answers sooner than this, which is about what waking its co-processor costs.
+const WAKE_AFTER: Duration = Duration::from_micros(15);
 /// Woken this often in vain by a co-processor's work, a waiter naps instead and lets it get on.
 const MAX_VAIN_WAKES: u32 = 8;
 /// A nap adds at most this share to the time waited so far.
@@ -258,7 +260,12 @@ impl<'h> Waiter<'h> {
                     fabric.bell(self.hub.member.rank).wake(Sleeper::Coprocessor);
                 }
             }
-            Some(before) if self.hub.offload == Offload::Auto && before == now && !presence.is_waiting() => {
+            Some(before)
+                if self.hub.offload == Offload::Auto
+                    && before == now
+                    && !presence.is_waiting()
+                    && self.idler.idle_for() >= WAKE_AFTER =>
+            {
                 bell.wake(Sleeper::Coprocessor);
             }
             Some(_) => {}

@@ -2,8 +2,9 @@
 
 use super::Rank;
 use crate::handlers::message::{Message, Slice};
-use crate::progress::engine::InHandler;
+use crate::progress::engine::{Engine, InHandler};
 use crate::progress::record::{Kind, MAX_CALLS, Payload, Tag};
+use crate::progress::replies::Words;
 use crate::progress::wait::{Role, Wait};
 use crate::{Error, ErrorKind, Handler, Result, SliceHandler};
 use bytemuck::Pod;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 #[derive(Default)]
 pub struct Tickets {
     free: Vec<u32>,
-    issued: u32,
+    words: Words,
     /// Calls that nobody waits for. Each ticket is free again once its reply has come.
     abandoned: Vec<u32>,
     /// The length at which `abandoned` is next searched. Doubling it keeps the cost linear.
@@ -26,8 +27,8 @@ pub struct Tickets {
 #[derive(Debug)]
 pub struct Pending<'r, R> {
     rank: &'r Rank,
-    ticket: u32,
-    peer: u32,
+    /// The peer above the ticket. As one word, it and the rank travel in registers.
+    name: u64,
     _type: PhantomData<fn() -> R>,
 }
 
@@ -81,6 +82,19 @@ impl Rank {
         self.pending(self.post(key, to, Tag::new(kind, target, ticket), payload), ticket, to)
     }
 
+    /// Sends a record that carries its ticket in front of one word, and returns the ticket.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn request_word(&self, to: usize, tag: Tag, word: u64) -> Result<u32> {
+        let ticket = self.ticket()?;
+        let sent = self.post_value(self.key.get(), to, tag, [ticket.into(), word]);
+        self.pending::<()>(sent, ticket, to).map(Pending::into_ticket)
+    }
+
+    pub(crate) fn has_reply(&self, engine: &mut Engine, ticket: u32) -> bool {
+        self.tickets.borrow_mut().words.has(&mut engine.targets.replies, ticket)
+    }
+
     #[inline(always)]
     fn pending<R>(&self, sent: Result<()>, ticket: u32, to: usize) -> Result<Pending<'_, R>> {
         sent.inspect_err(|_| self.tickets.borrow_mut().free.push(ticket))?;
@@ -95,23 +109,25 @@ impl Rank {
 
     #[cold]
     fn new_ticket(&self) -> Result<u32> {
-        let Tickets { free, issued, abandoned, sweep_at } = &mut *self.tickets.borrow_mut();
+        let Tickets { free, words, abandoned, sweep_at } = &mut *self.tickets.borrow_mut();
         if abandoned.len() > *sweep_at && !InHandler::now() {
             let replies = &mut self.hub.engine().targets.replies;
-            free.extend(abandoned.extract_if(.., |&mut ticket| replies.take(ticket, |_| ()).is_some()));
+            free.extend(
+                abandoned.extract_if(.., |&mut ticket| words.take(replies, ticket, |_| ()).is_some()),
+            );
             *sweep_at = 2 * abandoned.len() + 64;
         }
         if let Some(ticket) = free.pop() {
             return Ok(ticket);
         }
-        if *issued as usize == MAX_CALLS {
+        if words.0.len() == MAX_CALLS {
             return Err(Error::new(
                 ErrorKind::Limit,
                 format!("{MAX_CALLS} calls and gets are outstanding, which is the limit"),
             ));
         }
-        *issued += 1;
-        Ok(*issued - 1)
+        words.0.push(None);
+        Ok(words.0.len() as u32 - 1)
     }
 }
 
@@ -124,25 +140,36 @@ impl<R: Message> Pending<'_, R> {
     #[inline]
     #[track_caller]
     pub fn wait(self) -> Result<R> {
-        self.wait_with(R::decode)
+        // Decoding runs the user's serde code while the engine is held.
+        self.wait_with(|bytes| (InHandler::enter(), R::decode(bytes)).1)
     }
 }
 
 impl<'r, R> Pending<'r, R> {
     pub(crate) fn into_ticket(self) -> u32 {
-        std::mem::ManuallyDrop::new(self).ticket
+        std::mem::ManuallyDrop::new(self).ticket()
     }
 
     #[inline(always)]
     pub(crate) fn of_ticket(rank: &'r Rank, ticket: u32, peer: usize) -> Self {
-        Self { rank, ticket, peer: peer as u32, _type: PhantomData }
+        Self { rank, name: (peer as u64) << 32 | u64::from(ticket), _type: PhantomData }
+    }
+
+    #[inline(always)]
+    fn ticket(&self) -> u32 {
+        self.name as u32
+    }
+
+    #[inline(always)]
+    fn peer(&self) -> usize {
+        (self.name >> 32) as usize
     }
 
     /// Polls once, and returns whether the reply is here, so that [`Pending::wait`] would not wait.
     pub fn test(&self) -> Result<bool> {
         self.rank.may_wait("testing for a reply")?;
         self.rank.hub.poll(Role::Rank);
-        Ok(self.rank.hub.engine().targets.replies.has(self.ticket))
+        Ok(self.rank.has_reply(&mut self.rank.hub.engine(), self.ticket()))
     }
 
     /// Waits at most `limit`, and returns whether the reply is here. The call stays outstanding either way.
@@ -151,8 +178,8 @@ impl<'r, R> Pending<'r, R> {
         self.rank.may_wait("waiting for a reply")?;
         let start = Instant::now();
         self.rank.hub.poll(Role::Rank);
-        self.rank.hub.wait(Wait { timed: true, ..Wait::on("a reply", self.peer as usize) }, |waiter| {
-            if waiter.engine().is_some_and(|engine| engine.targets.replies.has(self.ticket)) {
+        self.rank.hub.wait(Wait { timed: true, ..Wait::on("a reply", self.peer()) }, |waiter| {
+            if waiter.engine().is_some_and(|engine| self.rank.has_reply(engine, self.ticket())) {
                 return Ok(Some(true));
             }
             let left = limit.saturating_sub(start.elapsed());
@@ -161,17 +188,35 @@ impl<'r, R> Pending<'r, R> {
         })
     }
 
+    /// The reply, if it is one word and is already on this thread's side. Otherwise the call comes back.
+    #[inline(always)]
+    pub(crate) fn word(self) -> Result<[u8; 8], Self> {
+        let mut tickets = self.rank.tickets.borrow_mut();
+        let Some(word) = tickets.words.take_word(self.ticket()) else {
+            drop(tickets);
+            return Err(self);
+        };
+        tickets.free.push(self.ticket());
+        drop(tickets);
+        std::mem::forget(self);
+        Ok(word)
+    }
+
     #[inline]
     #[track_caller]
     pub(crate) fn wait_with<T>(self, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
-        let (rank, ticket, peer) = (self.rank, self.ticket, self.peer as usize);
+        let (rank, ticket, peer) = (self.rank, self.ticket(), self.peer());
         rank.may_wait("waiting for a reply")?;
         let dropped =
             || Err(Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")));
         let reply = rank.hub.wait(Wait::on("a reply", peer), |waiter| {
             let replies = waiter.engine().map(|engine| &mut engine.targets.replies);
-            Ok(replies
-                .and_then(|replies| replies.take(ticket, |bytes| bytes.map_or_else(dropped, &mut read))))
+            Ok(replies.and_then(|replies| {
+                rank.tickets
+                    .borrow_mut()
+                    .words
+                    .take(replies, ticket, |bytes| bytes.map_or_else(dropped, &mut read))
+            }))
         })?;
         std::mem::forget(self);
         rank.tickets.borrow_mut().free.push(ticket);
@@ -180,7 +225,14 @@ impl<'r, R> Pending<'r, R> {
 }
 
 impl<R> Drop for Pending<'_, R> {
+    /// It passes the fields by value, so that a handle never needs an address and can stay in registers.
+    #[inline(always)]
     fn drop(&mut self) {
-        self.rank.tickets.borrow_mut().abandoned.push(self.ticket);
+        #[cold]
+        #[inline(never)]
+        fn abandon(rank: &Rank, ticket: u32) {
+            rank.tickets.borrow_mut().abandoned.push(ticket);
+        }
+        abandon(self.rank, self.ticket());
     }
 }
