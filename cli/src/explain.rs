@@ -139,7 +139,7 @@ pub fn main(args: Args) -> Result {
     let call = args.call(&mut offsets)?;
     let (choice, ranks) = (choose(&call, &policy), call.ranks);
     let shared = policy
-        .shares_memory(call.collective, call.bytes())
+        .shares_memory(call.collective, ranks, call.bytes())
         .filter(|_| ranks <= amlink_am::internal::MAX_RANKS);
     let (cost, name) = (cost(&call, choice.algorithm), choice.algorithm.name());
     let shown = match ranks {

@@ -47,12 +47,13 @@ pub struct Policy {
 impl Policy {
     /// Why a blocking call on all the ranks of one host should go through shared memory, if it should.
     #[inline]
-    pub fn shares_memory(&self, collective: Collective, bytes: usize) -> Option<&'static str> {
+    pub fn shares_memory(&self, collective: Collective, ranks: usize, bytes: usize) -> Option<&'static str> {
         match collective {
             _ if !self.shared_memory || self.forced.0[collective as usize].is_some() => None,
             Collective::Barrier | Collective::Allreduce => Some("always"),
-            Collective::Bcast => (bytes >= SHARED_BCAST_BYTES).then_some("n ≥ 32,768"),
-            Collective::Alltoall => (bytes <= SHARED_ALLTOALL_BYTES).then_some("n ≤ 1,048,576"),
+            Collective::Bcast => (ranks > 2 && bytes >= SHARED_BCAST_BYTES).then_some("p > 2 and n ≥ 32,768"),
+            Collective::Alltoall if ranks <= 2 => (bytes <= 8192).then_some("p ≤ 2 and n ≤ 8,192"),
+            Collective::Alltoall => (bytes <= SHARED_ALLTOALL_BYTES).then_some("p > 2 and n ≤ 1,048,576"),
             _ => None,
         }
     }

@@ -16,24 +16,28 @@ pub enum Layout {
 
 /// A divisor that is often a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Divisor(usize);
+pub struct Divisor {
+    value: usize,
+    shift: Option<u8>,
+}
 
 impl Divisor {
     pub fn new(value: usize) -> Self {
-        Self(value.max(1))
+        let value = value.max(1);
+        Self { value, shift: value.is_power_of_two().then_some(value.ilog2() as u8) }
     }
 
     #[inline(always)]
     pub fn get(self) -> usize {
-        self.0
+        self.value
     }
 
     /// The quotient and the remainder.
     #[inline(always)]
     pub fn split(self, n: usize) -> (usize, usize) {
-        match self.0 & (self.0 - 1) {
-            0 => (n >> self.0.trailing_zeros(), n & (self.0 - 1)),
-            _ => (n / self.0, n % self.0),
+        match self.shift {
+            Some(shift) => (n >> shift, n & (self.value - 1)),
+            None => (n / self.value, n % self.value),
         }
     }
 }
@@ -44,6 +48,8 @@ pub struct Deal {
     pub len: usize,
     pub block: Divisor,
     pub ranks: Divisor,
+    /// No rank has a second block.
+    one_round: bool,
 }
 
 impl Deal {
@@ -56,13 +62,21 @@ impl Deal {
             }
             Layout::BlockCyclic(block) => block.min(len),
         };
-        Ok(Self { len, block: Divisor::new(block), ranks: Divisor::new(ranks) })
+        Ok(Self {
+            len,
+            block: Divisor::new(block),
+            ranks: Divisor::new(ranks),
+            one_round: block >= len.div_ceil(ranks),
+        })
     }
 
     /// The rank that holds `index`, and its place there.
     #[inline(always)]
     pub fn locate(self, index: usize) -> (usize, usize) {
         let (block, within) = self.block.split(index);
+        if self.one_round {
+            return (block, within);
+        }
         let (round, rank) = self.ranks.split(block);
         (rank, round * self.block.get() + within)
     }

@@ -28,7 +28,9 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        if self.roster.is_none() && self.rank.hub.member.settings.policy.shares_memory(Barrier, 0).is_some() {
+        if self.roster.is_none()
+            && self.rank.hub.member.settings.policy.shares_memory(Barrier, self.rank.ranks, 0).is_some()
+        {
             return self.rank.barrier();
         }
         self.block::<u8>(Plan::new(Barrier, 0), &[], &mut [], Reducer::NONE)

@@ -168,7 +168,7 @@ impl Team<'_> {
         let policy = &self.rank.hub.member.settings.policy;
         self.roster.is_none()
             && call.element_bytes <= super::shared::MAX_ELEMENT_BYTES
-            && policy.shares_memory(call.collective, call.bytes()).is_some()
+            && policy.shares_memory(call.collective, call.ranks, call.bytes()).is_some()
     }
 
     fn by_messages(

@@ -1,7 +1,8 @@
 //! Blocking collectives of the world, through shared memory.
 //!
 //! In each round every rank may write its own stage, all meet, and each reads the others' stages. That takes one
-//! round where messages take lg p, and data that several ranks need is written once.
+//! round where messages take lg p, and data that several ranks need is written once. Long data goes a whole
+//! stage at a time: shorter chunks measured slower, as their lines must be taken back from the readers' caches.
 
 use super::reduction::Reducer;
 use super::signature::Signature;
@@ -74,18 +75,13 @@ pub fn run(
     }
 }
 
-/// Short chunks overlap one rank's writing with another's reading, but each costs a meeting of all.
-fn chunk_bytes(ranks: usize) -> usize {
-    if ranks <= 4 { 128 << 10 } else { STAGE_BYTES }
-}
-
 fn publish(rank: &Rank, stage: &mut [u8], data: &[u8]) {
     rank.teams.chooser.fill(stage, |stage, copier| copier.copy(stage, data));
 }
 
 fn broadcast(rounds: &mut Rounds<'_>, root: usize, data: &mut [u8]) -> Result<()> {
     let rank = rounds.rank;
-    for chunk in data.chunks_mut(chunk_bytes(rank.ranks)) {
+    for chunk in data.chunks_mut(STAGE_BYTES) {
         if rank.id == root {
             rounds.meet(chunk.len(), |stage| publish(rank, stage, chunk))?;
         } else {
@@ -114,7 +110,7 @@ fn long_allreduce(
     reducer: Reducer<'_>,
 ) -> Result<()> {
     let (rank, me, ranks) = (rounds.rank, rounds.rank.id, rounds.rank.ranks);
-    let step = 2 * chunk_bytes(ranks).min(STAGE_BYTES / 2) / element_bytes * element_bytes;
+    let step = STAGE_BYTES / element_bytes * element_bytes;
     for (index, chunk) in output.chunks_mut(step).enumerate() {
         let (len, source) = (chunk.len(), input.map(|input| &input[index * step..][..chunk.len()]));
         let edge = |rank: usize| len / element_bytes * rank / ranks * element_bytes;
