@@ -31,12 +31,13 @@ fn rmat(scale: u32) -> Graph {
 
 fn dijkstra(graph: &Graph, length: fn(u32) -> u32) -> Vec<u32> {
     let (mut distances, mut heap) = (vec![FAR; graph.len()], BinaryHeap::from([Reverse((0, 0))]));
+    distances[0] = 0;
     while let Some(Reverse((distance, v))) = heap.pop() {
-        if distance < distances[v] {
-            distances[v] = distance;
-            heap.extend(
-                graph[v].iter().map(|&[next, edge]| Reverse((distance + length(edge), next as usize))),
-            );
+        for &[next, edge] in if distance == distances[v] { &graph[v][..] } else { &[] } {
+            if distance + length(edge) < distances[next as usize] {
+                distances[next as usize] = distance + length(edge);
+                heap.push(Reverse((distance + length(edge), next as usize)));
+            }
         }
     }
     distances
@@ -74,17 +75,27 @@ fn levels(rank: &Rank, graph: Arc<Graph>) -> Result<Vec<u32>> {
     rank.take(levels)
 }
 
-/// Label-correcting, with no levels: a handler that lowers a distance tells the neighbours.
+/// Label-correcting, with no levels. A vertex whose distance falls queues one message to its own rank, and tells its
+/// neighbours when that runs. By then it has often fallen further, which spares a hub most of its announcements.
 fn shortest_paths(rank: &Rank, graph: Arc<Graph>) -> Result<Vec<u32>> {
-    let (ranks, distances) =
-        (rank.ranks() as u32, rank.state(vec![FAR; graph.len().div_ceil(rank.ranks())])?);
-    let relax = rank.declare::<Handler<[u32; 2]>>()?;
-    rank.define(relax, distances, move |distances, [v, distance], cx| {
-        if distance < distances[(v / ranks) as usize] {
-            distances[(v / ranks) as usize] = distance;
-            for &[next, edge] in &graph[v as usize] {
-                cx.send(relax, (next % ranks) as usize, [next, distance + edge]);
+    let (ranks, len) = (rank.ranks() as u32, graph.len().div_ceil(rank.ranks()));
+    let (distances, queued) = (rank.state(vec![FAR; len])?, rank.state(vec![false; len])?);
+    let announce = rank.declare::<Handler<u32>>()?;
+    let relax =
+        rank.handler((distances, queued), move |(distances, queued), [v, distance]: [u32; 2], cx| {
+            let place = (v / ranks) as usize;
+            if distance < distances[place] {
+                distances[place] = distance;
+                if !std::mem::replace(&mut queued[place], true) {
+                    cx.send(announce, cx.id(), v);
+                }
             }
+        })?;
+    rank.define(announce, (distances, queued), move |(distances, queued), v, cx| {
+        let place = (v / ranks) as usize;
+        queued[place] = false;
+        for &[next, edge] in &graph[v as usize] {
+            cx.send(relax, (next % ranks) as usize, [next, distances[place] + edge]);
         }
     })?;
     rank.send(relax, 0, [0, 0])?;

@@ -60,3 +60,8 @@ pub use rank::threads::ThreadHandle;
 pub use team::Team;
 pub use team::reduction::{BitAnd, BitOr, BitXor, Commutative, Max, Min, Product, Reduction, Sum};
 pub use team::started::Started;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/handlers.md")]
+#[doc = include_str!("../../docs/collectives.md")]
+struct Docs;

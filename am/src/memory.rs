@@ -100,6 +100,8 @@ pub struct Initiator {
     /// The number of the last segment allocated.
     allocated: Cell<u32>,
     direct: bool,
+    /// Blocking accesses, of which each 256th polls.
+    turns: Cell<u8>,
     /// The ranks with accesses under way, and whether each is in that list.
     unsettled: RefCell<Vec<usize>>,
     listed: Box<[Cell<bool>]>,
@@ -111,7 +113,15 @@ impl Initiator {
     pub fn new(member: &Member) -> Self {
         let (segments, (allocated, unsettled, flushing)) = (Table::new(member).into(), Default::default());
         let listed = vec![Cell::new(false); member.ranks].into();
-        Self { segments, allocated, direct: member.settings.direct, unsettled, listed, flushing }
+        Self {
+            segments,
+            allocated,
+            direct: member.settings.direct,
+            turns: Cell::new(0),
+            unsettled,
+            listed,
+            flushing,
+        }
     }
 
     /// Notes that an access is about to be shipped to `rank`, which exists.

@@ -12,10 +12,13 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::*};
 
-/// The host's physical memory.
+/// The host's physical memory, or the container's limit if that is less.
 pub fn host_memory_bytes() -> u64 {
     let info = rustix::system::sysinfo();
-    info.totalram * u64::from(info.mem_unit)
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limits =
+        limits.into_iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
+    limits.fold(info.totalram * u64::from(info.mem_unit), u64::min)
 }
 
 /// A range of the fabric's file. Offsets are never used twice, so a stale extent aliases nothing.
@@ -191,6 +194,13 @@ impl<'r> Span<'r> {
                 unit.store(bytemuck::pod_read_unaligned::<Int>(from), Relaxed);
             }
         })
+    }
+
+    /// Asks for the first element's line, to write it. Unlike a read-modify-write, this can start before earlier ones
+    /// have ended, so their cache misses overlap.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        crate::cache::prefetch_for_writing(self.start.as_ptr());
     }
 
     /// The first element as an atomic, if elements have 8 bytes.

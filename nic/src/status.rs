@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::*};
+use std::time::{Duration, Instant};
 
 const NOTE_BYTES: usize = 2044;
 const FAILED: u32 = 1;
@@ -67,14 +68,20 @@ impl Status {
     }
 
     /// Records a failure unless there is one already. The first caller alone runs `announce`, before any
-    /// other endpoint can see the failure.
+    /// other endpoint can see the failure. Every caller sees it once this returns.
     pub fn fail(&self, endpoint: usize, code: u32, cause: &str, announce: impl FnOnce()) {
         if self.culprit.compare_exchange(0, endpoint as u32 + 1, Relaxed, Relaxed).is_ok() {
             self.code.store(code, Relaxed);
             self.cause.write(cause);
             announce();
-            self.gate.fetch_or(FAILED, SeqCst);
+        } else {
+            // The first may be killed before it has finished.
+            let start = Instant::now();
+            while !self.has_failed() && start.elapsed() < Duration::from_secs(1) {
+                std::thread::yield_now();
+            }
         }
+        self.gate.fetch_or(FAILED, SeqCst);
     }
 
     /// The endpoint, code and cause of the first failure.

@@ -18,6 +18,8 @@ use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+/// The stack of every thread that runs handlers: what a process's main thread usually gets.
+pub const STACK_BYTES: usize = 8 << 20;
 /// How long it stays for the next record of a stream, beside a rank that computes.
 const LINGER_US: u64 = 1;
 /// How long it stays for the next piece of a transfer.
@@ -77,14 +79,17 @@ impl Coprocessor {
     pub fn start(fabric: Arc<Fabric>, duty: Duty, stepper: Arc<impl Stepper>) -> io::Result<Self> {
         let (stop, endpoint) = (Arc::new(AtomicBool::new(false)), duty.endpoint);
         let (flag, shared) = (stop.clone(), fabric.clone());
-        let thread = std::thread::Builder::new().name(format!("amlink-co-{endpoint}")).spawn(move || {
-            let _pinned = (!duty.cores.is_empty()).then(|| scheduler::pin(&duty.cores));
-            if !duty.alone {
-                scheduler::ask_for_short_slices();
-            }
-            let (bell, presence) = (shared.bell(endpoint), Presence(shared.presence(endpoint)));
-            Driver { stepper: &*stepper, duty: &duty, bell, presence, stop: &flag }.run();
-        })?;
+        let thread = std::thread::Builder::new()
+            .name(format!("amlink-co-{endpoint}"))
+            .stack_size(STACK_BYTES)
+            .spawn(move || {
+                let _pinned = (!duty.cores.is_empty()).then(|| scheduler::pin(&duty.cores));
+                if !duty.alone {
+                    scheduler::ask_for_short_slices();
+                }
+                let (bell, presence) = (shared.bell(endpoint), Presence(shared.presence(endpoint)));
+                Driver { stepper: &*stepper, duty: &duty, bell, presence, stop: &flag }.run();
+            })?;
         Ok(Self { thread: Some(thread), stop, fabric, endpoint })
     }
 }

@@ -10,7 +10,7 @@ mod placement;
 mod presence;
 mod scheduler;
 
-pub use coprocessor::{Coprocessor, Duty, Step, Stepper};
+pub use coprocessor::{Coprocessor, Duty, STACK_BYTES, Step, Stepper};
 pub use host::{allowed_cores, cpu_quota};
 pub use idle::{Advice, Idler, SECOND_LOOK};
 pub use placement::{CoprocessorCores, Request, Seat, place};

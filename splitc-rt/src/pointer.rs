@@ -22,6 +22,9 @@ impl<T> SpreadPtr<T> {
     /// No sum of these can overflow, so a wild pointer stays wild.
     #[inline]
     fn offset(self, count: i128) -> Self {
+        if self.global.rank() >= self.ranks {
+            return self;
+        }
         let (position, ranks) = (self.global.rank() as i128 + count, self.ranks as i128);
         let global =
             self.global.on(position.rem_euclid(ranks) as usize) + position.div_euclid(ranks) as usize;

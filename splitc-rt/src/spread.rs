@@ -60,6 +60,15 @@ impl<T> AsRef<Spread<T>> for Spread<T> {
 impl SplitC<'_> {
     /// Collective. Allocates an array of `len` zeroed elements.
     ///
+    /// An element is any plain data. A struct of your own needs `#[derive(Clone, Copy, Pod, Zeroable)]`, `#[repr(C)]`
+    /// and `#[bytemuck(crate = "splitc_rt::bytemuck")]`. A race could corrupt anything else:
+    ///
+    /// ```compile_fail,E0277
+    /// fn flags(sc: &splitc_rt::SplitC) {
+    ///     sc.spread::<bool>(8, splitc_rt::Layout::Cyclic);
+    /// }
+    /// ```
+    ///
     /// # Errors
     /// [`Limit`](crate::ErrorKind::Limit) if the job's arrays would exceed the host's memory;
     /// [`OutOfRange`](crate::ErrorKind::OutOfRange) for blocks of 0 elements.

@@ -138,6 +138,8 @@ impl<'a> Context<'a> {
 /// The duty to answer one call. Pass it to [`Context::reply`] or [`Rank::reply`](crate::Rank::reply).
 ///
 /// Holding it does not delay quiescence. Dropping it fails the call with [`NoReply`](crate::ErrorKind::NoReply).
+/// If another thread is to drop it while every rank waits, that thread needs a
+/// [`ThreadHandle`](crate::ThreadHandle), or the wait is reported as a deadlock.
 pub struct Reply<R> {
     member: Arc<Member>,
     caller: usize,

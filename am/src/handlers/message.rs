@@ -10,6 +10,9 @@ use std::borrow::Cow;
 
 /// A value that can be a message or a reply: any [`Pod`] type, a [`Serde`] or an [`Items`].
 ///
+/// A struct of your own needs `#[derive(Clone, Copy, Pod, Zeroable)]`, `#[repr(C)]` and
+/// `#[bytemuck(crate = "amlink_am::bytemuck")]`.
+///
 /// A pointer means nothing at another rank, so a type that holds one cannot cross as bytes:
 ///
 /// ```compile_fail,E0277

@@ -6,14 +6,12 @@ use crate::progress::stall::describe;
 use crate::{Error, ErrorKind, Rank, Result};
 use amlink_launch::Client;
 use amlink_nic::{Fabric, Geometry};
+use amlink_offload::STACK_BYTES;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
-
-/// What a process's main thread usually gets, so that a program behaves alike as threads.
-const STACK_BYTES: usize = 8 << 20;
 
 fn create(settings: &Settings) -> Result<Arc<Fabric>> {
     let geometry = Geometry { endpoints: settings.ranks, ring_bytes: settings.ring_bytes };

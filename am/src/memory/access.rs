@@ -220,6 +220,7 @@ impl Rank {
     pub fn read<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
         let value = self.get(from)?.wait();
         fence(Acquire);
+        self.keep_moving();
         value
     }
 
@@ -231,6 +232,7 @@ impl Rank {
             collect(pending, bytemuck::cast_slice_mut(into))?;
         }
         fence(Acquire);
+        self.keep_moving();
         Ok(())
     }
 }

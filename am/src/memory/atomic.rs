@@ -130,6 +130,7 @@ impl Operation {
                 before.into()
             }};
         }
+        element.prefetch();
         match (element.as_u64(), element.as_u32()) {
             (Some(word), _) => on!(word, u64, i64, f64),
             (_, Some(word)) => on!(word, u32, i32, f32),
@@ -207,6 +208,7 @@ impl Rank {
                 .wait()?
             }
         };
+        self.keep_moving();
         Ok(T::from_word(before))
     }
 }

@@ -4,10 +4,23 @@ use super::access::not_local;
 use super::service::Service;
 use crate::progress::engine::InHandler;
 use crate::progress::record::{Kind, Payload};
-use crate::progress::wait::Wait;
-use crate::{Get, GlobalPtr, Pending, Rank, Result};
+use crate::progress::wait::{Role, Wait};
+use crate::{Get, GlobalPtr, Offload, Pending, Rank, Result};
 use bytemuck::Pod;
 use std::sync::atomic::{Ordering::*, fence};
+
+/// While this lives, the rank refuses every send and access.
+struct Barred<'r> {
+    rank: &'r Rank,
+    key: u32,
+    _marked: InHandler,
+}
+
+impl Drop for Barred<'_> {
+    fn drop(&mut self) {
+        self.rank.key.set(self.key);
+    }
+}
 
 /// # Completion
 impl Rank {
@@ -21,6 +34,7 @@ impl Rank {
             self.collect_flushes(|_| true)?;
         }
         fence(SeqCst);
+        self.keep_moving();
         Ok(())
     }
 
@@ -34,6 +48,24 @@ impl Rank {
         Ok(self.memory.flushing.borrow().is_empty())
     }
 
+    /// Counts a blocking access. One that is done directly runs no handler, so without a co-processor a loop of them
+    /// could starve the very message that it waits for.
+    #[inline(always)]
+    pub(super) fn keep_moving(&self) {
+        #[cold]
+        #[inline(never)]
+        fn poll(rank: &Rank) {
+            if rank.hub.offload == Offload::Off && !InHandler::now() {
+                rank.hub.poll(Role::Rank);
+            }
+        }
+        let turns = &self.memory.turns;
+        turns.set(turns.get().wrapping_add(1));
+        if turns.get() == 0 {
+            poll(self);
+        }
+    }
+
     /// The split-phase form of [`Rank::complete`], for what has been started so far towards one rank.
     ///
     /// # Errors
@@ -45,7 +77,7 @@ impl Rank {
         let listed = self.memory.listed.get(to).ok_or_else(|| crate::Error::no_such_rank(to, self.ranks))?;
         fence(SeqCst);
         let under_way = listed.get() || !self.memory.flushing.borrow().is_empty();
-        Ok(Get { value: (), pending: if under_way && to != self.id { Some(self.flush(to)?) } else { None } })
+        Ok(Get { value: (), pending: if under_way { Some(self.flush(to)?) } else { None } })
     }
 
     #[track_caller]
@@ -75,7 +107,7 @@ impl Rank {
         Ok(())
     }
 
-    /// Waits until an element of this rank's own memory satisfies `holds`, and returns it.
+    /// Waits until an element of this rank's own memory satisfies `holds`, which may make no call, and returns it.
     ///
     /// A [`Rank::signal`] wakes the waiter at once. Any other write is noticed within a sixteenth of the time waited
     /// so far, or a millisecond.
@@ -89,7 +121,7 @@ impl Rank {
         }
         self.wait_for_memory("a value in its memory", || {
             let value = self.read(ptr)?;
-            let _marked = InHandler::enter();
+            let _barred = Barred { rank: self, key: self.key.replace(0), _marked: InHandler::enter() };
             Ok(holds(value).then_some(value))
         })
     }

@@ -92,8 +92,8 @@ impl Rank {
         Ok(Landing { rank: self.id as u32, loan: views.len() as u32 - 1, index: 0, end, _type: PhantomData })
     }
 
-    /// Starts a transfer into a lent buffer. It has landed before any later message from this thread runs there, and
-    /// [`Rank::complete`] waits for it. `items` may be used again as soon as this returns.
+    /// Starts a transfer into a lent buffer. It has landed before any later message in the program's own lane runs
+    /// there, and [`Rank::complete`] waits for it. `items` may be used again as soon as this returns.
     ///
     /// # Errors
     /// [`ErrorKind::OutOfRange`] if the items do not fit.

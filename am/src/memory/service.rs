@@ -92,7 +92,10 @@ pub fn run_all(tag: Tag, inlet: &mut Inlet, memory: &Memory, states: &mut Store,
     let (sender, me, mut outcome) = (inlet.sender(), outbox.member.rank, Ok(()));
     let mut go_on = |result: Result<()>| result.map_err(|error| outcome = Err(error)).is_ok();
     let (table, operation) = (&memory.segments, Operation::from_code(tag.target() >> Service::BITS));
-    match (Service::of(tag), table.region(tag.token()).map(|region| part(region, me))) {
+    let service = Service::of(tag);
+    let segment =
+        matches!(service, Service::Put | Service::GetWord).then(|| table.region(tag.token())).flatten();
+    match (service, segment.map(|region| part(region, me))) {
         (Service::Put, Some(part)) => inlet.take_run(|payload| {
             let ([offset], data) = split_words(payload);
             part.write(offset as usize, data);

@@ -98,7 +98,11 @@ impl Outbox {
         self.member.check_send(to, len)?;
         if len > self.out.max_inline_bytes() {
             let Some(transfer) = self.start(to, tag, &payload) else { return Ok(()) };
-            let charge = self.charge(to, len - transfer.done() + ENTRY_BYTES)?;
+            // One message of any allowed size must fit. It congests the rank, which then takes on no further calls.
+            let charge = self.charge(
+                to,
+                (len - transfer.done() + ENTRY_BYTES).min(self.member.settings.overflow_bytes / 2),
+            )?;
             let source = Box::new(Rest::of(&payload, transfer.done()));
             self.backlogs[to].push_back(Block::Long { transfer, source, charge });
             return Ok(());

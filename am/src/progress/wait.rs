@@ -88,6 +88,8 @@ pub struct Waiter<'h> {
     hub: &'h Hub,
     wait: Wait,
     drives: bool,
+    /// The rank shows as waiting.
+    present: bool,
     /// Kept from turn to turn while spinning, and given up before a yield or a sleep.
     engine: Option<MutexGuard<'h, Engine>>,
     idler: Idler,
@@ -133,13 +135,11 @@ impl Hub {
 impl<'h> Waiter<'h> {
     #[inline]
     fn new(hub: &'h Hub, wait: Wait) -> Self {
-        if wait.role != Role::Helper {
-            hub.presence().toggle_waiting();
-        }
         Self {
             hub,
             wait,
             drives: hub.is_driven_by(wait.role),
+            present: false,
             engine: None,
             idler: Idler::waiting(wait.role != Role::Helper && hub.alone.load(Relaxed)),
             on_engine: false,
@@ -209,6 +209,11 @@ impl<'h> Waiter<'h> {
     #[inline]
     fn turn(&mut self) {
         let hub = self.hub;
+        // Only now, because a wait that ends at once runs no step and must not pass for a poll.
+        if !self.present && self.wait.role != Role::Helper {
+            self.present = true;
+            hub.presence().toggle_waiting();
+        }
         if !self.drives {
             self.engine = None;
         } else if self.lock().is_some_and(|engine| hub.step_with(engine) == Step::Worked) {
@@ -330,7 +335,7 @@ impl<'h> Waiter<'h> {
 impl Drop for Waiter<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.wait.role != Role::Helper {
+        if self.present {
             self.hub.presence().toggle_waiting();
         }
         if self.watching | self.on_board | self.noted {

@@ -28,8 +28,8 @@ fn dropped_and_forgotten_calls_do_not_disturb_later_ones() {
 }
 
 #[test]
-fn a_long_reply_arrives_whole() {
-    suite(2).passes(|rank| {
+fn a_long_reply_arrives_whole_even_if_it_is_larger_than_the_overflow() {
+    suite(2).with(|job| job.overflow_bytes(64 << 10)).passes(|rank| {
         let count = rank.handler((), |(), n: u32, _| Items((0..n).collect()))?;
         assert!(rank.call(count, next(rank), 1_000_001)?.wait()?.0.into_iter().eq(0..1_000_001));
         Ok(())

@@ -76,3 +76,12 @@ fn a_joined_rank_can_finish_and_its_thread_handles_then_refuse() -> Result<(), E
     refused(handle.send(sink, 0, ()), ErrorKind::Stale, "has finished");
     Ok(())
 }
+
+#[test]
+fn a_handler_has_a_deep_stack_on_either_thread() {
+    suite(1).threads().passes(|rank| {
+        let deep = rank.handler((), |(), i: usize, _| std::hint::black_box(&mut [1u8; 3 << 20])[i])?;
+        assert_eq!(rank.call(deep, 0, 5)?.wait()?, 1);
+        Ok(())
+    });
+}

@@ -136,6 +136,9 @@ fn a_transfer_lands_in_a_lent_buffer_before_the_next_message_runs() {
         rank.put_into(theirs + 1, &(1..=500_001).collect::<Vec<_>>())?;
         assert_eq!(rank.call(last, next(rank), ())?.wait()?, 500_001);
         rank.barrier()?;
+        rank.put_into(mine, &[7])?;
+        rank.completion(rank.id())?.wait()?;
+        assert_eq!(rank.with(buffer, |buffer| std::mem::take(&mut buffer[0]))?, 7);
         assert!(rank.take(buffer)?.into_iter().eq(0..=500_001));
         Ok(())
     });

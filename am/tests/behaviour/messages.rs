@@ -101,9 +101,9 @@ fn try_send_gives_the_message_back_when_the_way_is_full() {
                 }
             }
         } else {
-            // Reading its own memory runs no handler, so the ring fills.
+            // A get from its own memory runs no handler, so the ring fills.
             rank.put(flag.at(0, 0), 1)?;
-            while rank.read(flag.at(1, 0))? == 0 {}
+            while rank.get(flag.at(1, 0))?.wait()? == 0 {}
         }
         rank.quiesce_with(sum, |sum| assert_eq!(*sum, 500_500 * rank.id() as u64))
     });

@@ -11,6 +11,7 @@ fn spread_pointers_move_across_ranks_and_global_ones_stay() {
             (0..15).all(|k| (fifth + k).global() == array.at(5 + k)) && (fifth - 4).global() == array.at(1)
         );
         assert_eq!(array.at(5) + 1, array.at(8));
+        refused(sc.read((sc.spread_ptr(array.part(5)) + 0).global()), ErrorKind::OutOfRange, "no rank 5");
         refused(sc.read((fifth - 6).global()), ErrorKind::OutOfRange, "element -1");
         refused(sc.read((fifth + usize::MAX).global()), ErrorKind::OutOfRange, "outside");
         Ok(())

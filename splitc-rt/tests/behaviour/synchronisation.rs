@@ -88,3 +88,21 @@ fn broadcasts_reductions_and_scans_of_one_value() {
         Ok(())
     });
 }
+
+#[test]
+fn a_spin_lock_works_even_while_its_home_rank_spins_on_it() {
+    on(3, |sc| {
+        let words = sc.spread::<u64>(2, Layout::BlockCyclic(2))?;
+        for _ in 0..20 {
+            while sc.test_and_set(words.at(0))? {
+                std::thread::yield_now();
+            }
+            sc.write(words.at(1), sc.read(words.at(1))? + 1)?;
+            sc.exchange(words.at(0), 0)?;
+        }
+        while sc.read(words.at(1))? < 60 {
+            std::thread::yield_now();
+        }
+        Ok(())
+    });
+}
