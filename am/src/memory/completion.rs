@@ -113,7 +113,7 @@ impl Rank {
     /// so far, or a millisecond.
     ///
     /// # Errors
-    /// [`ErrorKind::OutOfRange`] if the element is another rank's.
+    /// [`ErrorKind::OutOfRange`](crate::ErrorKind::OutOfRange) if the element is another rank's.
     #[track_caller]
     pub fn wait_for<T: Pod>(&self, ptr: GlobalPtr<T>, holds: impl Fn(T) -> bool) -> Result<T> {
         if ptr.rank() != self.id {
