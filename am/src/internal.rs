@@ -1,7 +1,8 @@
 //! Internal to amlink: what its own crates need beyond the public API. None of it is stable.
 
+pub use crate::job::notation::{parse_size, show_cores, show_size};
 pub use crate::job::seating::{TICK, seats};
-pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings, parse_size, show_cores, show_size};
+pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings};
 pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS};
 pub use amlink_nic::MAX_ENDPOINTS as MAX_RANKS;
 pub use amlink_offload::{Seat, allowed_cores, cpu_quota, pin};

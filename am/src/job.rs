@@ -1,5 +1,6 @@
 //! Describing a job and starting it.
 
+pub mod notation;
 pub mod seating;
 pub mod settings;
 mod start;
@@ -7,7 +8,8 @@ mod start;
 use crate::progress::member::Member;
 use crate::{Error, Offload, Rank, Result, Rules, Transport};
 use amlink_launch::Client;
-use settings::{Setting, Settings, show_cores};
+use notation::show_cores;
+use settings::{Setting, Settings};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,25 +1,13 @@
 //! `amlink info`.
 
 use crate::failure::{Result, print};
-use crate::settings::{self, Flags};
+use crate::settings::OneJob;
 use crate::table::Table;
 use amlink_am::Offload;
 use amlink_am::internal::{self, SETTINGS, show_cores, show_size};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The number of ranks to place [default: AMLINK_RANKS, or 4]
-    #[arg(short = 'n', long, value_name = "N", value_parser = settings::ranks)]
-    ranks: Option<usize>,
-    /// Who runs handlers: auto, on or off [default: AMLINK_OFFLOAD, or auto]
-    #[arg(long, value_name = "MODE")]
-    offload: Option<Offload>,
-    #[command(flatten)]
-    flags: Flags,
-}
-
-pub fn main(args: Args) -> Result {
-    let settings = args.flags.with(args.ranks, args.offload).resolve()?;
+pub fn main(args: OneJob) -> Result {
+    let settings = args.flags().resolve()?;
     let mask = internal::allowed_cores();
     let seats = internal::seats(&settings, vec![mask.clone(); settings.ranks])?;
     let quota =

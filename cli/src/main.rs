@@ -41,7 +41,7 @@ enum Command {
     /// Start a program's ranks as processes on this host
     Run(run::Args),
     /// Show the cores, the placement, the settings and the limits
-    Info(info::Args),
+    Info(settings::OneJob),
     /// Show which algorithm a collective uses, why, its steps and its cost
     Explain(explain::Args),
     /// One rank of a benchmark that this command started

@@ -83,3 +83,22 @@ impl Flags {
         amlink_am::internal::job(self.0.clone())
     }
 }
+
+// The flags of a command that deals with a single job. A doc comment here would replace that command's own.
+#[derive(clap::Args)]
+pub struct OneJob {
+    /// The number of ranks [default: AMLINK_RANKS, or 4]
+    #[arg(short = 'n', long, value_name = "N", value_parser = ranks)]
+    ranks: Option<usize>,
+    /// Who runs handlers: auto, on or off [default: AMLINK_OFFLOAD, or auto]
+    #[arg(long, value_name = "MODE")]
+    offload: Option<Offload>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl OneJob {
+    pub fn flags(&self) -> Flags {
+        self.flags.with(self.ranks, self.offload)
+    }
+}

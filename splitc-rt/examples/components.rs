@@ -25,7 +25,7 @@ fn read(path: &Path) -> std::result::Result<(Vec<[usize; 2]>, usize), String> {
     for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
         let data = line.split(['#', '%']).next().unwrap_or_default();
         let mut fields =
-            data.split(|c: char| c.is_whitespace() || c == ',').filter(|field| !field.is_empty());
+            data.split(|c: char| c.is_whitespace() || ",;\"".contains(c)).filter(|field| !field.is_empty());
         match [fields.next(), fields.next()].map(|field| field.map(str::parse::<usize>)) {
             [None, _] => {}
             [Some(Ok(u)), Some(Ok(v))] => edges.push([u, v]), // further fields are weights or times
@@ -36,6 +36,9 @@ fn read(path: &Path) -> std::result::Result<(Vec<[usize; 2]>, usize), String> {
                 ));
             }
         }
+    }
+    if edges.is_empty() {
+        return Err("it has no edges".into());
     }
     let mut names = edges.as_flattened().to_vec();
     names.sort_unstable();

@@ -1,6 +1,7 @@
 //! Putting a new rank's threads on their cores.
 
-use super::settings::{Settings, show_cores};
+use super::notation::show_cores;
+use super::settings::Settings;
 use crate::rank::meeting::{Agenda, Purpose};
 use crate::{Error, ErrorKind, Offload, Rank, Result};
 use amlink_nic::BOARD_BYTES;

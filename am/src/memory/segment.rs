@@ -1,7 +1,7 @@
 //! Allocating and freeing segments.
 
 use crate::handlers::handle_traits;
-use crate::job::settings::show_size;
+use crate::job::notation::show_size;
 use crate::progress::record::MAX_SEGMENTS;
 use crate::rank::meeting::{Agenda, Purpose};
 use crate::{Error, ErrorKind, GlobalPtr, Rank, Result};

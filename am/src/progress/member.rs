@@ -1,6 +1,7 @@
 //! A rank's membership of its job: who it is, and how it fails.
 
-use crate::job::settings::{Settings, show_size};
+use crate::job::notation::show_size;
+use crate::job::settings::Settings;
 use crate::memory::chunk::Chunks;
 use crate::{Error, ErrorKind, Result};
 use amlink_launch::Client;

@@ -8,7 +8,7 @@ use super::counts::Tally;
 use super::member::Member;
 use super::record::{Payload, Tag};
 use super::transfer::{Advance, Rest, Source, Transfer};
-use crate::job::settings::show_size;
+use crate::job::notation::show_size;
 use crate::{Error, ErrorKind, Result};
 use amlink_nic::{Copier, Outbound};
 use std::collections::VecDeque;

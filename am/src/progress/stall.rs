@@ -9,7 +9,7 @@
 use super::hub::Hub;
 use super::member::Member;
 use crate::ErrorKind;
-use crate::job::settings::show_cores;
+use crate::job::notation::show_cores;
 use amlink_offload::Stepper;
 use std::collections::BTreeMap;
 use std::sync::Arc;

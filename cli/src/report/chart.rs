@@ -36,7 +36,11 @@ impl<'a> Chart<'a> {
         let most = all().map(|spread| spread.most).fold(least, f64::max);
         let mut svg = String::new();
         let drawn = if most > LINEAR_RANGE * least {
-            self.plot(&mut svg, (least / 1.5..most * 1.5).log_scale(), " (log scale)")
+            self.plot(
+                &mut svg,
+                (10f64.powf(least.log10().floor())..10f64.powf(most.log10().ceil())).log_scale(),
+                " (log scale)",
+            )
         } else {
             self.plot(&mut svg, 0.0..most * 1.1, "")
         };
