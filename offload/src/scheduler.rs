@@ -24,10 +24,10 @@ impl Drop for Pinned {
     }
 }
 
-/// Asks for the shortest time slice. From Linux 6.12, a waking thread with a shorter slice than the running
-/// one may preempt it; earlier kernels ignore the field.
+/// Asks for a short time slice, but one that takes in a mebibyte. From Linux 6.12, a waking thread with a shorter
+/// slice than the running one may preempt it; earlier kernels ignore the field.
 pub fn ask_for_short_slices() {
-    const SLICE_NS: u64 = 100_000;
+    const SLICE_NS: u64 = 300_000;
     let size = size_of::<libc::sched_attr>();
     // SAFETY: the struct is plain integers, and both calls get its address and true size.
     unsafe {
