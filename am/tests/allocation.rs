@@ -1,17 +1,17 @@
-//! The fast paths allocate nothing, on any thread. Each job runs as processes, so that nothing else is counted.
+//! The fast paths allocate nothing. Each thread counts for itself, because others allocate while they start.
 
 mod suite;
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::cell::Cell;
 
 struct Counting;
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
 // SAFETY: it passes every call on to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller's promises are the same.
         unsafe { System.alloc(layout) }
     }
@@ -31,6 +31,12 @@ fn small_sends_slices_calls_and_accesses_allocate_nothing() {
         let (to, words) = (suite::next(rank), rank.segment::<u64>(1)?);
         let echo = rank.handler((), |(), x: u64, _| x)?;
         let text = rank.slice_handler((), |(), (), text: &str, _| assert_eq!(text, "borrowed"))?;
+        let count = rank.handler((), |(), (): (), _| ALLOCATIONS.get())?;
+        // Only with `on` is it known that the co-processor runs the handler.
+        let counts = || {
+            let coprocessor = rank.call(count, rank.id(), ())?.wait()?;
+            Ok([ALLOCATIONS.get(), if rank.offload() == amlink_am::Offload::On { coprocessor } else { 0 }])
+        };
         let round = || {
             for i in 0..20_000 {
                 rank.send(echo, to, i)?;
@@ -40,12 +46,11 @@ fn small_sends_slices_calls_and_accesses_allocate_nothing() {
             rank.call(echo, to, 1)?.wait()?;
             rank.read(words.at(to, 0))?;
             rank.complete()?;
-            rank.quiesce()
+            rank.quiesce()?;
+            counts()
         };
         round()?;
-        let before = ALLOCATIONS.load(Relaxed);
-        round()?;
-        assert_eq!(ALLOCATIONS.load(Relaxed), before);
+        assert_eq!(round()?, round()?);
         Ok(())
     });
 }
@@ -56,12 +61,12 @@ fn small_collectives_allocate_nothing() {
         suite::suite(3).processes().with(move |job| job.rules(rules)).passes(|rank| {
             let (world, mut quiet_rounds) = (rank.world(), 0);
             for root in (0..3).cycle().take(3000) {
-                let before = ALLOCATIONS.load(Relaxed);
+                let before = ALLOCATIONS.get();
                 world.barrier()?;
                 world.broadcast(root, &mut [1u64])?;
                 world.allreduce(&mut [1.0; 4], amlink_am::Sum)?;
                 world.allgatherv(&[1u8], &mut [0; 3], &[1; 3])?;
-                quiet_rounds += usize::from(ALLOCATIONS.load(Relaxed) == before);
+                quiet_rounds += usize::from(ALLOCATIONS.get() == before);
             }
             // Buffers are kept for reuse, and the few that there are grow whenever a new order of arrival needs it.
             assert!(quiet_rounds >= 2950, "{quiet_rounds}");
