@@ -33,17 +33,31 @@ pub enum ErrorKind {
     Setting,
     /// The launcher or the kernel refused something.
     System,
+    /// The connection to a rank ended, could not be made, or went silent.
+    Unreachable,
 }
 
 impl ErrorKind {
-    /// Indexed by discriminant, for a kind that has crossed shared memory.
-    pub(crate) const ALL: [Self; 12] = {
+    /// The kind with this discriminant, which has come from another process.
+    pub(crate) fn of_code(code: u32) -> Self {
         use ErrorKind::*;
-        [
-            Failed, TimedOut, Mismatch, Deadlock, OutOfRange, Stale, WouldWait, Limit, NoReply, Encoding,
-            Setting, System,
-        ]
-    };
+        let all = [
+            Failed,
+            TimedOut,
+            Mismatch,
+            Deadlock,
+            OutOfRange,
+            Stale,
+            WouldWait,
+            Limit,
+            NoReply,
+            Encoding,
+            Setting,
+            System,
+            Unreachable,
+        ];
+        all.into_iter().find(|&kind| kind as u32 == code).unwrap_or(Failed)
+    }
 
     /// The status of a process that ends for this reason. 2 means bad usage.
     pub(crate) fn exit_status(self) -> u8 {
@@ -105,6 +119,12 @@ impl Error {
         let message =
             format!("{what} can wait, so it cannot be used in a handler or while state is borrowed");
         Self::new(ErrorKind::WouldWait, message)
+    }
+
+    /// The message without the name of the rank that failed.
+    pub(crate) fn cause(&self) -> &str {
+        let subject = self.0.failed_rank.map_or(0, |rank| format!("rank {rank} ").len());
+        &self.0.message[subject..]
     }
 
     /// What kind of thing went wrong.

@@ -1,12 +1,14 @@
 //! Describing a job and starting it.
 
+pub mod address;
+mod bootstrap;
 pub mod notation;
 pub mod seating;
 pub mod settings;
 mod start;
 
 use crate::progress::member::Member;
-use crate::{Error, Offload, Rank, Result, Rules, Transport};
+use crate::{Error, Offload, Rank, Result, Rules, TcpBackend, Transport};
 use amlink_launch::Client;
 use notation::show_cores;
 use settings::{Setting, Settings};
@@ -85,7 +87,23 @@ impl Job {
         self.set("AMLINK_TRANSPORT", transport)
     }
 
-    /// Whether remote memory is reached by loads and stores, which is the default, or through handlers.
+    /// How TCP's sends and receives reach the kernel.
+    pub fn tcp_backend(self, backend: TcpBackend) -> Self {
+        self.set("AMLINK_TCP_BACKEND", backend)
+    }
+
+    /// The network between hosts: an interface such as `"ib0"`, or a subnet such as `"10.1.0.0/16"`.
+    pub fn interface(self, name_or_subnet: &str) -> Self {
+        self.set("AMLINK_INTERFACE", name_or_subnet)
+    }
+
+    /// How long another host may be silent before the job fails, from 5 s to a day. The default is 30 s. A rank that
+    /// computes, or is stopped, is not silent: its kernel answers.
+    pub fn link_timeout(self, limit: Duration) -> Self {
+        self.set("AMLINK_LINK_TIMEOUT", limit.as_secs_f64().ceil())
+    }
+
+    /// Whether remote memory on this host is reached by loads and stores, which is the default, or through handlers.
     pub fn direct(self, direct: bool) -> Self {
         self.set("AMLINK_DIRECT", u8::from(direct))
     }
@@ -120,7 +138,13 @@ impl Job {
         &self,
         body: impl Fn(&Rank) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, E> {
-        start::run(&self.members()?, self.pins(), self.timeout, body)
+        let members = self.members().inspect_err(|error| {
+            if error.failed_rank().is_some() {
+                // The launcher and the culprit say what happened, once.
+                std::process::exit(1)
+            }
+        });
+        start::run(&members?, self.pins(), self.timeout, body)
     }
 
     /// Joins the launcher's job on this thread; a process started alone makes a job of one rank. End it with
@@ -133,16 +157,46 @@ impl Job {
         start::join(&self.clone().ranks(1).members()?[0], self.pins())
     }
 
+    /// Joins a job of processes that something else has started, such as an MPI program's launcher. End it with
+    /// [`Rank::finish`].
+    ///
+    /// Every one of the `ranks` processes calls this with its own `rank`. `all_gather(mine, all)` is called a few
+    /// times before this returns, and must fill `all` with every rank's `mine` in rank order, as `MPI_Allgather`
+    /// does. They are equally long. The job's secret is among them, so they must not be logged.
+    ///
+    /// ```
+    /// let alone = |mine: &[u8], all: &mut [u8]| Ok::<(), String>(all.copy_from_slice(mine));
+    /// let rank = amlink_am::Job::new().join_with(0, 1, alone)?;
+    /// rank.finish()?;
+    /// # Ok::<(), amlink_am::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`Job::join`]; if one rank cannot join, all get an error. [`ErrorKind::OutOfRange`](crate::ErrorKind) if
+    /// `rank` is not below `ranks`.
+    pub fn join_with<E: Display>(
+        &self,
+        rank: usize,
+        ranks: usize,
+        all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<Rank> {
+        if rank >= ranks {
+            return Err(Error::no_such_rank(rank, ranks));
+        }
+        let settings = Settings::resolve(&self.clone().ranks(ranks).stated);
+        start::join(&bootstrap::enlist_with(rank, ranks, all_gather, settings)?, self.pins())
+    }
+
     fn pins(&self) -> bool {
         self.pins.unwrap_or(!self.hermetic)
     }
 
     fn members(&self) -> Result<Vec<Arc<Member>>> {
         match if self.hermetic { None } else { Client::begin().map_err(Error::launch)? } {
-            None => start::found(&Settings::resolve(&self.stated)?),
+            None => bootstrap::found(&Settings::resolve(&self.stated)?),
             Some(client) => {
                 let settings = Settings::resolve(&self.clone().ranks(client.size()).stated);
-                Ok(vec![start::enlist(client, settings)?])
+                Ok(vec![bootstrap::enlist(client, settings)?])
             }
         }
     }

@@ -45,7 +45,7 @@ pub use handlers::handle::{Declared, Handler, SliceHandler};
 pub use handlers::message::{Items, Message, Serde, Slice};
 pub use handlers::state::{State, States};
 pub use job::seating::Placement;
-pub use job::settings::{Offload, Rules, Transport};
+pub use job::settings::{Offload, Rules, TcpBackend, Transport};
 pub use job::{Job, run};
 pub use memory::access::{Get, GetSlice};
 pub use memory::atomic::{Atomic, AtomicOp};

@@ -7,6 +7,7 @@ pub mod access;
 pub mod atomic;
 pub mod chunk;
 pub mod completion;
+mod far;
 pub mod loan;
 pub mod pointer;
 pub mod segment;
@@ -17,6 +18,8 @@ use crate::{Error, ErrorKind, GlobalPtr};
 use amlink_nic::{Region, Span};
 use chunk::Chunks;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Segments by number. Number 0 is the null pointer's, and no number is used twice.
@@ -49,43 +52,57 @@ impl Table {
     /// Why [`Self::span`] found nothing.
     #[cold]
     pub fn explain<T>(&self, ptr: GlobalPtr<T>, count: usize, ranks: usize) -> Error {
-        let (segment, index, size) = (ptr.segment, ptr.index(), size_of::<T>());
-        if let Some(error) = self.chunks.obstacle(segment) {
-            return error;
-        }
-        let (kind, message) = match self.region(segment) {
-            None if ptr.is_null() => (ErrorKind::OutOfRange, "the pointer is null".into()),
-            None => (
-                ErrorKind::Stale,
-                format!("segment {segment} has been freed, is in use as a slice, or never existed"),
-            ),
-            Some(_) if ptr.rank() >= ranks => return Error::no_such_rank(ptr.rank(), ranks),
-            Some(region) if region.span(ptr.rank(), 0, 0, region.element_bytes()).is_none() => (
-                ErrorKind::OutOfRange,
-                format!("segment {segment} was allocated by another rank alone, not by {}", ptr.rank()),
-            ),
-            Some(region) if region.element_bytes() != size => {
-                let actual = region.element_bytes();
-                (
-                    ErrorKind::Stale,
-                    format!("segment {segment} has elements of {actual} bytes, and the pointer of {size}"),
-                )
-            }
-            Some(region) => {
-                let (len, index) = (region.part_len(), index as isize);
-                let which = if count == 1 {
-                    format!("element {index} is")
-                } else {
-                    format!("{count} elements from {index} are")
-                };
-                (
-                    ErrorKind::OutOfRange,
-                    format!("{which} outside segment {segment}, which has {len} at each rank"),
-                )
-            }
-        };
-        Error::new(kind, message)
+        let shape = self.region(ptr.segment).map(Shape::of);
+        self.chunks.obstacle(ptr.segment).unwrap_or_else(|| explain(shape, ptr, count, ranks))
     }
+}
+
+/// What an access to a segment is checked against.
+#[derive(Clone)]
+pub struct Shape {
+    owners: Range<usize>,
+    len: usize,
+    element_bytes: usize,
+}
+
+impl Shape {
+    fn of(region: &Region) -> Self {
+        Self { owners: region.owners(), len: region.part_len(), element_bytes: region.element_bytes() }
+    }
+}
+
+/// Why a segment of this shape has no `count` elements at `ptr`.
+#[cold]
+fn explain<T>(shape: Option<Shape>, ptr: GlobalPtr<T>, count: usize, ranks: usize) -> Error {
+    let (segment, index, size) = (ptr.segment, ptr.index() as isize, size_of::<T>());
+    let (kind, message) = match shape {
+        None if ptr.is_null() => (ErrorKind::OutOfRange, "the pointer is null".into()),
+        None => (
+            ErrorKind::Stale,
+            format!("segment {segment} has been freed, is in use as a slice, or never existed"),
+        ),
+        Some(_) if ptr.rank() >= ranks => return Error::no_such_rank(ptr.rank(), ranks),
+        Some(Shape { owners, .. }) if !owners.contains(&ptr.rank()) => (
+            ErrorKind::OutOfRange,
+            format!("segment {segment} was allocated by another rank alone, not by {}", ptr.rank()),
+        ),
+        Some(Shape { element_bytes: actual, .. }) if actual != size => (
+            ErrorKind::Stale,
+            format!("segment {segment} has elements of {actual} bytes, and the pointer of {size}"),
+        ),
+        Some(Shape { len, .. }) => {
+            let which = if count == 1 {
+                format!("element {index} is")
+            } else {
+                format!("{count} elements from {index} are")
+            };
+            (
+                ErrorKind::OutOfRange,
+                format!("{which} outside segment {segment}, which has {len} at each rank"),
+            )
+        }
+    };
+    Error::new(kind, message)
 }
 
 /// What handlers can reach.
@@ -99,7 +116,11 @@ pub struct Initiator {
     pub segments: RefCell<Table>,
     /// The number of the last segment allocated.
     allocated: Cell<u32>,
-    direct: bool,
+    /// For each rank, whether it is reached by loads and stores; and whether all are.
+    direct: Box<[bool]>,
+    all_direct: bool,
+    /// The chunks on other islands that have been used.
+    far_chunks: RefCell<BTreeMap<u32, Shape>>,
     /// Blocking accesses, of which each 256th polls.
     turns: Cell<u8>,
     /// The ranks with accesses under way, and whether each is in that list.
@@ -113,10 +134,13 @@ impl Initiator {
     pub fn new(member: &Member) -> Self {
         let (segments, (allocated, unsettled, flushing)) = (Table::new(member).into(), Default::default());
         let listed = vec![Cell::new(false); member.ranks].into();
+        let is_direct = |rank| rank == member.rank || (member.settings.direct && member.is_near(rank));
         Self {
             segments,
             allocated,
-            direct: member.settings.direct,
+            direct: (0..member.ranks).map(is_direct).collect(),
+            all_direct: (0..member.ranks).all(is_direct),
+            far_chunks: RefCell::default(),
             turns: Cell::new(0),
             unsettled,
             listed,

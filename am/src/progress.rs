@@ -3,7 +3,9 @@
 pub mod assembly;
 pub mod counts;
 pub mod engine;
+pub mod fate;
 pub mod hub;
+pub mod inquiry;
 pub mod lane;
 pub mod member;
 pub mod outbox;

@@ -4,8 +4,9 @@ mod borrow;
 pub mod call;
 pub mod idle;
 pub mod meeting;
-mod quiesce;
+pub mod quiesce;
 mod register;
+mod relay;
 mod send;
 pub mod threads;
 
@@ -17,7 +18,7 @@ use crate::progress::member::Member;
 use crate::progress::outbox::Outbox;
 use crate::progress::wait::Role;
 use crate::team::Teams;
-use crate::{Counts, Error, ErrorKind, Offload, Placement, Result, Transport};
+use crate::{Counts, Error, ErrorKind, Offload, Placement, Result, TcpBackend, Transport};
 use amlink_offload::{Coprocessor, Pinned};
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,7 +70,7 @@ impl Rank {
     pub(crate) fn new(member: Arc<Member>) -> Result<Self> {
         let claimed =
             || Error::new(ErrorKind::System, format!("two processes claim to be rank {}", member.rank));
-        let port = member.fabric.port(member.rank).ok_or_else(claimed)?;
+        let port = member.fabric.port(member.rank, member.network.as_ref()).ok_or_else(claimed)?;
         let [program, handlers, threads] = port.outbound;
         let mut engine = Engine::new(port.inbound, Outbox::new(handlers, member.clone()));
         engine.targets.states.key = member.key;
@@ -110,9 +111,20 @@ impl Rank {
         self.hub.offload
     }
 
-    /// How this rank reaches the others.
+    /// [`Transport::Shm`] if all ranks share memory, and otherwise [`Transport::Tcp`].
     pub fn transport(&self) -> Transport {
-        Transport::Shm
+        if self.hub.member.network.is_some() { Transport::Tcp } else { Transport::Shm }
+    }
+
+    /// Whether `rank` is reached through shared memory.
+    pub fn shares_memory_with(&self, rank: usize) -> bool {
+        self.hub.member.is_near(rank)
+    }
+
+    /// What this rank's TCP runs on, if the job uses TCP. It is never [`TcpBackend::Auto`].
+    pub fn tcp_backend(&self) -> Option<TcpBackend> {
+        let network = self.hub.member.network.as_ref()?;
+        Some(if network.is_io_uring() { TcpBackend::IoUring } else { TcpBackend::Sockets })
     }
 
     /// Where this rank's threads run.
@@ -139,7 +151,8 @@ impl Rank {
         Ok(counts)
     }
 
-    /// Runs a bounded share of the messages that have arrived, and returns whether there were any.
+    /// Runs a bounded share of the messages that have arrived, and sends those that wait for a socket. Returns
+    /// whether there was anything to do.
     ///
     /// With [`Offload::On`] that is the co-processor's work, and this only checks that the job is healthy.
     #[inline]
@@ -174,16 +187,18 @@ impl Drop for Rank {
     fn drop(&mut self) {
         let member = &self.hub.member;
         if self.finished {
-            member.launcher.iter().for_each(|launcher| launcher.finish());
+            member.fate.launcher.iter().for_each(|launcher| launcher.finish());
         } else {
             let cause =
                 if std::thread::panicking() { "panicked" } else { "left the job without finishing it" };
             member.fail(ErrorKind::Failed, cause);
             if let Some((culprit, code, cause)) = member.fabric.status().failure() {
-                member.tell_launcher(culprit, ErrorKind::ALL[code as usize], &cause);
+                member.fate.tell_launcher(culprit, ErrorKind::of_code(code), &cause);
             }
         }
+        member.fabric.leave(self.id);
         self.coprocessor = None;
+        self.hub.engine().close();
         // Closures and state may hold the hub, which holds them.
         let targets = std::mem::replace(&mut self.hub.engine().targets, Targets::new(member));
         drop(targets);

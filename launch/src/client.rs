@@ -9,16 +9,18 @@ use std::os::fd::{BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Slurm reads a request with one read of 1,024 bytes, and hex doubles the text.
-const MAX_CAUSE_BYTES: usize = 450;
+/// The most in one value. Slurm reads a request with one read of 1,024 bytes, and hex doubles the text.
+const CHUNK_BYTES: usize = 420;
+/// The name of the store under `amlink run`, which alone prints the cause of an abort.
+pub const OUR_STORE: &str = "amlink";
 
 static CONNECTION: Mutex<Option<Connection>> = Mutex::new(None);
 
 struct Connection {
     stream: BufReader<UnixStream>,
     store: String,
-    /// Jobs begun so far, which keeps their keys apart.
-    jobs: u32,
+    /// All-gathers so far, which keeps their keys apart.
+    rounds: u32,
     /// A job has begun and not finished.
     in_job: bool,
 }
@@ -28,7 +30,19 @@ struct Connection {
 pub struct Client {
     rank: usize,
     size: usize,
-    job: u32,
+}
+
+/// What the launcher is told of a failure.
+#[derive(Clone, Copy, Debug)]
+pub struct Abort<'a> {
+    /// The rank at fault.
+    pub culprit: usize,
+    /// The job's exit status.
+    pub status: u8,
+    /// It follows "rank N".
+    pub cause: &'a str,
+    /// All that is known is that the culprit is out of reach, so what the launcher learns from it counts for more.
+    pub hearsay: bool,
 }
 
 fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>, Error> {
@@ -46,7 +60,7 @@ pub fn launched() -> Result<Option<(usize, usize)>, Error> {
             if let Some(copies @ 2..) = number::<usize>(name)? {
                 return Err(Error::Protocol(format!(
                     "{name} says that a launcher started {copies} copies, but it does not offer PMI-1; start the \
-                     program with `amlink run`, MPICH's `mpiexec` or `srun --mpi=pmi2`"
+                     program with `amlink run`, MPICH's `mpiexec` or `srun --mpi=pmi2`, or call `Job::join_with`"
                 )));
             }
         }
@@ -91,7 +105,7 @@ impl Connection {
         // SAFETY: the launcher opened it for the PMI client. It is never closed: it goes into a static or leaks.
         let stream = BufReader::new(unsafe { UnixStream::from_raw_fd(fd) });
         let mut connection =
-            std::mem::ManuallyDrop::new(Self { stream, store: String::new(), jobs: 0, in_job: false });
+            std::mem::ManuallyDrop::new(Self { stream, store: String::new(), rounds: 0, in_job: false });
         connection.request("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let reply = connection.request("cmd=get_my_kvsname", "my_kvsname")?;
         connection.store = field(&reply, "kvsname").unwrap_or_default().into();
@@ -113,10 +127,47 @@ impl Connection {
             .read_line(&mut reply)
             .doing("read from the launcher")?;
         if field(&reply, "cmd") != Some(expected) || field(&reply, "rc").is_some_and(|rc| rc != "0") {
-            return Err(Error::Protocol(format!("the launcher answered {:?} to {line:?}", reply.trim_end())));
+            // A value may hold the job's secret.
+            let [reply, line] =
+                [&*reply, line].map(|text| text.split(" value=").next().unwrap_or_default().trim_end());
+            return Err(Error::Protocol(format!("the launcher answered {reply:?} to {line:?}")));
         }
         Ok(reply)
     }
+
+    /// Stores any bytes under `name`, in chunks of which only the last is short. No value is empty.
+    fn put(&mut self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+        for index in 0..=bytes.len() / CHUNK_BYTES {
+            let chunk = to_hex(&bytes[index * CHUNK_BYTES..bytes.len().min((index + 1) * CHUNK_BYTES)]);
+            let Self { store, rounds, .. } = &self;
+            let put = format!("cmd=put kvsname={store} key=amlink-{rounds}-{name}-{index} value=x{chunk}");
+            self.request(&put, "put_result")?;
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, name: &str) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        loop {
+            let (Self { store, rounds, .. }, index) = (&self, bytes.len() / CHUNK_BYTES);
+            let get = format!("cmd=get kvsname={store} key=amlink-{rounds}-{name}-{index}");
+            let reply = self.request(&get, "get_result")?;
+            let chunk = field(&reply, "value").and_then(|value| from_hex(value.strip_prefix('x')?));
+            let chunk = chunk.ok_or_else(garbled)?;
+            bytes.extend(&chunk);
+            if chunk.len() != CHUNK_BYTES {
+                return Ok(bytes);
+            }
+        }
+    }
+
+    fn barrier(&mut self) -> Result<(), Error> {
+        self.request("cmd=barrier_in", "barrier_out").map(drop)
+    }
+}
+
+fn garbled() -> Error {
+    Error::Protocol("the launcher garbled what the ranks had published".into())
 }
 
 impl Client {
@@ -131,8 +182,7 @@ impl Client {
         if std::mem::replace(&mut connection.in_job, true) {
             return Err(Error::Protocol("this process is in a launched job that has not finished".into()));
         }
-        connection.jobs += 1;
-        Ok(Some(Self { rank, size, job: connection.jobs }))
+        Ok(Some(Self { rank, size }))
     }
 
     /// This process's rank.
@@ -149,34 +199,43 @@ impl Client {
         action(lock().as_mut().expect("`begin` opened it"))
     }
 
-    /// Publishes a short text, and waits until every rank has published its own.
-    pub fn publish(&self, text: &str) -> Result<(), Error> {
-        self.with(|connection| {
-            let (store, job, rank) = (&connection.store, self.job, self.rank);
-            let put = format!("cmd=put kvsname={store} key=amlink-{job}-{rank} value={}", to_hex(text));
-            connection.request(&put, "put_result")?;
-            connection.request("cmd=barrier_in", "barrier_out").map(drop)
-        })
-    }
-
-    /// The text that `rank` published.
-    pub fn fetch(&self, rank: usize) -> Result<String, Error> {
-        let reply = self.with(|connection| {
-            let get = format!("cmd=get kvsname={} key=amlink-{}-{rank}", connection.store, self.job);
-            connection.request(&get, "get_result")
+    /// Collective. Returns every rank's bytes. Rank 0 packs them together, which saves the others most of their
+    /// requests.
+    pub fn all_gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        let packed = self.with(|connection| {
+            connection.rounds += 1;
+            connection.put(&self.rank.to_string(), &[&(mine.len() as u32).to_le_bytes(), mine].concat())?;
+            connection.barrier()?;
+            if self.rank == 0 {
+                let all = (0..self.size).map(|rank| connection.get(&rank.to_string()));
+                let packed = all.collect::<Result<Vec<_>, _>>()?.concat();
+                connection.put("all", &packed)?;
+            }
+            connection.barrier()?;
+            connection.get("all")
         })?;
-        let text = field(&reply, "value").and_then(from_hex);
-        text.ok_or_else(|| Error::Protocol(format!("the launcher garbled rank {rank}'s address: {reply:?}")))
+        let mut rest = &packed[..];
+        let mut next = || {
+            let len = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+            rest.split_off(..len as usize).map(<[u8]>::to_vec)
+        };
+        (0..self.size).map(|_| next().ok_or_else(garbled)).collect()
     }
 
-    /// Tells the launcher that the job has failed, at which rank, and why.
-    pub fn abort(&self, culprit: usize, status: u8, cause: &str) {
-        let cause: String =
-            cause.char_indices().take_while(|&(at, _)| at < MAX_CAUSE_BYTES).map(|c| c.1).collect();
+    /// Tells the launcher that the job has failed. Other launchers than ours kill the ranks and print no cause, so
+    /// under them it goes to standard error first.
+    pub fn abort(&self, Abort { culprit, status, cause, hearsay }: Abort<'_>) {
+        let short: String =
+            cause.char_indices().take_while(|&(at, _)| at < CHUNK_BYTES).map(|c| c.1).collect();
+        let short = to_hex(short.as_bytes());
         // A launcher that cannot be told has gone, and takes the job with it.
         let _ = self.with(|connection| {
-            connection
-                .send(&format!("cmd=abort exitcode={status} culprit={culprit} cause={}", to_hex(&cause)))
+            if connection.store != OUR_STORE {
+                let _ = std::io::stderr().write_all(format!("amlink: rank {culprit} {cause}\n").as_bytes());
+            }
+            connection.send(&format!(
+                "cmd=abort exitcode={status} culprit={culprit} hearsay={hearsay} cause={short}"
+            ))
         });
     }
 

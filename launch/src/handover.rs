@@ -1,106 +1,201 @@
-//! Hands a descriptor from rank 0 to the other ranks on its host.
+//! Hands descriptors from the first rank of a host to the others.
 //!
-//! It travels over a socket in the abstract namespace, which leaves no file behind. Anyone on the host can
-//! connect to that, so each end asks the kernel for the other's process id and compares it with the ids
-//! published through the launcher. Rank 0 reads nothing, so a stranger can neither stall nor fool it.
+//! They travel over a socket in the abstract namespace, which leaves no file behind. Anyone on the host can connect to
+//! that, so both ends prove that they know the job's secret first. The giver never waits for one caller, so a
+//! stranger cannot stall it.
 
-use crate::{Client, Context, Error};
-use rustix::net::sockopt::socket_peercred;
+use crate::{Context, Error};
+use amlink_nic::{Handshake, Secret};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags,
 };
-use std::collections::HashSet;
-use std::io::{IoSlice, IoSliceMut};
+use std::collections::{HashSet, VecDeque};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-/// Collective. Rank 0 passes the descriptor; the others pass `None` and get a copy of it.
-pub fn share_descriptor(
-    client: &Client,
-    descriptor: Option<BorrowedFd<'_>>,
-) -> Result<Option<OwnedFd>, Error> {
-    let mut random = [0; 16];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-        .doing("draw a socket name")?;
-    let name = format!("amlink-{:032x}", u128::from_ne_bytes(random));
-    let listener = descriptor
-        .map(|_| UnixListener::bind_addr(&address(&name)?).doing("listen for ranks"))
-        .transpose()?;
-    let host = host()?;
-    client.publish(&format!("{} {name} {host}", std::process::id()))?;
-    let card = |rank| {
-        let text = client.fetch(rank)?;
-        match text.splitn(3, ' ').collect::<Vec<_>>()[..] {
-            [pid, name, theirs] if theirs == host => Ok((pid.to_owned(), name.to_owned())),
-            _ => Err(Error::Protocol(format!(
-                "ranks {} and {rank} are on different hosts or in different containers, and a job must share memory",
-                client.rank()
-            ))),
+/// unix(7): `SCM_MAX_FD`.
+const DESCRIPTORS_PER_MESSAGE: usize = 253;
+/// The most callers that are yet to prove themselves. The oldest makes way, and calls again if it is a rank.
+const MOST_CALLERS: usize = 64;
+
+/// Where a process runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Equal for processes that share a kernel, and so its cores.
+    pub machine: String,
+    /// On one machine, equal for processes that share interfaces and abstract sockets.
+    pub network: String,
+    /// On one machine, equal for processes that share process ids.
+    pub processes: String,
+}
+
+impl Place {
+    /// This process's.
+    pub fn here() -> Result<Self, Error> {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").doing("read the boot id")?;
+        let link = |kind| {
+            let link = std::fs::read_link(format!("/proc/self/ns/{kind}")).doing("read the namespaces");
+            link.map(|link| link.display().to_string())
+        };
+        Ok(Self { machine: boot.trim().into(), network: link("net")?, processes: link("pid")? })
+    }
+}
+
+/// A socket at which ranks can call for descriptors.
+#[derive(Debug)]
+pub struct Handover {
+    listener: UnixListener,
+    name: u128,
+}
+
+fn address(name: u128) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("amlink-{name:032x}"))
+}
+
+impl Handover {
+    /// Opens one under a random name.
+    pub fn open() -> Result<Self, Error> {
+        let mut random = [0; 16];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+            .doing("draw a socket name")?;
+        let name = u128::from_ne_bytes(random);
+        let listener = address(name).and_then(|address| UnixListener::bind_addr(&address));
+        Ok(Self { listener: listener.doing("listen for ranks")?, name })
+    }
+
+    /// What [`Self::take`] needs to find it.
+    pub fn name(&self) -> u128 {
+        self.name
+    }
+
+    /// The first of `ranks` gives a copy of the descriptors to each of the others.
+    pub fn give(self, secret: Secret, ranks: &[usize], descriptors: &[BorrowedFd<'_>]) -> Result<(), Error> {
+        let mut expected: HashSet<usize> = ranks[1..].iter().copied().collect();
+        let mut callers = VecDeque::<(UnixStream, Handshake)>::new();
+        while !expected.is_empty() {
+            let sockets =
+                [self.listener.as_fd()].into_iter().chain(callers.iter().map(|caller| caller.0.as_fd()));
+            let mut watched: Vec<_> =
+                sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
+            retry_on_intr(|| poll(&mut watched, None)).doing("wait for ranks")?;
+            let knocked = !watched[0].revents().is_empty();
+            for (stream, mut handshake) in std::mem::take(&mut callers) {
+                match handshake.advance(stream.as_fd()) {
+                    Ok(None) => callers.push_back((stream, handshake)),
+                    Ok(Some(rank)) if expected.remove(&rank) => {
+                        match send(&stream, &handshake, descriptors) {
+                            // A rank that hangs up has a failure of its own to report.
+                            Err(error)
+                                if matches!(
+                                    error.kind(),
+                                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                                ) => {}
+                            sent => sent.doing("hand the shared memory to a rank")?,
+                        }
+                    }
+                    Ok(Some(_)) | Err(_) => {}
+                }
+            }
+            if knocked {
+                callers.drain(..callers.len().saturating_sub(MOST_CALLERS - 1));
+                let (stream, _) = self.listener.accept().doing("accept a rank")?;
+                stream.set_nonblocking(true).doing("accept a rank")?;
+                if let Ok(handshake) = Handshake::accept(secret, ranks[0], stream.as_fd()) {
+                    callers.push_back((stream, handshake));
+                }
+            }
         }
-    };
-    let (Some(descriptor), Some(listener)) = (descriptor, listener) else {
-        let (pid, name) = card(0)?;
-        return receive(&pid, &name).map(Some);
-    };
-    let mut expected =
-        (1..client.size()).map(|rank| Ok(card(rank)?.0)).collect::<Result<HashSet<_>, Error>>()?;
-    while !expected.is_empty() {
-        let (stream, _) = listener.accept().doing("accept a rank")?;
-        if peer(&stream).is_some_and(|pid| expected.remove(&pid)) {
-            send(&stream, descriptor)?;
+        Ok(())
+    }
+
+    /// Gets `count` descriptors for `rank` from `giver`, whose handover has that `name`.
+    pub fn take(
+        name: u128,
+        secret: Secret,
+        rank: usize,
+        giver: usize,
+        count: usize,
+    ) -> Result<Vec<OwnedFd>, Error> {
+        let call = || loop {
+            let stream = UnixStream::connect_addr(&address(name)?)?;
+            match Handshake::dial(secret, rank, giver).advance(stream.as_fd()) {
+                Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {}
+                passed => return passed.and_then(|_| receive(&stream, count)),
+            }
+        };
+        call().doing(format!("receive the shared memory from rank {giver}"))
+    }
+}
+
+fn send(stream: &UnixStream, handshake: &Handshake, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    stream.set_nonblocking(false)?;
+    handshake.welcome(stream.as_fd())?;
+    for some in descriptors.chunks(DESCRIPTORS_PER_MESSAGE) {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_PER_MESSAGE))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(some));
+        retry_on_intr(|| {
+            rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
+        })?;
+    }
+    Ok(())
+}
+
+fn receive(stream: &UnixStream, count: usize) -> io::Result<Vec<OwnedFd>> {
+    let mut descriptors = Vec::with_capacity(count);
+    while descriptors.len() < count {
+        let due = count.min(descriptors.len() + DESCRIPTORS_PER_MESSAGE);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_PER_MESSAGE))];
+        let (mut control, mut byte) = (RecvAncillaryBuffer::new(&mut space), [0]);
+        let mut data = [IoSliceMut::new(&mut byte)];
+        let message =
+            retry_on_intr(|| rustix::net::recvmsg(stream, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC))?;
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(some) = message {
+                descriptors.extend(some);
+            }
+        }
+        if descriptors.len() != due {
+            // The kernel drops a descriptor that does not fit the table, and delivers the byte without it.
+            return Err(if message.bytes == 0 { Errno::CONNRESET } else { Errno::MFILE }.into());
         }
     }
-    Ok(None)
+    Ok(descriptors)
 }
 
-/// Equal for two processes only if they share a kernel, its abstract sockets and its process ids.
-fn host() -> Result<String, Error> {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").doing("read the boot id")?;
-    let link = |kind| std::fs::read_link(format!("/proc/self/ns/{kind}")).doing("read the namespaces");
-    Ok(format!("{} {} {}", boot.trim(), link("net")?.display(), link("pid")?.display()))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Read, Write};
 
-fn address(name: &str) -> Result<SocketAddr, Error> {
-    SocketAddr::from_abstract_name(name).doing("name a socket")
-}
+    const SECRET: Secret = Secret([7; 32]);
 
-fn peer(stream: &UnixStream) -> Option<String> {
-    socket_peercred(stream).ok().map(|credentials| credentials.pid.as_raw_nonzero().to_string())
-}
+    #[test]
+    fn strangers_get_nothing_and_keep_no_rank_from_its_descriptors() {
+        let (handover, (mut reader, writer)) = (Handover::open().unwrap(), io::pipe().unwrap());
+        let name = handover.name();
+        let giver = std::thread::spawn(move || handover.give(SECRET, &[2, 5], &[writer.as_fd(); 300]));
+        let call = || UnixStream::connect_addr(&address(name).unwrap()).unwrap();
 
-fn send(stream: &UnixStream, descriptor: BorrowedFd<'_>) -> Result<(), Error> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [descriptor]);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::io::retry_on_intr(|| {
-        rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
-    })
-    .doing("hand the shared memory to a rank")
-    .map(drop)
-}
+        let silent: Vec<_> = (0..MOST_CALLERS + 8).map(|_| call()).collect();
+        let mut garbler = call();
+        garbler.write_all(&[0xa5; 72]).unwrap();
+        assert_eq!(garbler.read_to_end(&mut Vec::new()).unwrap(), 32, "it gets the challenge and no more");
+        for (secret, rank) in [(Secret([8; 32]), 5), (SECRET, 4)] {
+            let refusal = Handshake::dial(secret, rank, 2).advance(call().as_fd()).unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::ConnectionReset);
+        }
 
-fn receive(pid: &str, name: &str) -> Result<OwnedFd, Error> {
-    let stream = UnixStream::connect_addr(&address(name)?).doing("connect to rank 0")?;
-    if peer(&stream).as_deref() != Some(pid) {
-        return Err(Error::Protocol("rank 0's socket belongs to another process".into()));
+        let descriptors = Handover::take(name, SECRET, 5, 2, 300).unwrap();
+        giver.join().unwrap().unwrap();
+        rustix::io::write(&descriptors[299], b"ours").unwrap();
+        drop((descriptors, silent));
+        assert_eq!(io::read_to_string(&mut reader).unwrap(), "ours");
     }
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let action = "receive the shared memory from rank 0";
-    let mut byte = [0];
-    let mut data = [IoSliceMut::new(&mut byte)];
-    let message = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(&stream, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC)
-    })
-    .doing(action)?;
-    let descriptor = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
-    // The kernel drops a descriptor that does not fit the table, and delivers the byte without it.
-    let cause = if message.bytes == 0 { rustix::io::Errno::CONNRESET } else { rustix::io::Errno::MFILE };
-    descriptor.ok_or(cause).doing(action)
 }

@@ -1,7 +1,7 @@
 //! Internal to amlink: starting ranks and letting them find each other. It has no stable API.
 //!
 //! Both ends of PMI-1 (Flux RFC 13) are here: the [`Client`] that a rank uses under any launcher that speaks
-//! it, and the [`Launcher`] behind `amlink run`. [`share_descriptor`] then hands one descriptor to every rank.
+//! it, and the [`Launcher`] behind `amlink run`. A [`Handover`] then gives descriptors to the ranks of a host.
 
 mod client;
 mod handover;
@@ -11,8 +11,8 @@ mod process;
 mod server;
 mod wire;
 
-pub use client::{Client, launched};
-pub use handover::share_descriptor;
+pub use client::{Abort, Client, launched};
+pub use handover::{Handover, Place};
 pub use launcher::{Launcher, Outcome};
 
 /// Why a rank could not join, or a job could not start.

@@ -1,5 +1,6 @@
 //! The launcher's end of PMI-1, and its verdict on each exit. It touches no socket and no clock.
 
+use crate::client::OUR_STORE;
 use crate::wire::{field, from_hex};
 use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
@@ -18,6 +19,7 @@ struct Progress {
     /// Between `init` and `finalize`.
     joined: bool,
     in_barrier: bool,
+    aborted: bool,
     exited: bool,
 }
 
@@ -25,12 +27,14 @@ pub struct Server {
     ranks: Vec<Progress>,
     store: HashMap<String, String>,
     failure: Option<Failure>,
+    /// All that is known of the failure is that another rank lost touch with the one that it names.
+    hearsay: bool,
 }
 
 impl Server {
     pub fn new(ranks: usize) -> Self {
         let store = HashMap::from([("PMI_process_mapping".into(), format!("(vector,(0,1,{ranks}))"))]);
-        Self { ranks: vec![Progress::default(); ranks], store, failure: None }
+        Self { ranks: vec![Progress::default(); ranks], store, failure: None, hearsay: false }
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -38,7 +42,9 @@ impl Server {
     }
 
     pub fn fail(&mut self, rank: usize, status: u8, cause: String) {
-        self.failure.get_or_insert(Failure { rank, status, cause });
+        if self.failure.as_ref().is_none_or(|first| self.hearsay && first.rank == rank) {
+            (self.failure, self.hearsay) = (Some(Failure { rank, status, cause }), false);
+        }
     }
 
     /// Takes one request, and returns the replies with their ranks.
@@ -51,7 +57,7 @@ impl Server {
             ("get_maxes", _) => "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into(),
             ("get_appnum", _) => "cmd=appnum appnum=0 rc=0".into(),
             ("get_universe_size", _) => format!("cmd=universe_size size={} rc=0", self.ranks.len()),
-            ("get_my_kvsname", _) => "cmd=my_kvsname kvsname=amlink rc=0".into(),
+            ("get_my_kvsname", _) => format!("cmd=my_kvsname kvsname={OUR_STORE} rc=0"),
             ("put", Some(key)) => {
                 self.store.insert(key.into(), field(line, "value").unwrap_or_default().into());
                 "cmd=put_result rc=0".into()
@@ -68,13 +74,16 @@ impl Server {
             ("abort", _) => {
                 let status =
                     field(line, "exitcode").and_then(|code| code.parse().ok()).filter(|&code| code != 0);
-                let cause = field(line, "cause").and_then(from_hex).unwrap_or("aborted the job".into());
+                let cause =
+                    field(line, "cause").and_then(from_hex).and_then(|text| String::from_utf8(text).ok());
                 let culprit = field(line, "culprit").and_then(|rank| rank.parse().ok());
-                self.fail(
-                    culprit.filter(|&rank| rank < self.ranks.len()).unwrap_or(rank),
-                    status.unwrap_or(1),
-                    cause,
-                );
+                let hearsay = field(line, "hearsay") == Some("true");
+                self.ranks[rank].aborted = true;
+                if self.failure.is_none() || !hearsay {
+                    let culprit = culprit.filter(|&rank| rank < self.ranks.len()).unwrap_or(rank);
+                    self.fail(culprit, status.unwrap_or(1), cause.unwrap_or("aborted the job".into()));
+                    self.hearsay |= hearsay;
+                }
                 return Vec::new();
             }
             _ => {
@@ -106,6 +115,7 @@ impl Server {
     pub fn exited(&mut self, rank: usize, status: ExitStatus) {
         self.ranks[rank].exited = true;
         match (status.code(), status.signal()) {
+            _ if self.ranks[rank].aborted => {}
             (_, Some(signal)) => self.fail(rank, 128 + signal as u8, format!("was killed ({status})")),
             (Some(0), _) if self.ranks[rank].joined => {
                 self.fail(rank, 1, "exited before the job had finished".into())
@@ -141,6 +151,21 @@ mod tests {
         assert_eq!(server.failure(), None);
         server.request(0, "cmd=barrier_in");
         assert_eq!(server.failure().map(|failure| failure.rank), Some(1));
+    }
+
+    #[test]
+    fn a_lost_connection_yields_to_the_fate_of_the_rank_at_its_other_end() {
+        let lost = |culprit| format!("cmd=abort exitcode=1 culprit={culprit} hearsay=true cause=6c6f7374");
+        let verdict = |then: &dyn Fn(&mut Server)| {
+            let mut server = Server::new(2);
+            server.request(0, &lost(1));
+            then(&mut server);
+            server.exited(1, ExitStatus::from_raw(libc::SIGKILL));
+            server.failure.map(|failure| (failure.rank, failure.status, failure.cause)).unwrap()
+        };
+        assert_eq!(verdict(&|_| {}).1, 137);
+        assert_eq!(verdict(&|server| drop(server.request(1, "cmd=abort exitcode=3"))).1, 3);
+        assert_eq!(verdict(&|server| drop(server.request(1, &lost(0)))), (1, 1, "lost".into()));
     }
 
     #[test]

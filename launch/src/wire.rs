@@ -8,14 +8,14 @@ pub fn field<'l>(line: &'l str, key: &str) -> Option<&'l str> {
     line.split_ascii_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
 }
 
-/// Text as one word with no `=` in it.
-pub fn to_hex(text: &str) -> String {
-    text.bytes().map(|byte| format!("{byte:02x}")).collect()
+/// Bytes as one word with no `=` in it.
+pub fn to_hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub fn from_hex(word: &str) -> Option<String> {
+pub fn from_hex(word: &str) -> Option<Vec<u8>> {
     let byte = |at| u8::from_str_radix(word.get(at..at + 2)?, 16).ok();
-    String::from_utf8((0..word.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok()
+    (0..word.len()).step_by(2).map(byte).collect()
 }
 
 #[cfg(test)]
@@ -37,8 +37,8 @@ mod tests {
 
         #[test]
         fn any_text_survives_as_a_value(text in "(?s).*") {
-            let line = format!("cmd=put value={} rc=0\n", to_hex(&text));
-            prop_assert_eq!(field(&line, "value").and_then(from_hex), Some(text));
+            let line = format!("cmd=put value={} rc=0\n", to_hex(text.as_bytes()));
+            prop_assert_eq!(field(&line, "value").and_then(from_hex), Some(text.into_bytes()));
         }
     }
 }

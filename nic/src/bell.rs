@@ -35,6 +35,12 @@ pub enum Sleeper {
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket(Sleeper, u32);
 
+impl Ticket {
+    pub(crate) fn sleeper(self) -> Sleeper {
+        self.0
+    }
+}
+
 /// An endpoint's doorbell. All zeros is its initial state.
 #[derive(Default)]
 #[repr(C)]
@@ -70,34 +76,32 @@ impl<F: Futex> Bell<F> {
         }
     }
 
-    /// Tells the endpoint that a record has arrived. It costs one load while nobody is armed.
+    /// Whether a record should wake anyone. This one load is all that a send pays while nobody is armed.
     #[inline(always)]
-    pub fn ring(&self) {
-        if self.armed.get() != 0 {
-            self.wake_armed();
-        }
+    pub fn is_armed(&self) -> bool {
+        self.armed.get() != 0
     }
 
-    #[cold]
-    #[inline(never)]
-    fn wake_armed(&self) {
+    /// Wakes those that are armed, as [`Self::wake`] does.
+    pub fn wake_armed(&self, knock: impl Fn(Sleeper) -> bool) {
         let armed = self.armed.clear_bits(u32::MAX);
         F::fence();
         for who in [Sleeper::Program, Sleeper::Coprocessor] {
             if armed & (1 << who as u32) != 0 {
-                self.wake(who);
+                self.wake(who, &knock);
             }
         }
     }
 
-    /// Wakes `who`, armed or not. It costs one load while nobody sleeps.
+    /// Wakes `who`, armed or not. It costs one load while nobody sleeps. `knock` reaches threads that sleep
+    /// elsewhere than on the futex, and returns whether that is all of them.
     #[inline]
-    pub fn wake(&self, who: Sleeper) {
+    pub fn wake(&self, who: Sleeper, knock: impl Fn(Sleeper) -> bool) {
         let bed = &self.beds[who as usize];
         let count = bed.get();
         if count & 1 != 0 {
             F::fence();
-            if bed.replace_if(count, count.wrapping_add(1)) {
+            if bed.replace_if(count, count.wrapping_add(1)) && !knock(who) {
                 bed.wake_all();
             }
         }
@@ -172,11 +176,15 @@ mod model {
 
     #[test]
     fn a_fenced_ring_wakes_both_kinds_of_sleeper() {
-        check(&[Sleeper::Program, Sleeper::Coprocessor], true, Bell::ring);
+        check(&[Sleeper::Program, Sleeper::Coprocessor], true, |bell| {
+            if bell.is_armed() {
+                bell.wake_armed(|_| false);
+            }
+        });
     }
 
     #[test]
     fn a_fenced_wake_reaches_every_thread_that_shares_a_bed() {
-        check(&[Sleeper::Program, Sleeper::Program], false, |bell| bell.wake(Sleeper::Program));
+        check(&[Sleeper::Program, Sleeper::Program], false, |bell| bell.wake(Sleeper::Program, |_| false));
     }
 }

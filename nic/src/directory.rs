@@ -12,8 +12,11 @@ impl Fabric {
     }
 
     /// Lists a committed extent as `owner`'s region of `len` elements. Returns its number, unless the directory is full.
+    /// Islands take the numbers in turn, so each is unique in the job.
     pub fn list(&self, extent: Extent, owner: usize, len: usize, element_bytes: usize) -> Option<usize> {
-        let number = self.header().listed.fetch_add(1, Relaxed) as usize;
+        let (islands, listed) =
+            (self.island.leaders().len(), self.header().listed.fetch_add(1, Relaxed) as usize);
+        let number = listed * islands + self.island.number();
         let Entry { shape, element_bytes: last } = self.directory().get(number)?;
         let [offset, bytes]: [u64; 2] = bytemuck::cast(extent);
         shape

@@ -1,8 +1,10 @@
-//! The shared-memory file of a job, and safe views of its parts.
+//! The shared-memory file of an island, and safe views of its parts.
 
-use crate::bell::{Bell, Sleeper};
+use crate::bell::Sleeper;
 use crate::board::{BOARD_BYTES, Board};
+use crate::doorbell::{Doorbell, Knockers};
 use crate::inbound::Inbound;
+use crate::island::Island;
 use crate::layout::{
     Geometry, Header, Lane, Link, Offsets, POOL_BYTES, SLOT_BYTES, STAGE_BYTES, Shared, Station, WIRE_VERSION,
 };
@@ -10,6 +12,7 @@ use crate::mapping::Mapping;
 use crate::outbound::Outbound;
 use crate::ring::Mapped;
 use crate::status::{Note, Status};
+use crate::tcp::Network;
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -17,12 +20,15 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
 
-/// The shared memory of the endpoints on one host. It has no name, and vanishes with its last user.
+/// The shared memory of the endpoints on one island. It has no name, and vanishes with its last user.
 pub struct Fabric {
     mapping: Mapping,
     geometry: Geometry,
     pub(crate) offsets: Offsets,
     file: OwnedFd,
+    pub(crate) island: Island,
+    /// By endpoint. There are none if the island is the whole job.
+    knockers: Box<[Option<Knockers>]>,
 }
 
 /// An endpoint's queues.
@@ -35,11 +41,12 @@ pub struct Port {
 
 impl Fabric {
     /// Creates a fabric. The geometry must be within its stated limits.
-    pub fn create(geometry: Geometry) -> io::Result<Arc<Self>> {
+    pub fn create(geometry: Geometry, island: Island) -> io::Result<Arc<Self>> {
         assert!(geometry.is_valid(), "{geometry:?} is outside the limits");
         let file = memfd_create("amlink", MemfdFlags::CLOEXEC)?;
         ftruncate(&file, geometry.offsets().end as u64)?;
-        let fabric = Self::map(file, geometry)?;
+        let knockers = (1..island.descriptors()).map(|_| Knockers::one()).collect::<io::Result<_>>()?;
+        let fabric = Self::map(file, knockers, geometry, island)?;
         let header = fabric.header();
         header.endpoints.store(geometry.endpoints as u64, Relaxed);
         header.ring_bytes.store(geometry.ring_bytes as u64, Relaxed);
@@ -47,9 +54,10 @@ impl Fabric {
         Ok(fabric)
     }
 
-    /// Maps the fabric whose [`Self::file`] another process sent.
-    pub fn open(file: OwnedFd) -> io::Result<Arc<Self>> {
-        let mut start = [0u64; 3];
+    /// Maps the fabric whose [`Self::descriptors`] another process sent.
+    pub fn open(mut descriptors: Vec<OwnedFd>, island: Island) -> io::Result<Arc<Self>> {
+        assert_eq!(descriptors.len(), island.descriptors());
+        let (file, mut start) = (descriptors.remove(0), [0u64; 3]);
         rustix::io::pread(&file, bytemuck::bytes_of_mut(&mut start), 0)?;
         let [version, endpoints, ring_bytes] = start;
         let geometry = Geometry { endpoints: endpoints as usize, ring_bytes: ring_bytes as usize };
@@ -58,18 +66,33 @@ impl Fabric {
                 "it has wire version {version}, and this build {WIRE_VERSION}"
             )));
         }
-        Self::map(file, geometry)
+        Self::map(file, descriptors, geometry, island)
     }
 
-    fn map(file: OwnedFd, geometry: Geometry) -> io::Result<Arc<Self>> {
-        let offsets = geometry.offsets();
+    fn map(file: OwnedFd, events: Vec<OwnedFd>, geometry: Geometry, island: Island) -> io::Result<Arc<Self>> {
+        assert_eq!(geometry.endpoints, island.endpoints());
+        let (offsets, mut events) = (geometry.offsets(), events.into_iter());
         let mapping = Mapping::new(file.as_fd(), 0, offsets.end)?;
-        Ok(Arc::new(Self { mapping, geometry, offsets, file }))
+        let pair =
+            |endpoint| island.has(endpoint).then(|| Some(Knockers([events.next()?, events.next()?])))?;
+        let knockers = (0..if island.is_whole() { 0 } else { geometry.endpoints }).map(pair).collect();
+        Ok(Arc::new(Self { mapping, geometry, offsets, file, island, knockers }))
     }
 
-    /// The descriptor to hand to the other endpoints.
-    pub fn file(&self) -> BorrowedFd<'_> {
+    /// What to hand to the island's other processes.
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let events = self.knockers.iter().flatten().flat_map(|knockers| &knockers.0);
+        [&self.file].into_iter().chain(events).map(AsFd::as_fd).collect()
+    }
+
+    pub(crate) fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    /// The endpoints that share this fabric.
+    #[inline]
+    pub fn island(&self) -> &Island {
+        &self.island
     }
 
     /// The sizes that the creator chose.
@@ -77,14 +100,17 @@ impl Fabric {
         self.geometry
     }
 
-    /// Claims an endpoint's queues, or returns `None` if any process has already.
-    pub fn port(self: &Arc<Self>, endpoint: usize) -> Option<Port> {
+    /// Claims an endpoint's queues, or returns `None` if any process has already. It needs the endpoint's network unless
+    /// the island is the whole job.
+    pub fn port(self: &Arc<Self>, endpoint: usize, network: Option<&Arc<Network>>) -> Option<Port> {
+        assert!(self.island.has(endpoint) && network.is_none() == self.island.is_whole());
         (!self.station(endpoint).claimed.swap(true, Relaxed)).then(|| {
+            self.station(endpoint).process.store(std::process::id(), Relaxed);
             // SAFETY: the flag lets one caller in the job get here for this endpoint.
             unsafe {
                 Port {
-                    outbound: Lane::ALL.map(|lane| Outbound::new(self, endpoint, lane)),
-                    inbound: Inbound::new(self, endpoint),
+                    outbound: Lane::ALL.map(|lane| Outbound::new(self, endpoint, lane, network.cloned())),
+                    inbound: Inbound::new(self, endpoint, network.cloned()),
                 }
             }
         })
@@ -98,8 +124,19 @@ impl Fabric {
 
     /// An endpoint's doorbell.
     #[inline]
-    pub fn bell(&self, endpoint: usize) -> &Bell {
-        &self.station(endpoint).bell
+    pub fn bell(&self, endpoint: usize) -> Doorbell<'_> {
+        Doorbell { bell: &self.station(endpoint).bell, knockers: self.knockers(endpoint) }
+    }
+
+    /// The doorbell that an endpoint's own records for other islands ring.
+    #[inline]
+    pub fn departures(&self, endpoint: usize) -> Doorbell<'_> {
+        Doorbell { bell: &self.station(endpoint).departures, knockers: self.knockers(endpoint) }
+    }
+
+    #[inline]
+    pub(crate) fn knockers(&self, endpoint: usize) -> Option<&Knockers> {
+        self.knockers.get(endpoint)?.as_ref()
     }
 
     /// A word in which an endpoint shows the others whether it is polling.
@@ -113,8 +150,8 @@ impl Fabric {
         &self.station(endpoint).note
     }
 
-    /// A word in which an endpoint shows that it has long been waiting.
-    pub fn stall(&self, endpoint: usize) -> &AtomicU64 {
+    /// Words in which an endpoint shows that it has long been waiting.
+    pub fn stall(&self, endpoint: usize) -> &[AtomicU64; 2] {
         &self.station(endpoint).stall
     }
 
@@ -132,10 +169,10 @@ impl Fabric {
         NonNull::slice_from_raw_parts(start, len)
     }
 
-    /// One round, counted from 1, of one channel of the boards.
+    /// One round, counted from 1, of one channel of the boards. It has a place after the last endpoint's.
     #[inline]
     pub fn board(&self, channel: usize, round: u64) -> Board<'_> {
-        Board { slots: self.array(self.offsets.boards, self.geometry.endpoints), channel, round }
+        Board { slots: self.array(self.offsets.boards, self.geometry.endpoints + 1), channel, round }
     }
 
     /// The number of threads that may be asleep until a board changes.
@@ -144,10 +181,10 @@ impl Fabric {
         &self.header().board_sleepers
     }
 
-    /// Wakes the program's threads at every endpoint, after the caller has published an event.
+    /// Wakes the program's threads on the whole island, after the caller has published an event.
     pub fn wake_programs(&self) {
         fence(SeqCst);
-        (0..self.geometry.endpoints).for_each(|endpoint| self.bell(endpoint).wake(Sleeper::Program));
+        self.island.members().iter().for_each(|&endpoint| self.bell(endpoint).wake(Sleeper::Program));
     }
 
     #[inline(always)]

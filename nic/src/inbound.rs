@@ -1,41 +1,48 @@
-//! The receiving side of an endpoint: the rings that senders have announced.
+//! The receiving side of an endpoint: the rings that senders have announced, and what sockets have brought.
 
-use crate::bell::Sleeper;
 use crate::fabric::Fabric;
 use crate::layout::Lane;
-use crate::ring::{self, POOLED, Reader};
+use crate::ring::{self, LONG};
+use crate::tap::Tap;
+use crate::tcp::{Inbox, Network};
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::*, fence};
+use std::sync::atomic::Ordering::*;
 
-/// The receiving side of an endpoint. Its table of inlets grows as senders first use their rings.
+/// The receiving side of an endpoint. Its table of inlets grows as senders first use their lanes.
 pub struct Inbound {
     inlets: Vec<Inlet>,
+    /// The inlets that are rings.
+    rings: usize,
     fabric: Arc<Fabric>,
     endpoint: usize,
+    network: Option<Arc<Network>>,
 }
 
-/// The ring from one sender on one lane.
+/// The records from one sender on one lane.
 pub struct Inlet {
-    reader: Reader,
+    source: Source,
     /// What `peek` last found; at first, a value that no header has.
     header: u64,
     sender: usize,
     lane: Lane,
-    receiver: usize,
-    fabric: Arc<Fabric>,
+}
+
+enum Source {
+    Ring(Tap),
+    Socket(Inbox),
 }
 
 impl Inbound {
     /// # Safety
     /// No other may ever be made for this endpoint.
-    pub(crate) unsafe fn new(fabric: &Arc<Fabric>, endpoint: usize) -> Self {
-        Self { inlets: Vec::new(), fabric: fabric.clone(), endpoint }
+    pub(crate) unsafe fn new(fabric: &Arc<Fabric>, endpoint: usize, network: Option<Arc<Network>>) -> Self {
+        Self { inlets: Vec::new(), rings: 0, fabric: fabric.clone(), endpoint, network }
     }
 
-    /// Every ring announced so far, always in the same order.
+    /// Every inlet in use so far, always in the same order.
     #[inline]
     pub fn inlets(&mut self) -> &mut [Inlet] {
-        while let Some(entry) = self.fabric.arrivals(self.endpoint).get(self.inlets.len()) {
+        while let Some(entry) = self.fabric.arrivals(self.endpoint).get(self.rings) {
             match entry.load(Acquire) {
                 0 => break,
                 entry => self.admit(entry as usize - 1),
@@ -46,22 +53,51 @@ impl Inbound {
 
     #[cold]
     fn admit(&mut self, inlet: usize) {
-        let (fabric, receiver) = (self.fabric.clone(), self.endpoint);
-        let endpoints = fabric.geometry().endpoints;
-        // SAFETY: the inlet keeps the fabric alive; a ring is announced once, and to this one reader.
-        let reader = Reader::new(unsafe { fabric.ring(receiver, inlet) }, 0);
+        let endpoints = self.fabric.geometry().endpoints;
         let (sender, lane) = (inlet % endpoints, Lane::ALL[inlet / endpoints]);
-        self.inlets.push(Inlet { reader, header: u64::MAX, sender, lane, receiver, fabric });
+        // SAFETY: a ring is announced once, and to this one reader.
+        let source = Source::Ring(unsafe { Tap::new(&self.fabric, sender, lane, self.endpoint) });
+        self.inlets.push(Inlet { source, header: u64::MAX, sender, lane });
+        self.rings += 1;
+    }
+
+    /// Sends what has been queued for other islands, and takes in a bounded amount of what they have sent. True if
+    /// anything moved.
+    #[inline]
+    pub fn exchange(&mut self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.exchange(&mut self.inlets))
+    }
+
+    /// After consuming: sends other islands what handlers have queued, and their credit.
+    #[inline]
+    pub fn answer(&mut self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.answer(&mut self.inlets))
+    }
+
+    /// Ends the connections, once all that was sent on them has arrived. If the job has failed, it waits only briefly.
+    pub fn close(&mut self) {
+        self.network.iter().for_each(|network| network.close(&mut self.inlets));
     }
 
     /// The wrapping sum of the bytes ever consumed.
     pub fn position(&self) -> u64 {
-        self.inlets.iter().fold(0, |sum, inlet| sum.wrapping_add(inlet.reader.position()))
+        self.inlets.iter().fold(0, |sum, inlet| sum.wrapping_add(inlet.position()))
     }
 }
 
 impl Inlet {
-    /// The endpoint that writes this ring.
+    pub(crate) fn of_socket(sender: usize, lane: Lane) -> Self {
+        Self { source: Source::Socket(Inbox::default()), header: u64::MAX, sender, lane }
+    }
+
+    pub(crate) fn inbox(&mut self) -> &mut Inbox {
+        match &mut self.source {
+            Source::Socket(inbox) => inbox,
+            Source::Ring(_) => unreachable!("a network knows only its own inlets"),
+        }
+    }
+
+    /// The endpoint that sends here.
     #[inline]
     pub fn sender(&self) -> usize {
         self.sender
@@ -73,54 +109,47 @@ impl Inlet {
         self.lane
     }
 
-    /// The bytes ever consumed from this ring, wrapping.
+    /// The bytes ever consumed, wrapping.
     #[inline]
     pub fn position(&self) -> u64 {
-        self.reader.position()
+        match &self.source {
+            Source::Ring(tap) => tap.reader.position(),
+            Source::Socket(inbox) => inbox.position(),
+        }
     }
 
     /// The tag of the next record, if it has arrived.
     #[inline(always)]
     pub fn peek(&mut self) -> Option<u64> {
-        self.header = self.reader.peek()?;
+        self.header = match &mut self.source {
+            Source::Ring(tap) => tap.reader.peek(),
+            Source::Socket(inbox) => inbox.peek(),
+        }?;
         Some(ring::tag_of(self.header))
     }
 
-    /// Whether the record that `peek` found lies in the sender's pool. If so, only `take` can read it.
+    /// Whether the record that `peek` found was too long for a ring. If so, only `take` can read it.
     #[inline]
-    pub fn is_pooled(&self) -> bool {
-        self.header & POOLED != 0
+    pub fn is_long(&self) -> bool {
+        self.header & LONG != 0
     }
 
     /// Consumes the record that `peek` found, and those right behind it with the same tag and length, for as
     /// long as `visit` returns true, up to a bound. Returns how many.
     #[inline(always)]
     pub fn take_run(&mut self, visit: impl FnMut(&[u8]) -> bool) -> usize {
-        self.reader.consume(self.header, visit)
+        match &mut self.source {
+            Source::Ring(tap) => tap.reader.consume(self.header, visit),
+            Source::Socket(inbox) => inbox.take_run(self.header, visit),
+        }
     }
 
     /// Consumes the record that `peek` found. Its payload is aligned to a word.
     #[inline]
     pub fn take(&mut self, mut visit: impl FnMut(&[u8])) {
-        let Self { reader, header, fabric, sender, lane, .. } = self;
-        let pooled = *header & POOLED != 0;
-        reader.consume(*header, |mut payload| {
-            let mut busy = None;
-            if pooled {
-                let [slot, len] = bytemuck::pod_read_unaligned::<[u32; 2]>(payload).map(|n| n as usize);
-                busy = Some(&fabric.station(*sender).slots[*lane as usize][slot]);
-                // SAFETY: the sender filled the slot before it wrote the record, and leaves it alone until we
-                // clear its flag below.
-                payload = unsafe { fabric.pool_slot(fabric.inlet(*sender, *lane), slot, len).as_ref() };
-            }
-            visit(payload);
-            if let Some(busy) = busy {
-                busy.store(false, Release);
-            }
-            false
-        });
-        if pooled {
-            self.relieve_sender();
+        match &mut self.source {
+            Source::Ring(tap) => tap.take(self.header, visit),
+            Source::Socket(inbox) => visit(inbox.take()),
         }
     }
 
@@ -128,24 +157,8 @@ impl Inlet {
     /// moved [`Self::position`].
     #[inline]
     pub fn return_credit(&mut self) {
-        if self.reader.return_credit() {
-            self.relieve_sender();
-        }
-    }
-
-    /// A starved sender sets the flag, fences, and looks for room again. We made room,
-    /// fence, and look at the flag. So one of us sees the other.
-    fn relieve_sender(&self) {
-        fence(SeqCst);
-        let starved = &self.fabric.link(self.receiver, self.fabric.inlet(self.sender, self.lane)).starved;
-        if starved.load(Relaxed) {
-            starved.store(false, SeqCst);
-            fence(SeqCst);
-            let bell = self.fabric.bell(self.sender);
-            match self.lane {
-                Lane::Handlers => bell.ring(),
-                Lane::Program | Lane::Threads => bell.wake(Sleeper::Program),
-            }
+        if let Source::Ring(tap) = &mut self.source {
+            tap.return_credit();
         }
     }
 }

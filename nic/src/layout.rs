@@ -1,9 +1,11 @@
 //! Everything that lies in a fabric's shared memory, and where. It holds no pointers, and starts as zeros.
 //!
-//! In order: the [`Header`]; a [`Station`], an arrival list and a board for each endpoint; a [`Link`] and a
-//! ring for each receiver, lane and sender; a pool for each sender and lane; two stages for each
-//! endpoint; the directory. The file is sparse, so a part
-//! costs memory only once used. Regions follow at higher offsets.
+//! In order: the [`Header`]; a congestion word, a [`Station`], an arrival list and a board for each endpoint, and a
+//! board for other islands' news; a [`Link`] and a ring for each receiver, lane and sender; a pool for each sender and
+//! lane; two stages for each endpoint; the directory. Regions follow at higher offsets.
+//!
+//! There is room for every endpoint of the job, on this island or not. The file is sparse, so a part costs memory only
+//! once used.
 
 use crate::bell::Bell;
 use crate::board::Slots;
@@ -60,16 +62,23 @@ pub struct Header {
     pub status: CachePadded<Status>,
     /// Threads that may be asleep until a board changes.
     pub board_sleepers: CachePadded<AtomicU32>,
+    /// Grows after any congestion word has.
+    pub congestion_changes: CachePadded<AtomicU64>,
 }
 
 #[repr(C)]
 pub struct Station {
     pub bell: CachePadded<Bell>,
+    /// Rung by the endpoint's own records for other islands, which someone must take to their sockets.
+    pub departures: CachePadded<Bell>,
     pub presence: CachePadded<AtomicU32>,
     pub claimed: AtomicBool,
+    pub has_network: AtomicBool,
+    /// The endpoint's process, until it leaves in good order.
+    pub process: AtomicU32,
     /// Entries taken in this endpoint's arrival list.
     pub arrivals: AtomicU32,
-    pub stall: AtomicU64,
+    pub stall: [AtomicU64; 2],
     pub note: Note,
     /// For each lane and pool slot: whether a receiver has yet to consume it.
     pub slots: [[CachePadded<AtomicBool>; POOL_SLOTS]; Lane::ALL.len()],
@@ -103,6 +112,7 @@ pub struct Geometry {
 
 /// Where each array starts.
 pub struct Offsets {
+    pub congestion: usize,
     pub stations: usize,
     pub arrivals: usize,
     pub boards: usize,
@@ -140,9 +150,10 @@ impl Geometry {
         };
         let rings = self.endpoints * self.inlets();
         Offsets {
+            congestion: place(self.endpoints * size_of::<AtomicU32>()),
             stations: place(self.endpoints * size_of::<Station>()),
             arrivals: place(rings * size_of::<AtomicU32>()),
-            boards: place(self.endpoints * size_of::<Slots>()),
+            boards: place((self.endpoints + 1) * size_of::<Slots>()),
             links: place(rings * size_of::<Link>()),
             rings: place(rings * self.ring_bytes),
             pools: place(self.inlets() * POOL_BYTES),

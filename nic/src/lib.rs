@@ -1,18 +1,23 @@
-//! Internal to amlink: NIC-like queues between the endpoints of one host. It has no stable API.
+//! Internal to amlink: NIC-like queues between endpoints. It has no stable API.
 //!
-//! A [`Fabric`] is one nameless shared-memory file. Each endpoint claims a [`Port`] on it, which has an
-//! [`Outbound`] side for each [`Lane`] and one [`Inbound`] side. Records arrive exactly once, and in order
-//! within a lane. Nothing here blocks unless asked to sleep, and nothing here knows what a record means.
+//! The endpoints that share memory are an [`Island`], and their [`Fabric`] is one nameless file. Each claims a [`Port`]
+//! on it, which has an [`Outbound`] side for each [`Lane`] and one [`Inbound`] side, and reaches other islands through its
+//! own [`Network`]. Records arrive exactly once, and in order within a lane. Nothing here blocks unless asked to sleep or
+//! to close, and nothing here knows what a record means.
 //!
 //! A transport offers four things: queue a record ([`Outlet::push`]), poll ([`Inlet::peek`]), arm a wake-up
-//! ([`Bell`]) and, optionally, reach memory directly ([`Region`]).
+//! ([`Doorbell`]) and, optionally, reach memory directly ([`Region`]).
 
 mod bell;
 mod board;
 mod cache;
+mod congestion;
 mod directory;
+mod doorbell;
 mod fabric;
+mod handshake;
 mod inbound;
+mod island;
 mod layout;
 mod mapping;
 mod outbound;
@@ -20,16 +25,23 @@ mod region;
 mod ring;
 mod status;
 mod sync;
+mod tap;
+mod tcp;
 
-pub use bell::{Bell, Sleeper, Ticket};
+pub use bell::{Sleeper, Ticket};
 pub use board::{BOARD_BYTES, Board, CHANNELS};
 pub use cache::{Chooser, Copier};
+pub use doorbell::Doorbell;
 pub use fabric::{Fabric, Port};
+pub use handshake::{Handshake, Secret};
 pub use inbound::{Inbound, Inlet};
+pub use island::Island;
 pub use layout::{
-    DIRECTORY_ENTRIES, Geometry, Lane, MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, POOL_BYTES, STAGE_BYTES,
+    DIRECTORY_ENTRIES, Geometry, Lane, MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, POOL_BYTES,
+    STAGE_BYTES, WIRE_VERSION,
 };
 pub use outbound::{Outbound, Outlet};
 pub use region::{Extent, Region, Span, host_memory_bytes};
 pub use ring::TAG_BITS;
 pub use status::{Note, Status};
+pub use tcp::{Config, Fault, Network, Urgency, io_uring_works, listen};

@@ -1,11 +1,15 @@
 //! The sending side of one lane: a ring to each endpoint, and a pool for long payloads.
+//!
+//! The ring to an endpoint on another island is read by this endpoint's own network, which also takes long payloads.
 
 use crate::bell::Bell;
 use crate::cache::{Chooser, Copier};
+use crate::doorbell::{Doorbell, Knockers};
 use crate::fabric::Fabric;
 use crate::layout::{Lane, POOL_SLOTS, SLOT_BYTES};
-use crate::ring::{self, POOLED, Writer};
+use crate::ring::{self, LONG, Writer};
 use crate::status::Status;
+use crate::tcp::{Body, Network};
 use crossbeam_utils::CachePadded;
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -15,6 +19,9 @@ use std::sync::atomic::{AtomicBool, Ordering::*, fence};
 /// The sending side of one lane. One thread uses it at a time.
 pub struct Outbound {
     outlets: Box<[Outlet]>,
+    /// For each ring: whether its reader has been told of it.
+    announced: Box<[Cell<bool>]>,
+    network: Option<Arc<Network>>,
     /// The fabric's, kept here to save the fast path two loads.
     status: NonNull<Status>,
     fabric: Arc<Fabric>,
@@ -31,10 +38,10 @@ pub struct Outbound {
 pub struct Outlet {
     writer: Writer,
     bell: NonNull<Bell>,
-    announced: Cell<bool>,
+    knockers: Option<NonNull<Knockers>>,
 }
 
-// SAFETY: its pointers, and its outlets', lead to shared memory that it keeps mapped.
+// SAFETY: its pointers, and its outlets', lead into the fabric, which it keeps alive.
 unsafe impl Send for Outbound {}
 
 impl Outlet {
@@ -59,10 +66,18 @@ impl Outlet {
         // SAFETY: the `Outbound` that lent out this outlet keeps the fabric mapped.
         let bell = unsafe { self.bell.as_ref() };
         let written = self.writer.push(header, len, fill);
-        if written {
-            bell.ring();
+        if written && bell.is_armed() {
+            self.ring();
         }
         written
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ring(&self) {
+        // SAFETY: the `Outbound` that lent out this outlet keeps the fabric alive.
+        unsafe { Doorbell { bell: self.bell.as_ref(), knockers: self.knockers.map(|them| them.as_ref()) } }
+            .ring();
     }
 
     /// Makes `push` fail until the next [`Outbound::make_room`].
@@ -74,17 +89,27 @@ impl Outlet {
 impl Outbound {
     /// # Safety
     /// No other may ever be made for this endpoint and lane.
-    pub(crate) unsafe fn new(fabric: &Arc<Fabric>, endpoint: usize, lane: Lane) -> Self {
-        let outlet = |to| Outlet {
-            // SAFETY: we keep the fabric alive, and the caller makes us the only writer.
-            writer: Writer::new(unsafe { fabric.ring(to, fabric.inlet(endpoint, lane)) }, 0),
-            bell: fabric.bell(to).into(),
-            announced: Cell::new(false),
+    pub(crate) unsafe fn new(
+        fabric: &Arc<Fabric>,
+        endpoint: usize,
+        lane: Lane,
+        network: Option<Arc<Network>>,
+    ) -> Self {
+        let outlet = |to| {
+            let reader = if fabric.island.has(to) { fabric.bell(to) } else { fabric.departures(endpoint) };
+            Outlet {
+                // SAFETY: we keep the fabric alive, and the caller makes us the only writer.
+                writer: Writer::new(unsafe { fabric.ring(to, fabric.inlet(endpoint, lane)) }, 0),
+                bell: reader.bell.into(),
+                knockers: reader.knockers.map(NonNull::from),
+            }
         };
         let outlets = (0..fabric.geometry().endpoints).map(outlet).collect();
         let (holders, next_slot, chooser) = Default::default();
         Self {
             outlets,
+            announced: vec![Cell::new(false); fabric.geometry().endpoints].into(),
+            network,
             status: fabric.status().into(),
             fabric: fabric.clone(),
             endpoint,
@@ -117,16 +142,39 @@ impl Outbound {
     /// none, this endpoint's bell rings when there may be.
     pub fn make_room(&self, to: usize, len: usize) -> bool {
         let outlet = &self.outlets[to];
-        if !outlet.announced.replace(true) {
-            let entry = self.fabric.station(to).arrivals.fetch_add(1, Relaxed) as usize;
-            self.fabric.arrivals(to)[entry].store(self.inlet() as u32 + 1, Release);
+        if !self.announced[to].replace(true) {
+            self.announce(to);
         }
         let before = outlet.writer.position();
         let room = outlet.writer.make_room(len) || (self.starve(to) && outlet.writer.make_room(len));
         if outlet.writer.position() != before {
-            self.fabric.bell(to).ring();
+            outlet.ring();
         }
         room
+    }
+
+    #[cold]
+    fn announce(&self, to: usize) {
+        if let Some(network) = self.network_to(to) {
+            return network.open(to, self.lane);
+        }
+        let entry = self.fabric.station(to).arrivals.fetch_add(1, Relaxed) as usize;
+        self.fabric.arrivals(to)[entry].store(self.inlet() as u32 + 1, Release);
+    }
+
+    #[inline]
+    fn network_to(&self, to: usize) -> Option<&Network> {
+        self.network.as_deref().filter(|_| !self.fabric.island.has(to))
+    }
+
+    /// [`Self::push_piece`] from a slice, which a socket can take with no copy on the way.
+    pub fn push_slice(&self, to: usize, tag: u64, head: &[u8], body: &[u8]) -> Option<usize> {
+        match self.network_to(to).filter(|_| head.len() + body.len() > self.max_inline_bytes()) {
+            Some(network) => network.push_long(to, self.lane, tag, head, Body::Slice(body)),
+            None => self.push_piece(to, tag, head, body.len(), |piece, copier| {
+                copier.copy(piece, &body[..piece.len()])
+            }),
+        }
     }
 
     /// Queues a record of `head`, a whole number of words, and as many bytes of a body as can go now: all of
@@ -138,15 +186,19 @@ impl Outbound {
         tag: u64,
         head: &[u8],
         body_len: usize,
-        fill: impl FnOnce(&mut [u8], Copier),
+        mut fill: impl FnMut(&mut [u8], Copier),
     ) -> Option<usize> {
-        let fill = |payload: &mut [u8]| {
-            let (start, rest) = payload.split_at_mut(head.len());
-            start.copy_from_slice(head);
-            self.chooser.fill(rest, fill);
-        };
         let inline = self.max_inline_bytes();
         let long = head.len() + body_len > inline;
+        if let Some(network) = self.network_to(to).filter(|_| long) {
+            let body = Body::Copied(body_len, &mut |piece| fill(piece, Copier::Cached));
+            return network.push_long(to, self.lane, tag, head, body);
+        }
+        let mut fill = |payload: &mut [u8]| {
+            let (start, rest) = payload.split_at_mut(head.len());
+            start.copy_from_slice(head);
+            self.chooser.fill(rest, &mut fill);
+        };
         let mut slot = if long { self.free_slot() } else { None };
         // A slot that this receiver holds is worth waiting for. Slots that others hold must not delay it.
         if long && slot.is_none() && self.holders.iter().any(|holder| holder.get() == to) {
@@ -169,7 +221,7 @@ impl Outbound {
         // SAFETY: the slot's flag was clear, and we read it with acquire, so its last reader is done with it.
         fill(unsafe { self.fabric.pool_slot(self.inlet(), slot, len).as_mut() });
         let place = [slot as u32, len as u32];
-        let header = ring::header(tag, 8) | POOLED;
+        let header = ring::header(tag, 8) | LONG;
         let written = self.outlets[to].write(header, 8, |to| to.copy_from_slice(bytemuck::bytes_of(&place)));
         assert!(written, "room was just made");
         Some(taken)

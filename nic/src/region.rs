@@ -38,13 +38,14 @@ impl Extent {
 }
 
 impl Fabric {
-    /// Sets aside `parts` ranges of at least `part_bytes`, each starting on a page. If the job would then
-    /// hold more than the host's memory, it returns how many bytes are left instead.
-    pub fn reserve(&self, parts: usize, part_bytes: usize) -> Result<Extent, u64> {
-        let (header, limit) = (self.header(), host_memory_bytes());
+    /// Sets aside `parts` ranges of at least `part_bytes`, each starting on a page, of which `used` will be committed
+    /// or released. If the island would then hold more than its memory, it returns how many bytes are left instead.
+    pub fn reserve(&self, parts: usize, used: usize, part_bytes: usize) -> Result<Extent, u64> {
+        let (header, limit) = (self.header(), self.island.memory_bytes());
         let stride = part_bytes.max(1).checked_next_multiple_of(rustix::param::page_size());
-        let bytes = (stride.unwrap_or(usize::MAX) as u64).saturating_mul(parts as u64);
-        let grow = |live: u64| live.checked_add(bytes).filter(|&total| total <= limit);
+        let [bytes, held] =
+            [parts, used].map(|n| (stride.unwrap_or(usize::MAX) as u64).saturating_mul(n as u64));
+        let grow = |live: u64| live.checked_add(held).filter(|&total| total <= limit);
         header.live_bytes.fetch_update(Relaxed, Relaxed, grow).map_err(|live| limit.saturating_sub(live))?;
         Ok(Extent { offset: self.offsets.end as u64 + header.region_bytes.fetch_add(bytes, Relaxed), bytes })
     }
@@ -115,6 +116,11 @@ impl Region {
         );
         let mapping = Arc::new(Mapping::new(fabric.file(), extent.offset, extent.bytes as usize)?);
         Ok(Self { base: mapping.base(), stride, first, parts, len, element_bytes, _mapping: mapping })
+    }
+
+    /// The endpoints that have a part.
+    pub fn owners(&self) -> std::ops::Range<usize> {
+        self.first..self.first + self.parts
     }
 
     /// The number of elements in each part.

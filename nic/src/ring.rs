@@ -33,9 +33,9 @@ const WORD: usize = 8;
 const WRITE_AHEAD: usize = 1024;
 /// The header that sends the reader to the start of the ring. No record has it, since its tag is zero.
 const WRAP: u64 = 1;
-/// Set in a header if the payload only names the pool slot that holds the real one.
-pub const POOLED: u64 = 1 << (TAG_SHIFT - 1);
-const LEN_MASK: u64 = POOLED - 1;
+/// Set in the header of a long record. In a ring, its payload only names the pool slot that holds the real one.
+pub const LONG: u64 = 1 << (TAG_SHIFT - 1);
+const LEN_MASK: u64 = LONG - 1;
 
 #[inline(always)]
 pub fn header(tag: u64, len: usize) -> u64 {
@@ -49,12 +49,12 @@ pub fn tag_of(header: u64) -> u64 {
 }
 
 #[inline(always)]
-fn len_of(header: u64) -> usize {
+pub fn len_of(header: u64) -> usize {
     (header & LEN_MASK) as usize
 }
 
 #[inline(always)]
-fn footprint(len: usize) -> usize {
+pub fn footprint(len: usize) -> usize {
     WORD + len.next_multiple_of(WORD)
 }
 
@@ -264,6 +264,28 @@ impl<M: Memory> Reader<M> {
         }
         self.at = at;
         count
+    }
+
+    /// Consumes the records at the cursor, up to a wrap or until they pass `limit` bytes, and shows them as they lie.
+    pub fn skim(&mut self, limit: usize, visit: impl FnOnce(&[u8])) {
+        let (start, capacity) = (self.at, self.memory.capacity());
+        let stop = start + limit;
+        let mut at = start;
+        // SAFETY: `at` is aligned, and never passes the ring's last word.
+        let word = |at| unsafe { self.memory.word(at) }.load(Acquire);
+        let mut header = word(at);
+        while header > WRAP && at < stop {
+            // Within a run of like records, finding the next does not wait for this one's load.
+            let (like, step) = (header, footprint(len_of(header)));
+            while header == like && at < stop {
+                at += step;
+                assert!(at < capacity, "a record crosses the ring's end");
+                header = word(at);
+            }
+        }
+        // SAFETY: each header showed that the writer has finished with its record.
+        unsafe { self.memory.read(start, at - start, visit) };
+        self.at = at;
     }
 
     /// Returns what was consumed to the writer, once that is a quarter of the ring. True if it did.

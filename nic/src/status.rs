@@ -58,13 +58,10 @@ impl Status {
         self.gate.load(Relaxed) & FAILED != 0
     }
 
-    /// Counts an endpoint in or out of the congested ones. True if none is left.
-    pub fn set_congested(&self, congested: bool) -> bool {
-        if congested {
-            self.gate.fetch_add(CONGESTED, SeqCst);
-            return false;
-        }
-        self.gate.fetch_sub(CONGESTED, SeqCst) < 2 * CONGESTED
+    /// Counts an endpoint in or out of the congested ones, in either order. True if none is left.
+    pub(crate) fn count_congested(&self, congested: bool) -> bool {
+        let change = if congested { CONGESTED } else { CONGESTED.wrapping_neg() };
+        self.gate.fetch_add(change, SeqCst).wrapping_add(change) < CONGESTED
     }
 
     /// Records a failure unless there is one already. The first caller alone runs `announce`, before any

@@ -7,11 +7,14 @@
 //!   no time limit.
 //! - **Standing by**: its rank runs the step itself and records are flowing. The doorbell is off, so that
 //!   senders pay nothing, and it looks again once a tick. A sender that is kept waiting wakes it sooner.
+//!
+//! With a network, a doze also ends when a socket is ready, or when the rank queues something for one.
 
 use crate::idle::{Advice, Idler, SECOND_LOOK};
 use crate::presence::{Presence, Watch};
 use crate::scheduler;
-use amlink_nic::{Bell, Fabric, Sleeper};
+use amlink_nic::{Doorbell, Fabric, Network, Sleeper, Ticket};
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
@@ -31,6 +34,8 @@ const SETTLE: Duration = Duration::from_nanos(500);
 /// Hardware promises no such time, so there is one more look. It comes after the kernel's next tick, because an
 /// earlier timer must be set and cancelled in hardware, which costs microseconds on a virtual machine.
 const LATE_LOOK: Duration = Duration::from_millis(12);
+/// While its rank sends a burst to sockets, it comes back this often by itself, so the rank need not wake it.
+const NAP: Duration = Duration::from_micros(100);
 
 /// The result of one step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +81,12 @@ pub struct Coprocessor {
 
 impl Coprocessor {
     /// Starts the thread.
-    pub fn start(fabric: Arc<Fabric>, duty: Duty, stepper: Arc<impl Stepper>) -> io::Result<Self> {
+    pub fn start(
+        fabric: Arc<Fabric>,
+        network: Option<Arc<Network>>,
+        duty: Duty,
+        stepper: Arc<impl Stepper>,
+    ) -> io::Result<Self> {
         let (stop, endpoint) = (Arc::new(AtomicBool::new(false)), duty.endpoint);
         let (flag, shared) = (stop.clone(), fabric.clone());
         let thread = std::thread::Builder::new()
@@ -88,7 +98,12 @@ impl Coprocessor {
                     scheduler::ask_for_short_slices();
                 }
                 let (bell, presence) = (shared.bell(endpoint), Presence(shared.presence(endpoint)));
-                Driver { stepper: &*stepper, duty: &duty, bell, presence, stop: &flag }.run();
+                let wire = network.as_deref().map(|network| Wire {
+                    network,
+                    bell: shared.departures(endpoint),
+                    departures: Cell::new(0),
+                });
+                Driver { stepper: &*stepper, duty: &duty, bell, wire, presence, stop: &flag }.run();
             })?;
         Ok(Self { thread: Some(thread), stop, fabric, endpoint })
     }
@@ -104,10 +119,30 @@ impl Drop for Coprocessor {
     }
 }
 
+/// What it needs of an endpoint that has sockets.
+struct Wire<'a> {
+    network: &'a Network,
+    /// Rung by the rank's own sends.
+    bell: Doorbell<'a>,
+    /// [`Network::departures`] at the last doze.
+    departures: Cell<u64>,
+}
+
+impl Wire<'_> {
+    /// Arms the bell and returns true, unless the rank has been sending since the last call.
+    fn arm_if_quiet(&self) -> bool {
+        let departures = self.network.departures();
+        let quiet = self.departures.replace(departures) == departures;
+        self.bell.prepare(Sleeper::Coprocessor, quiet);
+        quiet
+    }
+}
+
 struct Driver<'a, S> {
     stepper: &'a S,
     duty: &'a Duty,
-    bell: &'a Bell,
+    bell: Doorbell<'a>,
+    wire: Option<Wire<'a>>,
     presence: Presence<'a>,
     stop: &'a AtomicBool,
 }
@@ -142,17 +177,26 @@ impl<'a, S: Stepper> Driver<'a, S> {
     }
 
     fn idler(&self, step: Step) -> Idler {
-        if self.duty.alone || self.presence.is_waiting() {
-            return Idler::waiting(self.duty.alone);
+        let idler = if self.duty.alone || self.presence.is_waiting() {
+            Idler::waiting(self.duty.alone)
+        } else {
+            Idler::beside_computation(if step == Step::Expecting { LINGER_IN_TRANSFER_US } else { LINGER_US })
+        };
+        idler.with_turns(self.wire.is_some())
+    }
+
+    fn sleep(&self, ticket: Ticket, listens: bool, limit: Option<Duration>) -> bool {
+        match &self.wire {
+            Some(wire) => wire.network.sleep(ticket, listens, limit),
+            None => self.bell.sleep(ticket, limit),
         }
-        Idler::beside_computation(if step == Step::Expecting { LINGER_IN_TRANSFER_US } else { LINGER_US })
     }
 
     fn stand_by(&self, watch: &mut Watch<'a>) {
-        self.bell.disarm(Sleeper::Coprocessor);
+        self.bell.disarm_coprocessor();
         let before = self.stepper.work_done();
         let ticket = self.bell.prepare(Sleeper::Coprocessor, false);
-        if self.stopped() || self.bell.sleep(ticket, Some(self.duty.tick.unwrap_or(SECOND_LOOK))) {
+        if self.stopped() || self.sleep(ticket, false, Some(self.duty.tick.unwrap_or(SECOND_LOOK))) {
             // Someone is waiting for the rank, whatever its past polls say.
             *watch = Watch::new(self.presence);
         } else if self.stepper.work_done() == before {
@@ -162,14 +206,17 @@ impl<'a, S: Stepper> Driver<'a, S> {
 
     fn doze(&self) {
         let ticket = self.bell.prepare(Sleeper::Coprocessor, true);
+        let quiet = self.wire.as_ref().is_none_or(Wire::arm_if_quiet);
         let is_idle = || !self.stopped() && matches!(self.stepper.step(), Step::Idle | Step::Expecting);
         let start = Instant::now();
         while start.elapsed() < SETTLE {
             std::hint::spin_loop();
         }
-        if is_idle() && !self.bell.sleep(ticket, Some(LATE_LOOK)) && is_idle() {
-            self.bell.sleep(ticket, None);
+        let first = if quiet { LATE_LOOK } else { NAP };
+        if is_idle() && !self.sleep(ticket, true, Some(first)) && quiet && is_idle() {
+            self.sleep(ticket, true, None);
         }
-        self.bell.disarm(Sleeper::Coprocessor);
+        self.bell.disarm_coprocessor();
+        self.wire.iter().for_each(|wire| wire.bell.disarm_coprocessor());
     }
 }

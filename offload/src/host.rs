@@ -2,11 +2,14 @@
 
 use std::fs;
 
-/// The cores in the calling thread's affinity mask. Cores that share a package, a last-level cache and a
-/// physical core are next to each other, so neighbours in this list are near in the machine.
+/// The cores in the calling thread's affinity mask, [`by_topology`].
 pub fn allowed_cores() -> Vec<usize> {
-    let mut cores: Vec<usize> =
-        core_affinity::get_core_ids().unwrap_or_default().iter().map(|c| c.id).collect();
+    by_topology(core_affinity::get_core_ids().unwrap_or_default().iter().map(|c| c.id).collect())
+}
+
+/// Puts cores that share a package, a last-level cache and a physical core next to each other, so neighbours in
+/// the list are near in the machine.
+pub fn by_topology(mut cores: Vec<usize>) -> Vec<usize> {
     cores.sort_by_cached_key(|core| {
         let read = |file| fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/{file}")).ok();
         let number = |file| read(file)?.trim().parse::<i64>().ok();

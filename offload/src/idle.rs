@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// The limit on a sleeper's first sleep. Senders ring without a fence, so it must then look once more.
 pub const SECOND_LOOK: Duration = Duration::from_millis(1);
 
-/// Spins between readings of the clock.
+/// Spins between readings of the clock. A power of two.
 const SPINS_PER_READING: u32 = 128;
 /// A yield on a crowded core can take longer than the whole allowance, and is still cheaper than a sleep.
 const FEWEST_YIELDS: u32 = 8;
@@ -26,6 +26,8 @@ pub enum Advice {
 pub struct Idler {
     spin_until: Duration,
     yield_until: Duration,
+    /// The clock is read on turns that have none of these bits set.
+    unread: u32,
     turns: u32,
     yields: u32,
     since: Option<Instant>,
@@ -50,7 +52,14 @@ impl Idler {
     #[inline]
     fn new(spin_us: u64, yield_us: u64) -> Self {
         let (spin_until, yield_until) = (Duration::from_micros(spin_us), Duration::from_micros(yield_us));
-        Self { spin_until, yield_until, turns: 0, yields: 0, since: None, idle_for: Duration::ZERO }
+        let unread = SPINS_PER_READING - 1;
+        Self { spin_until, yield_until, unread, turns: 0, yields: 0, since: None, idle_for: Duration::ZERO }
+    }
+
+    /// A turn that may make a system call is `costly`, and then every turn reads the clock.
+    #[inline]
+    pub fn with_turns(self, costly: bool) -> Self {
+        Self { unread: if costly { 0 } else { self.unread }, ..self }
     }
 
     /// Starts afresh, after a turn that found work.
@@ -69,7 +78,7 @@ impl Idler {
     #[inline]
     pub fn advise(&mut self) -> Advice {
         self.turns = self.turns.wrapping_add(1);
-        if self.idle_for < self.spin_until && !self.turns.is_multiple_of(SPINS_PER_READING) {
+        if self.idle_for < self.spin_until && self.turns & self.unread != 0 {
             return Advice::Spin;
         }
         self.advise_by_clock()

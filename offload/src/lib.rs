@@ -11,7 +11,7 @@ mod presence;
 mod scheduler;
 
 pub use coprocessor::{Coprocessor, Duty, STACK_BYTES, Step, Stepper};
-pub use host::{allowed_cores, cpu_quota};
+pub use host::{allowed_cores, by_topology, cpu_quota};
 pub use idle::{Advice, Idler, SECOND_LOOK};
 pub use placement::{CoprocessorCores, Request, Seat, place};
 pub use presence::Presence;

@@ -1,13 +1,13 @@
 //! Putting a new rank's threads on their cores.
 
-use super::notation::show_cores;
+use super::notation::{parse_cores, show_cores};
 use super::settings::Settings;
 use crate::rank::meeting::{Agenda, Purpose};
 use crate::{Error, ErrorKind, Offload, Rank, Result};
-use amlink_nic::BOARD_BYTES;
 use amlink_offload::{
-    Coprocessor, CoprocessorCores, Duty, Request, Seat, allowed_cores, cpu_quota, pin, place,
+    Coprocessor, CoprocessorCores, Duty, Request, Seat, by_topology, cpu_quota, pin, place,
 };
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -34,6 +34,26 @@ pub struct Placement {
     pub host_ranks: usize,
 }
 
+/// The ranks that share a machine, in order, and their affinity masks.
+pub struct Neighbours {
+    pub ranks: Vec<usize>,
+    pub masks: Vec<Vec<usize>>,
+}
+
+impl Neighbours {
+    /// From ranks with their lists of cores, as `show_cores` writes them.
+    pub fn of_lists<'a>(lists: impl Iterator<Item = (usize, &'a str)>) -> Self {
+        let mut known = HashMap::new();
+        let read = |list| match parse_cores(list) {
+            Some(CoprocessorCores::Listed(cores)) => by_topology(cores),
+            _ => Vec::new(),
+        };
+        let (ranks, masks) =
+            lists.map(|(rank, list)| (rank, known.entry(list).or_insert_with(|| read(list)).clone())).unzip();
+        Self { ranks, masks }
+    }
+}
+
 /// Seats ranks that have these affinity masks.
 pub fn seats(settings: &Settings, masks: Vec<Vec<usize>>) -> Result<Vec<Seat>> {
     let coprocessors = (settings.offload != Offload::Off).then(|| settings.offload_cores.clone());
@@ -56,19 +76,21 @@ pub fn seats(settings: &Settings, masks: Vec<Vec<usize>>) -> Result<Vec<Seat>> {
 impl Rank {
     /// Collective. Pins this thread if `pins` is set, and starts the co-processor.
     pub(super) fn take_seat(&mut self, pins: bool) -> Result<()> {
-        let masks = self.exchange_masks()?;
-        let (member, mask) = (&self.hub.member, masks[self.id].clone());
-        let seat = seats(&member.settings, masks)?.swap_remove(self.id);
+        let member = &self.hub.member;
+        let Neighbours { ranks: near, masks } = &*member.neighbours;
+        let host_rank = near.binary_search(&self.id).expect("a rank is its own neighbour");
+        let seat = seats(&member.settings, masks.clone())?.swap_remove(host_rank);
         let offload = self.hub.offload;
         if offload != Offload::Off {
-            let crowding = (self.ranks / mask.len().max(1)).max(1) as u32;
+            let crowding = (near.len() / masks[host_rank].len().max(1)).max(1) as u32;
             let duty = Duty {
                 endpoint: self.id,
                 cores: seat.coprocessor.into_iter().filter(|_| pins).collect(),
                 alone: pins && seat.coprocessor_alone,
                 tick: (offload == Offload::Auto).then_some(TICK * crowding),
             };
-            let started = Coprocessor::start(member.fabric.clone(), duty, self.hub.clone());
+            let started =
+                Coprocessor::start(member.fabric.clone(), member.network.clone(), duty, self.hub.clone());
             self.coprocessor =
                 Some(started.map_err(|error| Error::system("start the co-processor", &error))?);
         }
@@ -84,24 +106,9 @@ impl Rank {
             coprocessor_core: seat.coprocessor.filter(|_| pinned),
             coprocessor_shares_core: offload != Offload::Off && !(pinned && seat.coprocessor_alone),
             cores: seat.cores,
-            host_rank: self.id,
-            host_ranks: self.ranks,
+            host_rank,
+            host_ranks: near.len(),
         };
-        Ok(())
-    }
-
-    /// A post is a count, then that many cores.
-    fn exchange_masks(&self) -> Result<Vec<Vec<usize>>> {
-        let mut post: Vec<u16> =
-            allowed_cores().iter().take(BOARD_BYTES / 2 - 1).map(|&core| core as u16).collect();
-        post.insert(0, post.len() as u16);
-        let board = self.meet(Agenda::new(Purpose::Join), bytemuck::cast_slice(&post))?;
-        let mask = |rank| {
-            board.read(rank, bytemuck::cast_slice_mut(&mut post[..1]));
-            post.resize(1 + usize::from(post[0]), 0);
-            board.read(rank, bytemuck::cast_slice_mut(&mut post));
-            post[1..].iter().map(|&core| usize::from(core)).collect()
-        };
-        Ok((0..self.ranks).map(mask).collect())
+        self.meet(Agenda::new(Purpose::Join), &[]).map(drop)
     }
 }

@@ -1,15 +1,18 @@
 //! A job's settings: their names, their allowed values and their defaults.
 
+use super::address::Interface;
 use super::notation::{MAX_CORES, parse_cores, parse_size, show_cores, show_size};
 use crate::{Error, ErrorKind, Result};
 use amlink_collective::{Forced, Policy};
 use amlink_nic::{MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, host_memory_bytes};
 use amlink_offload::CoprocessorCores;
 use std::fmt;
+use std::time::Duration;
 
 /// The ranks of a program that is started alone and not told otherwise.
 const DEFAULT_RANKS: usize = 4;
 const MIN_OVERFLOW_BYTES: usize = 4 << 10;
+const DEFAULT_LINK_SECONDS: u64 = 30;
 
 /// Who runs a rank's handlers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,11 +31,26 @@ pub enum Offload {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transport {
-    /// The fastest that works.
+    /// Shared memory within a host, and TCP between hosts.
     #[default]
     Auto,
-    /// Shared memory.
+    /// Shared memory. A job that spans hosts is refused.
     Shm,
+    /// TCP, even within a host.
+    Tcp,
+}
+
+/// How TCP's sends and receives reach the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TcpBackend {
+    /// io_uring where the kernel allows it, and otherwise plain sockets.
+    #[default]
+    Auto,
+    /// io_uring. Where it is denied, the job is refused.
+    IoUring,
+    /// A plain system call for each.
+    Sockets,
 }
 
 /// How the algorithm for a collective is chosen.
@@ -68,7 +86,8 @@ macro_rules! spelled {
 }
 spelled!(Offload, "AMLINK_OFFLOAD", Auto "auto", On "on", Off "off");
 spelled!(Rules, "AMLINK_RULES", Default "default", Mpich "mpich");
-spelled!(Transport, "AMLINK_TRANSPORT", Auto "auto", Shm "shm");
+spelled!(Transport, "AMLINK_TRANSPORT", Auto "auto", Shm "shm", Tcp "tcp");
+spelled!(TcpBackend, "AMLINK_TCP_BACKEND", Auto "auto", IoUring "io-uring", Sockets "sockets");
 
 /// The settings that have been stated so far.
 #[derive(Clone, Debug, Default)]
@@ -80,6 +99,9 @@ pub struct Choices {
     ring_bytes: Option<usize>,
     overflow_bytes: Option<usize>,
     transport: Option<Transport>,
+    tcp_backend: Option<TcpBackend>,
+    interface: Option<Interface>,
+    link_seconds: Option<u64>,
     direct: Option<bool>,
     rules: Option<Rules>,
     forced: Option<Forced>,
@@ -107,7 +129,7 @@ fn set<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
 }
 
 /// Every setting.
-pub static SETTINGS: [Setting; 10] = [
+pub static SETTINGS: [Setting; 13] = [
     Setting {
         flag: "ranks",
         variable: "AMLINK_RANKS",
@@ -169,9 +191,36 @@ pub static SETTINGS: [Setting; 10] = [
         flag: "transport",
         variable: "AMLINK_TRANSPORT",
         help: "How ranks reach each other",
-        values: "auto or shm (there is no TCP transport)",
+        values: "auto, shm or tcp",
         apply: |to, text| set(&mut to.transport, text.parse().ok()),
         show: |settings| settings.transport.to_string(),
+    },
+    Setting {
+        flag: "tcp-backend",
+        variable: "AMLINK_TCP_BACKEND",
+        help: "How TCP's sends and receives reach the kernel",
+        values: "auto, io-uring or sockets",
+        apply: |to, text| set(&mut to.tcp_backend, text.replace('_', "-").parse().ok()),
+        show: |settings| settings.tcp_backend.to_string(),
+    },
+    Setting {
+        flag: "interface",
+        variable: "AMLINK_INTERFACE",
+        help: "The network between hosts",
+        values: "an interface such as ib0, a subnet such as 10.1.0.0/16 or fd00::/64, or auto",
+        apply: |to, text| set(&mut to.interface, Interface::parse(text)),
+        show: |settings| settings.interface.to_string(),
+    },
+    Setting {
+        flag: "link-timeout",
+        variable: "AMLINK_LINK_TIMEOUT",
+        help: "How long another host may be silent before the job fails",
+        values: "whole seconds from 5 to 86400, such as 30s",
+        apply: |to, text| {
+            let seconds = text.strip_suffix('s').unwrap_or(text).trim_end().parse().ok();
+            set(&mut to.link_seconds, seconds.filter(|seconds| (5..=86_400).contains(seconds)))
+        },
+        show: |settings| format!("{}s", settings.link_timeout.as_secs()),
     },
     Setting {
         flag: "no-direct",
@@ -229,6 +278,9 @@ pub struct Settings {
     pub ring_bytes: usize,
     pub overflow_bytes: usize,
     pub transport: Transport,
+    pub tcp_backend: TcpBackend,
+    pub interface: Interface,
+    pub link_timeout: Duration,
     pub direct: bool,
     pub policy: Policy,
     pub max_message_bytes: usize,
@@ -256,6 +308,9 @@ impl Settings {
             ring_bytes: choices.ring_bytes.unwrap_or(ring_bytes),
             overflow_bytes: choices.overflow_bytes.unwrap_or((memory / 2 / ranks.clamp(2, 16)) >> 20 << 20),
             transport: choices.transport.unwrap_or_default(),
+            tcp_backend: choices.tcp_backend.unwrap_or_default(),
+            interface: choices.interface.unwrap_or_default(),
+            link_timeout: Duration::from_secs(choices.link_seconds.unwrap_or(DEFAULT_LINK_SECONDS)),
             direct: choices.direct.unwrap_or(true),
             policy: Policy {
                 shared_memory: choices.rules != Some(Rules::Mpich),

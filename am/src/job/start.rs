@@ -1,49 +1,14 @@
-//! Starting a job's ranks, as threads or as launched processes, and seeing them to their end.
+//! Running a job's ranks, as threads or as launched processes, and seeing them to their end.
 
-use super::settings::Settings;
 use crate::progress::member::Member;
 use crate::progress::stall::describe;
 use crate::{Error, ErrorKind, Rank, Result};
-use amlink_launch::Client;
-use amlink_nic::{Fabric, Geometry};
 use amlink_offload::STACK_BYTES;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
-
-fn create(settings: &Settings) -> Result<Arc<Fabric>> {
-    let geometry = Geometry { endpoints: settings.ranks, ring_bytes: settings.ring_bytes };
-    Fabric::create(geometry).map_err(|error| Error::system("make the job's shared memory", &error))
-}
-
-/// The members of a job that lives in this process.
-pub fn found(settings: &Settings) -> Result<Vec<Arc<Member>>> {
-    let fabric = create(settings)?;
-    Ok((0..settings.ranks).map(|rank| Member::new(fabric.clone(), rank, settings.clone(), None)).collect())
-}
-
-/// This process's member of a launched job.
-pub fn enlist(client: Client, settings: Result<Settings>) -> Result<Arc<Member>> {
-    let connect = || {
-        let settings = settings?;
-        let created = (client.rank() == 0).then(|| create(&settings)).transpose()?;
-        let received = amlink_launch::share_descriptor(&client, created.as_ref().map(|fabric| fabric.file()));
-        let open =
-            |file| Fabric::open(file).map_err(|error| Error::system("map rank 0's shared memory", &error));
-        let opened = received.map_err(Error::launch)?.map(open).transpose()?;
-        Ok((created.or(opened).expect("a rank has one or the other"), settings))
-    };
-    match connect() {
-        Ok((fabric, settings)) => Ok(Member::new(fabric, client.rank(), settings, Some(client))),
-        Err(error) => {
-            let error: Error = error;
-            client.abort(client.rank(), error.kind().exit_status(), &format!("could not join: {error}"));
-            Err(error)
-        }
-    }
-}
 
 /// Makes a member's rank, on the calling thread.
 pub fn join(member: &Arc<Member>, pins: bool) -> Result<Rank> {
@@ -88,7 +53,7 @@ pub fn run<T: Send, E: From<Error> + Display + Send>(
                 (over.recv_timeout(limit) == Err(RecvTimeoutError::Timeout)).then(|| time_out(first, limit))
             });
         }
-        if first.launcher.is_some() {
+        if first.fate.launcher.is_some() {
             return vec![live(first, pins, body)];
         }
         let mut threads = Vec::new();
@@ -118,6 +83,6 @@ pub fn run<T: Send, E: From<Error> + Display + Send>(
 fn time_out(member: &Member, limit: Duration) {
     member.fail(
         ErrorKind::TimedOut,
-        &format!("ended the job at its time limit of {limit:?}: {}", describe(member)),
+        &format!("ended the job at its time limit of {limit:?}: {}", describe(member, &[])),
     );
 }

@@ -94,21 +94,14 @@ impl Rank {
         let table = self.memory.segments.borrow();
         match table.span(ptr, count) {
             Some(span) if self.key.get() != 0 && !self.lane.status().has_failed() => {
-                if self.memory.direct || ptr.rank() == self.id {
+                if self.memory.all_direct || self.memory.direct[ptr.rank()] {
                     return Ok(Some(access(span)));
                 }
                 self.memory.unsettle(ptr.rank());
                 Ok(None)
             }
-            _ => Err(self.refuse(ptr, count)),
+            _ => self.check_far(ptr, count).map(|()| None),
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn refuse<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Error {
-        let explain = || self.memory.segments.borrow().explain(ptr, count, self.ranks);
-        self.may_wait("an access to remote memory").err().unwrap_or_else(explain)
     }
 
     /// Ships `data` behind `words`, the last of which is its byte offset.
@@ -162,7 +155,7 @@ impl Rank {
             self.hub.member.fabric.bell(to.rank()).wake(Sleeper::Program);
             Ok(())
         });
-        if let Some(stored) = stored.map_err(|_| self.refuse_store(to, items.len(), counter))? {
+        if let Some(stored) = stored.map_err(|error| self.refuse_store(to, items.len(), error))? {
             return stored;
         }
         self.reach(to, items.len(), |_| ())?;
@@ -171,8 +164,8 @@ impl Rank {
     }
 
     #[cold]
-    fn refuse_store<T>(&self, to: GlobalPtr<T>, count: usize, counter: GlobalPtr<u64>) -> Error {
-        self.reach(to, count, |_| ()).err().unwrap_or_else(|| self.refuse(counter, 1))
+    fn refuse_store<T>(&self, to: GlobalPtr<T>, count: usize, of_counter: Error) -> Error {
+        self.reach(to, count, |_| ()).err().unwrap_or(of_counter)
     }
 
     #[inline(always)]

@@ -47,7 +47,7 @@ impl Rank {
         self.hub.member.check()?;
         let (fabric, size) = (&self.hub.member.fabric, size_of::<T>());
         let extent =
-            fabric.reserve(1, len.saturating_mul(size)).map_err(|left| no_memory(len, size, "", left))?;
+            fabric.reserve(1, 1, len.saturating_mul(size)).map_err(|left| no_memory(len, size, "", left))?;
         let full = || {
             Error::new(
                 ErrorKind::Limit,

@@ -4,6 +4,7 @@ use crate::handlers::handle_traits;
 use crate::job::notation::show_size;
 use crate::progress::record::MAX_SEGMENTS;
 use crate::rank::meeting::{Agenda, Purpose};
+use crate::rank::quiesce::Census;
 use crate::{Error, ErrorKind, GlobalPtr, Rank, Result};
 use amlink_nic::{Extent, Region};
 use bytemuck::{Pod, Zeroable};
@@ -37,8 +38,10 @@ impl<T> Segment<T> {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Offer {
+    /// Its `busy` is 1 from a leader whose island has no room.
+    refusals: Census,
     shape: [u64; 2],
-    /// From rank 0: the extent, or else how much memory is left.
+    /// From an island's leader: the extent, or else how much memory is left.
     extent: Extent,
     left_bytes: u64,
 }
@@ -56,7 +59,7 @@ impl Rank {
     /// Collective. Allocates `len` zeroed elements at every rank. They last until [`Rank::free`] or the job's end.
     ///
     /// # Errors
-    /// [`ErrorKind::Limit`], on every rank, if the job's segments would exceed the host's memory.
+    /// [`ErrorKind::Limit`], on every rank, if the job's segments would exceed a host's memory.
     #[track_caller]
     pub fn segment<T: Pod>(&self, len: usize) -> Result<Segment<T>> {
         self.allocate(len, &format!("{len} elements"))
@@ -92,30 +95,35 @@ impl Rank {
     fn reserve(&self, len: usize, element_bytes: usize, name: &str) -> Result<Extent> {
         let (member, shape) = (&self.hub.member, [len as u64, element_bytes as u64]);
         let mut offer = Offer { shape, ..Offer::zeroed() };
-        if self.id == 0 {
-            match member.fabric.reserve(self.ranks, len.saturating_mul(element_bytes)) {
+        // The extent has room for every rank, and only the parts on this island get memory.
+        let (near, leader) = (member.fabric.island().members(), self.leader());
+        if self.id == leader {
+            match member.fabric.reserve(self.ranks, near.len(), len.saturating_mul(element_bytes)) {
                 Ok(extent) => offer.extent = extent,
-                Err(left) => offer.left_bytes = left,
+                Err(left) => (offer.left_bytes, offer.refusals.busy) = (left, 1),
             }
         }
         let detail = format_args!("{name}");
-        let board =
-            self.meet(Agenda::hashed(Purpose::Allocate, (shape, name), detail), bytemuck::bytes_of(&offer))?;
-        board.read(0, bytemuck::bytes_of_mut(&mut offer));
+        let agenda = Agenda::hashed(Purpose::Allocate, (shape, name), detail);
+        let (refusals, board) = self.count(agenda, bytemuck::bytes_of(&offer), None)?;
+        board.read(leader, bytemuck::bytes_of_mut(&mut offer));
+        let place = format!(" at each of {} ranks", self.ranks);
         if offer.shape != shape {
-            return Err(
-                member.fail(ErrorKind::Mismatch, "allocates a segment of another shape than rank 0's")
-            );
+            let cause = format!("allocates a segment of another shape than rank {leader}'s");
+            Err(member.fail(ErrorKind::Mismatch, &cause))
+        } else if offer.refusals.busy > 0 {
+            Err(no_memory(len, element_bytes, &place, offer.left_bytes))
+        } else if refusals.busy > 0 {
+            for &rank in near.iter().filter(|_| self.id == leader) {
+                let released = member.fabric.release(offer.extent.part(rank, self.ranks));
+                released.map_err(|error| member.fail_with(&Error::system("free memory", &error)))?;
+            }
+            let message =
+                format!("{len} elements of {element_bytes} bytes{place} do not fit another host's memory");
+            Err(Error::new(ErrorKind::Limit, message))
+        } else {
+            Ok(offer.extent)
         }
-        if offer.extent == Extent::default() {
-            return Err(no_memory(
-                len,
-                element_bytes,
-                &format!(" at each of {} ranks", self.ranks),
-                offer.left_bytes,
-            ));
-        }
-        Ok(offer.extent)
     }
 
     /// Collective. Completes this rank's accesses and frees a segment. Pointers into it then give

@@ -35,6 +35,8 @@ pub enum Service {
     Land,
     /// A segment; a ticket and the byte offset of a word.
     GetWord,
+    /// A ticket; a chunk.
+    Describe,
 }
 
 impl Service {
@@ -53,7 +55,8 @@ impl Service {
     #[inline(always)]
     fn of(tag: Tag) -> Self {
         use Service::*;
-        [Put, Store, Update, Fetch, Get, Flush, Land, GetWord][tag.target() as usize % (1 << Self::BITS)]
+        [Put, Store, Update, Fetch, Get, Flush, Land, GetWord, Describe]
+            [tag.target() as usize % (1 << Self::BITS)]
     }
 }
 
@@ -86,7 +89,7 @@ pub fn count(counter: Span<'_>, bytes: usize) {
     }
 }
 
-/// Runs the like records at the front of `inlet`, none of them pooled.
+/// Runs the like records at the front of `inlet`, none of them long.
 #[inline]
 pub fn run_all(tag: Tag, inlet: &mut Inlet, memory: &Memory, states: &mut Store, outbox: &mut Outbox) {
     let (sender, me, mut outcome) = (inlet.sender(), outbox.member.rank, Ok(()));
@@ -176,6 +179,10 @@ fn serve(
             }
         }
         Service::GetWord => get_word(part(region(token)?, me), payload, sender, outbox)?,
+        Service::Describe => {
+            let ([segment], _) = split_words(payload);
+            outbox.send(sender, reply, Payload::words(&super::far::describe(table, segment as u32)))?;
+        }
         Service::Flush => {
             std::sync::atomic::fence(SeqCst);
             outbox.send(sender, reply, Payload::default())?;

@@ -18,7 +18,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// A ring's share of one step ends after this many of its bytes, or one record from its sender's pool.
+/// A ring's share of one step ends after this many of its bytes, or one long record.
 const SHARE_BYTES: u64 = 16 << 10;
 
 /// A step that consumes less than this has caught up with its senders.
@@ -107,9 +107,11 @@ impl Engine {
     pub fn step(&mut self) -> Step {
         let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
         if self.member.fabric.status().has_failed() {
+            self.member.transmit();
             return Step::Idle;
         }
-        let (mut worked, sent, mut consumed) = (outbox.flush(), outbox.tally.messages(), 0);
+        let mut worked = self.inbound.exchange() | outbox.flush();
+        let (sent, mut consumed) = (outbox.tally.messages(), 0);
         if self.member.any_jilted() {
             worked = true;
             for (caller, ticket) in self.member.take_jilted() {
@@ -137,7 +139,7 @@ impl Engine {
         }
         let (one_way, unsent) = (outbox.tally.messages() == sent, !outbox.is_empty());
         let collective = !self.targets.exchange.is_idle() && self.advance_collectives();
-        worked |= collective;
+        worked |= collective | self.inbound.answer();
         if consumed > 0 {
             let close = consumed < CLOSE_BYTES && !self.expecting && one_way && !collective;
             (worked, self.close_steps) = (true, if close { self.close_steps.saturating_add(1) } else { 0 });
@@ -149,6 +151,16 @@ impl Engine {
             (false, true) => Step::Expecting,
             (false, false) => Step::Idle,
         }
+    }
+
+    /// The part of the step that serves sockets, for a holder of the lock who wants no handler to run.
+    pub fn serve_sockets(&mut self) {
+        self.inbound.exchange();
+    }
+
+    /// Ends the rank's connections.
+    pub fn close(&mut self) {
+        self.inbound.close();
     }
 
     /// The part of the step that takes collectives forward. True if it did work.
@@ -181,7 +193,10 @@ impl Engine {
             && self.outbox().is_empty()
             && !self.member.any_jilted()
             && self.targets.exchange.is_idle();
-        idle.then(|| [self.outbox().position(), self.inbound.position()])
+        idle.then(|| {
+            let [sent, consumed] = self.member.network.as_ref().map_or([0; 2], |network| network.positions());
+            [self.outbox().position().wrapping_add(sent), self.inbound.position().wrapping_add(consumed)]
+        })
     }
 }
 
@@ -204,16 +219,16 @@ impl Targets {
         let (start, sender, always) = (inlet.position(), inlet.sender(), inlet.lane() == Lane::Handlers);
         while (always || !outbox.is_congested()) && inlet.position().wrapping_sub(start) < SHARE_BYTES {
             let Some(tag) = inlet.peek().map(Tag) else { break };
-            let pooled = inlet.is_pooled();
+            let long = inlet.is_long();
             match tag.kind() {
                 Kind::Send => {
                     let cx = &mut Context::new(outbox, &mut self.memory, sender, None);
                     self.handlers.run_all(tag.target(), &mut self.states, inlet, cx);
                 }
-                Kind::Service if !pooled => {
+                Kind::Service if !long => {
                     service::run_all(tag, inlet, &self.memory, &mut self.states, outbox)
                 }
-                Kind::Reply if tag.target() == WORD && !pooled => {
+                Kind::Reply if tag.target() == WORD && !long => {
                     inlet.take_run(|payload| {
                         self.replies.accept_word(payload);
                         true
@@ -228,8 +243,8 @@ impl Targets {
                 }),
                 _ => inlet.take(|payload| self.run(tag, payload, sender, outbox)),
             }
-            if pooled || outbox.member.fabric.status().has_failed() {
-                return pooled;
+            if long || outbox.member.fabric.status().has_failed() {
+                return long;
             }
         }
         false

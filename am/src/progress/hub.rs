@@ -1,6 +1,7 @@
 //! What a rank's threads share: the engine behind its lock, and the signs by which they take turns at it.
 
 use super::engine::{Engine, keep_distance};
+use super::inquiry::Inquiry;
 use super::lane::Lane;
 use super::member::Member;
 use super::wait::Role;
@@ -22,6 +23,7 @@ pub struct Hub {
     pub handles: Arc<()>,
     /// The rank is finishing, so those threads may send no more.
     pub closed: AtomicBool,
+    pub inquiry: Mutex<Inquiry>,
     engine: CachePadded<Mutex<Engine>>,
     /// Steps that did work. Written only under the engine's lock.
     work: CachePadded<AtomicU64>,
@@ -50,6 +52,7 @@ impl Hub {
             threads: Mutex::new(threads),
             handles: Arc::default(),
             closed: AtomicBool::new(false),
+            inquiry: Mutex::default(),
             engine: Mutex::new(engine).into(),
             work: Default::default(),
             wanted: Default::default(),

@@ -1,11 +1,12 @@
 //! A rank's membership of its job: who it is, and how it fails.
 
+use super::fate::Fate;
 use crate::job::notation::show_size;
+use crate::job::seating::Neighbours;
 use crate::job::settings::Settings;
 use crate::memory::chunk::Chunks;
 use crate::{Error, ErrorKind, Result};
-use amlink_launch::Client;
-use amlink_nic::Fabric;
+use amlink_nic::{Fabric, Network};
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*, fence};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,31 +14,42 @@ use std::sync::{Arc, Mutex, PoisonError};
 /// Shared by all of a rank's threads. It holds nothing of the user's, so a user's value may hold it.
 pub struct Member {
     pub fabric: Arc<Fabric>,
+    /// Absent if all ranks share the fabric.
+    pub network: Option<Arc<Network>>,
     pub chunks: Arc<Chunks>,
     pub rank: usize,
     pub ranks: usize,
     /// Marks the handles that this rank made. Never zero.
     pub key: u32,
     pub settings: Settings,
-    pub launcher: Option<Client>,
+    pub neighbours: Arc<Neighbours>,
+    pub fate: Arc<Fate>,
     /// Callers, with their tickets, whose `Reply` was dropped. The next step tells them.
     jilted: Mutex<Vec<(usize, u32)>>,
     any_jilted: AtomicBool,
 }
 
 impl Member {
-    pub fn new(fabric: Arc<Fabric>, rank: usize, settings: Settings, launcher: Option<Client>) -> Arc<Self> {
+    pub fn new(
+        rank: usize,
+        (fabric, network): (Arc<Fabric>, Option<Arc<Network>>),
+        settings: Settings,
+        neighbours: Arc<Neighbours>,
+        fate: Arc<Fate>,
+    ) -> Arc<Self> {
         static KEYS: AtomicU32 = AtomicU32::new(0);
         let (key, ranks) = (KEYS.fetch_add(2, Relaxed) | 1, fabric.geometry().endpoints);
         let (jilted, any_jilted) = Default::default();
         Arc::new(Self {
             chunks: Chunks::new(fabric.clone()),
             fabric,
+            network,
             rank,
             ranks,
             key,
             settings,
-            launcher,
+            neighbours,
+            fate,
             jilted,
             any_jilted,
         })
@@ -68,17 +80,15 @@ impl Member {
     #[cold]
     fn failure(&self) -> Error {
         let (rank, code, cause) = self.fabric.status().failure().expect("the caller saw it");
-        Error::of_rank(ErrorKind::ALL[code as usize], rank, &cause)
+        Error::of_rank(ErrorKind::of_code(code), rank, &cause)
     }
 
     /// Ends the job, unless it has ended already. `cause` completes a sentence whose subject is this rank.
     #[cold]
     pub fn fail(&self, kind: ErrorKind, cause: &str) -> Error {
-        self.fabric
-            .status()
-            .fail(self.rank, kind as u32, cause, || self.tell_launcher(self.rank, kind, cause));
-        self.fabric.wake_programs();
-        self.check().err().unwrap_or_else(|| Error::of_rank(kind, self.rank, cause))
+        self.fate.seal(self.rank, kind, cause);
+        self.transmit();
+        self.failure()
     }
 
     /// Ends the job for an error that no caller can be given.
@@ -95,15 +105,22 @@ impl Member {
         self.fail(ErrorKind::Failed, &format!("panicked{within}: {}", text.unwrap_or("(not a string)")))
     }
 
-    /// Every rank that leaves a failed job says this, so the launcher names the right one whoever it hears first.
-    pub fn tell_launcher(&self, culprit: usize, kind: ErrorKind, cause: &str) {
-        if let Some(launcher) = &self.launcher {
-            // Rust's own status for a panic.
-            launcher.abort(
-                culprit,
-                if cause.starts_with("panicked") { 101 } else { kind.exit_status() },
-                cause,
-            );
+    /// Whether `rank` shares this one's memory.
+    #[inline]
+    pub fn is_near(&self, rank: usize) -> bool {
+        self.fabric.island().has(rank)
+    }
+
+    /// Hands what is queued for other hosts to the kernel.
+    #[inline]
+    pub fn transmit(&self) {
+        self.network.iter().for_each(|network| network.transmit());
+    }
+
+    /// Ends the job if a neighbour's process has gone. Not every launcher would.
+    pub fn look_after_neighbours(&self) {
+        if let Some(gone) = self.fate.is_spread.then(|| self.fabric.vanished(self.rank)).flatten() {
+            self.fate.seal(gone, ErrorKind::Unreachable, "ended before the job had finished");
         }
     }
 

@@ -132,10 +132,9 @@ impl Outbox {
 
     /// Queues `head` and as much of `data` as can go now without the overflow, and returns how much that was.
     pub fn push_piece(&self, to: usize, tag: Tag, head: &[u64], data: &[u8]) -> Option<usize> {
-        let fill = |piece: &mut [u8], copier: Copier| copier.copy(piece, &data[..piece.len()]);
         self.backlogs[to]
             .is_empty()
-            .then(|| self.out.push_piece(to, tag.0, bytemuck::cast_slice(head), data.len(), fill))?
+            .then(|| self.out.push_slice(to, tag.0, bytemuck::cast_slice(head), data))?
     }
 
     /// Sends a record straight from a source that stays valid, with no copy in the overflow.
@@ -177,7 +176,7 @@ impl Outbox {
         }
         if !self.congested && self.bytes > self.soft_bytes() {
             self.congested = true;
-            self.out.status().set_congested(true);
+            self.member.fabric.toggle_congested(self.member.rank);
         }
         Ok(bytes)
     }
@@ -206,9 +205,7 @@ impl Outbox {
         self.behind = behind;
         if self.congested && self.bytes <= self.soft_bytes() / 2 {
             (self.congested, moved) = (false, true);
-            if self.out.status().set_congested(false) {
-                self.member.fabric.wake_programs();
-            }
+            self.member.fabric.toggle_congested(self.member.rank);
         }
         moved
     }

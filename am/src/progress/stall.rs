@@ -5,15 +5,19 @@
 //! Rank 0 reports a deadlock when all ranks, in the same stalls, have made two beats since it saw them all stalled:
 //! each has then made a whole look after the last of them stopped acting. A rank that is slow, or stopped in a
 //! debugger, makes no beats.
+//!
+//! With TCP, the frames sent and received must also balance, and the words are read by an inquiry. That takes time, so
+//! the beats count from the inquiry after the one that saw them all stalled.
 
 use super::hub::Hub;
+use super::inquiry::Report;
 use super::member::Member;
 use crate::ErrorKind;
 use crate::job::notation::show_cores;
 use amlink_offload::Stepper;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 /// A wait counts as a stall after this long.
@@ -24,10 +28,12 @@ const BEATS: u64 = u32::MAX as u64;
 
 #[derive(Default)]
 pub struct Stall {
-    /// The work count at the last beat.
-    work: Option<u64>,
+    /// The work count and the balance of frames at the last beat.
+    work: Option<[u64; 2]>,
     /// At rank 0: every rank's word, when all were last seen to be stalled.
     seen: Vec<u64>,
+    /// Whether `seen` is late enough to count beats from.
+    is_base: bool,
 }
 
 impl Stall {
@@ -38,46 +44,56 @@ impl Stall {
         let may_send = Arc::strong_count(&hub.handles) > 1;
         let idle =
             !may_send && hub.try_engine().is_some_and(|mut engine| engine.positions_if_idle().is_some());
-        if !idle || self.work.replace(hub.work_done()) != self.work {
+        let balance = member.network.as_ref().map_or(0, |network| network.balance());
+        if !idle || self.work.replace([hub.work_done(), balance]) != self.work {
             return end(member);
         }
-        member.fabric.stall(member.rank).fetch_add(1, SeqCst);
-        if member.rank == 0 {
-            self.inspect(member);
-        }
+        let [word, shown] = member.fabric.stall(member.rank);
+        shown.store(balance, SeqCst);
+        word.fetch_add(1, SeqCst);
+        let reports = hub.inquiry.lock().unwrap_or_else(PoisonError::into_inner).advance(member);
+        reports.inspect(|reports| self.inspect(member, reports));
     }
 
-    fn inspect(&mut self, member: &Member) {
-        let words: Vec<u64> = (0..member.ranks).map(|rank| member.fabric.stall(rank).load(SeqCst)).collect();
+    fn inspect(&mut self, member: &Member, reports: &[Report]) {
+        let words: Vec<u64> = reports.iter().map(|report| report.word).collect();
+        let in_flight = reports.iter().map(|report| report.balance).fold(0, u64::wrapping_add);
         let pairs = || self.seen.iter().zip(&words);
-        if words.iter().any(|word| word & BEATS == 0) {
+        if in_flight != 0 || words.iter().any(|word| word & BEATS == 0) {
             self.seen.clear();
         } else if self.seen.is_empty() || pairs().any(|(then, now)| then & !BEATS != now & !BEATS) {
-            self.seen = words;
+            (self.seen, self.is_base) = (words, member.network.is_none());
+        } else if !self.is_base {
+            (self.seen, self.is_base) = (words, true);
         } else if pairs().all(|(then, now)| now - then >= 2) {
-            member.fail(ErrorKind::Deadlock, &format!("found a deadlock: {}", describe(member)));
+            member.fail(ErrorKind::Deadlock, &format!("found a deadlock: {}", describe(member, reports)));
         }
     }
 }
 
 /// Ends the rank's stall, if it has one.
 pub fn end(member: &Member) {
-    let word = member.fabric.stall(member.rank);
+    let [word, _] = member.fabric.stall(member.rank);
     word.store((word.load(Relaxed) | BEATS).wrapping_add(1), SeqCst);
 }
 
-/// What each rank waits for.
-pub fn describe(member: &Member) -> String {
-    let mut by_note = BTreeMap::<String, Vec<usize>>::new();
-    (0..member.ranks).for_each(|rank| by_note.entry(member.fabric.note(rank).read()).or_default().push(rank));
+/// What each rank waits for, as far as this process can see or `reports` say.
+pub fn describe(member: &Member, reports: &[Report]) -> String {
+    let mut by_note = BTreeMap::<Option<String>, Vec<usize>>::new();
+    for rank in 0..member.ranks {
+        let seen = member.fate.fabric_of(rank).map(|fabric| fabric.note(rank).read());
+        by_note.entry(seen.or_else(|| Some(reports.get(rank)?.note.clone()))).or_default().push(rank);
+    }
     let mut groups: Vec<_> = by_note.into_iter().map(|(note, ranks)| (ranks, note)).collect();
     groups.sort();
-    let show = |(ranks, note): &(Vec<usize>, String)| match (show_cores(ranks), ranks.len(), note.is_empty())
-    {
-        (rank, 1, true) => format!("rank {rank} is running"),
-        (rank, 1, false) => format!("rank {rank} waits for {note}"),
-        (ranks, _, true) => format!("ranks {ranks} are running"),
-        (ranks, _, false) => format!("ranks {ranks} wait for {note}"),
+    let show = |(ranks, note): &(Vec<usize>, Option<String>)| {
+        let (who, is, waits) =
+            if ranks.len() == 1 { ("rank", "is", "waits") } else { ("ranks", "are", "wait") };
+        match (show_cores(ranks), note.as_deref()) {
+            (ranks, None) => format!("{who} {ranks} {is} out of sight across TCP"),
+            (ranks, Some("")) => format!("{who} {ranks} {is} running"),
+            (ranks, Some(note)) => format!("{who} {ranks} {waits} for {note}"),
+        }
     };
     groups.iter().map(show).collect::<Vec<_>>().join("; ")
 }

@@ -8,6 +8,10 @@ pub trait Source {
     fn len(&self) -> usize;
     /// Fills `to` with the bytes that follow the first `skip`, which is a whole number of words.
     fn copy(&self, skip: usize, to: &mut [u8], copier: Copier);
+    /// All that follows the first `skip` bytes, if it lies in one slice.
+    fn tail(&self, _skip: usize) -> Option<&[u8]> {
+        None
+    }
 }
 
 impl Source for Payload<'_> {
@@ -22,6 +26,10 @@ impl Source for Payload<'_> {
         let shared = head.len().min(front.len());
         front[..shared].copy_from_slice(&head[..shared]);
         copier.copy(back, &self.body[skip.saturating_sub(body_at)..][..back.len()]);
+    }
+
+    fn tail(&self, skip: usize) -> Option<&[u8]> {
+        self.body.get(skip.checked_sub(self.head.len().next_multiple_of(8))?..)
     }
 }
 
@@ -46,6 +54,10 @@ impl Source for Rest {
 
     fn copy(&self, skip: usize, to: &mut [u8], copier: Copier) {
         copier.copy(to, &self.bytes[skip - self.skipped..][..to.len()]);
+    }
+
+    fn tail(&self, skip: usize) -> Option<&[u8]> {
+        Some(&self.bytes[skip - self.skipped..])
     }
 }
 
@@ -84,11 +96,13 @@ impl Transfer {
 
     pub fn advance(&mut self, out: &Outbound, to: usize, source: &(impl Source + ?Sized)) -> Advance {
         let (head, left) = (bytemuck::cast_slice(&self.head[..self.words]), source.len() - self.done);
-        let Some(sent) =
-            out.push_piece(to, self.tag.0, head, left, |piece, copier| source.copy(self.done, piece, copier))
-        else {
-            return Advance::Blocked;
+        let sent = match source.tail(self.done) {
+            Some(tail) => out.push_slice(to, self.tag.0, head, tail),
+            None => out.push_piece(to, self.tag.0, head, left, |piece, copier| {
+                source.copy(self.done, piece, copier)
+            }),
         };
+        let Some(sent) = sent else { return Advance::Blocked };
         self.done += sent;
         self.head[self.words - 1] += sent as u64;
         if sent == left { Advance::Finished } else { Advance::Partly }
@@ -99,7 +113,7 @@ impl Transfer {
 mod tests {
     use super::super::assembly::Assembly;
     use super::*;
-    use amlink_nic::{Fabric, Geometry};
+    use amlink_nic::{Fabric, Geometry, Island};
     use proptest::collection::vec;
     use proptest::prelude::*;
 
@@ -113,8 +127,8 @@ mod tests {
             messages in vec((vec(any::<u8>(), 0..100), prop_oneof![0..200usize, 65_400..65_600usize, 0..1_300_000usize]), 1..6),
             pool_is_taken in any::<bool>(),
         ) {
-            let fabric = Fabric::create(Geometry { endpoints: 2, ring_bytes: 1024 }).unwrap();
-            let mut port = fabric.port(0).unwrap();
+            let fabric = Fabric::create(Geometry { endpoints: 2, ring_bytes: 1024 }, Island::new(&[(); 2], 0, 0)).unwrap();
+            let mut port = fabric.port(0, None).unwrap();
             let out = &port.outbound[0];
             while pool_is_taken && out.push_piece(1, 1, &[], 1000, |_, _| ()).is_some() {}
             let mut assembly = Assembly::default();

@@ -122,6 +122,10 @@ impl Hub {
         mut ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut waiter = Waiter::new(self, wait);
+        if self.offload == Offload::Off {
+            // A wait that ends at once runs no step, and nobody else would send these.
+            self.member.transmit();
+        }
         loop {
             self.member.check()?;
             if let Some(value) = ready(&mut waiter)? {
@@ -141,7 +145,8 @@ impl<'h> Waiter<'h> {
             drives: hub.is_driven_by(wait.role),
             present: false,
             engine: None,
-            idler: Idler::waiting(wait.role != Role::Helper && hub.alone.load(Relaxed)),
+            idler: Idler::waiting(wait.role != Role::Helper && hub.alone.load(Relaxed))
+                .with_turns(hub.member.network.is_some()),
             on_engine: false,
             seen_work: None,
             missed: false,
@@ -213,6 +218,11 @@ impl<'h> Waiter<'h> {
         if !self.present && self.wait.role != Role::Helper {
             self.present = true;
             hub.presence().toggle_waiting();
+            if hub.offload == Offload::On && hub.member.network.is_some() {
+                // It may be napping on what we queued.
+                fence(SeqCst);
+                hub.member.fabric.bell(hub.member.rank).wake(Sleeper::Coprocessor);
+            }
         }
         if !self.drives {
             self.engine = None;
@@ -237,7 +247,8 @@ impl<'h> Waiter<'h> {
     #[inline(never)]
     fn idle(&mut self, advice: Advice) {
         let missed = std::mem::take(&mut self.missed);
-        if let Some(peer) = self.wait.peer.filter(|_| self.idler.idle_for() >= NUDGE_AFTER) {
+        let peer = self.wait.peer.filter(|&peer| self.hub.member.is_near(peer));
+        if let Some(peer) = peer.filter(|_| self.idler.idle_for() >= NUDGE_AFTER) {
             self.nudge(peer);
         }
         if advice == Advice::Spin && !missed {
@@ -290,7 +301,10 @@ impl<'h> Waiter<'h> {
         };
         let napping = self.vain_wakes >= MAX_VAIN_WAKES;
         let nap = napping.then(|| (self.idler.idle_for() / NAP_SHARE).min(SECOND_LOOK));
-        let brief = (missed || !self.looked_again).then_some(SECOND_LOOK);
+        // Only the rank's own thread can sleep on its sockets.
+        let network = member.network.as_ref().filter(|_| self.drives || self.wait.role == Role::Bystander);
+        let is_deaf = network.is_some() && self.wait.role == Role::Helper;
+        let brief = (missed || !self.looked_again || is_deaf).then_some(SECOND_LOOK);
         if self.looked_again && self.wait.role != Role::Helper && !std::mem::replace(&mut self.noted, true) {
             member.fabric.note(member.rank).write(self.wait);
         }
@@ -298,11 +312,16 @@ impl<'h> Waiter<'h> {
         if may_stall && self.noted && !missed && self.idler.idle_for() >= stall::PATIENCE {
             self.stall.get_or_insert_default().beat(self.hub);
         }
+        if may_stall && self.idler.idle_for() >= stall::BEAT {
+            member.look_after_neighbours();
+        }
         let before = self.hub.work_done();
-        let woken = bell.sleep(
-            ticket,
-            [nap, brief, self.max_sleep.take(), may_stall.then_some(stall::BEAT)].into_iter().flatten().min(),
-        );
+        let limit =
+            [nap, brief, self.max_sleep.take(), may_stall.then_some(stall::BEAT)].into_iter().flatten().min();
+        let woken = match network {
+            Some(network) if !is_deaf => network.sleep(ticket, !missed, limit),
+            _ => bell.sleep(ticket, limit),
+        };
         self.looked_again = true;
         if napping && self.hub.work_done() == before {
             (self.ticket, self.vain_wakes) = (None, 0);

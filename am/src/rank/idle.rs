@@ -39,7 +39,8 @@ impl Rank {
     pub fn idle<S: States>(&self, states: S, mut has_work: impl FnMut(S::Refs<'_>) -> bool) -> Result<Idle> {
         self.may_wait("`idle`")?;
         let rounds = &mut *self.idleness.borrow_mut();
-        self.hub.wait(Wait { on_board: true, ..Wait::new("work, or the end of all work") }, |waiter| {
+        let wait = Wait { on_board: true, ..Wait::new("work, or the end of all work") };
+        let outcome = self.hub.wait(wait, |waiter| {
             if rounds.open.is_none() {
                 waiter.look_again_soon();
                 waiter.forget_engine();
@@ -49,8 +50,7 @@ impl Rank {
                 work = self.lend_states(engine, states, &mut has_work)?;
                 if let Some(census) = (!work && rounds.open.is_none()).then(|| self.census(engine)).flatten()
                 {
-                    self.post_round(IDLENESS, 0, bytemuck::bytes_of(&census));
-                    rounds.open = Some(Roll::default());
+                    rounds.open = Some(self.post_round(IDLENESS, 0, bytemuck::bytes_of(&census), true));
                 }
             }
             // The round comes before the work, which a rank that is already done may have sent.
@@ -59,16 +59,19 @@ impl Rank {
             } else {
                 work.then_some(Idle::Work)
             })
-        })
+        })?;
+        if outcome == Idle::Done && self.hub.member.network.is_some() {
+            // Islands learn it at different times, and new work must not reach one that has yet to.
+            let mut roll = self.post_round(IDLENESS, 0, &[], false);
+            self.hub.wait(wait, |waiter| Ok(self.call_roll(&mut roll, waiter).then_some(())))?;
+        }
+        Ok(outcome)
     }
 
     /// If the open round is complete: whether it shows that all work has ended.
     fn close_round(&self, rounds: &mut Rounds, waiter: &mut Waiter<'_>) -> Option<bool> {
-        let board = self.hub.member.fabric.board(IDLENESS, self.rounds[IDLENESS].get());
-        if !self.call_roll(board, rounds.open.as_mut()?, waiter) {
-            return None;
-        }
-        let total = Census::total(board, self.ranks);
+        let roll = rounds.open.as_mut()?;
+        let total = self.call_roll(roll, waiter).then_some(roll.summary.census)?;
         let done = rounds.previous.is_some_and(|previous| total.confirms(previous));
         *rounds = Rounds { open: None, previous: (!done).then_some(total) };
         Some(done)

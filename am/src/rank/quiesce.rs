@@ -9,14 +9,13 @@ use super::Rank;
 use super::meeting::{Agenda, Purpose};
 use crate::progress::engine::Engine;
 use crate::progress::hub::try_lock;
-use crate::progress::wait::{Role, Wait, Waiter};
+use crate::progress::wait::{Wait, Waiter};
 use crate::{Result, States};
-use amlink_nic::Board;
 use bytemuck::{Pod, Zeroable};
 use std::sync::MutexGuard;
 
 /// One rank's post, or the sum of all.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Census {
     pub sent: u64,
@@ -26,13 +25,11 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn total(board: Board<'_>, ranks: usize) -> Self {
-        (0..ranks).fold(Self::default(), |sum, rank| {
-            let mut one = Self::default();
-            board.read(rank, bytemuck::bytes_of_mut(&mut one));
-            let (sent, consumed) = (sum.sent.wrapping_add(one.sent), sum.consumed.wrapping_add(one.consumed));
-            Self { sent, consumed, busy: sum.busy + one.busy }
-        })
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        let (sent, consumed) =
+            (self.sent.wrapping_add(other.sent), self.consumed.wrapping_add(other.consumed));
+        Self { sent, consumed, busy: self.busy.wrapping_add(other.busy) }
     }
 
     /// Whether this round shows that the job has been quiet since `earlier`.
@@ -60,14 +57,13 @@ impl Rank {
 
     /// Returns the engine as it was when the job was quiet.
     #[track_caller]
-    pub(crate) fn settle(&self, mut agenda: Agenda<'_>) -> Result<MutexGuard<'_, Engine>> {
+    pub(crate) fn settle(&self, agenda: Agenda<'_>) -> Result<MutexGuard<'_, Engine>> {
         let purpose = agenda.purpose;
         self.may_wait(purpose.name())?;
         loop {
             let mine =
                 self.hub.wait(Wait::new(purpose.name()), |waiter| Ok(self.census_when_idle(waiter)))?;
-            agenda.role = Role::Rank;
-            let first = Census::total(self.meet(agenda, bytemuck::bytes_of(&mine))?, self.ranks);
+            let (first, _) = self.count(agenda, bytemuck::bytes_of(&mine), None)?;
             if first.sent != first.consumed {
                 continue;
             }
@@ -75,8 +71,7 @@ impl Rank {
             // stopped throughout it.
             let mut engine = self.hub.engine();
             let mine = self.census(&mut engine).unwrap_or(Census { busy: 1, ..mine });
-            agenda.role = Role::Bystander;
-            if Census::total(self.meet(agenda, bytemuck::bytes_of(&mine))?, self.ranks).confirms(first) {
+            if self.count(agenda, bytemuck::bytes_of(&mine), Some(&mut engine))?.0.confirms(first) {
                 return Ok(engine);
             }
         }

@@ -167,6 +167,7 @@ impl Team<'_> {
     fn shares_memory(&self, call: &Call<'_>) -> bool {
         let policy = &self.rank.hub.member.settings.policy;
         self.roster.is_none()
+            && self.rank.hub.member.network.is_none()
             && call.element_bytes <= super::shared::MAX_ELEMENT_BYTES
             && policy.shares_memory(call.collective, call.ranks, call.bytes()).is_some()
     }
@@ -211,7 +212,11 @@ impl Team<'_> {
         let finished = blocking && exchange.is_finished(key) && exchange.remove(key).is_some();
         let unsent = !(engine.targets.exchange.is_idle() && engine.outbox().is_empty());
         drop(engine);
-        if unsent && (hub.offload == Offload::On || !blocking || finished) {
+        let queued = hub.member.network.is_some() && hub.offload == Offload::On;
+        if !queued {
+            hub.member.transmit();
+        }
+        if queued || (unsent && (hub.offload == Offload::On || !blocking || finished)) {
             hub.member.fabric.bell(self.rank.id).wake(Sleeper::Coprocessor);
         }
         hub.member.check().map(|()| (signature, finished))

@@ -1,0 +1,278 @@
+//! How a job's ranks find each other, and become its members.
+//!
+//! Processes need only an all-gather. They exchange cards, which say who shares memory; then, if there are several hosts,
+//! their addresses; and last where they listen. A rank that fails on the way says so in the next exchange, so that nobody
+//! waits for it.
+
+use super::address;
+use super::notation::show_cores;
+use super::seating::Neighbours;
+use super::settings::Settings;
+use crate::progress::fate::{self, Fate};
+use crate::progress::member::Member;
+use crate::{Error, ErrorKind, Offload, Result, TcpBackend, Transport};
+use amlink_launch::{Client, Handover, Place};
+use amlink_nic::{Config, Fabric, Geometry, Island, Network, Secret, WIRE_VERSION, host_memory_bytes};
+use amlink_offload::allowed_cores;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+/// The most that a rank publishes in one exchange. A longer length is a fault of the all-gather.
+const MAX_PART_BYTES: u64 = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct Card {
+    rank: usize,
+    machine: String,
+    network: String,
+    processes: String,
+    /// False if it is told to use TCP.
+    shares_memory: bool,
+    cores: String,
+    handover: u128,
+    /// From rank 0.
+    secret: Option<[u8; 32]>,
+}
+
+/// A process's place in the exchanges.
+struct Exchange<'a> {
+    rank: usize,
+    all_gather: &'a mut dyn FnMut(&[u8]) -> Result<Vec<Vec<u8>>>,
+}
+
+/// All that a process has once the exchanges are over.
+struct Found {
+    settings: Settings,
+    fabric: Arc<Fabric>,
+    neighbours: Arc<Neighbours>,
+    secret: Secret,
+    listener: Option<TcpListener>,
+    addresses: Arc<[SocketAddr]>,
+}
+
+fn garbled() -> Error {
+    Error::new(ErrorKind::System, "the all-gather did not return every rank's bytes in rank order")
+}
+
+impl Exchange<'_> {
+    /// Every rank's value, or the first rank's error. Only another rank's error has a `failed_rank`.
+    fn share<T: Serialize + DeserializeOwned>(&mut self, mine: Result<T, &Error>) -> Result<Vec<T>> {
+        let part = (WIRE_VERSION, mine.map_err(|error| (error.kind() as u32, error.to_string())));
+        let parts = (self.all_gather)(&postcard::to_allocvec(&part).expect("plain data can be encoded"))?;
+        let read = |(rank, part): (usize, &Vec<u8>)| {
+            let (version, rest) = postcard::take_from_bytes::<u64>(part).map_err(|_| garbled())?;
+            if version != WIRE_VERSION {
+                let message = format!(
+                    "rank {rank} is a build of amlink with wire version {version}, not {WIRE_VERSION}"
+                );
+                return Err(Error::new(ErrorKind::Mismatch, message));
+            }
+            let value = postcard::from_bytes::<Result<T, (u32, String)>>(rest).map_err(|_| garbled())?;
+            value.map_err(|(code, message)| match ErrorKind::of_code(code) {
+                kind if rank == self.rank => Error::new(kind, message),
+                kind => Error::of_rank(kind, rank, &format!("could not join: {message}")),
+            })
+        };
+        parts.iter().enumerate().map(read).collect()
+    }
+
+    /// Shares what `public` makes of a result, and keeps the result.
+    fn share_of<R, T: Serialize + DeserializeOwned>(
+        &mut self,
+        result: Result<R>,
+        public: impl FnOnce(&R) -> T,
+    ) -> Result<(R, Vec<T>)> {
+        let all = self.share(result.as_ref().map(public))?;
+        Ok((result?, all))
+    }
+
+    fn run(&mut self, settings: Result<Settings>) -> Result<Found> {
+        let rank = self.rank;
+        let start = settings.and_then(|settings| {
+            let secret = (rank == 0).then(secret).transpose()?;
+            Ok((
+                settings,
+                secret,
+                Place::here().map_err(Error::launch)?,
+                Handover::open().map_err(Error::launch)?,
+            ))
+        });
+        let ((settings, _, _, handover), cards) =
+            self.share_of(start, |(settings, secret, place, handover)| Card {
+                rank,
+                machine: place.machine.clone(),
+                network: place.network.clone(),
+                processes: place.processes.clone(),
+                shares_memory: settings.transport != Transport::Tcp,
+                cores: show_cores(&allowed_cores()),
+                handover: handover.name(),
+                secret: secret.map(|secret| secret.0),
+            })?;
+        let in_order = cards.iter().enumerate().all(|(rank, card)| card.rank == rank);
+        let secret = Secret(cards[0].secret.filter(|_| in_order).ok_or_else(garbled)?);
+        let hosts: Vec<_> = cards.iter().map(|card| (&card.machine, &card.network)).collect();
+        let name = |card: &Card| {
+            (hosts[card.rank], card.processes.clone(), (!card.shares_memory).then_some(card.rank))
+        };
+        let near = cards.iter().filter(|card| card.machine == cards[rank].machine);
+        let neighbours = Arc::new(Neighbours::of_lists(near.map(|card| (card.rank, &*card.cores))));
+        let island =
+            Island::new(&cards.iter().map(name).collect::<Vec<_>>(), rank, share_of_memory(&neighbours));
+
+        let (leader, other) = (island.members()[0], island.leaders().get(1).copied());
+        let fabric = if rank == leader {
+            create(&settings, island).and_then(|fabric| {
+                handover
+                    .give(secret, fabric.island().members(), &fabric.descriptors())
+                    .map_err(Error::launch)?;
+                Ok(fabric)
+            })
+        } else {
+            drop(handover);
+            let taken = Handover::take(cards[leader].handover, secret, rank, leader, island.descriptors());
+            let open = |taken| {
+                Fabric::open(taken, island).map_err(|error| Error::system("map the shared memory", &error))
+            };
+            taken.map_err(Error::launch).and_then(open)
+        };
+        let address = if hosts.iter().any(|host| *host != hosts[0]) {
+            let (_, offers) = self.share_of(settings.interface.offer(), Vec::clone)?;
+            Some(address::choose(&hosts, &offers, rank))
+        } else {
+            other.map(|_| settings.interface.loopback())
+        };
+        let ready = fabric.and_then(|fabric| match other {
+            Some(other) if settings.transport == Transport::Shm => {
+                let message = format!(
+                    "AMLINK_TRANSPORT (--transport) is shm, but ranks 0 and {other} are on different hosts or in \
+                     different containers"
+                );
+                Err(Error::new(ErrorKind::Setting, message))
+            }
+            _ => Ok((fabric, address.map(|address| listen(&settings, address?)).transpose()?)),
+        });
+        let ((fabric, listening), addresses) = self.share_of(ready, |(_, it)| it.as_ref().map(|it| it.1))?;
+        let (listener, addresses) = (listening.map(|it| it.0), addresses.into_iter().flatten().collect());
+        Ok(Found { settings, fabric, neighbours, secret, listener, addresses })
+    }
+}
+
+impl Found {
+    fn into_member(self, rank: usize, fate: &Arc<Fate>) -> Result<Arc<Member>> {
+        let Self { settings, fabric, neighbours, secret, listener, addresses } = self;
+        let (io_uring, link_timeout) = (settings.tcp_backend != TcpBackend::Sockets, settings.link_timeout);
+        let config = Config {
+            addresses,
+            secret,
+            io_uring,
+            link_timeout,
+            program_sends: settings.offload != Offload::On,
+        };
+        let reporter = fate.clone();
+        let report = move |fault| reporter.seal_for(rank, fault, link_timeout);
+        let network =
+            listener.map(|listener| Network::new(&fabric, rank, listener, &config, report)).transpose();
+        let network = network.map_err(|error| Error::system("set up TCP", &error))?;
+        Ok(Member::new(rank, (fabric, network), settings, neighbours, fate.clone()))
+    }
+
+    fn into_process(self, rank: usize, launcher: Option<Client>) -> Result<Arc<Member>> {
+        let fate = Fate::new(vec![self.fabric.clone()], launcher, true);
+        self.into_member(rank, &fate)
+            .inspect_err(|error| fate.seal(rank, error.kind(), &format!("could not join: {error}")))
+    }
+}
+
+fn secret() -> Result<Secret> {
+    Secret::random().map_err(|error| Error::system("draw the job's secret", &error))
+}
+
+fn share_of_memory(neighbours: &Neighbours) -> u64 {
+    host_memory_bytes() / neighbours.ranks.len() as u64
+}
+
+fn create(settings: &Settings, island: Island) -> Result<Arc<Fabric>> {
+    let geometry = Geometry { endpoints: settings.ranks, ring_bytes: settings.ring_bytes };
+    Fabric::create(geometry, island).map_err(|error| Error::system("make the job's shared memory", &error))
+}
+
+fn listen(settings: &Settings, address: IpAddr) -> Result<(TcpListener, SocketAddr)> {
+    if settings.tcp_backend == TcpBackend::IoUring {
+        let action = "use io_uring, which AMLINK_TCP_BACKEND (--tcp-backend) asks for";
+        amlink_nic::io_uring_works().map_err(|error| Error::system(action, &error))?;
+    }
+    let listening =
+        amlink_nic::listen(address).and_then(|listener| listener.local_addr().map(|at| (listener, at)));
+    listening.map_err(|error| Error::system(&format!("listen at {address}"), &error))
+}
+
+/// The members of a job that lives in this process.
+pub fn found(settings: &Settings) -> Result<Vec<Arc<Member>>> {
+    let (ranks, apart) = (settings.ranks, settings.transport == Transport::Tcp && settings.ranks > 1);
+    let neighbours =
+        Arc::new(Neighbours { ranks: (0..ranks).collect(), masks: vec![allowed_cores(); ranks] });
+    let names: Vec<usize> = (0..ranks).map(|rank| if apart { rank } else { 0 }).collect();
+    let island = |rank| Island::new(&names, rank, share_of_memory(&neighbours));
+    let fabrics =
+        (0..=names[ranks - 1]).map(|rank| create(settings, island(rank))).collect::<Result<Vec<_>>>()?;
+    let loopback = apart.then(|| settings.interface.loopback()).transpose()?;
+    let listening = (0..ranks).filter_map(|_| loopback.map(|address| listen(settings, address)));
+    let (listeners, addresses): (Vec<_>, Vec<_>) = listening.collect::<Result<_>>()?;
+    let (mut listeners, addresses) = (listeners.into_iter(), Arc::<[_]>::from(addresses));
+    let (secret, fate) = (secret()?, Fate::new(fabrics.clone(), None, false));
+    let member = |rank: usize| {
+        let (settings, fabric, neighbours) =
+            (settings.clone(), fabrics[names[rank]].clone(), neighbours.clone());
+        Found {
+            settings,
+            fabric,
+            neighbours,
+            secret,
+            listener: listeners.next(),
+            addresses: addresses.clone(),
+        }
+        .into_member(rank, &fate)
+    };
+    (0..ranks).map(member).collect()
+}
+
+/// This process's member of a launched job.
+pub fn enlist(client: Client, settings: Result<Settings>) -> Result<Arc<Member>> {
+    let (rank, all_gather) =
+        (client.rank(), &mut |mine: &[u8]| client.all_gather(mine).map_err(Error::launch));
+    let found = Exchange { rank, all_gather }.run(settings).inspect_err(|error| match error.failed_rank() {
+        Some(culprit) => fate::abort(&client, culprit, error.kind(), error.cause()),
+        None => fate::abort(&client, rank, error.kind(), &format!("could not join: {error}")),
+    });
+    found?.into_process(rank, Some(client))
+}
+
+/// The same through the program's own all-gather, whose parts must be equally long.
+pub fn enlist_with<E: Display>(
+    rank: usize,
+    ranks: usize,
+    mut all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+    settings: Result<Settings>,
+) -> Result<Arc<Member>> {
+    let mut evenly = |mine: &[u8]| {
+        let mut all = vec![0; mine.len() * ranks];
+        let failed =
+            |error| Error::new(ErrorKind::System, format!("the program's all-gather failed: {error}"));
+        all_gather(mine, &mut all).map(|()| all).map_err(failed)
+    };
+    let all_gather = &mut |mine: &[u8]| {
+        let lens: Vec<u64> = bytemuck::pod_collect_to_vec(&evenly(&(mine.len() as u64).to_ne_bytes())?);
+        let sound =
+            lens[rank] == mine.len() as u64 && lens.iter().all(|len| (1..=MAX_PART_BYTES).contains(len));
+        let longest = lens.iter().max().filter(|_| sound).map(|&len| len as usize).ok_or_else(garbled)?;
+        let mut padded = mine.to_vec();
+        padded.resize(longest, 0);
+        Ok(evenly(&padded)?.chunks(longest).map(<[u8]>::to_vec).collect())
+    };
+    // A size that is refused is the same at every rank, and too large to exchange anything in.
+    let settings = if ranks > amlink_nic::MAX_ENDPOINTS { Ok(settings?) } else { settings };
+    Exchange { rank, all_gather }.run(settings)?.into_process(rank, None)
+}

@@ -1,0 +1,34 @@
+//! Which endpoints are congested, as far as this island knows.
+//!
+//! Each endpoint has a word that counts its changes, so it is odd during congestion. Every network passes the words that
+//! have grown on to all its peers, and the largest wins. So the news travels back along whatever path feeds the congested
+//! endpoint, and opens no connection.
+
+use crate::fabric::Fabric;
+use std::sync::atomic::{AtomicU32, Ordering::*, fence};
+
+impl Fabric {
+    pub(crate) fn congestion(&self) -> &[AtomicU32] {
+        self.array(self.offsets.congestion, self.geometry().endpoints)
+    }
+
+    /// Marks the start of an endpoint's congestion, or its end. Only that endpoint may.
+    pub fn toggle_congested(&self, endpoint: usize) {
+        self.learn_congestion(endpoint, self.congestion()[endpoint].load(Relaxed) + 1);
+    }
+
+    pub(crate) fn learn_congestion(&self, endpoint: usize, changes: u32) {
+        let known = self.congestion()[endpoint].fetch_max(changes, Relaxed);
+        if changes <= known {
+            return;
+        }
+        if changes % 2 != known % 2 && self.status().count_congested(changes % 2 == 1) {
+            self.wake_programs();
+        }
+        if !self.island.is_whole() {
+            self.header().congestion_changes.fetch_add(1, Release);
+            fence(SeqCst);
+            self.island.members().iter().for_each(|&member| self.bell(member).ring());
+        }
+    }
+}

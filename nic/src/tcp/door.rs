@@ -1,0 +1,183 @@
+//! Connections that are being made: the listener, and the handshakes under way in either direction.
+//!
+//! Two endpoints end up with one connection. If both dial at once, the lower one's dial wins: it leaves the other's
+//! unwelcomed, and the higher one gives up its own when it lets the lower in.
+
+use super::{Config, socket};
+use crate::handshake::{Handshake, Secret};
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Set in the poller's data for the door's sockets, above the descriptor.
+pub const TOKEN: u64 = 1 << 32;
+/// Room for strangers, beyond one guest for each endpoint. Then the oldest guest goes.
+const STRANGERS: usize = 64;
+/// An acceptor may drop a slow dialler for a stranger. It then dials again, this often.
+const REDIALS: u32 = 100;
+
+struct Attempt {
+    socket: OwnedFd,
+    handshake: Handshake,
+    since: Instant,
+    /// If we dialled: whom, and how often before.
+    dialled: Option<(usize, u32)>,
+}
+
+/// What an attempt came to.
+pub enum News {
+    Linked(usize, OwnedFd),
+    Unreachable(usize, io::Error),
+    CannotAccept(io::Error),
+}
+
+pub struct Door {
+    listener: Option<TcpListener>,
+    /// The oldest first.
+    attempts: Vec<Attempt>,
+    poller: Arc<OwnedFd>,
+    endpoint: usize,
+    secret: Secret,
+    pub addresses: Arc<[SocketAddr]>,
+    pub limit: Duration,
+}
+
+fn watch(poller: &OwnedFd, socket: impl AsFd) -> io::Result<()> {
+    let data = EventData::new_u64(TOKEN | socket.as_fd().as_raw_fd() as u64);
+    Ok(epoll::add(poller, socket, data, EventFlags::IN)?)
+}
+
+impl Door {
+    pub fn new(
+        listener: TcpListener,
+        poller: Arc<OwnedFd>,
+        endpoint: usize,
+        config: &Config,
+    ) -> io::Result<Self> {
+        watch(&poller, &listener)?;
+        let (secret, addresses, limit) = (config.secret, config.addresses.clone(), config.link_timeout);
+        Ok(Self {
+            listener: Some(listener),
+            attempts: Vec::new(),
+            poller,
+            endpoint,
+            secret,
+            addresses,
+            limit,
+        })
+    }
+
+    pub fn dial(&mut self, to: usize, earlier: u32) -> Option<News> {
+        let socket = socket::connect(self.addresses[to], self.limit);
+        let handshake = Handshake::dial(self.secret, self.endpoint, to);
+        let entered = socket.and_then(|socket| self.enter(socket, handshake, Some((to, earlier))));
+        entered.err().map(|error| News::Unreachable(to, error))
+    }
+
+    fn enter(
+        &mut self,
+        socket: OwnedFd,
+        handshake: Handshake,
+        dialled: Option<(usize, u32)>,
+    ) -> io::Result<()> {
+        watch(&self.poller, &socket)?;
+        self.attempts.push(Attempt { socket, handshake, since: Instant::now(), dialled });
+        Ok(())
+    }
+
+    /// Closing a socket would leave it in the poller while a forked child still has a copy.
+    fn remove(&mut self, index: usize) -> Attempt {
+        let attempt = self.attempts.remove(index);
+        epoll::delete(&*self.poller, &attempt.socket).expect("it was added");
+        attempt
+    }
+
+    fn dial_to(&self, peer: usize) -> Option<usize> {
+        self.attempts.iter().position(|attempt| attempt.dialled.is_some_and(|(to, _)| to == peer))
+    }
+
+    fn oldest_guest(&self) -> Option<usize> {
+        self.attempts.iter().position(|attempt| attempt.dialled.is_none())
+    }
+
+    /// Deals with a socket that the poller found ready.
+    pub fn attend(&mut self, token: u64, is_linked: impl Fn(usize) -> bool) -> Option<News> {
+        let fd = (token - TOKEN) as i32;
+        if self.listener.as_ref().is_some_and(|listener| listener.as_raw_fd() == fd) {
+            return self.accept();
+        }
+        let index = self.attempts.iter().position(|attempt| attempt.socket.as_raw_fd() == fd)?;
+        let Attempt { socket, handshake, dialled, .. } = &mut self.attempts[index];
+        let (outcome, dialled) = (handshake.advance(socket.as_fd()).transpose()?, *dialled);
+        let loses = |from| is_linked(from) || (self.endpoint < from && self.dial_to(from).is_some());
+        if dialled.is_none()
+            && outcome.as_ref().is_ok_and(|&from| from >= self.addresses.len() || loses(from))
+        {
+            return None;
+        }
+        let Attempt { socket, handshake, .. } = self.remove(index);
+        match (outcome, dialled) {
+            (Ok(to), Some(_)) => Some(News::Linked(to, socket)),
+            (Ok(from), None) => {
+                socket::tune(&socket, self.limit).and_then(|()| handshake.welcome(socket.as_fd())).ok()?;
+                self.dial_to(from).map(|own| self.remove(own));
+                Some(News::Linked(from, socket))
+            }
+            (Err(error), Some((to, earlier))) => match error.kind() {
+                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe if earlier < REDIALS => {
+                    self.dial(to, earlier + 1)
+                }
+                _ => Some(News::Unreachable(to, error)),
+            },
+            (Err(_), None) => None,
+        }
+    }
+
+    fn accept(&mut self) -> Option<News> {
+        let guests = self.attempts.iter().filter(|attempt| attempt.dialled.is_none()).count();
+        let crowded = match rustix::net::accept_with(self.listener.as_ref()?, socket::FLAGS) {
+            Ok(socket) => {
+                // A guest that cannot even be greeted has gone, or will dial again.
+                let handshake = Handshake::accept(self.secret, self.endpoint, socket.as_fd()).ok()?;
+                self.enter(socket, handshake, None).ok()?;
+                guests >= self.addresses.len() + STRANGERS
+            }
+            Err(error @ (Errno::MFILE | Errno::NFILE)) if guests == 0 => {
+                return Some(News::CannotAccept(error.into()));
+            }
+            // accept(2): any other error belongs to a connection that has already failed.
+            Err(error) => matches!(error, Errno::MFILE | Errno::NFILE),
+        };
+        self.oldest_guest().filter(|_| crowded).map(|oldest| self.remove(oldest));
+        None
+    }
+
+    /// Drops guests that have stayed too long, and gives up a dial whose link is dead.
+    pub fn tend(&mut self) -> Option<News> {
+        while let Some(old) =
+            self.oldest_guest().filter(|&guest| self.attempts[guest].since.elapsed() >= self.limit)
+        {
+            self.remove(old);
+        }
+        let is_dead = |one: &Attempt| {
+            one.dialled.is_some() && socket::is_dead(&one.socket, one.since.elapsed(), self.limit)
+        };
+        let (to, _) = self.remove(self.attempts.iter().position(is_dead)?).dialled?;
+        Some(News::Unreachable(to, ErrorKind::TimedOut.into()))
+    }
+
+    /// Lets nobody else in. Our own dials go on.
+    pub fn shut(&mut self) {
+        self.listener
+            .take()
+            .iter()
+            .for_each(|listener| epoll::delete(&*self.poller, listener).expect("it was added"));
+        while let Some(guest) = self.oldest_guest() {
+            self.remove(guest);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! From sockets to inboxes.
+
+use super::Switch;
+use crate::inbound::Inlet;
+use crate::tcp::backend::{BATCH, Op};
+use crate::tcp::door;
+use crate::tcp::frame::Malformed;
+use crate::tcp::peer::{Delivery, Link};
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventFlags};
+use rustix::io::Errno;
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
+
+/// The most that one receive takes, before it is known where the bytes belong.
+const STAGING_BYTES: usize = 64 << 10;
+/// The rest of a frame goes straight into its inbox if it is this long.
+const DIRECT_BYTES: usize = 16 << 10;
+/// After this many receives in a row from one peer, its socket is read without asking the poller first.
+const STREAK: u32 = 4;
+/// With such a favourite, or while all sockets are quiet, the poller is asked only this often. That keeps system calls out
+/// of a conversation through shared memory.
+const POLL_PERIOD: Duration = Duration::from_micros(5);
+const QUIET_AFTER: Duration = Duration::from_millis(1);
+const TEND_PERIOD: Duration = Duration::from_millis(250);
+
+pub struct Receiver {
+    /// A part for each receive of a batch. Only the parts in use cost memory.
+    staging: Box<[u8]>,
+    /// The peer that was last heard from, when, and how many times running.
+    last: usize,
+    heard: Instant,
+    streak: u32,
+    polled: Instant,
+    tended: Instant,
+}
+
+impl Receiver {
+    pub fn new() -> Self {
+        let (staging, now) = (vec![0; BATCH * STAGING_BYTES].into(), Instant::now());
+        Self { staging, last: 0, heard: now, streak: 0, polled: now, tended: now }
+    }
+}
+
+impl Switch {
+    /// Reads once from each socket of one batch. True if anything but asides came.
+    pub fn receive(&mut self, inlets: &mut Vec<Inlet>) -> bool {
+        let (now, receiver) = (Instant::now(), &mut self.receiver);
+        if now < receiver.polled + POLL_PERIOD {
+            let last = receiver.last;
+            if now > receiver.heard + QUIET_AFTER {
+                return false;
+            } else if receiver.streak >= STREAK {
+                return self.read(&mut [last], now, inlets);
+            }
+        }
+        receiver.polled = now;
+        let (mut events, mut ready, mut len) = ([const { MaybeUninit::uninit() }; BATCH], [0; BATCH], 0);
+        // It can fail only by being interrupted.
+        let events =
+            epoll::wait(&*self.office.poller, &mut events, Some(&Timespec::default())).unwrap_or_default().0;
+        for &epoll::Event { flags, data, .. } in &*events {
+            if data.u64() >= door::TOKEN {
+                let is_linked = |endpoint: usize| {
+                    self.peers
+                        .get(usize::from(self.places[endpoint]))
+                        .is_some_and(|peer| !matches!(peer.link, Link::Dialling))
+                };
+                self.door.attend(data.u64(), is_linked).into_iter().for_each(|news| self.hear(news));
+                continue;
+            }
+            let index = data.u64() as usize;
+            if flags.contains(EventFlags::OUT) {
+                self.peers[index].set_blocked(false, &self.office);
+            }
+            if flags != EventFlags::OUT {
+                (ready[len], len) = (index, len + 1);
+            }
+        }
+        let moved = len > 0 && self.read(&mut ready[..len], now, inlets);
+        if now > self.receiver.tended + TEND_PERIOD {
+            self.receiver.tended = now;
+            self.tend(inlets);
+        }
+        moved
+    }
+
+    fn read(&mut self, ready: &mut [usize], now: Instant, inlets: &mut Vec<Inlet>) -> bool {
+        let (mut moved, mut len) = (false, 0);
+        for at in 0..ready.len() {
+            let (index, office) = (ready[at], &*self.office);
+            let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
+            if peer.socket().is_none() || peer.is_ahead(inlets) {
+                continue;
+            }
+            let lane = parser.lane().zip(parser.lane().and_then(|lane| peer.inlets[lane as usize]));
+            let room = lane.map(|(lane, inlet)| (lane, inlets[inlet].inbox().room()));
+            let Some((lane, room)) = room.filter(|(_, room)| room.len() >= DIRECT_BYTES) else {
+                (ready[len], len) = (index, len + 1);
+                continue;
+            };
+            let outcome = self.backend.run([Op::Receive(peer.socket().expect("it is up"), room)])[0];
+            let parsed = parser.filled(lane, outcome.unwrap_or(0), &mut Delivery { peer, inlets, office });
+            moved |= self.conclude(index, outcome, parsed, now);
+        }
+        let sockets = ready[..len].iter().map(|&index| self.peers[index].socket().expect("it is up"));
+        let rooms = self.receiver.staging.chunks_mut(STAGING_BYTES);
+        let outcomes = self.backend.run(sockets.zip(rooms).map(|(socket, room)| Op::Receive(socket, room)));
+        for (at, (&index, outcome)) in ready[..len].iter().zip(outcomes).enumerate() {
+            let bytes = &self.receiver.staging[at * STAGING_BYTES..][..outcome.unwrap_or(0)];
+            let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
+            let before = peer.frames_heard;
+            let parsed = parser.feed(bytes, &mut Delivery { peer, inlets, office: &self.office });
+            let news = peer.frames_heard != before || !parser.is_between_frames();
+            moved |= self.conclude(index, outcome, parsed, now) && news;
+        }
+        moved
+    }
+
+    /// Deals with the end of a connection, if this receive found it. True if it brought bytes.
+    fn conclude(
+        &mut self,
+        index: usize,
+        outcome: Result<usize, Errno>,
+        parsed: Result<(), Malformed>,
+        now: Instant,
+    ) -> bool {
+        let (peer, receiver) = (&self.peers[index], &mut self.receiver);
+        let error = match (outcome, parsed) {
+            (Err(Errno::AGAIN | Errno::INTR), _) => return false,
+            (_, Err(Malformed(what))) => io::Error::new(ErrorKind::InvalidData, format!("it sent {what}")),
+            (Ok(1..), _) if !peer.heard_last => {
+                receiver.streak = if receiver.last == index { receiver.streak.saturating_add(1) } else { 1 };
+                (receiver.last, receiver.heard) = (index, now);
+                return true;
+            }
+            (outcome, _) => peer.error.or(outcome.err()).unwrap_or(Errno::CONNRESET).into(),
+        };
+        self.lose(index, error);
+        true
+    }
+}
