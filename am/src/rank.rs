@@ -80,7 +80,7 @@ impl Rank {
             id: member.rank,
             ranks: member.ranks,
             memory: Initiator::new(&member),
-            teams: Teams::new(member.rank, member.ranks),
+            teams: Teams::new(member.rank, member.fabric.island()),
             hub: Hub::new(member, engine, Lane::new(threads, Role::Helper)),
             lent_outbox: RefCell::default(),
             tickets: RefCell::default(),

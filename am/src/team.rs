@@ -13,6 +13,8 @@ pub mod started;
 mod values;
 
 use crate::{Error, ErrorKind, Rank, Result};
+use amlink_collective::Hosts;
+use amlink_nic::Island;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -27,6 +29,15 @@ struct Roster {
     me: usize,
     /// The collectives started so far. Only the rank's thread touches it.
     sequence: AtomicU32,
+    hosts: Option<Hosts>,
+}
+
+impl Roster {
+    fn new(number: u32, members: Vec<usize>, rank: usize, island: &Island) -> Arc<Self> {
+        let me = members.iter().position(|&member| member == rank).expect("a rank is in its own team");
+        let hosts = Hosts::new(members.iter().map(|&member| island.number_of(member)));
+        Arc::new(Self { number, members, me, sequence: 0.into(), hosts })
+    }
 }
 
 /// What a rank keeps for all its teams.
@@ -41,10 +52,9 @@ pub struct Teams {
 }
 
 impl Teams {
-    pub fn new(me: usize, ranks: usize) -> Self {
-        let world = Arc::new(Roster { number: WORLD, members: (0..ranks).collect(), me, sequence: 0.into() });
+    pub fn new(me: usize, island: &Island) -> Self {
         Self {
-            world,
+            world: Roster::new(WORLD, (0..island.endpoints()).collect(), me, island),
             last_number: Cell::new(WORLD),
             offsets: RefCell::default(),
             abandoned: RefCell::default(),
@@ -114,9 +124,8 @@ impl<'r> Team<'r> {
         all.retain(|[theirs, ..]| *theirs == colour);
         all.sort_unstable();
         let members: Vec<usize> = all.iter().map(|&[_, _, member, _]| self.members()[member]).collect();
-        let me = members.iter().position(|&member| member == self.rank.id).expect("it has its own colour");
-        let roster = Roster { number: last.get(), members, me, sequence: 0.into() };
-        Ok(Team { rank: self.rank, roster: Some(Arc::new(roster)) })
+        let roster = Roster::new(last.get(), members, self.rank.id, self.rank.hub.member.fabric.island());
+        Ok(Team { rank: self.rank, roster: Some(roster) })
     }
 
     /// Collective. A team of the same members, whose collectives need no order with this one's.

@@ -1,11 +1,14 @@
 //! Workloads and their parameters.
 
 use crate::Metric;
+use amlink_am::Transport;
 use serde::{Deserialize, Serialize};
 
 /// The longest message that a workload sends. `stream` holds 64 of them at each end.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_STREAM_BYTES: usize = 32 << 20;
+/// About what a short message takes over TCP.
+const TCP_HOP_NS: u64 = 10_000;
 
 /// What is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +16,7 @@ const MAX_STREAM_BYTES: usize = 32 << 20;
 #[allow(missing_docs, reason = "`Workload::describe` says what each does")]
 pub enum Workload {
     Fanin,
+    Burst,
     Pingpong,
     Stream,
     Busy,
@@ -32,8 +36,8 @@ impl Workload {
     pub const ALL: &[Self] = {
         use Workload::*;
         &[
-            Fanin, Pingpong, Stream, Busy, Overlap, Update, Gather, Barrier, Allreduce, Bcast, Alltoall,
-            Em3d, Floor,
+            Fanin, Burst, Pingpong, Stream, Busy, Overlap, Update, Gather, Barrier, Allreduce, Bcast,
+            Alltoall, Em3d, Floor,
         ]
     };
 
@@ -41,6 +45,9 @@ impl Workload {
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Fanin => ("fanin", "Every other rank sends to rank 0, whose handler sums"),
+            Self::Burst => {
+                ("burst", "The sender's time for each send, in bursts of 64 between 50 µs of computing")
+            }
             Self::Pingpong => ("pingpong", "Half the round trip of a call"),
             Self::Stream => ("stream", "Windows of 64 transfers into the receiver's buffers"),
             Self::Busy => ("busy", "Round trips to a rank that polls once in a slice of computing"),
@@ -68,6 +75,7 @@ impl Workload {
         use Metric::*;
         match self {
             Self::Fanin => &[MsgsPerS, SlowestSenderMsgsPerS],
+            Self::Burst => &[SendNs],
             Self::Pingpong => &[MeanNs, P50Ns, P99Ns],
             Self::Stream => &[BytesPerS],
             Self::Busy => &[MeanNs, P50Ns, P99Ns, ComputeSlowdown],
@@ -89,7 +97,7 @@ pub struct Case {
     pub ranks: usize,
     /// The size of a message.
     pub bytes: usize,
-    /// Messages or accesses for each rank; or round trips, windows, calls or steps.
+    /// Messages or accesses for each rank; or bursts, round trips, windows, calls or steps.
     pub count: u64,
     /// How long the target computes between polls. With 0 it waits in the library.
     pub slice_us: u64,
@@ -108,11 +116,12 @@ impl Case {
             _ => 8,
         };
         let slice_us = if bench == Workload::Busy { 1000 } else { 0 };
-        Self { bench, ranks: 2, bytes, count: 0, slice_us, handler_ns: 0 }.lasting(Self::DEFAULT_MS)
+        Self { bench, ranks: 2, bytes, count: 0, slice_us, handler_ns: 0 }
+            .lasting(Self::DEFAULT_MS, Transport::Shm)
     }
 
     /// Sets the count so that a run lasts very roughly this long. It depends on the parameters alone.
-    pub fn lasting(self, milliseconds: u64) -> Self {
+    pub fn lasting(self, milliseconds: u64, transport: Transport) -> Self {
         let (ranks, copy_ns) = (self.ranks as u64, self.bytes.min(MAX_BYTES) as u64 / 8);
         let slice_ns = self.slice_us.saturating_mul(1000);
         let each_ns = match self.bench {
@@ -121,6 +130,7 @@ impl Case {
                 let share_ns = slice_ns.saturating_mul(8 + self.bytes as u64) >> 14;
                 (3 + copy_ns).saturating_add(self.handler_ns).max(share_ns).saturating_mul(ranks.max(2) - 1)
             }
+            Workload::Burst => 50_000 + 64 * copy_ns,
             Workload::Pingpong => (1000 + 8 * copy_ns).saturating_add(self.handler_ns),
             Workload::Stream => 64 * (20 + copy_ns),
             Workload::Busy => slice_ns.saturating_add(100_000).saturating_add(self.handler_ns),
@@ -130,6 +140,13 @@ impl Case {
             Workload::Alltoall => (60 + copy_ns) * ranks * ranks,
             Workload::Em3d => 5_000_000 * ranks,
             Workload::Floor => 300,
+        };
+        let each_ns = match self.bench {
+            _ if transport != Transport::Tcp => each_ns,
+            Workload::Fanin | Workload::Stream | Workload::Em3d => each_ns.saturating_mul(3),
+            Workload::Update | Workload::Gather => 5 * each_ns,
+            Workload::Burst | Workload::Busy | Workload::Overlap | Workload::Floor => each_ns,
+            _ => each_ns.saturating_add(TCP_HOP_NS * ranks),
         };
         let count = (milliseconds * 1_000_000 / each_ns).max(3);
         let unit = 10u64.pow(count.ilog10());
@@ -142,6 +159,7 @@ impl Case {
         let (name, bench) = (self.bench.name(), self.bench);
         let sizes = match bench {
             Fanin => 8..=MAX_BYTES,
+            Burst => 8..=MAX_STREAM_BYTES,
             Stream => 1..=MAX_STREAM_BYTES,
             Floor | Update | Gather | Barrier | Em3d => 8..=8,
             Alltoall => 0..=MAX_BYTES / self.ranks.max(1),

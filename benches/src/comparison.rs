@@ -1,6 +1,7 @@
 //! What `amlink compare` runs, and what it concludes.
 
 use crate::{Case, Spread, Summary, Workload};
+use amlink_am::Transport;
 
 /// Each run lasts about this long, which keeps the whole comparison under a minute.
 const RUN_MS: u64 = 60;
@@ -19,7 +20,7 @@ pub struct Sweep {
 }
 
 /// The comparison for up to `ranks` ranks.
-pub fn sweeps(ranks: usize) -> Vec<Sweep> {
+pub fn sweeps(ranks: usize, transport: Transport) -> Vec<Sweep> {
     use Workload::*;
     let sweep = |title, axis, values: &[usize], point: &dyn Fn(usize) -> (String, Case)| Sweep {
         title,
@@ -27,7 +28,7 @@ pub fn sweeps(ranks: usize) -> Vec<Sweep> {
         points: values
             .iter()
             .map(|&value| point(value))
-            .map(|(name, case)| (name, case.lasting(RUN_MS)))
+            .map(|(name, case)| (name, case.lasting(RUN_MS, transport)))
             .collect(),
     };
     let sized = |bench| {
@@ -49,7 +50,7 @@ pub fn sweeps(ranks: usize) -> Vec<Sweep> {
     };
     let costly = |ns: usize| (format!("{ns} ns"), Case { handler_ns: ns as u64, ..Case::new(Fanin) });
     let sizes: Vec<usize> = (1..).map(|power| 1 << power).take_while(|&n| n < ranks).chain([ranks]).collect();
-    vec![
+    let mut sweeps = vec![
         sweep("Many-to-one", "senders", &sizes, &senders),
         sweep("Many-to-one by size", "message size", &[64, 1 << 10], &sized(Fanin)),
         sweep("Many-to-one by handler cost", "handler cost", &[100, 1000], &costly),
@@ -61,7 +62,11 @@ pub fn sweeps(ranks: usize) -> Vec<Sweep> {
         sweep("EM3D with uneven work", "ranks", &sizes[..sizes.len().min(2)], &|ranks| {
             (format!("{ranks} ranks"), Case { ranks, ..Case::new(Em3d) })
         }),
-    ]
+    ];
+    if transport == Transport::Tcp {
+        sweeps.insert(4, sweep("Sender's time for each send", "message size", &[8, 256], &sized(Burst)));
+    }
+    sweeps
 }
 
 /// How many times better `mode` did than `off`, if the difference is clear.

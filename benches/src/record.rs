@@ -23,6 +23,7 @@ pub enum Metric {
     MeanNs,
     P50Ns,
     P99Ns,
+    SendNs,
     ComputeSlowdown,
 }
 
@@ -37,6 +38,7 @@ impl Metric {
             Self::MeanNs => "mean",
             Self::P50Ns => "median",
             Self::P99Ns => "99th percentile",
+            Self::SendNs => "each send",
             Self::ComputeSlowdown => "compute slowdown",
         }
     }
@@ -88,6 +90,8 @@ pub struct Record {
     pub offload: String,
     /// The transport.
     pub transport: String,
+    /// What rank 0's TCP ran on, if the job used TCP.
+    pub tcp_backend: Option<String>,
     /// Whether the workload's check of its own result passed.
     pub verified: bool,
     /// Counted from 1. The warm-up is not recorded.
@@ -151,6 +155,7 @@ impl Record {
             case,
             offload,
             transport,
+            tcp_backend: None,
             verified: shares.iter().all(|share| share.outcome.verified),
             repetition: 0,
             elapsed_s,
@@ -185,7 +190,9 @@ pub fn measure(rank: &Rank, case: Case) -> Result<Option<Record>> {
     rank.send(add, 0, Serde(Share { outcome, threads, cpu_s }))?;
     let shares = rank.quiesce_with(shares, std::mem::take)?;
     let (offload, transport) = (rank.offload().to_string(), rank.transport().to_string());
-    Ok((rank.id() == 0).then(|| Record::new(case, offload, transport, elapsed_s, shares)))
+    let tcp_backend = rank.tcp_backend().map(|backend| backend.to_string());
+    Ok((rank.id() == 0)
+        .then(|| Record { tcp_backend, ..Record::new(case, offload, transport, elapsed_s, shares) }))
 }
 
 /// Runs [`Workload::Floor`], on two threads of this process.

@@ -1,5 +1,6 @@
 //! The workloads. They do the same work as `peers/mpi_peer.c`.
 
+mod burst;
 mod collectives;
 mod em3d;
 mod fanin;
@@ -32,6 +33,7 @@ impl Outcome {
 pub fn run(rank: &Rank, case: &Case) -> Result<Outcome> {
     match case.bench {
         Workload::Fanin => fanin::run(rank, case),
+        Workload::Burst => burst::run(rank, case),
         Workload::Pingpong => latency::pingpong(rank, case),
         Workload::Busy => latency::busy(rank, case),
         Workload::Stream => transfer::stream(rank, case),

@@ -21,7 +21,7 @@ pub struct Args {
     /// The size of a message, such as 8 or 1MiB
     #[arg(long, value_name = "B", value_delimiter = ',', value_parser = size)]
     bytes: Vec<usize>,
-    /// Messages or accesses for each rank; or round trips, windows, calls or steps [default: about 0.3 s of them]
+    /// Messages or accesses for each rank; or bursts, round trips, windows, calls or steps [default: about 0.3 s of them]
     #[arg(long, value_name = "C", value_delimiter = ',', value_parser = number)]
     count: Vec<u64>,
     /// Microseconds that the target computes between polls
@@ -75,7 +75,8 @@ pub fn main(args: Args) -> Result {
     let cases = vary(cases, &args.bytes, |case, bytes| Case { bytes, ..case });
     let cases = vary(cases, &args.slice_us, |case, slice_us| Case { slice_us, ..case });
     let cases = vary(cases, &args.handler_ns, |case, handler_ns| Case { handler_ns, ..case });
-    let cases = cases.into_iter().map(|case| case.lasting(Case::DEFAULT_MS)).collect();
+    let transport = runner.transport()?;
+    let cases = cases.into_iter().map(|case| case.lasting(Case::DEFAULT_MS, transport)).collect();
     let cases = vary(cases, &args.count, |case, count| Case { count, ..case });
     let modes = match bench {
         Workload::Floor => vec![Offload::Off],

@@ -43,7 +43,9 @@ pub fn main(args: Args) -> Result {
             std::fs::remove_file(&args.out).map_err(unwritable)?;
         }
     }
-    let (sweeps, floor) = (amlink_benches::sweeps(ranks), Case::new(Workload::Floor).lasting(60));
+    let transport = runner.transport()?;
+    let (sweeps, floor) =
+        (amlink_benches::sweeps(ranks, transport), Case::new(Workload::Floor).lasting(60, transport));
     let cases: Vec<Case> =
         sweeps.iter().flat_map(|sweep| &sweep.points).map(|point| point.1).chain([floor]).collect();
     let modes = [Offload::Off, Offload::Auto, Offload::On];

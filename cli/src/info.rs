@@ -3,8 +3,26 @@
 use crate::failure::{Result, print};
 use crate::settings::OneJob;
 use crate::table::Table;
-use amlink_am::Offload;
 use amlink_am::internal::{self, SETTINGS, show_cores, show_size};
+use amlink_am::{Job, Offload, TcpBackend, Transport};
+
+/// What comes of a short job of two threads.
+fn trial(job: Job) -> amlink_am::Result<Option<TcpBackend>> {
+    job.offload(Offload::Off).run(|rank| Ok(rank.tcp_backend())).map(|backends| backends[0])
+}
+
+fn transports(wanted: TcpBackend) -> String {
+    let tcp =
+        |backend| trial(Job::threads(2).transport(Transport::Tcp).interface("auto").tcp_backend(backend));
+    let shm = trial(Job::threads(2).transport(Transport::Shm));
+    let shm = shm.map_or_else(|error| format!("shm does not work ({error})"), |_| "shm works".into());
+    match (tcp(wanted), tcp(TcpBackend::IoUring)) {
+        (Err(error), _) => format!("{shm}; tcp does not work ({error})"),
+        (Ok(Some(TcpBackend::IoUring)), _) => format!("{shm}; tcp works, with io_uring"),
+        (Ok(_), Ok(_)) => format!("{shm}; tcp works, with plain sockets"),
+        (Ok(_), Err(_)) => format!("{shm}; tcp works, with plain sockets because io_uring is denied here"),
+    }
+}
 
 pub fn main(args: OneJob) -> Result {
     let settings = args.flags().resolve()?;
@@ -14,16 +32,11 @@ pub fn main(args: OneJob) -> Result {
         internal::cpu_quota(mask.len()).map_or("none".into(), |cores| format!("{cores} of those cores"));
     let pinning =
         if internal::pin(&mask).is_some() { "works" } else { "is denied here, so threads run unpinned" };
-    let transport = match amlink_am::Job::threads(1)
-        .offload(Offload::Off)
-        .run(|rank| amlink_am::Result::<_>::Ok(rank.transport()))
-    {
-        Ok(transports) => format!("{} works", transports[0]),
-        Err(error) => format!("none works: {error}"),
-    };
     print(format_args!("amlink {}", env!("CARGO_PKG_VERSION")))?;
     print(format_args!("Cores: {}. CPU quota: {quota}. Pinning {pinning}.", show_cores(&mask)))?;
-    print(format_args!("Transports: {transport}.\n"))?;
+    print(format_args!("Transports: {}.", transports(settings.tcp_backend)))?;
+    let offer = settings.interface.offer()?.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    print(format_args!("Addresses for other hosts: {}.\n", if offer.is_empty() { "none" } else { &offer }))?;
 
     let mut placement = Table::new(["Rank", "Cores", "Co-processor"]);
     let note = |alone| if alone { "" } else { " (shared)" };

@@ -70,7 +70,10 @@ impl Report<'_> {
             record.version,
             record.hosts.join(", "),
             record.cpu_model,
-            record.transport,
+            record
+                .tcp_backend
+                .as_ref()
+                .map_or(record.transport.clone(), |backend| format!("tcp with {backend}")),
             floor(Metric::MeanNs).unwrap_or_default(),
             floor(Metric::MsgsPerS).unwrap_or_default(),
         )

@@ -2,8 +2,8 @@
 
 use crate::failure::{Failure, Result, print};
 use crate::settings::Flags;
-use amlink_am::Offload;
 use amlink_am::internal::SETTINGS;
+use amlink_am::{Offload, Transport};
 use amlink_benches::{Case, Record, Summary, Workload};
 use amlink_launch::Launcher;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -37,6 +37,14 @@ impl Runner {
     /// The size of the launcher's job, if there is one.
     pub fn launched_ranks(&self) -> Option<usize> {
         self.launched.map(|(_, size)| size)
+    }
+
+    /// What the benchmarks will run on. Only a launcher's job can tell whether it spans hosts.
+    pub fn transport(&self) -> Result<Transport> {
+        match self.launched {
+            Some(_) => Ok(self.flags.job().run(|rank| amlink_am::Result::<_>::Ok(rank.transport()))?[0]),
+            None => Ok(self.flags.resolve()?.transport),
+        }
     }
 
     /// Whether this process is the one that shows results.

@@ -50,16 +50,17 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
     // In place, a rank that holds every block keeps its own where it lies.
     let own_at = |holds_all: bool| if call.in_place && holds_all { call.counts.offset(rank) } else { 0 };
     match call.collective {
-        Barrier if algorithm == TwoPhase => grid::allreduce(group, call.row_ranks, output),
+        Barrier if algorithm == TwoPhase => grid::allreduce(group, call, output),
         Barrier => ring::disseminate(group, output),
-        Bcast => broadcast(group, call, algorithm, output),
+        Bcast if algorithm == TwoPhase => grid::broadcast(group, call, output),
+        Bcast => broadcast(&mut group.from(root), algorithm, output),
         Scatter | Scatterv => {
             output.at = own_at(rank == root);
             let all = Blocks::new(input, call.counts);
             match algorithm {
                 Binomial => tree::scatter_from_root(group, root, all, output),
                 Linear => tree::scatter_directly(group, root, all, output),
-                _ => grid::scatter(group, call.row_ranks, root, all, output),
+                _ => grid::scatter(group, call, all, output),
             }
         }
         Gather | Gatherv => {
@@ -68,7 +69,7 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
             match algorithm {
                 Binomial => tree::gather_to_root(group, root, input, all),
                 Linear => tree::gather_directly(group, root, input, all),
-                _ => grid::gather(group, call.row_ranks, root, input, all),
+                _ => grid::gather(group, call, input, all),
             }
         }
         Allgather | Allgatherv => {
@@ -78,7 +79,7 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
                 RecursiveDoubling => doubling::allgather(group, all),
                 Bruck => ring::bruck_allgather(group, all),
                 Ring => ring::allgather(group, all),
-                _ => grid::allgather(group, call.row_ranks, all),
+                _ => grid::allgather(group, call, all),
             }
         }
         Alltoall | Alltoallv => {
@@ -96,7 +97,7 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
             match algorithm {
                 Binomial => tree::reduce(group, root, sum, call.operation != crate::Operation::Ordered),
                 Rabenseifner => doubling::rabenseifner(group, sum, Some(root)),
-                _ => grid::reduce(group, call.row_ranks, root, sum),
+                _ => grid::reduce(group, call, sum),
             }
         }
         Allreduce => {
@@ -104,7 +105,7 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
             match algorithm {
                 RecursiveDoubling => doubling::allreduce(group, output),
                 Rabenseifner => doubling::rabenseifner(group, output, None),
-                _ => grid::allreduce(group, call.row_ranks, output),
+                _ => grid::allreduce(group, call, output),
             }
         }
         ReduceScatter => reduce_scatter(group, algorithm, Blocks::new(input, call.counts), output),
@@ -113,20 +114,17 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
     group.wait();
 }
 
-fn broadcast(group: &mut Group<'_>, call: &Call<'_>, algorithm: Algorithm, data: Place) {
-    let pieces = Blocks::new(data, Counts::Each(data.len.div_ceil(call.ranks)));
-    match algorithm {
-        Algorithm::Binomial => tree::broadcast(&mut group.from(call.root), data),
-        Algorithm::TwoPhase => grid::broadcast(group, call.row_ranks, call.root, data),
-        _ => {
-            let group = &mut group.from(call.root);
-            tree::scatter(group, pieces);
-            if algorithm == Algorithm::ScatterRing {
-                ring::allgather(group, pieces)
-            } else {
-                doubling::allgather(group, pieces)
-            }
-        }
+/// From the group's first member.
+fn broadcast(group: &mut Group<'_>, algorithm: Algorithm, data: Place) {
+    if algorithm == Algorithm::Binomial {
+        return tree::broadcast(group, data);
+    }
+    let pieces = Blocks::new(data, Counts::Each(data.len.div_ceil(group.size)));
+    tree::scatter(group, pieces);
+    if algorithm == Algorithm::ScatterRing {
+        ring::allgather(group, pieces)
+    } else {
+        doubling::allgather(group, pieces)
     }
 }
 

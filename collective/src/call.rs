@@ -1,5 +1,7 @@
 //! What can be asked for.
 
+use crate::Hosts;
+
 macro_rules! named {
     ($(#[$doc:meta])* $type:ident { $($variant:ident $name:literal,)* }) => {
         $(#[$doc])*
@@ -155,6 +157,8 @@ pub struct Call<'a> {
     pub operation: Operation,
     /// The ranks in each row of the grid that two-phase algorithms use. The last row may be shorter.
     pub row_ranks: usize,
+    /// Where the ranks are. Hosts take the place of rows wherever the collective allows.
+    pub hosts: Option<&'a Hosts>,
 }
 
 impl<'a> Call<'a> {
@@ -172,7 +176,16 @@ impl<'a> Call<'a> {
             in_place: false,
             operation,
             row_ranks,
+            hosts: None,
         }
+    }
+
+    /// The hosts, if a two-phase algorithm can follow them. Blocks need a grid, and ordered operands their order.
+    pub(crate) fn usable_hosts(&self) -> Option<&'a Hosts> {
+        self.hosts.filter(|hosts| match self.collective.has_blocks() {
+            true => hosts.width().is_some(),
+            false => self.operation != Operation::Ordered || hosts.in_order(),
+        })
     }
 
     /// The elements in all blocks together, or the whole length.

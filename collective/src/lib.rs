@@ -12,11 +12,13 @@ mod algorithms;
 mod call;
 mod cost;
 mod goal;
+mod hosts;
 mod rules;
 mod schedule;
 
 pub use call::{Algorithm, Call, Collective, Counts, Operation};
 pub use cost::{Cost, cost};
 pub use goal::write_goal;
+pub use hosts::Hosts;
 pub use rules::{Choice, Forced, Policy, SHARED_ALLTOALL_BYTES, choose};
 pub use schedule::{Buffers, Place, Schedule, Side, Space, Step};

@@ -38,7 +38,7 @@ impl std::fmt::Display for Forced {
 /// How algorithms are chosen. The default is MPICH's table alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
-    /// Whether calls go through shared memory where that is faster.
+    /// Whether calls make use of shared memory: alone where that is faster, and as one of two phases across hosts.
     pub shared_memory: bool,
     /// What overrides the rules.
     pub forced: Forced,
@@ -76,6 +76,20 @@ pub fn choose(call: &Call<'_>, policy: &Policy) -> Choice {
         policy.forced.0[call.collective as usize].filter(|&one| commutes || !needs_commuting(one))
     {
         return Choice { algorithm, rule: "forced by a setting" };
+    }
+    if policy.shared_memory && call.usable_hosts().is_some() {
+        match call.collective {
+            Barrier | Bcast | Reduce | Allreduce => {
+                return Choice { algorithm: TwoPhase, rule: "several hosts" };
+            }
+            Scatter | Gather | Allgather | Allgatherv if n < 524_288 => {
+                return Choice {
+                    algorithm: TwoPhase,
+                    rule: "several hosts that form a grid, and n < 524,288",
+                };
+            }
+            _ => {}
+        }
     }
     let short = [
         (n <= 2048, "n ≤ 2,048"),

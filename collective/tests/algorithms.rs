@@ -201,6 +201,34 @@ proptest! {
             check(call, algorithm, counts[(seed >> 20) % 4], seed);
         }
     }
+
+    #[test]
+    fn two_phases_follow_any_placement_and_cross_between_hosts_only_at_leaders(seed: usize, in_place: bool, ordered: bool) {
+        let two_phase = every_algorithm().filter(|(_, algorithm)| *algorithm == Algorithm::TwoPhase);
+        for ((collective, algorithm), p) in two_phase.flat_map(|both| (3..=33).map(move |p| (both, p))) {
+            let seed = seed.wrapping_mul(2 * p + 1) >> 8;
+            let host = |rank: usize| [rank / 3, rank % 3, rank.isqrt(), (seed >> rank) % 2 + rank % 11][(seed >> 30) % 4];
+            let hosts = Hosts::new((0..p).map(host));
+            let call = Call {
+                root: if collective.has_root() { seed % p } else { 0 },
+                in_place,
+                operation: if ordered { Operation::Ordered } else { Operation::BuiltIn },
+                hosts: hosts.as_ref(),
+                ..Call::new(collective, p, Counts::Each(0), 2)
+            };
+            check(call, algorithm, if collective.has_blocks() { 2 } else { [1, 7000][(seed >> 20) % 2] }, seed);
+            let call = Call { counts: Counts::Each(1), ..call };
+            if choose(&call, &Policy { shared_memory: true, ..Policy::default() }).algorithm == algorithm {
+                let crosses = |&rank: &usize| {
+                    let mut schedule = Schedule::default();
+                    schedule.build(&call, algorithm, rank);
+                    schedule.steps.iter().any(|step| matches!(*step, Step::Send { peer, .. } if host(peer) != host(rank)))
+                };
+                let crossing: Vec<usize> = (0..p).filter(crosses).map(host).collect();
+                prop_assert!(crossing.iter().all(|one| crossing.iter().filter(|other| *other == one).count() == 1));
+            }
+        }
+    }
 }
 
 /// The messages and elements that a rank sends and receives, and the elements that it combines.

@@ -37,10 +37,12 @@ struct Card {
     secret: Option<[u8; 32]>,
 }
 
+type AllGather<'a> = dyn FnMut(&[u8]) -> Result<Vec<Vec<u8>>> + 'a;
+
 /// A process's place in the exchanges.
 struct Exchange<'a> {
     rank: usize,
-    all_gather: &'a mut dyn FnMut(&[u8]) -> Result<Vec<Vec<u8>>>,
+    all_gather: &'a mut AllGather<'a>,
 }
 
 /// All that a process has once the exchanges are over.

@@ -92,7 +92,8 @@ impl Team<'_> {
         let too_long = || refuse(collective, format_args!("is given lengths that no memory could hold"));
         let most = isize::MAX as usize / size_of::<T>();
         let call = Call::new(collective, ranks, Counts::Each(plan.each), size_of::<T>());
-        let call = Call { root, in_place, operation: kind(code), ..call };
+        let call =
+            Call { root, in_place, operation: kind(code), hosts: self.roster().hosts.as_ref(), ..call };
         if plan.counts[0].is_none() {
             return if plan.each.saturating_mul(ranks) <= most { go(&call) } else { Err(too_long()) };
         }

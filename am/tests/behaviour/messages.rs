@@ -1,6 +1,7 @@
 use crate::suite::{next, refused, suite};
 use amlink_am::{ErrorKind, Handler, Items, Offload, Serde, TrySendError};
 use std::collections::BTreeMap;
+use std::sync::{Barrier, OnceLock};
 
 fn pattern(len: usize) -> Vec<u8> {
     (0..len).map(|i| (i % 251 + len) as u8).collect()
@@ -86,26 +87,25 @@ fn handlers_name_each_other_in_a_cycle() {
 
 #[test]
 fn try_send_gives_the_message_back_when_the_way_is_full() {
-    suite(2).tiny_rings().modes(&[Offload::Off]).passes(|rank| {
-        let (sum, flag) = (rank.state(0u64)?, rank.segment::<u64>(1)?);
+    let (ready, refused_at) = (Barrier::new(2), OnceLock::new());
+    suite(2).threads().tiny_rings().modes(&[Offload::Off]).passes(|rank| {
+        let sum = rank.state(0u64)?;
         let add = rank.handler(sum, |sum, x: u64, _| *sum += x)?;
         assert!(matches!(rank.try_send(add, 9, 5), Err(TrySendError::Refused(5, _))));
+        ready.wait();
         if rank.id() == 0 {
-            rank.wait_for(flag.at(0, 0), |flag| flag == 1)?;
             let (x, refusal) = (1..).find_map(|x| Some((x, rank.try_send(add, 1, x).err()?))).unwrap();
+            refused_at.set(x).unwrap();
             assert!(matches!(refusal, TrySendError::Full(back) if back == x));
-            rank.put(flag.at(1, 0), 1)?;
-            for x in x..=1000 {
+            for x in x..=x + 1000 {
                 while rank.try_send(add, 1, x).is_err() {
                     std::thread::yield_now();
                 }
             }
-        } else {
-            // A get from its own memory runs no handler, so the ring fills.
-            rank.put(flag.at(0, 0), 1)?;
-            while rank.get(flag.at(1, 0))?.wait()? == 0 {}
         }
-        rank.quiesce_with(sum, |sum| assert_eq!(*sum, 500_500 * rank.id() as u64))
+        // Rank 1 runs no handler until then, so the way fills.
+        let last = refused_at.wait() + 1000;
+        rank.quiesce_with(sum, |sum| assert_eq!(*sum, last * (last + 1) / 2 * rank.id() as u64))
     });
 }
 

@@ -1,6 +1,7 @@
 //! Runs a test's job in every offload mode, as threads and as processes, under a watchdog.
 //!
 //! For processes, the test binary launches itself with the test's name and the number of the job within that test.
+//! `AMLINK_TRANSPORT` applies as it does to any job. `AMLINK_TEST_HOSTS` names a program that runs each process on its host.
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
@@ -11,6 +12,7 @@ use std::process::Command;
 use std::time::Duration;
 
 const JOB_NUMBER: &str = "AMLINK_TEST_JOB";
+const HOSTS: &str = "AMLINK_TEST_HOSTS";
 pub const WATCHDOG: Duration = Duration::from_secs(120);
 
 thread_local!(static JOBS: Cell<usize> = const { Cell::new(0) });
@@ -84,6 +86,7 @@ impl Suite {
                         std::process::exit(job(Job::new()).run(&body).is_err().into())
                     }
                     Some(_) => continue,
+                    None if !processes && std::env::var(HOSTS).is_ok() => continue,
                     None if processes => self.launch(&number),
                     None => job(Job::threads(self.ranks)).run(&body).err().map(|error| error.to_string()),
                 };
@@ -95,8 +98,11 @@ impl Suite {
     fn launch(&self, number: &str) -> Option<String> {
         let test = std::thread::current().name().expect("the harness names a test's thread").to_owned();
         let command = || {
-            let mut command = Command::new(std::env::current_exe().unwrap());
-            command.args(["--exact", &test, "--nocapture"]).env(JOB_NUMBER, number);
+            let mut command = Command::new(std::env::var(HOSTS).unwrap_or("env".into()));
+            command
+                .arg(std::env::current_exe().unwrap())
+                .args(["--exact", &test, "--nocapture"])
+                .env(JOB_NUMBER, number);
             command
         };
         let (launcher, mut errors) =
@@ -109,6 +115,12 @@ impl Suite {
             other => panic!("{other:?}"),
         }
     }
+}
+
+/// Whether the suite's processes use TCP.
+pub fn over_tcp() -> bool {
+    std::env::var(HOSTS).is_ok()
+        || std::env::var("AMLINK_TRANSPORT").is_ok_and(|transport| transport == "tcp")
 }
 
 /// The next rank round the job.

@@ -3,6 +3,8 @@
 mod bench;
 mod explain;
 mod run;
+#[path = "../../../am/tests/suite/seccomp.rs"]
+mod seccomp;
 
 use std::process::{Command, Output};
 
@@ -43,10 +45,23 @@ fn info_shows_each_setting_with_flags_before_variables() {
 }
 
 #[test]
+fn info_says_what_tcp_runs_on_where_io_uring_is_denied() {
+    seccomp::deny(&[libc::SYS_io_uring_setup]);
+    assert!(output(&mut amlink("info")).contains("tcp works, with plain sockets because io_uring is denied"));
+    assert!(
+        output(&mut amlink("bench burst --transport tcp --count 10 --json"))
+            .contains(r#""tcp_backend":"sockets""#)
+    );
+}
+
+#[test]
 fn bad_usage_exits_with_2_and_names_the_cause() {
     for (words, piece) in [
         ("info --offload maybe", "auto, on or off"),
         ("info --ring-bytes 1000", "a power of two"),
+        ("info --interface 10.0.0.0/33", "a subnet such as"),
+        ("bench fanin --transport tcp --interface no-such-net0", "this host's addresses are"),
+        ("info --link-timeout 1", "from 5 to"),
         ("run -n 0 true", "from 1 to 1024"),
         ("run -n 2 -- /no/such/program", "/no/such/program"),
         ("bench fanin -n 1", "at least 2 ranks"),

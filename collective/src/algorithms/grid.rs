@@ -1,31 +1,57 @@
-//! Two-phase forms. Consecutive ranks form rows of `width`, such as the ranks of one host. One phase runs along
-//! each row, and the other among the rows' leaders.
+//! Two-phase forms. The ranks form rows, such as those of one host. One phase runs along each row, and the other among
+//! the rows' leaders.
 
+use super::group::Rows;
 use super::{Blocks, Group, doubling, ring, tree};
-use crate::Place;
+use crate::{Algorithm, Call, Place, Policy, choose};
 
-pub fn broadcast(group: &mut Group<'_>, width: usize, root: usize, data: Place) {
-    let leader = group.leader(width, root);
-    if let Some(mut leaders) = group.leaders(width, root) {
-        tree::broadcast(&mut leaders.from(root / width), data);
-    }
-    tree::broadcast(&mut group.row(width).from(leader), data);
+fn rows<'a>(call: &Call<'a>) -> Rows<'a> {
+    call.usable_hosts().map_or(Rows::Of(call.row_ranks), Rows::Hosts)
 }
 
-pub fn reduce(group: &mut Group<'_>, width: usize, root: usize, sum: Place) {
-    let leader = group.leader(width, root);
-    tree::reduce(&mut group.row(width), leader, sum, false);
-    if let Some(mut leaders) = group.leaders(width, root) {
-        tree::reduce(&mut leaders, root / width, sum, false);
+fn width(call: &Call<'_>) -> usize {
+    call.hosts.and_then(|hosts| hosts.width()).unwrap_or(call.row_ranks)
+}
+
+/// Between hosts, where bandwidth counts, the algorithm that the rules give for that many ranks.
+fn between_hosts(call: &Call<'_>, leaders: &Group<'_>) -> Option<Algorithm> {
+    call.usable_hosts().map(|_| choose(&Call { ranks: leaders.size, ..*call }, &Policy::default()).algorithm)
+}
+
+pub fn broadcast(group: &mut Group<'_>, call: &Call<'_>, data: Place) {
+    let (rows, root) = (rows(call), call.root);
+    let leader = group.leader(rows, root);
+    if let Some(mut leaders) = group.leaders(rows, root) {
+        let algorithm = between_hosts(call, &leaders).unwrap_or(Algorithm::Binomial);
+        super::broadcast(&mut leaders.from(rows.place(root).0), algorithm, data);
+    }
+    tree::broadcast(&mut group.row(rows).from(leader), data);
+}
+
+pub fn reduce(group: &mut Group<'_>, call: &Call<'_>, sum: Place) {
+    let (rows, root) = (rows(call), call.root);
+    let leader = group.leader(rows, root);
+    tree::reduce(&mut group.row(rows), leader, sum, false);
+    if let Some(mut leaders) = group.leaders(rows, root) {
+        match between_hosts(call, &leaders) {
+            Some(Algorithm::Rabenseifner) => {
+                doubling::rabenseifner(&mut leaders, sum, Some(rows.place(root).0))
+            }
+            _ => tree::reduce(&mut leaders, rows.place(root).0, sum, false),
+        }
     }
 }
 
-pub fn allreduce(group: &mut Group<'_>, width: usize, sum: Place) {
-    tree::reduce(&mut group.row(width), 0, sum, false);
-    if let Some(mut leaders) = group.leaders(width, 0) {
-        doubling::allreduce(&mut leaders, sum);
+pub fn allreduce(group: &mut Group<'_>, call: &Call<'_>, sum: Place) {
+    let rows = rows(call);
+    tree::reduce(&mut group.row(rows), 0, sum, false);
+    if let Some(mut leaders) = group.leaders(rows, 0) {
+        match between_hosts(call, &leaders) {
+            Some(Algorithm::Rabenseifner) => doubling::rabenseifner(&mut leaders, sum, None),
+            _ => doubling::allreduce(&mut leaders, sum),
+        }
     }
-    tree::broadcast(&mut group.row(width), sum);
+    tree::broadcast(&mut group.row(rows), sum);
 }
 
 /// `all` with a block for each row.
@@ -51,30 +77,33 @@ fn of_row<'a>(
     Blocks { whole, first, ..all }
 }
 
-pub fn scatter(group: &mut Group<'_>, width: usize, root: usize, all: Blocks<'_>, own: Place) {
-    let (leader, rows) = (group.leader(width, root), by_rows(group, width, all));
+pub fn scatter(group: &mut Group<'_>, call: &Call<'_>, all: Blocks<'_>, own: Place) {
+    let (width, root) = (width(call), call.root);
+    let (leader, rows) = (group.leader(Rows::Of(width), root), by_rows(group, width, all));
     let row = of_row(group, width, all, group.me == root, group.me % width == leader);
-    if let Some(mut leaders) = group.leaders(width, root) {
+    if let Some(mut leaders) = group.leaders(Rows::Of(width), root) {
         tree::scatter_directly(&mut leaders, root / width, rows, row.whole);
     }
-    tree::scatter_directly(&mut group.row(width), leader, row, own);
+    tree::scatter_directly(&mut group.row(Rows::Of(width)), leader, row, own);
 }
 
-pub fn gather(group: &mut Group<'_>, width: usize, root: usize, own: Place, all: Blocks<'_>) {
-    let (leader, rows) = (group.leader(width, root), by_rows(group, width, all));
+pub fn gather(group: &mut Group<'_>, call: &Call<'_>, own: Place, all: Blocks<'_>) {
+    let (width, root) = (width(call), call.root);
+    let (leader, rows) = (group.leader(Rows::Of(width), root), by_rows(group, width, all));
     let row = of_row(group, width, all, group.me == root, group.me % width == leader);
-    tree::gather_directly(&mut group.row(width), leader, own, row);
-    if let Some(mut leaders) = group.leaders(width, root) {
+    tree::gather_directly(&mut group.row(Rows::Of(width)), leader, own, row);
+    if let Some(mut leaders) = group.leaders(Rows::Of(width), root) {
         tree::gather_directly(&mut leaders, root / width, row.whole, rows);
     }
 }
 
-pub fn allgather(group: &mut Group<'_>, width: usize, all: Blocks<'_>) {
+pub fn allgather(group: &mut Group<'_>, call: &Call<'_>, all: Blocks<'_>) {
+    let width = width(call);
     let (own, rows, row) =
         (all.one(group.me), by_rows(group, width, all), of_row(group, width, all, true, true));
-    tree::gather_directly(&mut group.row(width), 0, own, row);
-    if let Some(mut leaders) = group.leaders(width, 0) {
+    tree::gather_directly(&mut group.row(Rows::Of(width)), 0, own, row);
+    if let Some(mut leaders) = group.leaders(Rows::Of(width), 0) {
         ring::allgather(&mut leaders, rows);
     }
-    tree::broadcast(&mut group.row(width), all.whole);
+    tree::broadcast(&mut group.row(Rows::Of(width)), all.whole);
 }

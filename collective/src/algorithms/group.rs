@@ -1,12 +1,32 @@
 //! The ranks that a pattern runs over, and the writing of one member's steps.
 
-use crate::{Place, Schedule, Side, Space, Step};
+use crate::{Hosts, Place, Schedule, Side, Space, Step};
 
-/// Members are numbered from 0. Member `i` is rank `first + stride * ((i + turn) % size)`, unless it stands in.
+/// How a team is cut into rows.
+#[derive(Clone, Copy)]
+pub enum Rows<'h> {
+    /// So many consecutive ranks each.
+    Of(usize),
+    Hosts(&'h Hosts),
+}
+
+impl Rows<'_> {
+    /// A rank's row, and its place there.
+    pub fn place(self, rank: usize) -> (usize, usize) {
+        match self {
+            Self::Of(width) => (rank / width, rank % width),
+            Self::Hosts(hosts) => hosts.place(rank),
+        }
+    }
+}
+
+/// Members are numbered from 0. With `j = (i + turn) % size`, member `i` is rank `listed[j]`, or `first + stride * j` if
+/// there is no list, unless another stands in.
 pub struct Group<'s> {
     schedule: &'s mut Schedule,
     pub size: usize,
     pub me: usize,
+    listed: &'s [usize],
     first: usize,
     stride: usize,
     turn: usize,
@@ -16,7 +36,7 @@ pub struct Group<'s> {
 
 impl<'s> Group<'s> {
     pub fn all(schedule: &'s mut Schedule, size: usize, me: usize) -> Self {
-        Self { schedule, size, me, first: 0, stride: 1, turn: 0, stand_in: (0, 0) }
+        Self { schedule, size, me, listed: &[], first: 0, stride: 1, turn: 0, stand_in: (0, 0) }
     }
 
     /// The same ranks, counted from `root`.
@@ -30,31 +50,34 @@ impl<'s> Group<'s> {
     }
 
     /// This rank's row of the whole team.
-    pub fn row(&mut self, width: usize) -> Group<'_> {
-        let first = self.me / width * width;
-        Group {
-            schedule: self.schedule,
-            size: width.min(self.size - first),
-            me: self.me - first,
-            first,
-            ..*self
-        }
+    pub fn row<'g>(&'g mut self, rows: Rows<'g>) -> Group<'g> {
+        let (row, me) = rows.place(self.me);
+        let (size, listed) = match rows {
+            Rows::Of(width) => (width.min(self.size - row * width), &[][..]),
+            Rows::Hosts(hosts) => (hosts.members(row).len(), hosts.members(row)),
+        };
+        Group { schedule: self.schedule, size, me, listed, first: self.me - me, ..*self }
     }
 
     /// The member that leads this rank's row: `root` in its own row, and otherwise the first.
-    pub fn leader(&self, width: usize, root: usize) -> usize {
-        if self.me / width == root / width { root % width } else { 0 }
+    pub fn leader(&self, rows: Rows<'_>, root: usize) -> usize {
+        if rows.place(self.me).0 == rows.place(root).0 { rows.place(root).1 } else { 0 }
     }
 
     /// The rows' leaders, if this rank is one.
-    pub fn leaders(&mut self, width: usize, root: usize) -> Option<Group<'_>> {
-        let (size, me, stand_in) = (self.size.div_ceil(width), self.me / width, (root / width * width, root));
-        let leads = self.me % width == self.leader(width, root);
-        leads.then_some(Group { schedule: self.schedule, size, me, stride: width, stand_in, ..*self })
+    pub fn leaders<'g>(&'g mut self, rows: Rows<'g>, root: usize) -> Option<Group<'g>> {
+        let ((me, place), root_row) = (rows.place(self.me), rows.place(root).0);
+        let (size, stride, listed, replaced) = match rows {
+            Rows::Of(width) => (self.size.div_ceil(width), width, &[][..], root_row * width),
+            Rows::Hosts(hosts) => (hosts.firsts().len(), 0, hosts.firsts(), hosts.firsts()[root_row]),
+        };
+        let (leads, stand_in) = (place == self.leader(rows, root), (replaced, root));
+        leads.then_some(Group { schedule: self.schedule, size, me, listed, stride, stand_in, ..*self })
     }
 
     fn rank(&self, member: usize) -> usize {
-        let rank = self.first + self.stride * ((member + self.turn) % self.size);
+        let index = (member + self.turn) % self.size;
+        let rank = self.listed.get(index).copied().unwrap_or(self.first + self.stride * index);
         if rank == self.stand_in.0 { self.stand_in.1 } else { rank }
     }
 
