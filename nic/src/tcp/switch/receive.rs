@@ -13,8 +13,9 @@ use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
-/// The most that one receive takes, before it is known where the bytes belong.
-const STAGING_BYTES: usize = 64 << 10;
+/// The most that one batch takes, and one receive, before it is known where the bytes belong.
+const STAGING_BYTES: usize = 256 << 10;
+const PART_BYTES: usize = 64 << 10;
 /// The rest of a frame goes straight into its inbox if it is this long.
 const DIRECT_BYTES: usize = 16 << 10;
 /// After this many receives in a row from one peer, its socket is read without asking the poller first.
@@ -26,7 +27,7 @@ const QUIET_AFTER: Duration = Duration::from_millis(1);
 const TEND_PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Receiver {
-    /// A part for each receive of a batch. Only the parts in use cost memory.
+    /// A part for each receive of a batch.
     staging: Box<[u8]>,
     /// The peer that was last heard from, when, and how many times running.
     last: usize,
@@ -38,7 +39,7 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn new() -> Self {
-        let (staging, now) = (vec![0; BATCH * STAGING_BYTES].into(), Instant::now());
+        let (staging, now) = (vec![0; STAGING_BYTES].into(), Instant::now());
         Self { staging, last: 0, heard: now, streak: 0, polled: now, tended: now }
     }
 }
@@ -105,10 +106,11 @@ impl Switch {
             moved |= self.conclude(index, outcome, parsed, now);
         }
         let sockets = ready[..len].iter().map(|&index| self.peers[index].socket().expect("it is up"));
-        let rooms = self.receiver.staging.chunks_mut(STAGING_BYTES);
+        let part = PART_BYTES.min(STAGING_BYTES / len.max(1));
+        let rooms = self.receiver.staging.chunks_mut(part);
         let outcomes = self.backend.run(sockets.zip(rooms).map(|(socket, room)| Op::Receive(socket, room)));
         for (at, (&index, outcome)) in ready[..len].iter().zip(outcomes).enumerate() {
-            let bytes = &self.receiver.staging[at * STAGING_BYTES..][..outcome.unwrap_or(0)];
+            let bytes = &self.receiver.staging[at * part..][..outcome.unwrap_or(0)];
             let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
             let before = peer.frames_heard;
             let parsed = parser.feed(bytes, &mut Delivery { peer, inlets, office: &self.office });
