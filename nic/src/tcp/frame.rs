@@ -9,8 +9,9 @@ use crate::layout::Lane;
 #[cfg(test)]
 mod tests;
 
-/// The most data in one long record.
-pub const PIECE_BYTES: usize = 256 << 10;
+/// The most data in one long record. With its headers it fits eight of the kernel's largest packets, and it stays in a
+/// core's cache between the socket and its handler.
+pub const PIECE_BYTES: usize = 511 << 10;
 /// The longest frame: a piece with its header and head, or about as many short records.
 pub const MAX_FRAME_BYTES: usize = PIECE_BYTES + (16 << 10);
 

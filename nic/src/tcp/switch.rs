@@ -46,7 +46,7 @@ impl Switch {
             peers: Vec::new(),
             parsers: Vec::new(),
             places: vec![NO_PEER; endpoints].into(),
-            window: ((16 << 20) / endpoints).clamp(256 << 10, 2 << 20),
+            window: ((32 << 20) / endpoints).clamp(256 << 10, 8 << 20),
             receiver: receive::Receiver::new(),
             gossip: transmit::Gossip::new(endpoints),
             closing: false,

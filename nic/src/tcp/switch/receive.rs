@@ -18,7 +18,8 @@ const STAGING_BYTES: usize = 256 << 10;
 const PART_BYTES: usize = 64 << 10;
 /// The rest of a frame goes straight into its inbox if it is this long.
 const DIRECT_BYTES: usize = 16 << 10;
-/// After this many receives in a row from one peer, its socket is read without asking the poller first.
+/// After this many receives in a row from one peer, its socket is read without asking the poller first. Not in the middle
+/// of a frame, where a read that finds nothing would only contend with the kernel's delivery.
 const STREAK: u32 = 4;
 /// With such a favourite, or while all sockets are quiet, the poller is asked only this often. That keeps system calls out
 /// of a conversation through shared memory.
@@ -52,7 +53,7 @@ impl Switch {
             let last = receiver.last;
             if now > receiver.heard + QUIET_AFTER {
                 return false;
-            } else if receiver.streak >= STREAK {
+            } else if receiver.streak >= STREAK && self.parsers[last].is_between_frames() {
                 return self.read(&mut [last], now, inlets);
             }
         }
