@@ -12,8 +12,8 @@
 //! - Safe code cannot cause undefined behaviour, however racy or mismatched the program is.
 //! - When a rank fails, every waiting call in the job returns an error that names it.
 //!
-//! What it does not: a barrier delivers no messages (that is [`Rank::quiesce`]), accesses to remote memory are
-//! unordered until [`Rank::complete`], and all ranks must be on one host.
+//! What it does not: a barrier delivers no messages (that is [`Rank::quiesce`]), and accesses to remote memory are
+//! unordered until [`Rank::complete`].
 //!
 //! ```
 //! let totals = amlink_am::run(|rank| {
@@ -26,7 +26,8 @@
 //! # Ok::<(), amlink_am::Error>(())
 //! ```
 //!
-//! Started alone, that runs as four threads. Under `amlink run -n 8`, the same binary runs as eight processes.
+//! Started alone, that runs as four threads. Under `amlink run -n 8`, the same binary runs as eight processes, and
+//! under `srun --mpi=pmi2` or MPICH's `mpiexec` across hosts.
 
 mod error;
 mod handlers;

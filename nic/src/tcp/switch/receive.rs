@@ -2,7 +2,7 @@
 
 use super::Switch;
 use crate::inbound::Inlet;
-use crate::tcp::backend::{BATCH, Op};
+use crate::tcp::backend::{BATCH, Backend, Op};
 use crate::tcp::door;
 use crate::tcp::frame::Malformed;
 use crate::tcp::peer::{Delivery, Link};
@@ -54,7 +54,7 @@ impl Switch {
             if now > receiver.heard + QUIET_AFTER {
                 return false;
             } else if receiver.streak >= STREAK && self.parsers[last].is_between_frames() {
-                return self.read(&mut [last], now, inlets);
+                return self.read(&mut [last], true, now, inlets);
             }
         }
         receiver.polled = now;
@@ -80,7 +80,7 @@ impl Switch {
                 (ready[len], len) = (index, len + 1);
             }
         }
-        let moved = len > 0 && self.read(&mut ready[..len], now, inlets);
+        let moved = len > 0 && self.read(&mut ready[..len], false, now, inlets);
         if now > self.receiver.tended + TEND_PERIOD {
             self.receiver.tended = now;
             self.tend(inlets);
@@ -88,7 +88,8 @@ impl Switch {
         moved
     }
 
-    fn read(&mut self, ready: &mut [usize], now: Instant, inlets: &mut Vec<Inlet>) -> bool {
+    /// A read on a `guess` mostly finds nothing, which a plain call does sooner than a ring.
+    fn read(&mut self, ready: &mut [usize], guess: bool, now: Instant, inlets: &mut Vec<Inlet>) -> bool {
         let (mut moved, mut len) = (false, 0);
         for at in 0..ready.len() {
             let (index, office) = (ready[at], &*self.office);
@@ -109,7 +110,8 @@ impl Switch {
         let sockets = ready[..len].iter().map(|&index| self.peers[index].socket().expect("it is up"));
         let part = PART_BYTES.min(STAGING_BYTES / len.max(1));
         let rooms = self.receiver.staging.chunks_mut(part);
-        let outcomes = self.backend.run(sockets.zip(rooms).map(|(socket, room)| Op::Receive(socket, room)));
+        let backend = if guess { &mut Backend::default() } else { &mut self.backend };
+        let outcomes = backend.run(sockets.zip(rooms).map(|(socket, room)| Op::Receive(socket, room)));
         for (at, (&index, outcome)) in ready[..len].iter().zip(outcomes).enumerate() {
             let bytes = &self.receiver.staging[at * part..][..outcome.unwrap_or(0)];
             let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
