@@ -3,7 +3,14 @@
 pub use crate::job::notation::{parse_size, show_cores, show_size};
 pub use crate::job::seating::{TICK, seats};
 pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings};
-pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS};
+pub use crate::layer::loan::Loan;
+pub use crate::layer::port::Port;
+pub use crate::layer::scope::{Lease, Scope, scope};
+pub use crate::layer::{Layer, Place, Turns, install, poll, relax, take_turns, wait, with};
+pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS, split_words};
+pub use crate::team::erased as teams;
+pub use crate::team::plan::Plan;
+pub use amlink_collective::{Between, Collective, Root, Side};
 pub use amlink_nic::MAX_ENDPOINTS as MAX_RANKS;
 pub use amlink_offload::{Seat, allowed_cores, cpu_quota, pin};
 
@@ -55,4 +62,24 @@ pub fn chunk<T: Pod>(rank: &Rank, len: usize) -> Result<GlobalPtr<T>> {
 #[inline]
 pub fn check<T>(rank: &Rank, ptr: GlobalPtr<T>, count: usize) -> Result<()> {
     rank.reach(ptr, count, |_| ()).map(drop)
+}
+
+/// Ends the job, and asks its launcher to exit with `status`. `cause` completes a sentence whose subject is this rank.
+pub fn abort(rank: &Rank, status: u8, cause: &str) {
+    let member = &rank.hub.member;
+    if member.check().is_ok() {
+        member.fate.ask_launcher(rank.id, status, cause);
+    }
+    member.fail(ErrorKind::Failed, cause);
+    member.pass_on_failure();
+}
+
+/// Whether a launcher started this process, and so reports its failure.
+pub fn is_launched(rank: &Rank) -> bool {
+    rank.hub.member.fate.launcher.is_some()
+}
+
+/// The same number for all ranks that share memory.
+pub fn island(rank: &Rank) -> usize {
+    rank.leader()
 }

@@ -34,6 +34,7 @@ mod handlers;
 #[doc(hidden)]
 pub mod internal;
 mod job;
+mod layer;
 mod memory;
 mod progress;
 mod rank;

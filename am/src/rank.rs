@@ -60,6 +60,8 @@ pub struct Rank {
     rounds: [Cell<u64>; amlink_nic::CHANNELS],
     idleness: RefCell<idle::Rounds>,
     declared: Cell<u32>,
+    /// The scopes begun so far.
+    pub(crate) scopes: Cell<u64>,
     pub(crate) placement: Placement,
     pub(crate) coprocessor: Option<Coprocessor>,
     pub(crate) pinned: Option<Pinned>,
@@ -87,6 +89,7 @@ impl Rank {
             rounds: Default::default(),
             idleness: RefCell::default(),
             declared: Cell::new(0),
+            scopes: Cell::new(0),
             placement: Placement::default(),
             coprocessor: None,
             pinned: None,
@@ -192,9 +195,7 @@ impl Drop for Rank {
             let cause =
                 if std::thread::panicking() { "panicked" } else { "left the job without finishing it" };
             member.fail(ErrorKind::Failed, cause);
-            if let Some((culprit, code, cause)) = member.fabric.status().failure() {
-                member.fate.tell_launcher(culprit, ErrorKind::of_code(code), &cause);
-            }
+            member.pass_on_failure();
         }
         member.fabric.leave(self.id);
         self.coprocessor = None;

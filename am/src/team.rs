@@ -2,9 +2,10 @@
 
 mod blocking;
 mod credit;
+pub mod erased;
 pub mod exchange;
 mod operands;
-mod plan;
+pub mod plan;
 pub mod reduction;
 mod run;
 mod shared;
@@ -19,33 +20,39 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// The world's number. Members agree on each other team's, and no rank is in two teams with the same one.
-const WORLD: u32 = 0;
+/// The world's number. Each other team's is drawn by one of its members.
+const WORLD: u64 = 0;
+/// A number is the rank that drew it, and this many bits of that rank's count.
+const DRAW_BITS: u32 = 30;
+/// Flow control keeps a member far fewer collectives ahead of another than this many bits can count.
+const SEQUENCE_BITS: u32 = 24;
 
 struct Roster {
-    number: u32,
+    number: u64,
     /// Each member's rank in the job.
     members: Vec<usize>,
     me: usize,
     /// The collectives started so far. Only the rank's thread touches it.
     sequence: AtomicU32,
     hosts: Option<Hosts>,
+    /// The length of a row, if its collectives are to go in two phases.
+    row_ranks: Option<usize>,
 }
 
 impl Roster {
-    fn new(number: u32, members: Vec<usize>, rank: usize, island: &Island) -> Arc<Self> {
+    fn new(number: u64, members: Vec<usize>, rank: usize, island: &Island) -> Self {
         let me = members.iter().position(|&member| member == rank).expect("a rank is in its own team");
         let hosts = Hosts::new(members.iter().map(|&member| island.number_of(member)));
-        Arc::new(Self { number, members, me, sequence: 0.into(), hosts })
+        Self { number, members, me, sequence: 0.into(), hosts, row_ranks: None }
     }
 }
 
 /// What a rank keeps for all its teams.
 pub struct Teams {
-    world: Arc<Roster>,
-    last_number: Cell<u32>,
+    world: Roster,
+    drawn: Cell<u64>,
     /// Room for the offsets of uneven blocks.
-    offsets: RefCell<Vec<usize>>,
+    offsets: Cell<Vec<usize>>,
     /// The keys of collectives that nobody will wait for.
     abandoned: RefCell<Vec<u64>>,
     chooser: amlink_nic::Chooser,
@@ -55,11 +62,20 @@ impl Teams {
     pub fn new(me: usize, island: &Island) -> Self {
         Self {
             world: Roster::new(WORLD, (0..island.endpoints()).collect(), me, island),
-            last_number: Cell::new(WORLD),
-            offsets: RefCell::default(),
+            drawn: Cell::new(0),
+            offsets: Cell::default(),
             abandoned: RefCell::default(),
             chooser: Default::default(),
         }
+    }
+
+    fn fresh_number(&self, rank: usize) -> Result<u64> {
+        let drawn = self.drawn.get() + 1;
+        if drawn >> DRAW_BITS != 0 {
+            return Err(Error::new(ErrorKind::Limit, "a rank can make at most 2^30 teams"));
+        }
+        self.drawn.set(drawn);
+        Ok((rank as u64) << DRAW_BITS | drawn)
     }
 }
 
@@ -114,18 +130,15 @@ impl<'r> Team<'r> {
     /// Collective. Makes a team of the members that give the same `colour`, ordered by `key` and then as they are here.
     ///
     /// # Errors
-    /// [`ErrorKind::Limit`] after 2³² teams.
+    /// [`ErrorKind::Limit`] after 2³⁰ teams.
     #[track_caller]
     pub fn split(&self, colour: usize, key: usize) -> Result<Team<'r>> {
-        let (last, mut all) = (&self.rank.teams.last_number, vec![[0; 4]; self.ranks()]);
-        self.allgather(&[[colour, key, self.id(), last.get() as usize]], &mut all)?;
-        let number = all.iter().map(|[.., last]| *last as u32).max().and_then(|last| last.checked_add(1));
-        last.set(number.ok_or_else(|| Error::new(ErrorKind::Limit, "a job can make at most 2^32 teams"))?);
+        let mut all = vec![[0; 4]; self.ranks()];
+        self.allgather(&[[colour, key, self.id(), erased::fresh_number(self.rank)? as usize]], &mut all)?;
         all.retain(|[theirs, ..]| *theirs == colour);
         all.sort_unstable();
-        let members: Vec<usize> = all.iter().map(|&[_, _, member, _]| self.members()[member]).collect();
-        let roster = Roster::new(last.get(), members, self.rank.id, self.rank.hub.member.fabric.island());
-        Ok(Team { rank: self.rank, roster: Some(roster) })
+        let members = all.iter().map(|&[_, _, member, _]| self.members()[member]).collect();
+        Ok(erased::team(self.rank, all[0][3] as u64, members, None))
     }
 
     /// Collective. A team of the same members, whose collectives need no order with this one's.
@@ -142,7 +155,7 @@ impl<'r> Team<'r> {
         let Roster { number, sequence, .. } = self.roster();
         let next = sequence.load(Relaxed);
         sequence.store(next.wrapping_add(1), Relaxed);
-        u64::from(*number) << 32 | u64::from(next)
+        number << SEQUENCE_BITS | u64::from(next % (1 << SEQUENCE_BITS))
     }
 }
 

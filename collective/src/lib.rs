@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod algorithms;
+mod between;
 mod call;
 mod cost;
 mod goal;
@@ -16,6 +17,7 @@ mod hosts;
 mod rules;
 mod schedule;
 
+pub use between::{Between, Root};
 pub use call::{Algorithm, Call, Collective, Counts, Operation};
 pub use cost::{Cost, cost};
 pub use goal::write_goal;

@@ -73,6 +73,26 @@ impl Schedule {
         self.scratch_len = 0;
         algorithms::build(self, call, algorithm, rank);
     }
+
+    /// Makes each receive that combines land in further scratch, and be combined by a local step after its wait.
+    pub fn combine_after_waits(&mut self) {
+        let (base, mut at, mut later) = (self.scratch_len, self.scratch_len, Vec::new());
+        for step in std::mem::take(&mut self.steps) {
+            if let Step::Receive { peer, into, side: side @ Some(_) } = step {
+                let from = Place { space: Space::Scratch, at, len: into.len };
+                self.steps.push(Step::Receive { peer, into: from, side: None });
+                later.push(Step::Local { from, into, side });
+                at += into.len;
+                self.scratch_len = self.scratch_len.max(at);
+            } else {
+                self.steps.push(step);
+            }
+            if step == Step::Wait {
+                self.steps.append(&mut later);
+                at = base;
+            }
+        }
+    }
 }
 
 /// A rank's buffers, as bytes.

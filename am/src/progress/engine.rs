@@ -8,6 +8,8 @@ use super::replies::Replies;
 use crate::handlers::context::Context;
 use crate::handlers::state::Store;
 use crate::handlers::table::Table;
+use crate::layer::Layer;
+use crate::layer::port::{Port, Tenancy};
 use crate::memory::Memory;
 use crate::memory::service;
 use crate::team::exchange::Exchange;
@@ -83,6 +85,8 @@ pub struct Targets {
     pub replies: Replies,
     pub memory: Memory,
     pub exchange: Exchange,
+    pub layer: Option<Box<dyn Layer>>,
+    pub(crate) tenancy: Tenancy,
 }
 
 impl Engine {
@@ -138,7 +142,7 @@ impl Engine {
             }
         }
         let (one_way, unsent) = (outbox.tally.messages() == sent, !outbox.is_empty());
-        let collective = !self.targets.exchange.is_idle() && self.advance_collectives();
+        let collective = !self.targets.is_idle() && self.advance();
         worked |= collective | self.inbound.answer();
         if consumed > 0 {
             let close = consumed < CLOSE_BYTES && !self.expecting && one_way && !collective;
@@ -146,7 +150,7 @@ impl Engine {
         } else if self.close_steps >= CLOSE_STEPS {
             self.close_steps = 0;
         }
-        match (worked, self.expecting || unsent || !self.targets.exchange.is_idle()) {
+        match (worked, self.expecting || unsent || !self.targets.is_idle()) {
             (true, _) => Step::Worked,
             (false, true) => Step::Expecting,
             (false, false) => Step::Idle,
@@ -163,11 +167,11 @@ impl Engine {
         self.inbound.close();
     }
 
-    /// The part of the step that takes collectives forward. True if it did work.
-    pub fn advance_collectives(&mut self) -> bool {
+    /// The part of the step that takes collectives and the layer forward. True if it did work.
+    pub fn advance(&mut self) -> bool {
         let (outbox, _marked) =
             (self.outbox.as_deref_mut().expect("a borrow puts it back"), InHandler::enter());
-        match catch_unwind(AssertUnwindSafe(|| self.targets.exchange.advance(outbox))) {
+        match catch_unwind(AssertUnwindSafe(|| self.targets.advance(outbox))) {
             Ok(Ok(worked)) => return worked,
             Ok(Err(error)) => self.member.fail_with(&error),
             Err(panic) => self.member.fail_by_panic(" in a reduction", &*panic),
@@ -189,10 +193,7 @@ impl Engine {
             inlet.return_credit();
             empty
         });
-        let idle = drained
-            && self.outbox().is_empty()
-            && !self.member.any_jilted()
-            && self.targets.exchange.is_idle();
+        let idle = drained && self.outbox().is_empty() && !self.member.any_jilted() && self.targets.is_idle();
         idle.then(|| {
             let [sent, consumed] = self.member.network.as_ref().map_or([0; 2], |network| network.positions());
             [self.outbox().position().wrapping_add(sent), self.inbound.position().wrapping_add(consumed)]
@@ -204,7 +205,28 @@ impl Targets {
     pub fn new(member: &Member) -> Self {
         let (handlers, states, replies, loans) = Default::default();
         let memory = Memory { segments: crate::memory::Table::new(member), loans };
-        Self { handlers, states, replies, memory, exchange: Exchange::new(member.ranks) }
+        Self {
+            handlers,
+            states,
+            replies,
+            memory,
+            exchange: Exchange::new(member.ranks),
+            layer: None,
+            tenancy: Tenancy::default(),
+        }
+    }
+
+    /// Whether nothing here can go on without a record.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.exchange.is_idle() && !self.tenancy.is_busy
+    }
+
+    #[inline]
+    fn advance(&mut self, outbox: &mut Outbox) -> crate::Result<bool> {
+        let moved = self.exchange.advance(outbox)?;
+        let Some(layer) = self.layer.as_mut().filter(|_| self.tenancy.is_busy) else { return Ok(moved) };
+        Ok(layer.advance(&mut Port::new(outbox, &mut self.tenancy, &mut self.exchange))? | moved)
     }
 
     /// Runs one ring's share. True if it ended on a piece of a transfer.
@@ -266,6 +288,13 @@ impl Targets {
             Kind::Service => service::run_one(tag, payload, sender, &self.memory, &mut self.states, outbox),
             Kind::Collective => {
                 if let Err(error) = self.exchange.accept(tag, payload, sender, outbox) {
+                    outbox.member.fail_with(&error);
+                }
+            }
+            Kind::Layer => {
+                let layer = self.layer.as_mut().expect("all ranks install it before any sends");
+                let port = &mut Port::new(outbox, &mut self.tenancy, &mut self.exchange);
+                if let Err(error) = layer.accept(tag.label(), sender, payload, port) {
                     outbox.member.fail_with(&error);
                 }
             }

@@ -58,6 +58,13 @@ impl Fate {
         }
     }
 
+    /// Tells the launcher of a failure whose status the program has chosen.
+    pub fn ask_launcher(&self, culprit: usize, status: u8, cause: &str) {
+        if let Some(launcher) = self.launcher.as_ref().filter(|_| !self.told.swap(true, Relaxed)) {
+            launcher.abort(Abort { culprit, status, cause, hearsay: false });
+        }
+    }
+
     /// Ends the job for what the network of `rank` has found.
     #[cold]
     pub fn seal_for(&self, rank: usize, fault: Fault, link_timeout: Duration) {

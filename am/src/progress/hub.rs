@@ -6,11 +6,12 @@ use super::lane::Lane;
 use super::member::Member;
 use super::wait::Role;
 use crate::Offload;
+use crate::layer::Turns;
 use amlink_nic::Sleeper;
 use amlink_offload::{Presence, Step, Stepper};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*, fence};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 
 pub struct Hub {
     pub member: Arc<Member>,
@@ -24,6 +25,10 @@ pub struct Hub {
     /// The rank is finishing, so those threads may send no more.
     pub closed: AtomicBool,
     pub inquiry: Mutex<Inquiry>,
+    /// Set if several threads take turns at being the rank's own.
+    pub turns: OnceLock<&'static dyn Turns>,
+    /// A collective may need the rank's own thread for its operation. Only that thread touches this.
+    pub chores: AtomicBool,
     engine: CachePadded<Mutex<Engine>>,
     /// Steps that did work. Written only under the engine's lock.
     work: CachePadded<AtomicU64>,
@@ -53,6 +58,8 @@ impl Hub {
             handles: Arc::default(),
             closed: AtomicBool::new(false),
             inquiry: Mutex::default(),
+            turns: OnceLock::new(),
+            chores: AtomicBool::new(false),
             engine: Mutex::new(engine).into(),
             work: Default::default(),
             wanted: Default::default(),
@@ -103,6 +110,21 @@ impl Hub {
             self.work.store(self.work.load(Relaxed) + 1, Relaxed);
         }
         step
+    }
+
+    #[inline]
+    pub fn has_chores(&self) -> bool {
+        self.chores.load(Relaxed)
+    }
+
+    /// For the rank's thread: runs the operations that no other may. True if there were any.
+    #[cold]
+    pub fn attend(&self, engine: &mut Engine) -> bool {
+        let worked = engine.targets.exchange.permit() && engine.advance();
+        engine.targets.exchange.forbid();
+        self.chores.store(engine.targets.exchange.needs_attending(), Relaxed);
+        self.work.store(self.work.load(Relaxed) + u64::from(worked), Relaxed);
+        worked
     }
 
     /// After a step that another thread than the rank's has run. The rank sets `watching`, prepares to sleep

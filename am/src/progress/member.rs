@@ -91,6 +91,13 @@ impl Member {
         self.failure()
     }
 
+    /// Tells the launcher who ended the job.
+    pub fn pass_on_failure(&self) {
+        if let Some((culprit, code, cause)) = self.fabric.status().failure() {
+            self.fate.tell_launcher(culprit, ErrorKind::of_code(code), &cause);
+        }
+    }
+
     /// Ends the job for an error that no caller can be given.
     #[cold]
     pub fn fail_with(&self, error: &Error) -> Error {

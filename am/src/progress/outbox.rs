@@ -137,6 +137,24 @@ impl Outbox {
             .then(|| self.out.push_slice(to, tag.0, bytemuck::cast_slice(head), data))?
     }
 
+    /// [`Self::push_piece`] for `len` bytes that `fill` writes.
+    pub fn fill_piece(
+        &self,
+        to: usize,
+        tag: Tag,
+        head: &[u64],
+        len: usize,
+        mut fill: impl FnMut(&mut [u8]),
+    ) -> Option<usize> {
+        let push = || self.out.push_piece(to, tag.0, bytemuck::cast_slice(head), len, |piece, _| fill(piece));
+        self.backlogs[to].is_empty().then(push)?
+    }
+
+    #[inline(always)]
+    pub fn is_behind(&self, to: usize) -> bool {
+        !self.is_empty() && !self.backlogs[to].is_empty()
+    }
+
     /// Sends a record straight from a source that stays valid, with no copy in the overflow.
     pub fn stream(&mut self, to: usize, tag: Tag, source: impl Source + Send + 'static) -> Result<()> {
         if let Some(transfer) = self.start(to, tag, &source) {

@@ -6,6 +6,7 @@
 const TOKEN_BITS: u32 = 24;
 const TARGET_BITS: u32 = 20;
 const KIND_SHIFT: u32 = TOKEN_BITS + TARGET_BITS + 1;
+const LABEL: u64 = (1 << (TOKEN_BITS + TARGET_BITS)) - 1;
 const _: () = assert!(KIND_SHIFT + 3 == amlink_nic::TAG_BITS);
 
 /// The handlers that one job can ever declare.
@@ -30,6 +31,8 @@ pub enum Kind {
     Service,
     /// A `Part` of a collective, which gives the rest its meaning.
     Collective,
+    /// The target and token are a label, which the rank's `Layer` gives a meaning.
+    Layer,
 }
 
 pub const ANSWERED: u32 = 0;
@@ -47,6 +50,16 @@ impl Tag {
     }
 
     #[inline(always)]
+    pub fn labelled(label: u64) -> Self {
+        Self((Kind::Layer as u64) << KIND_SHIFT | label & LABEL)
+    }
+
+    #[inline(always)]
+    pub fn label(self) -> u64 {
+        self.0 & LABEL
+    }
+
+    #[inline(always)]
     pub fn kind(self) -> Kind {
         match self.0 >> KIND_SHIFT {
             1 => Kind::Send,
@@ -54,7 +67,8 @@ impl Tag {
             3 => Kind::Reply,
             4 => Kind::Piece,
             5 => Kind::Service,
-            _ => Kind::Collective,
+            6 => Kind::Collective,
+            _ => Kind::Layer,
         }
     }
 

@@ -224,6 +224,9 @@ impl<'h> Waiter<'h> {
                 hub.member.fabric.bell(hub.member.rank).wake(Sleeper::Coprocessor);
             }
         }
+        if (hub.has_chores() || hub.turns.get().is_some()) && self.wait.role == Role::Rank && self.oblige() {
+            return;
+        }
         if !self.drives {
             self.engine = None;
         } else if self.lock().is_some_and(|engine| hub.step_with(engine) == Step::Worked) {
@@ -244,6 +247,23 @@ impl<'h> Waiter<'h> {
         }
     }
 
+    /// Does the chores, and lets the program's other threads have their turn. True if the caller should look again.
+    #[inline(never)]
+    fn oblige(&mut self) -> bool {
+        let hub = self.hub;
+        if let Some(turns) = hub.turns.get().filter(|turns| turns.is_wanted()) {
+            (self.engine, self.seen_work) = (None, None);
+            turns.give_way(None);
+        }
+        self.on_engine |= hub.has_chores();
+        let attended = hub.has_chores() && self.lock().is_some_and(|engine| hub.attend(engine));
+        if attended {
+            hub.member.fabric.bell(hub.member.rank).wake(Sleeper::Coprocessor);
+            self.progressed();
+        }
+        attended
+    }
+
     #[inline(never)]
     fn idle(&mut self, advice: Advice) {
         let missed = std::mem::take(&mut self.missed);
@@ -255,6 +275,16 @@ impl<'h> Waiter<'h> {
             return;
         }
         self.engine = None;
+        if let Some(turns) = self.hub.turns.get().filter(|_| self.wait.role == Role::Rank) {
+            // A bell has room for one sleeper, so these nap.
+            if self.idler.idle_for() >= stall::BEAT {
+                self.hub.member.look_after_neighbours();
+            }
+            turns.give_way(
+                (advice == Advice::Sleep).then(|| (self.idler.idle_for() / NAP_SHARE).min(SECOND_LOOK)),
+            );
+            return self.forget_engine();
+        }
         match advice {
             Advice::Spin | Advice::Yield => std::thread::yield_now(),
             Advice::Sleep => self.sleep(missed),

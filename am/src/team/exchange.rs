@@ -4,10 +4,11 @@ use super::credit::{Ledger, Part};
 use super::operands::Held;
 use super::run::{Run, disagreement};
 use super::signature::Signature;
+use crate::layer::scope::Name;
 use crate::progress::outbox::Outbox;
 use crate::progress::record::{Tag, split_words};
 use crate::{Error, ErrorKind, Result};
-use amlink_collective::{Algorithm, Call, Step};
+use amlink_collective::{Algorithm, Call, Schedule, Step};
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasherDefault, Hasher};
 
@@ -25,7 +26,7 @@ impl Hasher for KeyHasher {
 
     fn write(&mut self, bytes: &[u8]) {
         let key: u64 = bytemuck::pod_read_unaligned(bytes);
-        self.0 = (key ^ key >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.0 = (key ^ key >> 24 ^ key >> 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
 }
 
@@ -60,6 +61,10 @@ pub struct Exchange {
     ledger: Ledger,
     /// The keys of the runs that may be able to advance.
     queue: VecDeque<u64>,
+    /// The keys of the unfinished runs whose operation only the program's own thread may run.
+    attended: Vec<u64>,
+    /// That thread is advancing them.
+    by_program: bool,
 }
 
 /// All that a rank knows when it starts a collective.
@@ -70,11 +75,20 @@ pub struct Start<'a> {
     pub signature: Signature,
     pub members: &'a [usize],
     pub me: usize,
+    pub attended: bool,
+    /// Steps that stand in for the algorithm's.
+    pub schedule: Option<&'a Schedule>,
 }
 
 impl Exchange {
     pub fn new(ranks: usize) -> Self {
-        Self { runs: Runs::default(), ledger: Ledger::new(ranks), queue: VecDeque::new() }
+        Self {
+            runs: Runs::default(),
+            ledger: Ledger::new(ranks),
+            queue: VecDeque::new(),
+            attended: Vec::new(),
+            by_program: false,
+        }
     }
 
     /// Whether every collective is finished or waits for a record.
@@ -87,7 +101,15 @@ impl Exchange {
         let mut scratch = std::mem::take(&mut self.runs.spare_scratch);
         let run = self.runs.entry(start.key);
         run.agree(start.signature, start.members[start.me])?;
-        run.schedule.build(start.call, start.algorithm, start.me);
+        match start.schedule {
+            Some(schedule) => run.schedule.clone_from(schedule),
+            None => run.schedule.build(start.call, start.algorithm, start.me),
+        }
+        if start.attended {
+            run.attended = true;
+            run.schedule.combine_after_waits();
+            self.attended.push(start.key);
+        }
         for step in &mut run.schedule.steps {
             if let Step::Send { peer, .. } | Step::Receive { peer, .. } = step {
                 *peer = start.members[*peer];
@@ -129,7 +151,7 @@ impl Exchange {
             let Some(run) = self.queue.pop_front().and_then(|key| self.runs.live.get_mut(&key)) else {
                 continue;
             };
-            moved |= run.advance(&mut self.ledger, outbox)?;
+            moved |= run.advance(&mut self.ledger, outbox, self.by_program)?;
             run.queued = run.can_advance();
             let key = run.key;
             if run.queued {
@@ -139,6 +161,41 @@ impl Exchange {
             }
         }
         Ok(moved)
+    }
+
+    /// Queues the runs that wait for the program's thread, which must advance them and then call `forbid`. True if there
+    /// are any.
+    pub fn permit(&mut self) -> bool {
+        for key in &self.attended {
+            let Some(run) = self.runs.live.get_mut(key).filter(|run| run.parked) else { continue };
+            (run.parked, self.by_program) = (false, true);
+            if !std::mem::replace(&mut run.queued, true) {
+                self.queue.push_back(*key);
+            }
+        }
+        self.by_program
+    }
+
+    pub fn forbid(&mut self) {
+        self.by_program = false;
+        self.attended.retain(|key| self.runs.live.get(key).is_some_and(|run| !run.is_finished()));
+    }
+
+    pub fn needs_attending(&self) -> bool {
+        !self.attended.is_empty()
+    }
+
+    /// Drops the runs whose buffers are lent by `scope`. True if one was not finished.
+    pub fn withdraw(&mut self, scope: Name) -> bool {
+        let mut cut_short = false;
+        if !self.runs.live.is_empty() {
+            self.runs.live.retain(|_, run| {
+                let lent = matches!(&run.held, Held::Owned(operands) if operands.scope() == Some(scope));
+                cut_short |= lent && !run.is_finished();
+                !lent
+            });
+        }
+        cut_short
     }
 
     pub fn is_finished(&self, key: u64) -> bool {

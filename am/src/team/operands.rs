@@ -1,11 +1,17 @@
 //! The buffers that a collective holds while it runs.
 
 use super::reduction::Combine;
+use crate::layer::scope::Name;
 use std::any::Any;
 
 /// A collective's input, output and operation.
 pub trait Operands: Any + Send {
     fn open(&mut self) -> (&[u8], &mut [u8], &Combine<'_>);
+
+    /// The scope, if any, whose end must drop them.
+    fn scope(&self) -> Option<Name> {
+        None
+    }
 }
 
 /// The operands of a blocking call, which stay in its frame.

@@ -3,13 +3,15 @@
 use super::Team;
 use super::exchange::Start;
 use super::operands::{Borrowed, Held};
-use super::reduction::{Reducer, kind};
+use super::reduction::{Reducer, is_attended, kind};
 use super::signature::Signature;
 use crate::progress::wait::Wait;
 use crate::{Error, ErrorKind, Offload, Rank, Result};
-use amlink_collective::{Call, Collective, Counts, choose};
+use amlink_collective::Algorithm::{Linear, TwoPhase};
+use amlink_collective::{Call, Collective, Counts, Schedule, choose};
 use amlink_nic::Sleeper;
 use bytemuck::Pod;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A collective's arguments, apart from its buffers and operation.
 #[derive(Clone, Copy)]
@@ -24,28 +26,38 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
+    /// With this length, or blocks of it.
     #[inline]
     pub fn new(collective: Collective, each: usize) -> Self {
         Self { collective, root: 0, each, counts: [None; 2], in_place: false }
     }
 
+    /// With the input in the output.
     #[inline]
     pub fn in_place(collective: Collective, len: usize) -> Self {
         Self { in_place: true, ..Self::new(collective, len) }
     }
 
+    /// With blocks of these lengths.
     pub fn uneven(collective: Collective, counts: &'a [usize], receives: Option<&'a [usize]>) -> Self {
         Self { counts: [Some(counts), receives], ..Self::new(collective, 0) }
     }
 
+    /// With a root.
     #[inline]
     pub fn at(self, root: usize) -> Self {
         Self { root, ..self }
     }
 
-    pub fn is_in_place(self) -> bool {
+    pub(super) fn is_in_place(self) -> bool {
         self.in_place
     }
+}
+
+#[inline(always)]
+pub(super) fn element_bytes<T>() -> usize {
+    const { assert!(size_of::<T>() > 0, "a collective cannot move zero-sized elements") };
+    size_of::<T>()
 }
 
 #[cold]
@@ -77,27 +89,34 @@ impl Team<'_> {
 
     /// Checks a plan, and passes it on as a call.
     #[inline(always)]
-    pub(super) fn with_call<T, R>(
+    pub(super) fn with_call<R>(
         &self,
         plan: Plan<'_>,
+        element_bytes: usize,
         code: u8,
         go: impl FnOnce(&Call<'_>) -> Result<R>,
     ) -> Result<R> {
-        const { assert!(size_of::<T>() > 0, "a collective cannot move zero-sized elements") };
         let (Plan { collective, root, in_place, .. }, ranks) = (plan, self.ranks());
         self.rank.may_wait("a collective")?;
         if root >= ranks {
             return Err(refuse(collective, format_args!("has no root {root}: the team has {ranks} ranks")));
         }
         let too_long = || refuse(collective, format_args!("is given lengths that no memory could hold"));
-        let most = isize::MAX as usize / size_of::<T>();
-        let call = Call::new(collective, ranks, Counts::Each(plan.each), size_of::<T>());
-        let call =
-            Call { root, in_place, operation: kind(code), hosts: self.roster().hosts.as_ref(), ..call };
+        let fits = |len: &usize| len.saturating_mul(element_bytes) <= isize::MAX as usize;
+        let (call, roster) =
+            (Call::new(collective, ranks, Counts::Each(plan.each), element_bytes), self.roster());
+        let call = Call {
+            root,
+            in_place,
+            operation: kind(code),
+            row_ranks: roster.row_ranks.unwrap_or(call.row_ranks),
+            hosts: roster.hosts.as_ref().filter(|_| roster.row_ranks.is_none()),
+            ..call
+        };
         if plan.counts[0].is_none() {
-            return if plan.each.saturating_mul(ranks) <= most { go(&call) } else { Err(too_long()) };
+            return if fits(&plan.each.saturating_mul(ranks)) { go(&call) } else { Err(too_long()) };
         }
-        let mut offsets = self.rank.teams.offsets.borrow_mut();
+        let mut offsets = self.rank.teams.offsets.take();
         offsets.clear();
         for counts in plan.counts.into_iter().flatten() {
             if counts.len() != ranks {
@@ -108,16 +127,15 @@ impl Team<'_> {
             }
             offsets.push(0);
             for &count in counts {
-                let end = offsets[offsets.len() - 1].checked_add(count).filter(|&end| end <= most);
+                let end = offsets[offsets.len() - 1].checked_add(count).filter(fits);
                 offsets.push(end.ok_or_else(too_long)?);
             }
         }
         let (sends, receives) = offsets.split_at(ranks + 1);
-        go(&Call {
-            counts: Counts::Offsets(sends),
-            receives: plan.counts[1].map(|_| Counts::Offsets(receives)),
-            ..call
-        })
+        let receives = plan.counts[1].map(|_| Counts::Offsets(receives));
+        let outcome = go(&Call { counts: Counts::Offsets(sends), receives, ..call });
+        self.rank.teams.offsets.set(offsets);
+        outcome
     }
 
     /// A buffer that a rank has no use for, such as the output of a gather away from its root, may have any length.
@@ -153,10 +171,28 @@ impl Team<'_> {
         output: &mut [T],
         reducer: Reducer<'_>,
     ) -> Result<()> {
+        self.block_bytes(
+            plan,
+            element_bytes::<T>(),
+            bytemuck::cast_slice(input),
+            bytemuck::cast_slice_mut(output),
+            reducer,
+        )
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn block_bytes(
+        &self,
+        plan: Plan<'_>,
+        element_bytes: usize,
+        input: &[u8],
+        output: &mut [u8],
+        reducer: Reducer<'_>,
+    ) -> Result<()> {
         let wait = Wait::new("a collective");
-        self.with_call::<T, _>(plan, reducer.code, |call| {
-            self.check_lens(call, [input.len(), output.len()])?;
-            let (input, output) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
+        self.with_call(plan, element_bytes, reducer.code, |call| {
+            self.check_lens(call, [input.len() / element_bytes, output.len() / element_bytes])?;
             if self.shares_memory(call) {
                 return super::shared::run(self.rank, call, input, output, reducer, wait.at);
             }
@@ -186,7 +222,7 @@ impl Team<'_> {
         // SAFETY: the engine holds it under `key`, from where either the wait below or `recall` drops it before this
         // function ends. Nothing can leak `recall`.
         let held = Held::Borrowed(unsafe { Borrowed::new(input, output, reducer.combine) });
-        let (signature, finished) = self.launch(key, call, reducer.code, held)?;
+        let (signature, finished) = self.launch(key, call, None, reducer.code, held)?;
         if !finished {
             self.rank.await_collective(key, Wait { subject: Some(signature), ..wait })?;
         }
@@ -199,19 +235,38 @@ impl Team<'_> {
         &self,
         key: u64,
         call: &Call<'_>,
+        schedule: Option<&Schedule>,
         code: u8,
         held: Held,
     ) -> Result<(Signature, bool)> {
         let (hub, blocking) = (&self.rank.hub, matches!(held, Held::Borrowed(_)));
-        let algorithm = choose(call, &hub.member.settings.policy).algorithm;
+        let in_rows = self.roster().row_ranks.is_some() && call.collective.algorithms().contains(&TwoPhase);
+        let algorithm = match schedule {
+            Some(_) => Linear,
+            None if in_rows => TwoPhase,
+            None => choose(call, &hub.member.settings.policy).algorithm,
+        };
+        let attended = is_attended(code);
+        if attended {
+            hub.chores.store(true, Relaxed);
+        }
         let signature = Signature::new(call, Some(algorithm), code);
-        let start = Start { key, call, algorithm, signature, members: self.members(), me: self.id() };
+        let start = Start {
+            key,
+            call,
+            algorithm,
+            signature,
+            members: self.members(),
+            me: self.id(),
+            attended,
+            schedule,
+        };
         let mut engine = hub.engine();
         engine.targets.exchange.start(&start, held).map_err(|error| hub.member.fail_with(&error))?;
-        engine.advance_collectives();
+        engine.advance();
         let exchange = &mut engine.targets.exchange;
         let finished = blocking && exchange.is_finished(key) && exchange.remove(key).is_some();
-        let unsent = !(engine.targets.exchange.is_idle() && engine.outbox().is_empty());
+        let unsent = !(engine.targets.is_idle() && engine.outbox().is_empty());
         drop(engine);
         let queued = hub.member.network.is_some() && hub.offload == Offload::On;
         if !queued {

@@ -5,7 +5,7 @@ use amlink_collective::{Operation, Side};
 use bytemuck::Pod;
 
 /// By [`Reduction::CODE`].
-pub(super) const NAMES: [&str; 10] = [
+pub(super) const NAMES: [&str; 13] = [
     "nothing",
     "a closure",
     "a commutative closure",
@@ -16,7 +16,13 @@ pub(super) const NAMES: [&str; 10] = [
     "BitAnd",
     "BitOr",
     "BitXor",
+    "a C function",
+    "a commutative C function",
+    "an operation of MPI's",
 ];
+/// The code of an operation that only the program's own thread may run. The next is that of one that commutes.
+pub(super) const ATTENDED: u8 = 10;
+pub(super) const PREDEFINED: u8 = 12;
 
 /// An associative operation on `T`: [`Sum`], [`Product`], [`Min`], [`Max`], [`BitAnd`], [`BitOr`], [`BitXor`], a
 /// closure such as `|a: T, b: T| ...`, or a [`Commutative`] one.
@@ -109,10 +115,14 @@ impl Reducer<'_> {
 
 pub(super) fn kind(code: u8) -> Operation {
     match code {
-        1 => Operation::Ordered,
-        2 => Operation::Commutative,
+        1 | ATTENDED => Operation::Ordered,
+        _ if code == 2 || is_attended(code) => Operation::Commutative,
         _ => Operation::BuiltIn,
     }
+}
+
+pub(super) fn is_attended(code: u8) -> bool {
+    (ATTENDED..PREDEFINED).contains(&code)
 }
 
 pub(super) fn erase<T: Pod, O: Reduction<T>>(operation: O) -> impl Fn(&mut [u8], &[u8], Side) + Send + Sync {

@@ -50,6 +50,10 @@ pub struct Run {
     pub queued: bool,
     /// Nobody will collect it.
     pub abandoned: bool,
+    /// Only the program's own thread may run its operation, which the schedule has in local steps alone.
+    pub attended: bool,
+    /// It has come to such a step.
+    pub parked: bool,
     next: usize,
     sends: Vec<Outgoing>,
     receives: Vec<Incoming>,
@@ -82,13 +86,14 @@ impl Run {
     /// Whether it could go on with no further record.
     pub fn can_advance(&self) -> bool {
         let between_rounds = self.sends.is_empty() && self.receives.is_empty();
-        (between_rounds && self.is_started() && !self.is_finished())
+        (between_rounds && !self.parked && self.is_started() && !self.is_finished())
             || self.sends.iter().any(|send| send.part != Part::Envelope)
     }
 
     /// Makes it ready for another collective, and returns the operands.
     pub fn clear(&mut self) -> Held {
         (self.claim, self.next, self.queued, self.abandoned) = (None, 0, false, false);
+        (self.attended, self.parked) = (false, false);
         self.sends.clear();
         self.receives.clear();
         self.early.clear();
@@ -151,8 +156,8 @@ impl Run {
         if part == Part::Eager { ledger.refund(peer, expected, outbox) } else { Ok(()) }
     }
 
-    /// Takes what steps it can. True if it did anything.
-    pub fn advance(&mut self, ledger: &mut Ledger, outbox: &mut Outbox) -> Result<bool> {
+    /// Takes what steps it can. True if it did anything. `by_program` says that this is the program's own thread.
+    pub fn advance(&mut self, ledger: &mut Ledger, outbox: &mut Outbox, by_program: bool) -> Result<bool> {
         let mut moved = false;
         while let Some(&step) = self.schedule.steps.get(self.next) {
             match step {
@@ -167,6 +172,10 @@ impl Run {
                 Step::Receive { peer, into, side } => {
                     self.receives.push(Incoming { peer, into, side, done: 0, torn: Vec::new() });
                     self.replay(peer, ledger, outbox)?;
+                }
+                Step::Local { side: Some(_), .. } if self.attended && !by_program => {
+                    self.parked = true;
+                    return Ok(moved | self.push(outbox));
                 }
                 Step::Local { from, into, side } => {
                     let (mut buffers, combine) = open(&mut self.held, &mut self.scratch, self.element_bytes);

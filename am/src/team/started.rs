@@ -2,7 +2,7 @@
 
 use super::Team;
 use super::operands::{Held, Operands};
-use super::plan::Plan;
+use super::plan::{Plan, element_bytes};
 use super::reduction::{Combine, Reducer, Reduction, erase};
 use super::signature::Signature;
 use crate::progress::wait::{Role, Wait};
@@ -75,7 +75,7 @@ impl<'r> Team<'r> {
         code: u8,
         combine: Box<Combine<'static>>,
     ) -> Result<Started<'r, T>> {
-        self.with_call::<T, _>(plan, code, |call| {
+        self.with_call(plan, element_bytes::<T>(), code, |call| {
             let [_, len] = call.buffer_lens(self.id());
             self.check_lens(call, if plan.is_in_place() { [0, data.len()] } else { [data.len(), len] })?;
             let full = |()| {
@@ -91,7 +91,7 @@ impl<'r> Team<'r> {
             }
             let key = self.next_key();
             let (signature, _) =
-                self.launch(key, call, code, Held::Owned(Box::new(Owned { input, output, combine })))?;
+                self.launch(key, call, None, code, Held::Owned(Box::new(Owned { input, output, combine })))?;
             Ok(Started { rank: self.rank, key, signature, _type: PhantomData })
         })
     }

@@ -46,7 +46,8 @@ impl Switch {
             peers: Vec::new(),
             parsers: Vec::new(),
             places: vec![NO_PEER; endpoints].into(),
-            window: ((32 << 20) / endpoints).clamp(256 << 10, 8 << 20),
+            // For each lane, up to 32 peers together can make a rank keep 8 MiB.
+            window: ((8 << 20) / (endpoints - 1).max(1)).max(256 << 10),
             receiver: receive::Receiver::new(),
             gossip: transmit::Gossip::new(endpoints),
             closing: false,

@@ -1,0 +1,282 @@
+//! The collectives. An argument that the standard ignores at this rank is not looked at.
+
+use crate::communicator::CommObject;
+use crate::prelude::*;
+use amlink_am::internal::{Collective, Root, Scope};
+use amlink_mpi::internal::{self as mpi, Call, Data, Operation};
+
+/// A buffer, unless it is in place or ignored, with the bytes of each block if they vary.
+type Part = (Option<Data<'static>>, Vec<usize>);
+
+/// What a rank is to a collective.
+struct Role {
+    handle: Comm,
+    comm: Rc<CommObject>,
+    root: Root,
+    is_root: bool,
+    /// It has a block of its own.
+    is_member: bool,
+    request: Option<Out<Request>>,
+}
+
+impl Role {
+    #[inline(always)]
+    fn new(handle: Comm, request: Option<Out<Request>>) -> Result<Self> {
+        let request = request.map(Out::checked).transpose()?;
+        Ok(Self { handle, comm: handle.get()?, root: Root::Rank(0), is_root: true, is_member: true, request })
+    }
+
+    #[inline(always)]
+    fn at(self, root: Int) -> Self {
+        let (root, is_root) = match root {
+            ROOT => (Root::Here, true),
+            PROC_NULL => (Root::Beside, false),
+            _ => (
+                Root::Rank(root as usize),
+                self.comm.remote_group().is_none() && root as usize == self.comm.rank(),
+            ),
+        };
+        Self { root, is_root, is_member: matches!(root, Root::Rank(_)), ..self }
+    }
+
+    /// This rank's own block, which only a root may have in place.
+    #[inline(always)]
+    fn own(&self, buffer: impl Buffer, count: impl Number, datatype: Datatype) -> Result<Part> {
+        let is_absent = !self.is_member || (self.is_root && buffer.is_in_place());
+        Ok(((!is_absent).then(|| buffer.data(count, datatype)).transpose()?, Vec::new()))
+    }
+
+    /// The root's `blocks` blocks, or everyone's if there is no root.
+    #[inline(always)]
+    fn even(
+        &self,
+        blocks: usize,
+        buffer: impl Buffer,
+        count: impl Number,
+        datatype: Datatype,
+    ) -> Result<Part> {
+        let data = || buffer.shaped(datatype.shape(count.count()?.saturating_mul(blocks))?);
+        Ok((self.is_root.then(data).transpose()?, Vec::new()))
+    }
+
+    fn all(&self, buffer: impl Buffer, count: impl Number, datatype: Datatype) -> Result<Part> {
+        self.even(self.comm.peers(), buffer, count, datatype)
+    }
+
+    fn varying(
+        &self,
+        buffer: impl Buffer,
+        counts: In<impl Number>,
+        starts: In<impl Number>,
+        datatype: Datatype,
+    ) -> Result<Part> {
+        self.laid_out(buffer, counts, starts, |_| Ok((datatype, datatype.get()?.datatype.extent())))
+    }
+
+    fn typed(
+        &self,
+        buffer: impl Buffer,
+        counts: In<impl Number>,
+        starts: In<impl Number>,
+        types: In<Datatype>,
+    ) -> Result<Part> {
+        self.laid_out(buffer, counts, starts, |peer| Ok((types.slice(peer + 1)?[peer], 1)))
+    }
+
+    /// `type_of` gives a block's datatype, and the bytes in a unit of its displacement.
+    fn laid_out(
+        &self,
+        buffer: impl Buffer,
+        counts: In<impl Number>,
+        starts: In<impl Number>,
+        type_of: impl Fn(usize) -> Result<(Datatype, isize)>,
+    ) -> Result<Part> {
+        if !self.is_root {
+            return Ok((None, Vec::new()));
+        }
+        let (counts, starts) = (counts.counts(self.comm.peers())?, starts.slice(self.comm.peers())?);
+        let block = |(peer, count): (usize, usize)| {
+            let (datatype, unit) = if count == 0 { (DATATYPE_NULL, 0) } else { type_of(peer)? };
+            Ok((starts[peer].wide() * unit as i128, datatype.shape(count)?))
+        };
+        let (shape, bytes) =
+            mpi::blocks(counts.into_iter().enumerate().map(block).collect::<Result<Vec<_>>>()?)?;
+        Ok((Some(buffer.shaped(shape)?), bytes))
+    }
+
+    #[inline(always)]
+    fn go(
+        &self,
+        kind: Collective,
+        (send, sends): Part,
+        (receive, receives): Part,
+        operation: Option<&Operation>,
+    ) -> Result<()> {
+        let call = Call { kind, root: self.root, send, receive, sends, receives, operation };
+        match self.request {
+            None => Ok(call.run(&self.comm)?),
+            Some(request) => {
+                request.put(Request::of(call.start(&self.comm, &Scope::forever())?, self.handle, false))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn reduce(
+        &self,
+        kind: Collective,
+        sendbuf: Source,
+        recvbuf: Target,
+        count: impl Number,
+        datatype: Datatype,
+        op: Op,
+    ) -> Result<()> {
+        let operation = (self.is_root || self.is_member).then(|| op.on(datatype)).transpose()?;
+        // The first rank of an exclusive scan has no result, so it may have no buffer.
+        let receive = match kind == Collective::Exscan && self.comm.rank() == 0 && !sendbuf.is_in_place() {
+            true => (Some(sendbuf.data(count, datatype)?.copied()?), Vec::new()),
+            false => self.even(1, recvbuf, count, datatype)?,
+        };
+        self.go(kind, self.own(sendbuf, count, datatype)?, receive, operation.as_ref())
+    }
+
+    fn reduce_scatter(
+        &self,
+        sendbuf: Source,
+        recvbuf: Target,
+        counts: &[usize],
+        datatype: Datatype,
+        op: Op,
+    ) -> Result<()> {
+        let (total, size) =
+            (counts.iter().copied().fold(0, usize::saturating_add), datatype.get()?.datatype.size());
+        let send = (!sendbuf.is_in_place()).then(|| sendbuf.shaped(datatype.shape(total)?)).transpose()?;
+        let receive = recvbuf.shaped(datatype.shape(if send.is_some() {
+            counts[self.comm.rank()]
+        } else {
+            total
+        })?)?;
+        let bytes = counts.iter().map(|count| count * size).collect();
+        self.go(
+            Collective::ReduceScatter,
+            (send, Vec::new()),
+            (Some(receive), bytes),
+            Some(&op.on(datatype)?),
+        )
+    }
+}
+
+fn unless_in_place(buffer: Source, part: impl FnOnce() -> Result<Part>) -> Result<Part> {
+    if buffer.is_in_place() { Ok(Part::default()) } else { part() }
+}
+
+functions! {
+    fn Barrier(comm: Comm) on comm {
+        Role::new(comm, None)?.go(Collective::Barrier, Part::default(), Part::default(), None)
+    }
+    fn Ibarrier(comm: Comm, request: Out<Request>) on comm {
+        Role::new(comm, Some(request))?.go(Collective::Barrier, Part::default(), Part::default(), None)
+    }
+}
+
+/// Defines each collective in its blocking and its immediate form. Its body has the rank's role under the name given.
+macro_rules! both {
+    ($role:ident $(fn $blocking:ident $immediate:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {
+        counted! {$(
+            fn $blocking($($argument: $type,)* comm: Comm) on comm {
+                let $role = Role::new(comm, None)?;
+                $body
+            }
+            fn $immediate($($argument: $type,)* comm: Comm, request: Out<Request>) on comm {
+                let $role = Role::new(comm, Some(request))?;
+                $body
+            }
+        )*}
+    };
+}
+
+both! {
+    role
+    fn Bcast Ibcast(buffer: Target, count: Count, datatype: Datatype, root: Int) {
+        let data = (root != PROC_NULL).then(|| buffer.data(count, datatype)).transpose()?;
+        role.at(root).go(Collective::Bcast, Part::default(), (data, Vec::new()), None)
+    }
+    fn Gather Igather(
+        sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
+    ) {
+        let role = role.at(root);
+        role.go(Collective::Gather, role.own(sendbuf, sendcount, sendtype)?, role.all(recvbuf, recvcount, recvtype)?, None)
+    }
+    fn Gatherv Igatherv(
+        sendbuf: Source, sendcount: Count, sendtype: Datatype,
+        recvbuf: Target, recvcounts: In<Count>, displs: In<Displacement>, recvtype: Datatype, root: Int,
+    ) {
+        let role = role.at(root);
+        let all = role.varying(recvbuf, recvcounts, displs, recvtype)?;
+        role.go(Collective::Gatherv, role.own(sendbuf, sendcount, sendtype)?, all, None)
+    }
+    fn Scatter Iscatter(
+        sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
+    ) {
+        let role = role.at(root);
+        role.go(Collective::Scatter, role.all(sendbuf, sendcount, sendtype)?, role.own(recvbuf, recvcount, recvtype)?, None)
+    }
+    fn Scatterv Iscatterv(
+        sendbuf: Source, sendcounts: In<Count>, displs: In<Displacement>, sendtype: Datatype,
+        recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
+    ) {
+        let role = role.at(root);
+        let all = role.varying(sendbuf, sendcounts, displs, sendtype)?;
+        role.go(Collective::Scatterv, all, role.own(recvbuf, recvcount, recvtype)?, None)
+    }
+    fn Allgather Iallgather(
+        sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype,
+    ) {
+        role.go(Collective::Allgather, role.own(sendbuf, sendcount, sendtype)?, role.all(recvbuf, recvcount, recvtype)?, None)
+    }
+    fn Allgatherv Iallgatherv(
+        sendbuf: Source, sendcount: Count, sendtype: Datatype,
+        recvbuf: Target, recvcounts: In<Count>, displs: In<Displacement>, recvtype: Datatype,
+    ) {
+        let all = role.varying(recvbuf, recvcounts, displs, recvtype)?;
+        role.go(Collective::Allgatherv, role.own(sendbuf, sendcount, sendtype)?, all, None)
+    }
+    fn Alltoall Ialltoall(
+        sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype,
+    ) {
+        let send = unless_in_place(sendbuf, || role.all(sendbuf, sendcount, sendtype))?;
+        role.go(Collective::Alltoall, send, role.all(recvbuf, recvcount, recvtype)?, None)
+    }
+    fn Alltoallv Ialltoallv(
+        sendbuf: Source, sendcounts: In<Count>, sdispls: In<Displacement>, sendtype: Datatype,
+        recvbuf: Target, recvcounts: In<Count>, rdispls: In<Displacement>, recvtype: Datatype,
+    ) {
+        let send = unless_in_place(sendbuf, || role.varying(sendbuf, sendcounts, sdispls, sendtype))?;
+        role.go(Collective::Alltoallv, send, role.varying(recvbuf, recvcounts, rdispls, recvtype)?, None)
+    }
+    fn Alltoallw Ialltoallw(
+        sendbuf: Source, sendcounts: In<Count>, sdispls: In<Displacement>, sendtypes: In<Datatype>,
+        recvbuf: Target, recvcounts: In<Count>, rdispls: In<Displacement>, recvtypes: In<Datatype>,
+    ) {
+        let send = unless_in_place(sendbuf, || role.typed(sendbuf, sendcounts, sdispls, sendtypes))?;
+        role.go(Collective::Alltoallv, send, role.typed(recvbuf, recvcounts, rdispls, recvtypes)?, None)
+    }
+    fn Reduce Ireduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op, root: Int) {
+        role.at(root).reduce(Collective::Reduce, sendbuf, recvbuf, count, datatype, op)
+    }
+    fn Allreduce Iallreduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
+        role.reduce(Collective::Allreduce, sendbuf, recvbuf, count, datatype, op)
+    }
+    fn Scan Iscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
+        role.reduce(Collective::Scan, sendbuf, recvbuf, count, datatype, op)
+    }
+    fn Exscan Iexscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
+        role.reduce(Collective::Exscan, sendbuf, recvbuf, count, datatype, op)
+    }
+    fn Reduce_scatter Ireduce_scatter(sendbuf: Source, recvbuf: Target, recvcounts: In<Count>, datatype: Datatype, op: Op) {
+        role.reduce_scatter(sendbuf, recvbuf, &recvcounts.counts(role.comm.size())?, datatype, op)
+    }
+    fn Reduce_scatter_block Ireduce_scatter_block(sendbuf: Source, recvbuf: Target, recvcount: Count, datatype: Datatype, op: Op) {
+        role.reduce_scatter(sendbuf, recvbuf, &vec![recvcount.count()?; role.comm.size()], datatype, op)
+    }
+}

@@ -1,0 +1,85 @@
+//! The macros that turn a list of functions into symbols and prototypes.
+
+/// Writes a C declaration.
+pub type Declarer = fn(&str) -> String;
+
+pub struct Prototype {
+    /// Its twin has a `P` in front.
+    pub name: &'static str,
+    pub returns: Declarer,
+    pub parameters: &'static [(&'static str, Declarer)],
+}
+
+/// Exports a function under both of its names, and gives its prototype.
+macro_rules! export {
+    ($name:expr, ($($argument:ident: $type:ty),*) -> $returns:ty $body:block) => {{
+        #[inline(always)]
+        fn call($($argument: $type),*) -> $returns $body
+
+        #[unsafe(export_name = $name)]
+        extern "C" fn public($($argument: $type),*) -> $returns {
+            profiled($($argument),*)
+        }
+
+        #[unsafe(export_name = concat!("P", $name))]
+        #[inline(never)]
+        extern "C" fn profiled($($argument: $type),*) -> $returns {
+            call($($argument),*)
+        }
+
+        $crate::export::Prototype {
+            name: $name,
+            returns: <$returns as CType>::declare,
+            parameters: &[$((stringify!($argument), <$type as CType>::declare)),*],
+        }
+    }};
+}
+
+/// Functions that return an error code. Errors go to the handler of the object after `on`, if there is one.
+macro_rules! functions {
+    ($table:ident $prefix:literal $suffix:literal
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(on $blamed:ident)? $body:block)*) => {
+        pub const $table: &[$crate::export::Prototype] = &[$(
+            export!(concat!($prefix, stringify!($name), $suffix), ($($argument: $type),*) -> Int {
+                #[inline(always)]
+                fn body($($argument: $type),*) -> Result<()> {
+                    $(let _ = $blamed;)?
+                    $body
+                }
+                let blamed = || None $(.or($blamed.blamed()))?;
+                $crate::error::guard(concat!($prefix, stringify!($name), $suffix), blamed, || body($($argument),*))
+            })
+        ),*];
+    };
+    ($($functions:tt)*) => {
+        functions!(FUNCTIONS "MPI_" "" $($functions)*);
+    };
+}
+
+/// Functions that also have a large-count form. The three aliases stand for the types that differ between the two.
+macro_rules! counted {
+    (@ $module:ident $suffix:literal $count:ident $displacement:ident $address:ident $($functions:tt)*) => {
+        #[allow(dead_code, reason = "not every chapter uses every alias")]
+        mod $module {
+            use super::*;
+
+            type Count = $count;
+            type Displacement = $displacement;
+            type Address = $address;
+            functions!(FUNCTIONS "MPI_" $suffix $($functions)*);
+        }
+    };
+    ($($functions:tt)*) => {
+        pub const COUNTED: [&[$crate::export::Prototype]; 2] = [narrow::FUNCTIONS, wide::FUNCTIONS];
+        counted!(@ narrow "" Int Int isize $($functions)*);
+        counted!(@ wide "_c" i64 isize i64 $($functions)*);
+    };
+}
+
+/// Functions that cannot fail, need no lock, and return something else than an error code.
+macro_rules! infallible {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returns:ty $body:block)*) => {
+        pub const INFALLIBLE: &[$crate::export::Prototype] =
+            &[$(export!(concat!("MPI_", stringify!($name)), ($($argument: $type),*) -> $returns $body)),*];
+    };
+}

@@ -1,0 +1,142 @@
+//! The tables behind handles. A handle is a number, so a wrong one is an error and never a crash.
+
+use crate::prelude::*;
+use slab::Slab;
+use std::cell::RefCell;
+
+/// The ABI keeps the numbers below this for predefined handles.
+const FIRST_MADE: usize = 1 << 12;
+/// The low bits of a handle that the program made tell its kind.
+const KINDS: usize = 16;
+
+/// Each object with the number of handles on it.
+pub struct Table<T> {
+    predefined: Vec<Option<Rc<T>>>,
+    made: Slab<(Rc<T>, usize)>,
+}
+
+impl<T> Table<T> {
+    pub const fn new() -> Self {
+        Self { predefined: Vec::new(), made: Slab::new() }
+    }
+}
+
+pub trait Handle: Copy + PartialEq {
+    type Object: 'static;
+    const NULL: Self;
+    const KIND: usize;
+    const CLASS: ErrorClass;
+    const NOUN: &'static str;
+    fn number(self) -> usize;
+    fn numbered(number: usize) -> Self;
+    fn table() -> &'static RefCell<Table<Self::Object>>;
+
+    #[inline(always)]
+    fn slot(self) -> Option<usize> {
+        self.number()
+            .checked_sub(FIRST_MADE)
+            .filter(|rest| rest % KINDS == Self::KIND)
+            .map(|rest| rest / KINDS)
+    }
+
+    #[inline(always)]
+    fn find(self) -> Option<Rc<Self::Object>> {
+        let table = Self::table().borrow();
+        match table.predefined.get(self.number().wrapping_sub(Self::NULL.number())) {
+            Some(object) => object.clone(),
+            None => table.made.get(self.slot()?).map(|(object, _)| object.clone()),
+        }
+    }
+
+    #[inline(always)]
+    fn get(self) -> Result<Rc<Self::Object>> {
+        self.find().ok_or_else(|| self.refusal())
+    }
+
+    #[cold]
+    fn refusal(self) -> Failure {
+        let why = match self == Self::NULL {
+            true => format!("the {} is the null handle", Self::NOUN),
+            false => format!("{:#x} is no {}, or has been freed", self.number(), Self::NOUN),
+        };
+        crate::environment::rank().err().unwrap_or_else(|| Self::CLASS.because(why).into())
+    }
+
+    fn predefine(self, object: Self::Object) {
+        let (index, predefined) =
+            (self.number() - Self::NULL.number(), &mut Self::table().borrow_mut().predefined);
+        predefined.resize(predefined.len().max(index + 1), None);
+        predefined[index] = Some(Rc::new(object));
+    }
+
+    #[inline]
+    fn make(object: Self::Object) -> Self {
+        Self::numbered(
+            FIRST_MADE + Self::table().borrow_mut().made.insert((Rc::new(object), 1)) * KINDS + Self::KIND,
+        )
+    }
+
+    /// Counts one more holder of the handle.
+    fn retain(self) -> Self {
+        self.slot()
+            .and_then(|slot| Self::table().borrow_mut().made.get_mut(slot).map(|(_, holders)| *holders += 1));
+        self
+    }
+
+    /// Counts one less. The object lives on for as long as a call or a request uses it.
+    #[inline]
+    fn release(self) {
+        let Some(slot) = self.slot() else { return };
+        let mut table = Self::table().borrow_mut();
+        let Some((_, holders)) = table.made.get_mut(slot) else { return };
+        *holders -= 1;
+        let last = (*holders == 0).then(|| table.made.remove(slot));
+        drop(table);
+        drop(last);
+    }
+
+    /// The object of a handle that the program made, and so may free.
+    fn get_made(self) -> Result<Rc<Self::Object>> {
+        let object = self.get()?;
+        match self.slot() {
+            Some(_) => Ok(object),
+            None => {
+                Err(Self::CLASS.because(format_args!("a predefined {} cannot be freed", Self::NOUN)).into())
+            }
+        }
+    }
+
+    fn clear() {
+        drop(Self::table().replace(Table::new()));
+    }
+}
+
+/// Gives a type of handle its table.
+macro_rules! handle {
+    ($handle:ident($object:ty), $kind:literal, $null:expr, $class:ident, $noun:literal) => {
+        impl Handle for $handle {
+            type Object = $object;
+            const NULL: Self = $null;
+            const KIND: usize = $kind;
+            const CLASS: ErrorClass = ErrorClass::$class;
+            const NOUN: &'static str = $noun;
+
+            #[inline(always)]
+            fn number(self) -> usize {
+                self.0 as _
+            }
+
+            #[inline(always)]
+            fn numbered(number: usize) -> Self {
+                Self(number as _)
+            }
+
+            #[inline(always)]
+            fn table() -> &'static std::cell::RefCell<$crate::handle::Table<$object>> {
+                use {std::cell::RefCell, $crate::handle::Table, $crate::lock::Global};
+                static TABLE: Global<RefCell<Table<$object>>> = Global(RefCell::new(Table::new()));
+                &TABLE.0
+            }
+        }
+    };
+}

@@ -1,0 +1,86 @@
+//! What lets all of a program's threads use one rank.
+//!
+//! Every call holds one lock, which it gives up while it waits and while it runs a callback. A program that asks for less
+//! than `MPI_THREAD_MULTIPLE` promises to make one call at a time, and the lock is then left out.
+
+use amlink_am::internal::Turns;
+use parking_lot::RawMutex;
+use parking_lot::lock_api::{RawMutex as _, RawMutexFair};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+static LOCK: RawMutex = RawMutex::INIT;
+static IS_NEEDED: AtomicBool = AtomicBool::new(true);
+/// Only a hint.
+static WAITING: AtomicUsize = AtomicUsize::new(0);
+
+thread_local!(static IS_HELD: Cell<bool> = const { Cell::new(false) });
+
+/// A static that is touched only within a call.
+pub struct Global<T>(pub T);
+
+// SAFETY: calls exclude each other, by the lock or by the program's promise. Where one gives way to another it holds no
+// borrow of a `RefCell`, and what it has from here is not tied to its thread.
+unsafe impl<T> Sync for Global<T> {}
+
+fn acquire() {
+    if !LOCK.try_lock() {
+        WAITING.fetch_add(1, Relaxed);
+        LOCK.lock();
+        WAITING.fetch_sub(1, Relaxed);
+    }
+    IS_HELD.set(true);
+}
+
+fn release() {
+    IS_HELD.set(false);
+    // SAFETY: both callers have checked that this thread holds it.
+    unsafe { LOCK.unlock_fair() }
+}
+
+/// Stands for being within a call.
+pub struct Entered(bool);
+
+#[inline(always)]
+pub fn enter() -> Entered {
+    let takes = IS_NEEDED.load(Relaxed) && !IS_HELD.get();
+    if takes {
+        acquire();
+    }
+    Entered(takes)
+}
+
+impl Drop for Entered {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0 {
+            release();
+        }
+    }
+}
+
+/// Runs something that cannot unwind, while other threads may make calls.
+pub fn outside<T>(run: impl FnOnce() -> T) -> T {
+    let was_held = IS_HELD.get();
+    was_held.then(release);
+    let value = run();
+    was_held.then(acquire);
+    value
+}
+
+pub fn set_needed(is_needed: bool) {
+    IS_NEEDED.store(is_needed, Relaxed);
+}
+
+pub struct Lock;
+
+impl Turns for Lock {
+    fn is_wanted(&self) -> bool {
+        WAITING.load(Relaxed) > 0
+    }
+
+    fn give_way(&self, nap: Option<Duration>) {
+        outside(|| nap.map_or_else(std::thread::yield_now, std::thread::sleep));
+    }
+}

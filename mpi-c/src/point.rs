@@ -1,0 +1,180 @@
+//! Sends, receives and probes.
+
+use crate::environment::rank;
+use crate::lock::Global;
+use crate::prelude::*;
+use amlink_am::internal::Scope;
+use amlink_mpi::SendMode::{self, *};
+use amlink_mpi::internal::{self as mpi, Data, Matched, Peer, Route, Ticket};
+use std::cell::Cell;
+use std::panic::Location;
+
+const BUFFER_AUTOMATIC: usize = 2;
+
+/// The buffer that the program has attached. Only its size matters, since messages are copied elsewhere.
+static ATTACHED: Global<Cell<Raw>> = Global(Cell::new(std::ptr::null_mut()));
+
+pub struct MessageObject(Cell<Option<Matched<'static>>>, Comm);
+handle!(Message(MessageObject), 8, MESSAGE_NULL, Request, "message");
+
+#[inline(always)]
+fn to(comm: Comm, dest: Int, tag: Int, mode: SendMode) -> Result<Route> {
+    Ok(Route::to(&*comm.get()?, Peer::of(dest), tag, mode)?)
+}
+
+#[inline(always)]
+fn from(comm: Comm, source: Int, tag: Int) -> Result<Route> {
+    Ok(Route::from(&*comm.get()?, Peer::of(source), tag)?)
+}
+
+#[inline(always)]
+fn conclude(status: amlink_mpi::Status, out: Out<Status>) -> Result<()> {
+    out.report(status);
+    Ok(mpi::checked(status).map(drop)?)
+}
+
+#[inline(always)]
+fn send(route: Route, data: Data<'static>) -> Result<()> {
+    Ok(mpi::send(rank()?, &route, data, &Scope::forever(), Location::caller())?)
+}
+
+fn start(comm: Comm, route: Route, data: Data<'static>, request: Out<Request>) -> Result<()> {
+    request.checked()?.put(Request::of(Ticket::start(rank()?, route, data, &Scope::forever())?, comm, false))
+}
+
+fn prepare(comm: Comm, route: Route, data: Data<'static>, request: Out<Request>) -> Result<()> {
+    request.checked()?.put(Request::of(Ticket::persistent(rank()?, route, data), comm, true))
+}
+
+fn exchange(routes: [Route; 2], data: [Data<'static>; 2], status: Out<Status>) -> Result<()> {
+    conclude(mpi::exchange(rank()?, routes.each_ref(), data, &Scope::forever(), Location::caller())?, status)
+}
+
+/// Probes, and returns whether there was a message.
+fn probe(route: Route, waits: bool, status: Out<Status>) -> Result<Int> {
+    Ok(mpi::probe(rank()?, &route, waits)?.map(|found| status.report(found)).is_some().into())
+}
+
+fn match_message(
+    source: Int,
+    tag: Int,
+    comm: Comm,
+    waits: bool,
+    message: Out<Message>,
+    status: Out<Status>,
+) -> Result<Int> {
+    message.checked()?;
+    let Some(matched) = Matched::probe(rank()?, &from(comm, source, tag)?, waits)? else { return Ok(0) };
+    status.report(matched.status());
+    message.put(if source == PROC_NULL {
+        MESSAGE_NO_PROC
+    } else {
+        Message::make(MessageObject(Some(matched).into(), comm))
+    })?;
+    Ok(1)
+}
+
+/// Takes a message out of its handle, with its communicator.
+fn take(message: Out<Message>) -> Result<(Matched<'static>, Comm)> {
+    let handle = message.read()?;
+    let (matched, comm) = match handle {
+        MESSAGE_NO_PROC => (Matched::probe(rank()?, &from(COMM_SELF, PROC_NULL, 0)?, true)?, COMM_SELF),
+        _ => handle.get().map(|object| (object.0.take(), object.1))?,
+    };
+    handle.release();
+    message.put(MESSAGE_NULL).map(|()| (matched.expect("a handle holds its message"), comm))
+}
+
+functions! {
+    fn Probe(source: Int, tag: Int, comm: Comm, status: Out<Status>) on comm {
+        probe(from(comm, source, tag)?, true, status).map(drop)
+    }
+    fn Iprobe(source: Int, tag: Int, comm: Comm, flag: Out<Int>, status: Out<Status>) on comm {
+        flag.put(probe(from(comm, source, tag)?, false, status)?)
+    }
+    fn Mprobe(source: Int, tag: Int, comm: Comm, message: Out<Message>, status: Out<Status>) on comm {
+        match_message(source, tag, comm, true, message, status).map(drop)
+    }
+    fn Improbe(source: Int, tag: Int, comm: Comm, flag: Out<Int>, message: Out<Message>, status: Out<Status>) on comm {
+        flag.checked()?.put(match_message(source, tag, comm, false, message, status)?)
+    }
+}
+
+/// Adds the three forms of a send in each mode to the other functions.
+macro_rules! with_sends {
+    ($($mode:ident: $blocking:ident $immediate:ident $persistent:ident,)* { $($others:tt)* }) => {
+        counted! {
+            $(
+                fn $blocking(buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm) on comm {
+                    send(to(comm, dest, tag, $mode)?, buf.data(count, datatype)?)
+                }
+                fn $immediate(
+                    buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: Out<Request>,
+                ) on comm {
+                    start(comm, to(comm, dest, tag, $mode)?, buf.data(count, datatype)?, request)
+                }
+                fn $persistent(
+                    buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: Out<Request>,
+                ) on comm {
+                    prepare(comm, to(comm, dest, tag, $mode)?, buf.data(count, datatype)?, request)
+                }
+            )*
+            $($others)*
+        }
+    };
+}
+
+with_sends! {
+    Standard: Send Isend Send_init,
+    Synchronous: Ssend Issend Ssend_init,
+    Buffered: Bsend Ibsend Bsend_init,
+    Ready: Rsend Irsend Rsend_init,
+    {
+        fn Recv(buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, status: Out<Status>) on comm {
+            let (route, data) = (from(comm, source, tag)?, buf.data(count, datatype)?);
+            conclude(mpi::receive(rank()?, &route, data, &Scope::forever(), Location::caller())?, status)
+        }
+        fn Irecv(buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: Out<Request>) on comm {
+            start(comm, from(comm, source, tag)?, buf.data(count, datatype)?, request)
+        }
+        fn Recv_init(
+            buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: Out<Request>,
+        ) on comm {
+            prepare(comm, from(comm, source, tag)?, buf.data(count, datatype)?, request)
+        }
+        fn Sendrecv(
+            sendbuf: Source, sendcount: Count, sendtype: Datatype, dest: Int, sendtag: Int,
+            recvbuf: Target, recvcount: Count, recvtype: Datatype, source: Int, recvtag: Int, comm: Comm, status: Out<Status>,
+        ) on comm {
+            let routes = [to(comm, dest, sendtag, Standard)?, from(comm, source, recvtag)?];
+            exchange(routes, [sendbuf.data(sendcount, sendtype)?, recvbuf.data(recvcount, recvtype)?], status)
+        }
+        fn Sendrecv_replace(
+            buf: Target, count: Count, datatype: Datatype, dest: Int, sendtag: Int, source: Int, recvtag: Int, comm: Comm,
+            status: Out<Status>,
+        ) on comm {
+            let (routes, data) = ([to(comm, dest, sendtag, Standard)?, from(comm, source, recvtag)?], buf.data(count, datatype)?);
+            exchange(routes, [data.copied()?, data], status)
+        }
+        fn Mrecv(buf: Target, count: Count, datatype: Datatype, message: Out<Message>, status: Out<Status>) {
+            let (data, (matched, comm)) = (buf.data(count, datatype)?, take(message)?);
+            let received = matched.receive(data, &Scope::forever(), Location::caller())?;
+            conclude(received, status).map_err(|failure| failure.blaming(comm.blamed()))
+        }
+        fn Imrecv(buf: Target, count: Count, datatype: Datatype, message: Out<Message>, request: Out<Request>) {
+            let (data, request, (matched, comm)) = (buf.data(count, datatype)?, request.checked()?, take(message)?);
+            request.put(Request::of(matched.start(data, &Scope::forever())?, comm, false))
+        }
+        fn Buffer_attach(buffer: Target, size: Count) {
+            let is_automatic = buffer.pointer().addr() == BUFFER_AUTOMATIC;
+            COMM_SELF.get()?.attach_buffer(if is_automatic { usize::MAX } else { size.natural(ErrorClass::Arg)? })?;
+            ATTACHED.0.set(buffer.pointer().cast());
+            Ok(())
+        }
+        fn Buffer_detach(buffer_addr: Target, size: Out<Count>) {
+            let bytes = COMM_SELF.get()?.detach_buffer()?;
+            buffer_addr.cast().put(ATTACHED.0.replace(std::ptr::null_mut()))?;
+            size.put_number(if bytes == usize::MAX { 0 } else { bytes })
+        }
+    }
+}

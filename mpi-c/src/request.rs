@@ -1,0 +1,211 @@
+//! Requests, and every way to complete them.
+
+use crate::prelude::*;
+use amlink_mpi::internal::{self as mpi, EMPTY_STATUS, Ticket};
+
+pub struct RequestObject {
+    ticket: Ticket<'static>,
+    /// Where its errors go.
+    comm: Comm,
+    is_persistent: bool,
+}
+handle!(Request(RequestObject), 9, REQUEST_NULL, Request, "request");
+
+impl Request {
+    #[inline]
+    pub fn of(ticket: Ticket<'static>, comm: Comm, is_persistent: bool) -> Self {
+        Self::make(RequestObject { ticket, comm, is_persistent })
+    }
+
+    /// Its object, unless it is null or inactive.
+    #[inline]
+    fn active(self) -> Result<Option<Rc<RequestObject>>> {
+        Ok((self != REQUEST_NULL).then(|| self.get()).transpose()?.filter(|object| object.ticket.is_active()))
+    }
+}
+
+impl RequestObject {
+    #[inline]
+    fn blame<T>(&self, outcome: amlink_mpi::Result<T>) -> Result<T> {
+        outcome.map_err(|error| Failure::from(error).blaming(self.comm.blamed()))
+    }
+
+    /// Reports the end of one that has finished, and frees it unless it is persistent.
+    #[inline]
+    fn conclude(&self, request: Out<Request>, status: Out<Status>) -> Result<()> {
+        let ended = self.ticket.conclude();
+        status.report(ended);
+        if !self.is_persistent {
+            request.read()?.release();
+            request.put(REQUEST_NULL)?;
+        }
+        self.blame(mpi::checked(ended)).map(drop)
+    }
+}
+
+fn report_empty(status: Out<Status>) {
+    status.report(EMPTY_STATUS);
+    status.report_error(SUCCESS);
+}
+
+/// The active requests of an array, with their places in it.
+struct Active(Vec<(usize, Rc<RequestObject>)>, Out<Request>);
+
+impl Active {
+    fn of(count: Int, requests: Out<Request>) -> Result<Self> {
+        let active = |place| Ok(requests.at(place).read()?.active()?.map(|object| (place, object)));
+        Ok(Self(
+            (0..count.count()?).filter_map(|place| active(place).transpose()).collect::<Result<_>>()?,
+            requests,
+        ))
+    }
+
+    fn tickets(&self) -> Vec<&Ticket<'static>> {
+        self.0.iter().map(|(_, object)| &object.ticket).collect()
+    }
+
+    /// Concludes some of them, each given by its index here and the place of its status, which also gets its error.
+    fn conclude(&self, ended: impl Iterator<Item = (usize, Out<Status>)> + Clone) -> Result<()> {
+        let mut failures = Vec::new();
+        for (index, status) in ended.clone() {
+            let (place, object) = &self.0[index];
+            failures
+                .extend(object.conclude(self.1.at(*place), status).err().map(|failure| (status, failure)));
+        }
+        if !failures.is_empty() {
+            ended.for_each(|(_, status)| status.report_error(SUCCESS));
+        }
+        failures.iter().for_each(|(status, failure)| status.report_error(failure.code()));
+        failures.into_iter().next().map_or(Ok(()), |(_, failure)| Err(failure.into_status()))
+    }
+}
+
+#[inline]
+fn one(
+    request: Out<Request>,
+    waits: bool,
+    flag: impl FnOnce(bool) -> Result<()>,
+    status: Out<Status>,
+) -> Result<()> {
+    let Some(object) = request.read()?.active()? else {
+        report_empty(status);
+        return flag(true);
+    };
+    let has_ended = object.blame(object.ticket.finish(waits))?;
+    flag(has_ended)?;
+    if has_ended { object.conclude(request, status) } else { Ok(()) }
+}
+
+fn all(
+    count: Int,
+    requests: Out<Request>,
+    waits: bool,
+    flag: impl FnOnce(bool) -> Result<()>,
+    statuses: Out<Status>,
+) -> Result<()> {
+    let active = Active::of(count, requests)?;
+    if !mpi::finish_all(&active.tickets(), waits)? {
+        return flag(false);
+    }
+    flag(true)?;
+    let mut places = active.0.iter().map(|&(place, _)| place).peekable();
+    (0..count as usize)
+        .filter(|place| places.next_if_eq(place).is_none())
+        .for_each(|place| report_empty(statuses.at(place)));
+    active.conclude(active.0.iter().enumerate().map(|(index, &(place, _))| (index, statuses.at(place))))
+}
+
+fn any(
+    count: Int,
+    requests: Out<Request>,
+    waits: bool,
+    index: Out<Int>,
+    flag: impl FnOnce(bool) -> Result<()>,
+    status: Out<Status>,
+) -> Result<()> {
+    let active = Active::of(count, requests)?;
+    let ended = mpi::finish_some(&active.tickets(), 1, waits)?
+        .map(|ended| ended.first().map(|&index| &active.0[index]));
+    index.put_number(ended.flatten().map(|&(place, _)| place))?;
+    flag(!matches!(ended, Some(None)))?;
+    if ended.is_none() {
+        report_empty(status);
+    }
+    ended.flatten().map_or(Ok(()), |(place, object)| object.conclude(requests.at(*place), status))
+}
+
+fn some(
+    count: Int,
+    requests: Out<Request>,
+    waits: bool,
+    outcount: Out<Int>,
+    indices: Out<Int>,
+    statuses: Out<Status>,
+) -> Result<()> {
+    let active = Active::of(count, requests)?;
+    let ended = mpi::finish_some(&active.tickets(), usize::MAX, waits)?;
+    outcount.put_number(ended.as_ref().map(Vec::len))?;
+    let ended = ended.unwrap_or_default();
+    indices.fill(ended.len(), ended.iter().map(|&index| active.0[index].0 as Int))?;
+    active.conclude(ended.iter().enumerate().map(|(order, &index)| (index, statuses.at(order))))
+}
+
+fn start(request: Out<Request>) -> Result<()> {
+    match request.read()?.get()? {
+        object if object.is_persistent => object.blame(object.ticket.restart()),
+        _ => Err(ErrorClass::Request.because("the request is not persistent").into()),
+    }
+}
+
+fn ignored(_: bool) -> Result<()> {
+    Ok(())
+}
+
+fn into(flag: Out<Int>) -> impl FnOnce(bool) -> Result<()> {
+    move |value| flag.put(value.into())
+}
+
+functions! {
+    fn Wait(request: Out<Request>, status: Out<Status>) { one(request, true, ignored, status) }
+    fn Test(request: Out<Request>, flag: Out<Int>, status: Out<Status>) { one(request, false, into(flag), status) }
+    fn Waitall(count: Int, requests: Out<Request>, statuses: Out<Status>) { all(count, requests, true, ignored, statuses) }
+    fn Testall(count: Int, requests: Out<Request>, flag: Out<Int>, statuses: Out<Status>) {
+        all(count, requests, false, into(flag), statuses)
+    }
+    fn Waitany(count: Int, requests: Out<Request>, indx: Out<Int>, status: Out<Status>) {
+        any(count, requests, true, indx, ignored, status)
+    }
+    fn Testany(count: Int, requests: Out<Request>, indx: Out<Int>, flag: Out<Int>, status: Out<Status>) {
+        any(count, requests, false, indx, into(flag), status)
+    }
+    fn Waitsome(incount: Int, requests: Out<Request>, outcount: Out<Int>, indices: Out<Int>, statuses: Out<Status>) {
+        some(incount, requests, true, outcount, indices, statuses)
+    }
+    fn Testsome(incount: Int, requests: Out<Request>, outcount: Out<Int>, indices: Out<Int>, statuses: Out<Status>) {
+        some(incount, requests, false, outcount, indices, statuses)
+    }
+    fn Request_get_status(request: Request, flag: Out<Int>, status: Out<Status>) {
+        let Some(object) = request.active()? else {
+            report_empty(status);
+            return flag.put(1);
+        };
+        flag.put(object.blame(object.ticket.finish(false))?.into())?;
+        object.ticket.peek().inspect(|&ended| status.report(ended));
+        Ok(())
+    }
+    fn Start(request: Out<Request>) { start(request) }
+    fn Startall(count: Int, requests: Out<Request>) { (0..count.count()?).try_for_each(|place| start(requests.at(place))) }
+    fn Cancel(request: Out<Request>) {
+        let object = request.read()?.get()?;
+        object.blame(object.ticket.cancel())
+    }
+    fn Test_cancelled(status: In<Status>, flag: Out<Int>) { flag.put(status.status()?.is_cancelled().into()) }
+    fn Request_free(request: Out<Request>) {
+        let object = request.read()?.get()?;
+        if object.ticket.is_collective() {
+            return object.blame(Err(ErrorClass::Request.because("the request of a collective cannot be freed")));
+        }
+        request.read()?.release();
+        request.put(REQUEST_NULL)
+    }
+}

@@ -1,0 +1,175 @@
+//! Communicators: a group, and a context that keeps its messages apart from all others.
+
+pub mod attributes;
+mod create;
+mod inter;
+
+use crate::office::Office;
+use crate::topology::Topology;
+use crate::{Error, ErrorClass, Group, Relation, Result};
+use amlink_am::internal::{self as layer, teams};
+use amlink_am::{Job, Rank, Team};
+use attributes::Attributes;
+use std::fmt::Display;
+
+/// Runs `body` on every rank of a job with the default settings, and gives it the world.
+///
+/// # Errors
+/// As [`Job::run`].
+pub fn run<T: Send, E: From<Error> + Display + Send>(
+    body: impl Fn(&Communicator<'_>) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
+    run_job(&Job::new(), body)
+}
+
+/// [`run`] with settings, or in the form for tests, [`Job::threads`].
+///
+/// # Errors
+/// As [`Job::run`].
+pub fn run_job<T: Send, E: From<Error> + Display + Send>(
+    job: &Job,
+    body: impl Fn(&Communicator<'_>) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
+    /// Spares the program's error a conversion from that of active messages.
+    struct Failure<E>(E);
+
+    impl<E: From<Error>> From<amlink_am::Error> for Failure<E> {
+        fn from(error: amlink_am::Error) -> Self {
+            Self(Error::from(error).into())
+        }
+    }
+
+    impl<E: Display> Display for Failure<E> {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            self.0.fmt(f)
+        }
+    }
+
+    let live = |rank: &Rank| body(&Communicator::attach(rank)?);
+    job.run(|rank| live(rank).map_err(Failure)).map_err(|Failure(error)| error)
+}
+
+/// Processes that send each other messages and do collectives together. Dropping one frees it, and needs no other rank.
+///
+/// A *collective* method must be called by every member, in the same order. In an *inter-communicator*, ranks name the
+/// members of a second, remote group.
+///
+/// # Errors
+///
+/// Once the job has failed, every method gives that failure. Each lists only its other errors.
+pub struct Communicator<'r> {
+    rank: &'r Rank,
+    /// All its members. Those of an inter-communicator are one group after the other.
+    pub(crate) team: Team<'r>,
+    /// Even, and known to all members. The next is that of the library's own messages.
+    context: u64,
+    me: usize,
+    local: Group,
+    remote: Option<Group>,
+    pub(crate) topology: Option<Topology>,
+    attributes: Attributes,
+}
+
+impl<'r> Communicator<'r> {
+    /// Collective. The world of a job that is already running, so that a program can mix MPI with active messages and
+    /// Split-C.
+    #[track_caller]
+    pub fn attach(rank: &'r Rank) -> Result<Self> {
+        layer::install(rank, Office::new(rank.ranks()))?;
+        Ok(Self::of_team(rank, rank.world(), 0))
+    }
+
+    fn of_team(rank: &'r Rank, team: Team<'r>, number: u64) -> Self {
+        let (local, me) = (Group { members: team.members().into(), me: rank.id() }, team.id());
+        Self {
+            rank,
+            team,
+            context: number << 1,
+            me,
+            local,
+            remote: None,
+            topology: None,
+            attributes: Attributes::default(),
+        }
+    }
+
+    /// `number` must be one that a member drew for it alone.
+    fn of_members(rank: &'r Rank, number: u64, members: Vec<usize>) -> Self {
+        Self::of_team(rank, teams::team(rank, number, members, None), number)
+    }
+
+    /// The rank of active messages that it runs on.
+    #[inline]
+    pub fn job_rank(&self) -> &'r Rank {
+        self.rank
+    }
+
+    #[inline(always)]
+    pub(crate) fn context(&self) -> u64 {
+        self.context
+    }
+
+    /// The rank in the job of each process that it can name.
+    #[inline(always)]
+    pub(crate) fn peers(&self) -> &[usize] {
+        &self.remote.as_ref().unwrap_or(&self.local).members
+    }
+
+    /// This process's rank in it.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.me
+    }
+
+    /// The number of its processes; for an inter-communicator, of those on this side.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.local.members.len()
+    }
+
+    /// Those processes.
+    pub fn group(&self) -> &Group {
+        &self.local
+    }
+
+    /// The processes on the other side, if it is an inter-communicator.
+    pub fn remote_group(&self) -> Option<&Group> {
+        self.remote.as_ref()
+    }
+
+    /// How alike they are.
+    pub fn compare(&self, other: &Self) -> Relation {
+        let remote = match (&self.remote, &other.remote) {
+            _ if self.context == other.context => return Relation::Identical,
+            (None, None) => Relation::Identical,
+            (Some(ours), Some(theirs)) => ours.compare(theirs),
+            _ => Relation::Unequal,
+        };
+        self.local.compare(&other.local).max(remote).max(Relation::Congruent)
+    }
+
+    /// Ends the job. Under a launcher, its exit status is `status`. Return the error from the program.
+    pub fn abort(&self, status: u8) -> Error {
+        layer::abort(self.rank, status, &format!("aborted with status {status}"));
+        self.rank.poll().expect_err("the job has failed").into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn require_one_group(&self, what: &str) -> Result<()> {
+        match self.remote {
+            None => Ok(()),
+            Some(_) => {
+                Err(ErrorClass::Comm.because(format_args!("{what} cannot be done on an inter-communicator")))
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Communicator<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Communicator")
+            .field("rank", &self.me)
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,69 @@
+//! The elements that datatypes are made of.
+
+use super::map::Map;
+use crate::Result;
+
+/// What a predefined operation needs to know of an element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Basic {
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F32,
+    F64,
+    LongDouble,
+    Complex32,
+    Complex64,
+    ComplexLongDouble,
+    /// A value with its place, as C lays out a structure of the value and an `int`.
+    F32At,
+    F64At,
+    LongDoubleAt,
+    I16At,
+    I32At,
+    I64At,
+}
+
+impl Basic {
+    pub(crate) const COUNT: usize = Self::I64At as usize + 1;
+
+    /// The bytes of its value or of each part, and the bytes that follow as a second element.
+    #[inline]
+    pub(crate) fn parts(self) -> (usize, usize) {
+        use Basic::*;
+        let first = match self {
+            I8 | U8 => 1,
+            I16 | U16 | I16At => 2,
+            I32 | U32 | F32 | Complex32 | F32At | I32At => 4,
+            I64 | U64 | F64 | Complex64 | F64At | I64At => 8,
+            LongDouble | ComplexLongDouble | LongDoubleAt => 16,
+        };
+        (first, if self as usize >= F32At as usize { 4 } else { 0 })
+    }
+
+    /// The bytes of its data.
+    #[inline]
+    pub(crate) fn size(self) -> usize {
+        let (first, second) = self.parts();
+        if self.is_complex() { 2 * first } else { first + second }
+    }
+
+    #[inline]
+    fn is_complex(self) -> bool {
+        matches!(self, Self::Complex32 | Self::Complex64 | Self::ComplexLongDouble)
+    }
+
+    pub(crate) fn map(self) -> Result<Map> {
+        let (first, second) = self.parts();
+        if second == 0 {
+            return Ok(Map::basic(self.size(), first));
+        }
+        Map::join([Ok(Map::basic(first, first)), Map::basic(4, 4).shift(first.max(4) as isize)])?.padded()
+    }
+}

@@ -1,0 +1,174 @@
+//! Where a datatype's bytes lie, in the order that they are sent.
+//!
+//! A shape is a tree whose size follows the description and not the data. A walk can start at any byte, so a long
+//! transfer goes piece by piece with no packed copy of the whole.
+
+use crate::{ErrorClass, Result};
+use amlink_am::internal::Loan;
+use std::sync::Arc;
+
+/// Runs of bytes, in an order.
+#[derive(Clone, Debug, Default)]
+pub struct Shape {
+    /// The offset of its lowest byte.
+    pub start: isize,
+    /// From there to just past its highest.
+    pub span: usize,
+    /// The bytes in all its runs.
+    pub bytes: usize,
+    /// Absent if it is a single run.
+    form: Option<Arc<Form>>,
+}
+
+#[derive(Debug)]
+enum Form {
+    Repeat {
+        stride: isize,
+        item: Shape,
+    },
+    /// Each item with the bytes before it. Its start counts from the list's.
+    List(Vec<(usize, Shape)>),
+}
+
+/// Does arithmetic on offsets safely: products of two of them fit the argument.
+#[inline]
+pub fn fit(offset: i128) -> Result<isize> {
+    isize::try_from(offset).map_err(|_| ErrorClass::Count.because("the data would be larger than any memory"))
+}
+
+impl Shape {
+    /// One run from offset 0.
+    #[inline(always)]
+    pub fn dense(bytes: usize) -> Self {
+        Self { start: 0, span: bytes, bytes, form: None }
+    }
+
+    /// Whether it is a single run.
+    #[inline(always)]
+    pub fn is_dense(&self) -> bool {
+        self.form.is_none()
+    }
+
+    pub(crate) fn shift(self, by: isize) -> Result<Self> {
+        let start = if self.bytes == 0 { 0 } else { fit(self.start as i128 + by as i128)? };
+        fit(start as i128 + self.span as i128).map(|_| Self { start, ..self })
+    }
+
+    #[inline(always)]
+    pub(crate) fn repeat(&self, count: usize, stride: isize) -> Result<Self> {
+        let bytes = fit(count as i128 * self.bytes as i128)? as usize;
+        if self.is_dense() && stride == self.bytes as isize && self.start == 0 {
+            return Ok(Self::dense(bytes));
+        }
+        self.repeat_apart(count, stride, bytes)
+    }
+
+    fn repeat_apart(&self, count: usize, stride: isize, bytes: usize) -> Result<Self> {
+        if bytes == 0 {
+            return Ok(Self::default());
+        } else if count == 1 {
+            return Ok(self.clone());
+        }
+        let reach = fit((count - 1) as i128 * stride as i128)?;
+        let span = fit(reach.unsigned_abs() as i128 + self.span as i128)? as usize;
+        let touching = self.is_dense() && stride == self.bytes as isize;
+        let form = (!touching).then(|| Arc::new(Form::Repeat { stride, item: self.clone() }));
+        Self { start: self.start, span, bytes, form }.shift(reach.min(0))
+    }
+
+    pub(crate) fn join(shapes: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let (mut items, mut bytes) = (Vec::<(usize, Self)>::new(), 0);
+        for shape in shapes.into_iter().filter(|shape| shape.bytes > 0) {
+            let before = bytes;
+            bytes = fit(bytes as i128 + shape.bytes as i128)? as usize;
+            match items.last_mut() {
+                Some((_, last)) if last.is_dense() && shape.is_dense() && last.end() == shape.start => {
+                    (last.bytes, last.span) = (last.bytes + shape.bytes, last.span + shape.span);
+                }
+                _ => items.push((before, shape)),
+            }
+        }
+        if items.len() <= 1 {
+            return Ok(items.pop().unwrap_or_default().1);
+        }
+        let (start, end) = items.iter().fold((isize::MAX, isize::MIN), |(low, high), (_, item)| {
+            (low.min(item.start), high.max(item.end()))
+        });
+        let span = fit(end as i128 - start as i128)? as usize;
+        items.iter_mut().for_each(|(_, item)| item.start -= start);
+        Ok(Self { start, span, bytes, form: Some(Arc::new(Form::List(items))) })
+    }
+
+    fn end(&self) -> isize {
+        self.start + self.span as isize
+    }
+
+    /// Visits the offset and length of each run that holds any of the `len` bytes after the first `skip`. The lowest byte
+    /// is at `base`.
+    pub(crate) fn walk(
+        &self,
+        base: usize,
+        mut skip: usize,
+        mut len: usize,
+        visit: &mut impl FnMut(usize, usize),
+    ) {
+        assert!(skip + len <= self.bytes, "a walk stays within its shape");
+        let mut enter = |item: &Self, at: usize, skip: usize, len: &mut usize| {
+            let part = (item.bytes - skip).min(*len);
+            if item.is_dense() {
+                visit(at + skip, part)
+            } else {
+                item.walk(at, skip, part, visit)
+            }
+            *len -= part;
+        };
+        match self.form.as_deref() {
+            _ if len == 0 => {}
+            None => enter(self, base, skip, &mut len),
+            Some(Form::Repeat { stride, item }) => {
+                let first = if *stride < 0 { base + self.span - item.span } else { base };
+                let mut at = first.wrapping_add_signed((skip / item.bytes) as isize * stride);
+                skip %= item.bytes;
+                while len > 0 {
+                    enter(item, at, std::mem::take(&mut skip), &mut len);
+                    at = at.wrapping_add_signed(*stride);
+                }
+            }
+            Some(Form::List(items)) => {
+                let mut index = items.partition_point(|&(before, _)| before <= skip) - 1;
+                skip -= items[index].0;
+                while len > 0 {
+                    let item = &items[index].1;
+                    enter(item, base + item.start as usize, std::mem::take(&mut skip), &mut len);
+                    index += 1;
+                }
+            }
+        }
+    }
+
+    /// Fills `to` with the bytes after the first `skip`, from a loan of the span.
+    #[inline(always)]
+    pub(crate) fn pack(&self, from: &Loan<'_>, skip: usize, to: &mut [u8]) {
+        if self.is_dense() {
+            return from.copy_out(skip, to);
+        }
+        let mut done = 0;
+        self.walk(0, skip, to.len(), &mut |at, len| {
+            from.copy_out(at, &mut to[done..done + len]);
+            done += len;
+        });
+    }
+
+    /// The reverse of `pack`.
+    #[inline(always)]
+    pub(crate) fn unpack(&self, to: &mut Loan<'_>, skip: usize, from: &[u8]) {
+        if self.is_dense() {
+            return to.copy_in(skip, from);
+        }
+        let mut done = 0;
+        self.walk(0, skip, from.len(), &mut |at, len| {
+            to.copy_in(at, &from[done..done + len]);
+            done += len;
+        });
+    }
+}

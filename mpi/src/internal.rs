@@ -1,0 +1,31 @@
+//! Internal to amlink: MPI without types, for the C library. None of it is stable.
+
+pub use crate::collective::{Call, blocks};
+pub use crate::data::{Data, allocate};
+pub use crate::datatype::basic::Basic;
+pub use crate::datatype::shape::Shape;
+pub use crate::datatype::{label, named, shape};
+pub use crate::error::CLASSES;
+pub use crate::operation::predefined::Predefined;
+pub use crate::operation::{Operand, Operation};
+pub use crate::partition::is_chosen;
+pub use crate::point::probe::{Matched, probe};
+pub use crate::point::route::{Peer, Route};
+pub use crate::point::transfer::{BUFFERED_OVERHEAD, exchange, receive, send};
+pub use crate::request::ticket::{Ticket, finish_all, finish_some};
+pub use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
+use crate::{Result, Status};
+
+/// The status of a request that is not active.
+pub const EMPTY_STATUS: Status = Status::EMPTY;
+
+/// The same status, or its truncation as an error.
+#[inline(always)]
+pub fn checked(status: Status) -> Result<Status> {
+    status.checked()
+}
+
+/// A status from its source, tag, length and whether it was cancelled.
+pub fn status(source: i32, tag: i32, bytes: usize, cancelled: bool) -> Status {
+    Status { source, tag, bytes, sent: bytes, cancelled }
+}

@@ -1,0 +1,176 @@
+//! Which message goes to which receive: the earliest that fits, either way round.
+
+use super::line::{Line, Number};
+use crate::status::{ANY_SOURCE, ANY_TAG, Status};
+
+const SOURCE_BITS: u32 = 23;
+const ALL_SOURCES: u64 = (1 << SOURCE_BITS) - 1;
+/// The longest message that is kept with no allocation.
+const INLINE_BYTES: usize = 24;
+
+/// What a message is matched by. That of a receive can hold wildcards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Envelope {
+    /// The context, above the sender's rank in its communicator.
+    pub origin: u64,
+    pub tag: i32,
+}
+
+impl Envelope {
+    #[inline(always)]
+    pub fn new(context: u64, source: i32, tag: i32) -> Self {
+        const { assert!(ANY_SOURCE == -1) };
+        Self { origin: context << SOURCE_BITS | source as u64 & ALL_SOURCES, tag }
+    }
+
+    /// Bit 0 is set if it takes any source, and bit 1 if any tag.
+    #[inline(always)]
+    fn wildcards(self) -> usize {
+        usize::from(self.origin & ALL_SOURCES == ALL_SOURCES) | usize::from(self.tag == ANY_TAG) << 1
+    }
+
+    #[inline(always)]
+    fn with_wildcards(self, wildcards: usize) -> Self {
+        let origin = if wildcards & 1 == 0 { self.origin } else { self.origin | ALL_SOURCES };
+        Self { origin, tag: if wildcards & 2 == 0 { self.tag } else { ANY_TAG } }
+    }
+
+    #[inline(always)]
+    fn takes(self, message: Self) -> bool {
+        message.with_wildcards(self.wildcards()) == self
+    }
+
+    /// The status of a message of `sent` bytes, received into `room`.
+    #[inline(always)]
+    pub fn status(self, sent: usize, room: usize) -> Status {
+        let source = (self.origin & ALL_SOURCES) as i32;
+        Status { source, tag: self.tag, bytes: sent.min(room), sent, cancelled: false }
+    }
+}
+
+/// A message that no receive has taken yet.
+pub struct Arrival {
+    pub envelope: Envelope,
+    /// The sender's rank in the job.
+    pub sender: usize,
+    pub len: usize,
+    pub body: Body,
+}
+
+pub enum Body {
+    Short([u8; INLINE_BYTES]),
+    Long(Box<[u8]>),
+    /// It is still with its sender, in this slot.
+    Offered(usize),
+}
+
+impl Body {
+    #[inline(always)]
+    pub fn of(bytes: &[u8]) -> Self {
+        let mut short = [0; INLINE_BYTES];
+        match bytes.len() {
+            8 => short[..8].copy_from_slice(bytes),
+            len @ ..=INLINE_BYTES => short[..len].copy_from_slice(bytes),
+            _ => return Self::Long(bytes.into()),
+        }
+        Self::Short(short)
+    }
+}
+
+#[derive(Default)]
+pub struct Matcher {
+    /// Each receive with its slot.
+    posted: Line<(Envelope, usize), Envelope, 1>,
+    /// With an index for each kind of receive.
+    kept: Line<Arrival, Envelope, 4>,
+}
+
+impl Matcher {
+    #[inline(always)]
+    pub fn post(&mut self, pattern: Envelope, slot: usize) -> Number {
+        self.posted.push((pattern, slot))
+    }
+
+    pub fn unpost(&mut self, number: Number) {
+        self.posted.place_of(number).map(|place| self.posted.remove(place));
+    }
+
+    /// Removes the receive that takes a message, and returns its slot.
+    #[inline(always)]
+    pub fn take_posted(&mut self, message: Envelope) -> Option<usize> {
+        let keys = || [0, 1, 2, 3].map(|wildcards| message.with_wildcards(wildcards));
+        let place =
+            self.posted.find(|(pattern, _)| pattern.takes(message), 0, |&(pattern, _)| pattern, keys)?;
+        Some(self.posted.remove(place).1)
+    }
+
+    #[inline(always)]
+    pub fn keep(&mut self, arrival: Arrival) {
+        self.kept.push(arrival);
+    }
+
+    #[inline(always)]
+    fn find_kept(&mut self, pattern: Envelope) -> Option<usize> {
+        let wildcards = pattern.wildcards();
+        let key_of = |arrival: &Arrival| arrival.envelope.with_wildcards(wildcards);
+        self.kept.find(|arrival| key_of(arrival) == pattern, wildcards, key_of, || [pattern])
+    }
+
+    pub fn probe(&mut self, pattern: Envelope) -> Option<Status> {
+        let place = self.find_kept(pattern)?;
+        let arrival = self.kept.get(place);
+        Some(arrival.envelope.status(arrival.len, arrival.len))
+    }
+
+    #[inline(always)]
+    pub fn take_kept(&mut self, pattern: Envelope) -> Option<Arrival> {
+        self.find_kept(pattern).map(|place| self.kept.remove(place))
+    }
+
+    /// Removes an offer, unless it has been matched.
+    pub fn withdraw(&mut self, sender: usize, slot: usize) -> bool {
+        let is_it = |arrival: &Arrival| {
+            arrival.sender == sender && matches!(arrival.body, Body::Offered(at) if at == slot)
+        };
+        self.kept.scan(is_it).map(|place| self.kept.remove(place)).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1), cases: 64, ..Default::default()
+        })]
+
+        #[test]
+        fn matching_agrees_with_a_search_of_plain_lists(
+            events in proptest::collection::vec((any::<bool>(), 0..3u64, 0..4i32, 0..40i32, 0..12usize), 0..3000),
+        ) {
+            let (mut matcher, mut posted, mut kept) = (Matcher::default(), Vec::new(), Vec::new());
+            for (id, (is_message, context, source, tag, wildcards)) in events.into_iter().enumerate() {
+                let exact = Envelope::new(context, source, tag);
+                if is_message {
+                    let place = posted.iter().position(|(pattern, _): &(Envelope, _)| pattern.takes(exact));
+                    prop_assert_eq!(matcher.take_posted(exact), place.map(|place| posted.remove(place).1));
+                    if place.is_none() {
+                        matcher.keep(Arrival { envelope: exact, sender: id, len: 0, body: Body::of(&[]) });
+                        kept.push((exact, id));
+                    }
+                    continue;
+                }
+                let pattern = exact.with_wildcards(wildcards.saturating_sub(8));
+                let place = kept.iter().position(|&(message, _)| pattern.takes(message));
+                let taken = matcher.take_kept(pattern).map(|arrival| arrival.sender);
+                prop_assert_eq!(taken, place.map(|place| kept.remove(place).1));
+                if place.is_none() {
+                    matcher.post(pattern, id);
+                    posted.push((pattern, id));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The standard's operations on each kind of element.
+
+use crate::datatype::basic::Basic;
+use amlink_am::internal::teams::Combiner;
+use amlink_am::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
+use rustc_apfloat::Float;
+use std::cmp::Ordering;
+use std::ops::{Add, Mul, Sub};
+use std::sync::OnceLock;
+
+/// An operation that the standard defines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Predefined {
+    Sum,
+    Product,
+    Min,
+    Max,
+    BitAnd,
+    BitOr,
+    BitXor,
+    And,
+    Or,
+    Xor,
+    MinAt,
+    MaxAt,
+}
+
+/// C's `long double`, which Rust lacks.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+struct LongDouble(u128);
+
+#[cfg(target_arch = "x86_64")]
+type Wide = rustc_apfloat::ieee::X87DoubleExtended;
+#[cfg(not(target_arch = "x86_64"))]
+type Wide = rustc_apfloat::ieee::Quad;
+
+impl LongDouble {
+    fn value(self) -> Wide {
+        Wide::from_bits(self.0 & u128::MAX >> (128 - Wide::BITS))
+    }
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident $method:ident),*) => {$(
+        impl $trait for LongDouble {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                Self(self.value().$method(other.value()).value.to_bits())
+            }
+        }
+    )*};
+}
+arithmetic!(Add add, Sub sub, Mul mul);
+
+impl PartialEq for LongDouble {
+    fn eq(&self, other: &Self) -> bool {
+        self.value() == other.value()
+    }
+}
+
+impl PartialOrd for LongDouble {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.value().partial_cmp(&other.value())
+    }
+}
+
+fn complex<T>(operation: Predefined) -> Option<Combiner>
+where
+    T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>,
+{
+    match operation {
+        Predefined::Sum => Some(Combiner::predefined(|[a, b]: [T; 2], [c, d]| [a + c, b + d])),
+        Predefined::Product => {
+            Some(Combiner::predefined(|[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c]))
+        }
+        _ => None,
+    }
+}
+
+/// On a `T` and its place, packed into `BYTES`. Of equal values, the lower place wins.
+fn located<T: Pod + PartialOrd, const BYTES: usize>(operation: Predefined) -> Option<Combiner> {
+    let better = match operation {
+        Predefined::MinAt => Ordering::Less,
+        Predefined::MaxAt => Ordering::Greater,
+        _ => return None,
+    };
+    let read = |pair: &[u8; BYTES]| -> (T, i32) {
+        (pod_read_unaligned(&pair[..BYTES - 4]), pod_read_unaligned(&pair[BYTES - 4..]))
+    };
+    Some(Combiner::predefined(move |left: [u8; BYTES], right| {
+        let ((ours, our_place), (theirs, their_place)) = (read(&left), read(&right));
+        let wins = theirs.partial_cmp(&ours) == Some(better) || (theirs == ours && their_place < our_place);
+        if wins { right } else { left }
+    }))
+}
+
+fn make(operation: Predefined, basic: Basic) -> Option<Combiner> {
+    use Predefined as P;
+    macro_rules! number {
+        ($type:ty $(, $pattern:pat => $combiner:expr)*) => {
+            Some(match operation {
+                P::Sum => Combiner::of::<$type, _>(Sum),
+                P::Product => Combiner::of::<$type, _>(Product),
+                P::Min => Combiner::of::<$type, _>(Min),
+                P::Max => Combiner::of::<$type, _>(Max),
+                $($pattern => $combiner,)*
+                _ => return None,
+            })
+        };
+    }
+    macro_rules! integer {
+        ($type:ty) => {
+            number!($type,
+                P::BitAnd => Combiner::of::<u8, _>(BitAnd),
+                P::BitOr => Combiner::of::<u8, _>(BitOr),
+                P::BitXor => Combiner::of::<u8, _>(BitXor),
+                P::And => Combiner::predefined(|a: $type, b| (a != 0 && b != 0).into()),
+                P::Or => Combiner::predefined(|a: $type, b| (a != 0 || b != 0).into()),
+                P::Xor => Combiner::predefined(|a: $type, b| ((a != 0) != (b != 0)).into()))
+        };
+    }
+    match basic {
+        Basic::I8 => integer!(i8),
+        Basic::I16 => integer!(i16),
+        Basic::I32 => integer!(i32),
+        Basic::I64 => integer!(i64),
+        Basic::U8 => integer!(u8),
+        Basic::U16 => integer!(u16),
+        Basic::U32 => integer!(u32),
+        Basic::U64 => integer!(u64),
+        Basic::F32 => number!(f32),
+        Basic::F64 => number!(f64),
+        Basic::LongDouble => match operation {
+            P::Sum => Some(Combiner::predefined(LongDouble::add)),
+            P::Product => Some(Combiner::predefined(LongDouble::mul)),
+            P::Min => Some(Combiner::predefined(|a: LongDouble, b| if b < a { b } else { a })),
+            P::Max => Some(Combiner::predefined(|a: LongDouble, b| if b > a { b } else { a })),
+            _ => None,
+        },
+        Basic::Complex32 => complex::<f32>(operation),
+        Basic::Complex64 => complex::<f64>(operation),
+        Basic::ComplexLongDouble => complex::<LongDouble>(operation),
+        Basic::F32At => located::<f32, 8>(operation),
+        Basic::F64At => located::<f64, 12>(operation),
+        Basic::LongDoubleAt => located::<LongDouble, 20>(operation),
+        Basic::I16At => located::<i16, 6>(operation),
+        Basic::I32At => located::<i32, 8>(operation),
+        Basic::I64At => located::<i64, 12>(operation),
+    }
+}
+
+/// The operation on such elements, if it applies to them.
+#[inline]
+pub fn combiner(operation: Predefined, basic: Basic) -> Option<&'static Combiner> {
+    const OPERATIONS: usize = Predefined::MaxAt as usize + 1;
+    static MADE: [OnceLock<Option<Combiner>>; OPERATIONS * Basic::COUNT] =
+        [const { OnceLock::new() }; OPERATIONS * Basic::COUNT];
+    MADE[basic as usize * OPERATIONS + operation as usize].get_or_init(|| make(operation, basic)).as_ref()
+}

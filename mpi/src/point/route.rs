@@ -1,0 +1,110 @@
+//! Where a message goes, or comes from.
+
+use crate::office::matching::Envelope;
+use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
+use crate::{Communicator, ErrorClass, Result};
+
+/// When a send may finish.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SendMode {
+    /// Once its buffer is free. That may have to wait for a matching receive.
+    #[default]
+    Standard,
+    /// Once a receive has matched it.
+    Synchronous,
+    /// At once, from a copy that counts against [`Communicator::attach_buffer`].
+    Buffered,
+    /// As `Standard`, with the promise that the receive is posted.
+    Ready,
+}
+
+/// The other end of a send or receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Peer {
+    Rank(usize),
+    Any,
+    Null,
+}
+
+/// A send or receive whose arguments have been checked.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub(crate) envelope: Envelope,
+    /// With its rank in the job.
+    pub(crate) peer: Peer,
+    /// Absent for a receive.
+    pub(crate) mode: Option<SendMode>,
+}
+
+impl Peer {
+    /// From a rank as C writes it.
+    #[inline(always)]
+    pub fn of(rank: i32) -> Self {
+        match rank {
+            ANY_SOURCE => Self::Any,
+            PROC_NULL => Self::Null,
+            _ => Self::Rank(rank as usize),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn rank(self) -> Option<usize> {
+        if let Self::Rank(rank) = self { Some(rank) } else { None }
+    }
+
+    #[inline(always)]
+    fn in_job(self, communicator: &Communicator<'_>) -> Result<Self> {
+        let Self::Rank(rank) = self else { return Ok(self) };
+        let peers = communicator.peers();
+        peers
+            .get(rank)
+            .map(|&rank| Self::Rank(rank))
+            .ok_or_else(|| no_such(ErrorClass::Rank, rank, peers.len()))
+    }
+}
+
+#[cold]
+pub fn no_such(class: ErrorClass, rank: usize, size: usize) -> crate::Error {
+    class.because(format_args!("there is no rank {}: the group has {size}, numbered from 0", rank as isize))
+}
+
+#[cold]
+fn bad_tag(tag: i32) -> crate::Error {
+    ErrorClass::Tag.because(format_args!("{tag} is no tag: tags go from 0 to {}", i32::MAX))
+}
+
+impl Route {
+    /// That of a send.
+    #[inline(always)]
+    pub fn to(communicator: &Communicator<'_>, peer: Peer, tag: i32, mode: SendMode) -> Result<Self> {
+        if tag < 0 {
+            return Err(bad_tag(tag));
+        } else if peer == Peer::Any {
+            return Err(ErrorClass::Rank.because("a message cannot be sent to any process: name one"));
+        }
+        let envelope = Envelope::new(communicator.context(), communicator.rank() as i32, tag);
+        Ok(Self { envelope, peer: peer.in_job(communicator)?, mode: Some(mode) })
+    }
+
+    /// That of a receive or a probe.
+    #[inline(always)]
+    pub fn from(communicator: &Communicator<'_>, peer: Peer, tag: i32) -> Result<Self> {
+        if tag < 0 && tag != ANY_TAG {
+            return Err(bad_tag(tag));
+        }
+        let envelope =
+            Envelope::new(communicator.context(), peer.rank().map_or(ANY_SOURCE, |rank| rank as i32), tag);
+        Ok(Self { envelope, peer: peer.in_job(communicator)?, mode: None })
+    }
+
+    /// The same, in a context that only the library's own messages use.
+    pub(crate) fn aside(self) -> Self {
+        let origin = self.envelope.origin | Envelope::new(1, 0, 0).origin;
+        Self { envelope: Envelope { origin, ..self.envelope }, ..self }
+    }
+
+    pub(crate) fn what(&self) -> &'static str {
+        if self.mode.is_some() { "a receive that matches its MPI send" } else { "an MPI message" }
+    }
+}

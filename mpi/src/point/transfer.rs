@@ -1,0 +1,182 @@
+//! Starting sends and receives, and the blocking forms.
+
+use super::route::{Peer, Route, SendMode};
+use crate::data::Data;
+use crate::office::{Begun, Office};
+use crate::status::Status;
+use crate::{ErrorClass, Result};
+use amlink_am::Rank;
+use amlink_am::internal::{self as layer, Place, Port, Scope};
+use std::panic::Location;
+
+/// What each buffered send takes of the room, beyond its data.
+pub const BUFFERED_OVERHEAD: usize = 512;
+/// A program that only sends still takes in its credit and its messages this often.
+const SENDS_PER_POLL: u32 = 64;
+
+/// Starts a send or a receive.
+#[inline(always)]
+pub(crate) fn begin<'e>(
+    office: &mut Office,
+    port: &mut Port<'_>,
+    route: &Route,
+    data: Data<'e>,
+    scope: &Scope<'e>,
+) -> Result<Begun> {
+    let (to, mode) = match (route.peer, route.mode) {
+        (Peer::Rank(to), Some(mode)) => (to, mode),
+        (Peer::Null, _) => return Ok(Begun::Finished(Status::NULL, data.hold(scope, port))),
+        _ => return Ok(office.receive(route.envelope, data.hold(scope, port), port)?),
+    };
+    if mode == SendMode::Buffered {
+        send_buffered(office, port, to, route, &data)?;
+    } else if mode == SendMode::Synchronous || !office.send_eagerly(to, route.envelope, &data, port)? {
+        return Ok(Begun::Pending(office.offer(to, route.envelope, data.hold(scope, port), port)?));
+    }
+    Ok(Begun::Finished(Status::EMPTY, data.hold(scope, port)))
+}
+
+/// Refuses a buffered send that there is no room for.
+pub(crate) fn check_room(office: &Office, route: &Route, data: &Data<'_>) -> Result<()> {
+    let (charge, left) =
+        (data.bytes() + BUFFERED_OVERHEAD, office.room.unwrap_or(0).saturating_sub(office.buffered));
+    if route.mode == Some(SendMode::Buffered) && route.peer != Peer::Null && charge > left {
+        let why =
+            format!("a buffered send needs {charge} bytes of the attached buffer, which has {left} free");
+        return Err(ErrorClass::Buffer.because(why));
+    }
+    Ok(())
+}
+
+fn send_buffered(
+    office: &mut Office,
+    port: &mut Port<'_>,
+    to: usize,
+    route: &Route,
+    data: &Data<'_>,
+) -> Result<()> {
+    check_room(office, route, data)?;
+    if !office.send_eagerly(to, route.envelope, data, port)? {
+        let slot = office.offer(to, route.envelope, data.copied()?.hold(&Scope::forever(), port), port)?;
+        office.buffer(slot, data.bytes() + BUFFERED_OVERHEAD);
+    }
+    Ok(())
+}
+
+/// Borrows the office for a call that sends, and polls now and then.
+#[inline(always)]
+pub(crate) fn sending<T>(
+    rank: &Rank,
+    route: &Route,
+    send: impl FnOnce(&mut Office, &mut Port<'_>) -> Result<T>,
+) -> Result<T> {
+    if route.mode == Some(SendMode::Buffered) {
+        // Earlier ones may be about to make room.
+        layer::poll(rank)?;
+    }
+    let (outcome, is_due) = layer::with(
+        rank,
+        #[inline(always)]
+        |office: &mut Office, port| {
+            office.sends = office.sends.wrapping_add(1);
+            (send(office, port), office.sends.is_multiple_of(SENDS_PER_POLL))
+        },
+    )?;
+    if is_due {
+        layer::poll(rank)?;
+    }
+    outcome
+}
+
+/// A blocking send.
+#[inline(always)]
+pub fn send<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<()> {
+    if let (Peer::Rank(to), Some(SendMode::Standard | SendMode::Ready)) = (route.peer, route.mode) {
+        let (sent, is_behind) = sending(
+            rank,
+            route,
+            #[inline(always)]
+            |office, port| Ok((office.send_eagerly(to, route.envelope, &data, port)?, port.is_behind(to))),
+        )?;
+        if sent && is_behind {
+            layer::wait(rank, "room to send", Some(to), at, |_: &mut Office, port| {
+                (!port.is_behind(to)).then_some(())
+            })?;
+        }
+        if sent {
+            return Ok(());
+        }
+    }
+    send_slowly(rank, route, data, scope, at)
+}
+
+#[inline(never)]
+fn send_slowly<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<()> {
+    let begun = sending(rank, route, |office, port| begin(office, port, route, data, scope))?;
+    conclude(rank, route, begun, at).map(drop)
+}
+
+/// A blocking receive. Its status may show a truncation.
+#[inline(always)]
+pub fn receive<'e>(
+    rank: &Rank,
+    route: &Route,
+    data: Data<'e>,
+    scope: &Scope<'e>,
+    at: Place,
+) -> Result<Status> {
+    if route.peer == Peer::Null {
+        return Ok(Status::NULL);
+    }
+    let begun = layer::with(
+        rank,
+        #[inline(always)]
+        |office: &mut Office, port| office.receive(route.envelope, data.hold(scope, port), port),
+    )??;
+    conclude(rank, route, begun, at)
+}
+
+/// A send and a receive at once.
+pub fn exchange<'e>(
+    rank: &Rank,
+    [to, from]: [&Route; 2],
+    [sent, received]: [Data<'e>; 2],
+    scope: &Scope<'e>,
+    at: Place,
+) -> Result<Status> {
+    let (sending, receiving) = sending(rank, to, |office, port| {
+        Ok((begin(office, port, to, sent, scope)?, begin(office, port, from, received, scope)?))
+    })?;
+    let status = conclude(rank, from, receiving, at)?;
+    conclude(rank, to, sending, at).map(|_| status)
+}
+
+#[inline(always)]
+pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: Place) -> Result<Status> {
+    match begun {
+        Begun::Finished(status, _) => Ok(status),
+        Begun::Pending(slot) => {
+            Ok(layer::wait(rank, route.what(), route.peer.rank(), at, |office: &mut Office, _| {
+                office.collect(slot).map(|(status, _)| status)
+            })?)
+        }
+    }
+}
+
+/// Gives buffered sends this much room.
+pub fn attach_buffer(rank: &Rank, bytes: usize) -> Result<()> {
+    let was_free = layer::with(rank, |office: &mut Office, _| {
+        let was_free = office.room.is_none();
+        office.room.get_or_insert(bytes);
+        was_free
+    })?;
+    if was_free { Ok(()) } else { Err(ErrorClass::Buffer.because("a buffer is attached already")) }
+}
+
+/// Waits until all buffered sends have left, and takes their room back.
+#[track_caller]
+pub fn detach_buffer(rank: &Rank) -> Result<usize> {
+    let emptied = |office: &mut Office, _: &mut Port<'_>| (office.buffered == 0).then(|| office.room.take());
+    Ok(layer::wait(rank, "receives that match its buffered sends", None, Location::caller(), emptied)?
+        .unwrap_or(0))
+}

@@ -1,0 +1,192 @@
+//! Requests, and the scopes that keep their buffers safe.
+
+pub mod ticket;
+
+use crate::data::Data;
+use crate::{Communicator, Equivalence, ErrorClass, Result, Status};
+use amlink_am::Rank;
+use amlink_am::internal::{self as layer, Loan};
+use ticket::{Ticket, finish_all, finish_some};
+
+/// Lets requests use buffers that are borrowed for `'env`. [`Communicator::scope`] makes one.
+#[derive(Clone, Copy)]
+pub struct Scope<'s, 'env> {
+    rank: &'s Rank,
+    inner: &'s layer::Scope<'env>,
+}
+
+impl Communicator<'_> {
+    /// Runs `body` with a scope for requests, on this communicator or any other of the job's.
+    ///
+    /// Their buffers stay borrowed until it ends, and no request outlives it. One that is leaked touches nothing afterwards,
+    /// and ends the job if it is matched.
+    pub fn scope<'env, T>(&self, body: impl for<'s> FnOnce(Scope<'s, 'env>) -> T) -> T {
+        layer::scope(self.job_rank(), |inner| body(Scope { rank: self.job_rank(), inner }))
+    }
+}
+
+impl<'s, 'env> Scope<'s, 'env> {
+    /// Starts a request of `rank`'s.
+    #[inline]
+    pub(crate) fn start<'r>(
+        self,
+        rank: &'r Rank,
+        start: impl FnOnce(&layer::Scope<'env>) -> Result<Ticket<'r>>,
+    ) -> Result<Request<'s>> {
+        if !std::ptr::eq(rank, self.rank) {
+            return Err(ErrorClass::Request.because("the scope belongs to another job"));
+        }
+        Ok(Request { ticket: start(self.inner)?.move_to(self.rank), items: None })
+    }
+}
+
+impl std::fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+/// An operation that goes on while the program does something else.
+///
+/// It is *active* from its start until a wait or a test has reported its end. A persistent one owns a vector of `T`, and
+/// can be started again.
+///
+/// If an active one is dropped, a send goes on from a copy, a receive is cancelled unless it has been matched, and
+/// anything else is waited for.
+///
+/// # Errors
+/// Every wait and test gives [`ErrorClass::Truncate`] for a receive whose message was longer than its buffer.
+#[must_use = "wait for it"]
+pub struct Request<'s, T = u8> {
+    ticket: Ticket<'s>,
+    /// The vector of a persistent one, while the program has it.
+    items: Option<Vec<T>>,
+}
+
+impl<'s, T: Equivalence> Request<'s, T> {
+    pub(crate) fn persistent(rank: &'s Rank, route: crate::point::route::Route, items: Vec<T>) -> Self {
+        Self { ticket: Ticket::persistent(rank, route, Data::dense(Loan::owning(items))), items: None }
+    }
+
+    /// Waits for its end.
+    #[track_caller]
+    pub fn wait(&mut self) -> Result<Status> {
+        self.ticket.finish(true)?;
+        self.ticket.conclude().checked()
+    }
+
+    /// Polls once, and gives its status if it has ended.
+    #[track_caller]
+    pub fn test(&mut self) -> Result<Option<Status>> {
+        self.ticket.finish(false)?.then(|| self.ticket.conclude().checked()).transpose()
+    }
+
+    /// Cancels a send or a receive, unless it has been matched or sent. Its status then says which.
+    ///
+    /// # Errors
+    /// [`ErrorClass::Request`] for a collective.
+    pub fn cancel(&mut self) -> Result<()> {
+        self.ticket.cancel()
+    }
+
+    /// Whether it is active.
+    pub fn is_active(&self) -> bool {
+        self.ticket.is_active()
+    }
+
+    /// Starts a persistent request.
+    ///
+    /// # Errors
+    /// [`ErrorClass::Request`] if it is active, or is not persistent.
+    pub fn start(&mut self) -> Result<()> {
+        if let Some(items) = self.items.take() {
+            self.ticket.data().set(Some(Data::dense(Loan::owning(items))));
+        }
+        self.ticket.restart()
+    }
+
+    /// The vector of a persistent request, which may be changed, resized or taken.
+    ///
+    /// # Errors
+    /// As [`Request::start`].
+    pub fn buffer(&mut self) -> Result<&mut Vec<T>> {
+        if !self.is_active() && self.items.is_none() {
+            self.items = self.ticket.data().take().and_then(|data| data.loan.into_vec());
+        }
+        let refuse = || {
+            ErrorClass::Request.because("only a persistent request that is not active has a buffer to give")
+        };
+        self.items.as_mut().ok_or_else(refuse)
+    }
+}
+
+impl<T> Drop for Request<'_, T> {
+    fn drop(&mut self) {
+        if self.ticket.peek().is_none() && !std::thread::panicking() {
+            // If it fails, so has the job, and the next call says why.
+            let _ = self.ticket.abandon();
+        }
+    }
+}
+
+impl<T> std::fmt::Debug for Request<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Request").field("active", &self.ticket.is_active()).finish_non_exhaustive()
+    }
+}
+
+fn tickets<'a, 's, T>(requests: &'a [Request<'s, T>]) -> Vec<&'a Ticket<'s>> {
+    requests.iter().map(|request| &request.ticket).collect()
+}
+
+#[track_caller]
+fn all<T>(requests: &[Request<'_, T>], waits: bool) -> Result<Option<Vec<Status>>> {
+    let statuses = || requests.iter().map(|request| request.ticket.conclude().checked()).collect();
+    finish_all(&tickets(requests), waits)?.then(statuses).transpose()
+}
+
+#[track_caller]
+fn some<T>(requests: &[Request<'_, T>], most: usize, waits: bool) -> Result<Vec<(usize, Status)>> {
+    let places = finish_some(&tickets(requests), most, waits)?.unwrap_or_default();
+    let is_truncated =
+        |&&place: &&usize| requests[place].ticket.peek().is_some_and(|status| status.checked().is_err());
+    // An error is reported alone, and the others stay active, so that no status is lost.
+    let places = places.iter().find(is_truncated).map_or(&places[..], std::slice::from_ref);
+    places.iter().map(|&place| Ok((place, requests[place].ticket.conclude().checked()?))).collect()
+}
+
+/// Waits for all the requests, and gives their statuses. Those after one that failed stay active.
+#[track_caller]
+pub fn wait_all<T>(requests: &mut [Request<'_, T>]) -> Result<Vec<Status>> {
+    all(requests, true).map(Option::unwrap_or_default)
+}
+
+/// Polls, and does what [`wait_all`] does if all have ended.
+#[track_caller]
+pub fn test_all<T>(requests: &mut [Request<'_, T>]) -> Result<Option<Vec<Status>>> {
+    all(requests, false)
+}
+
+/// Waits for one active request, and gives its place and status; or `None` if none is active.
+#[track_caller]
+pub fn wait_any<T>(requests: &mut [Request<'_, T>]) -> Result<Option<(usize, Status)>> {
+    some(requests, 1, true).map(|mut ended| ended.pop())
+}
+
+/// Polls, and gives the place and status of one active request that has ended.
+#[track_caller]
+pub fn test_any<T>(requests: &mut [Request<'_, T>]) -> Result<Option<(usize, Status)>> {
+    some(requests, 1, false).map(|mut ended| ended.pop())
+}
+
+/// Waits for at least one active request, and gives all that have ended; or none if none is active.
+#[track_caller]
+pub fn wait_some<T>(requests: &mut [Request<'_, T>]) -> Result<Vec<(usize, Status)>> {
+    some(requests, usize::MAX, true)
+}
+
+/// Polls, and gives all the active requests that have ended.
+#[track_caller]
+pub fn test_some<T>(requests: &mut [Request<'_, T>]) -> Result<Vec<(usize, Status)>> {
+    some(requests, usize::MAX, false)
+}

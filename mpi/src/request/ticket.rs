@@ -1,0 +1,270 @@
+//! An operation under way, whatever its types, and the ways to wait for several.
+
+use crate::data::{Data, Held};
+use crate::office::{Begun, Office};
+use crate::point::route::Route;
+use crate::point::transfer::{begin, check_room, sending};
+use crate::status::Status;
+use crate::{ErrorClass, Result};
+use amlink_am::Rank;
+use amlink_am::internal::teams::Underway;
+use amlink_am::internal::{self as layer, Port, Scope};
+use std::borrow::Borrow;
+use std::cell::{Cell, RefCell};
+
+enum Stage {
+    Inactive,
+    Transfer(usize),
+    /// With the place for its result, if that is not dense.
+    Collective(Underway, Option<Box<Held>>),
+    Finished(Status),
+}
+
+/// A request. Dropping it lets a send or receive end by itself.
+pub struct Ticket<'r> {
+    pub(crate) rank: &'r Rank,
+    route: Option<Route>,
+    stage: RefCell<Stage>,
+    /// Its data while it is not under way, if that needs no scope.
+    data: Cell<Option<Data<'static>>>,
+}
+
+/// Waits until `find` gives a value; or, unless it `waits`, polls and tries once.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn look<T>(
+    rank: &Rank,
+    waits: bool,
+    what: &'static str,
+    peer: Option<usize>,
+    mut find: impl FnMut(&mut Office, &mut Port<'_>) -> Option<T>,
+) -> Result<Option<T>> {
+    if waits {
+        return Ok(Some(layer::wait(rank, what, peer, std::panic::Location::caller(), find)?));
+    }
+    let worked = layer::poll(rank)?;
+    let found = layer::with(rank, &mut find)?;
+    if found.is_none() && !worked {
+        layer::relax(rank);
+    }
+    Ok(found)
+}
+
+impl<'r> Ticket<'r> {
+    #[inline]
+    fn new(rank: &'r Rank, route: Option<Route>, stage: Stage) -> Self {
+        Self { rank, route, stage: RefCell::new(stage), data: Cell::new(None) }
+    }
+
+    #[inline]
+    pub(crate) fn of_transfer(rank: &'r Rank, route: Route, begun: Begun) -> Self {
+        let ticket = Self::new(rank, Some(route), Stage::Inactive);
+        ticket.follow(begun);
+        ticket
+    }
+
+    pub(crate) fn of_collective(rank: &'r Rank, underway: Underway, target: Option<Held>) -> Self {
+        Self::new(rank, None, Stage::Collective(underway, target.map(Box::new)))
+    }
+
+    #[inline]
+    fn follow(&self, begun: Begun) {
+        *self.stage.borrow_mut() = match begun {
+            Begun::Pending(slot) => Stage::Transfer(slot),
+            Begun::Finished(status, held) => {
+                self.data.set(held.end());
+                Stage::Finished(status)
+            }
+        };
+    }
+
+    /// Starts a send or a receive.
+    #[inline]
+    pub fn start<'e>(rank: &'r Rank, route: Route, data: Data<'e>, scope: &Scope<'e>) -> Result<Self> {
+        let begun = sending(rank, &route, |office, port| begin(office, port, &route, data, scope))?;
+        Ok(Self::of_transfer(rank, route, begun))
+    }
+
+    /// A send or a receive that [`Ticket::restart`] starts.
+    pub fn persistent(rank: &'r Rank, route: Route, data: Data<'static>) -> Self {
+        let ticket = Self::new(rank, Some(route), Stage::Inactive);
+        ticket.data.set(Some(data));
+        ticket
+    }
+
+    /// Starts it again, on the same data.
+    pub fn restart(&self) -> Result<()> {
+        let refuse =
+            || ErrorClass::Request.because("only a persistent request that is not active can be started");
+        let route = self.route.as_ref().filter(|_| !self.is_active()).ok_or_else(refuse)?;
+        let begun = sending(self.rank, route, |office, port| {
+            let data = self.data.take().ok_or_else(refuse)?;
+            if let Err(error) = check_room(office, route, &data) {
+                self.data.set(Some(data));
+                return Err(error);
+            }
+            begin(office, port, route, data, &Scope::forever())
+        })?;
+        self.follow(begun);
+        Ok(())
+    }
+
+    /// Whether it has been started, and not yet been reported as finished.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        !matches!(*self.stage.borrow(), Stage::Inactive)
+    }
+
+    #[inline]
+    fn is_beside(&self, other: &Self) -> bool {
+        std::ptr::eq(self.rank, other.rank)
+    }
+
+    /// The same, through another reference to its rank.
+    #[inline]
+    pub(crate) fn move_to(self, rank: &Rank) -> Ticket<'_> {
+        let (stage, data) = (self.stage.replace(Stage::Inactive).into(), self.data.take().into());
+        Ticket { rank, route: self.route, stage, data }
+    }
+
+    /// Whether it is a collective's.
+    pub fn is_collective(&self) -> bool {
+        self.route.is_none()
+    }
+
+    pub(crate) fn data(&self) -> &Cell<Option<Data<'static>>> {
+        &self.data
+    }
+
+    /// Its status, if it is known to have finished.
+    #[inline]
+    pub fn peek(&self) -> Option<Status> {
+        match *self.stage.borrow() {
+            Stage::Inactive => Some(Status::EMPTY),
+            Stage::Finished(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// The status of one that has finished, which becomes inactive. It may show a truncation.
+    #[inline]
+    pub fn conclude(&self) -> Status {
+        let status = self.peek().expect("it has finished");
+        *self.stage.borrow_mut() = Stage::Inactive;
+        status
+    }
+
+    /// Takes it back from the engine if it has finished. True if it is no longer under way.
+    #[inline]
+    fn settle(&self, office: &mut Office, port: &mut Port<'_>) -> bool {
+        let stage = &mut *self.stage.borrow_mut();
+        let status = match stage {
+            Stage::Inactive | Stage::Finished(_) => return true,
+            Stage::Transfer(slot) => office.collect(*slot).map(|(status, held)| {
+                self.data.set(held.end());
+                status
+            }),
+            Stage::Collective(underway, target) => port.collect(*underway).map(|output| {
+                if let Some(target) = target {
+                    let bytes = output.end().and_then(|output| output.into_vec()).expect("it was staged");
+                    target.unpack(port, 0, &bytes).expect("a request that is waited for is within its scope");
+                }
+                Status::EMPTY
+            }),
+        };
+        status.map(|status| *stage = Stage::Finished(status)).is_some()
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn look<T>(
+        &self,
+        waits: bool,
+        find: impl FnMut(&mut Office, &mut Port<'_>) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let what = self.route.as_ref().map_or("a non-blocking collective", Route::what);
+        look(self.rank, waits, what, self.route.and_then(|route| route.peer.rank()), find)
+    }
+
+    /// Waits until it has finished; or, unless it `waits`, says whether it has.
+    #[inline]
+    #[track_caller]
+    pub fn finish(&self, waits: bool) -> Result<bool> {
+        Ok(self.peek().is_some()
+            || self.look(waits, |office, port| self.settle(office, port).then_some(()))?.is_some())
+    }
+
+    /// Cancels a send or receive that has not been matched. It must still be waited for.
+    pub fn cancel(&self) -> Result<()> {
+        match *self.stage.borrow() {
+            Stage::Transfer(slot) => {
+                Ok(layer::with(self.rank, |office: &mut Office, port| office.cancel(slot, port))??)
+            }
+            _ if self.is_collective() => Err(ErrorClass::Request.because("a collective cannot be cancelled")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes it let go of its buffer: a send goes on from a copy, a receive is cancelled if it can be, and all else is
+    /// waited for.
+    pub(crate) fn abandon(&self) -> Result<()> {
+        let slot = if let Stage::Transfer(slot) = *self.stage.borrow() { Some(slot) } else { None };
+        match (slot, self.route.and_then(|route| route.mode)) {
+            (Some(slot), Some(_)) => {
+                *self.stage.borrow_mut() = Stage::Inactive;
+                layer::with(self.rank, |office: &mut Office, port| office.detach_from_buffer(slot, port))??;
+            }
+            (Some(_), None) => self.cancel()?,
+            _ => {}
+        }
+        self.finish(true).map(drop)
+    }
+}
+
+impl Drop for Ticket<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Stage::Transfer(slot) = *self.stage.get_mut() {
+            // It fails only once the job has, or in a handler; the slot then stays until the job ends.
+            let _ = layer::with(self.rank, |office: &mut Office, _| office.detach(slot));
+        }
+    }
+}
+
+/// [`Ticket::finish`] for all of them.
+#[track_caller]
+pub fn finish_all<'r>(tickets: &[impl Borrow<Ticket<'r>>], waits: bool) -> Result<bool> {
+    let mut rest = tickets.iter().map(Borrow::borrow).filter(|ticket| ticket.peek().is_none()).peekable();
+    while let Some(&first) = rest.peek() {
+        let advance = |office: &mut Office, port: &mut Port<'_>| {
+            let settled = std::iter::from_fn(|| {
+                rest.next_if(|ticket| ticket.is_beside(first) && ticket.settle(office, port))
+            });
+            (settled.count() > 0).then_some(())
+        };
+        if first.look(waits, advance)?.is_none() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The places of up to `most` active ones that have finished, or `None` if none is active. Unless it `waits`, there may
+/// be no places.
+#[track_caller]
+pub fn finish_some<'r>(
+    tickets: &[impl Borrow<Ticket<'r>>],
+    most: usize,
+    waits: bool,
+) -> Result<Option<Vec<usize>>> {
+    let active = || tickets.iter().map(Borrow::borrow).enumerate().filter(|(_, ticket)| ticket.is_active());
+    let Some((_, first)) = active().next() else { return Ok(None) };
+    if active().any(|(_, ticket)| !ticket.is_beside(first)) {
+        return Err(ErrorClass::Request.because("the requests belong to different jobs"));
+    }
+    let places = first.look(waits, |office, port| {
+        let finished = active().filter(|(_, ticket)| ticket.settle(office, port)).take(most);
+        Some(finished.map(|(place, _)| place).collect::<Vec<_>>()).filter(|places| !places.is_empty())
+    })?;
+    Ok(Some(places.unwrap_or_default()))
+}
