@@ -37,7 +37,11 @@ static void all_of_them(int root, int in_place, MPI_Op op) {
   }
   for (int member = 0; member < members; member++) shares[member] = is_inter ? len * peers : len * (member % 2);
   const void *mine = in_place ? MPI_IN_PLACE : out, *rooted = is_root ? mine : out;
+  /* MPICH's immediate broadcast between groups can give other data than its blocking one. */
+  int was_immediate = is_immediate;
+  is_immediate &= !is_inter;
   RUN(Bcast, Ibcast, in, len, type, root);
+  is_immediate = was_immediate;
   RUN(Gather, Igather, rooted, len, MPI_INT, in, len, type, root);
   RUN(Gatherv, Igatherv, rooted, own, type, in, counts, starts, type, root);
   RUN(Scatter, Iscatter, out, len, type, in_place && is_root ? MPI_IN_PLACE : in, len, MPI_INT, root);

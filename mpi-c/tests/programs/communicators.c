@@ -158,7 +158,7 @@ static void topologies(void) {
       say_comm(slice);
     }
   }
-  say_comm(comm);
+  CHECK((comm == MPI_COMM_NULL) == (rank == 4));
   MPI_Graph_create(WORLD, 4, (int[]){2, 3, 4, 6}, (int[]){1, 3, 0, 3, 0, 2}, 0, &comm);
   if (comm != MPI_COMM_NULL) {
     MPI_Comm_dup(comm, &slice);
@@ -169,7 +169,7 @@ static void topologies(void) {
     MPI_Graph_neighbors_count(slice, rank, &from);
     MPI_Graph_neighbors(slice, rank, 6, edges), SAY_BYTES(edges, from * sizeof *edges);
   }
-  say_comm(comm);
+  CHECK((comm == MPI_COMM_NULL) == (rank == 4));
   MPI_Topo_test(WORLD, &kind);
   MPI_Cart_map(WORLD, 2, (int[]){2, 2}, (int[]){0, 0}, &from);
   MPI_Graph_map(WORLD, 2, (int[]){1, 2}, (int[]){1, 0}, &to);

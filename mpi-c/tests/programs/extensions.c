@@ -61,6 +61,7 @@ static void wrong_handles(void) {
   MPI_Comm_dup(WORLD, &comm);
   stale = comm;
   MPI_Comm_free(&comm);
+  REFUSED(MPI_Comm_remote_size(WORLD, &len), MPI_ERR_COMM);
   REFUSED(MPI_Comm_size(stale, &len), MPI_ERR_COMM);
   REFUSED(MPI_Comm_size((MPI_Comm)&len, &len), MPI_ERR_COMM);
   REFUSED(MPI_Comm_size((MPI_Comm)MPI_INT, &len), MPI_ERR_COMM);

@@ -138,61 +138,90 @@ macro_rules! collectives {
 impl Communicator<'_> {
     collectives! {
         /// Waits until every process has called it.
-        barrier immediate_barrier [] () Draft::new(Barrier, None, None);
+        barrier immediate_barrier
+            []
+            ()
+            Draft::new(Barrier, None, None);
         /// Puts each process's `own` block into every process's `all`.
-        all_gather_into immediate_all_gather_into [S: Buffer + ?Sized, R: BufferMut + ?Sized] (own: &'env S, all: &'env mut R)
+        all_gather_into immediate_all_gather_into
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+            (own: &'env S, all: &'env mut R)
             Draft::new(Allgather, Some(own.lend()?), Some(all.lend_mut()?));
         /// [`Self::all_gather_into`] with each process's block already in its `all`.
-        all_gather_in_place immediate_all_gather_in_place [R: BufferMut + ?Sized] (all: &'env mut R)
+        all_gather_in_place immediate_all_gather_in_place
+            [R: BufferMut + ?Sized]
+            (all: &'env mut R)
             Draft::new(Allgather, None, Some(all.lend_mut()?));
         /// [`Self::all_gather_into`] with blocks that vary.
-        all_gather_varcount_into immediate_all_gather_varcount_into [S: Buffer + ?Sized, T: Equivalence]
-            (own: &'env S, all: Blocks<'_, &'env mut [T]>) Draft::new(Allgatherv, Some(own.lend()?), None).receiving(received(all)?);
+        all_gather_varcount_into immediate_all_gather_varcount_into
+            [S: Buffer<Element = T> + ?Sized, T: Equivalence]
+            (own: &'env S, all: Blocks<'_, &'env mut [T]>)
+            Draft::new(Allgatherv, Some(own.lend()?), None).receiving(received(all)?);
         /// [`Self::all_gather_in_place`] with blocks that vary.
-        all_gather_varcount_in_place immediate_all_gather_varcount_in_place [T: Equivalence] (all: Blocks<'_, &'env mut [T]>)
+        all_gather_varcount_in_place immediate_all_gather_varcount_in_place
+            [T: Equivalence]
+            (all: Blocks<'_, &'env mut [T]>)
             Draft::new(Allgatherv, None, None).receiving(received(all)?);
         /// Sends a block of `input` to each process, and receives one from each.
-        all_to_all_into immediate_all_to_all_into [S: Buffer + ?Sized, R: BufferMut + ?Sized] (input: &'env S, output: &'env mut R)
+        all_to_all_into immediate_all_to_all_into
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+            (input: &'env S, output: &'env mut R)
             Draft::new(Alltoall, Some(input.lend()?), Some(output.lend_mut()?));
         /// [`Self::all_to_all_into`] with one buffer for both.
-        all_to_all_in_place immediate_all_to_all_in_place [R: BufferMut + ?Sized] (data: &'env mut R)
+        all_to_all_in_place immediate_all_to_all_in_place
+            [R: BufferMut + ?Sized]
+            (data: &'env mut R)
             Draft::new(Alltoall, None, Some(data.lend_mut()?));
         /// [`Self::all_to_all_into`] with blocks that vary.
-        all_to_all_varcount_into immediate_all_to_all_varcount_into [T: Equivalence]
+        all_to_all_varcount_into immediate_all_to_all_varcount_into
+            [T: Equivalence]
             (input: Blocks<'_, &'env [T]>, output: Blocks<'_, &'env mut [T]>)
             Draft::new(Alltoallv, None, None).sending(sent(input)?).receiving(received(output)?);
         /// [`Self::all_to_all_in_place`] with blocks that vary.
-        all_to_all_varcount_in_place immediate_all_to_all_varcount_in_place [T: Equivalence] (data: Blocks<'_, &'env mut [T]>)
+        all_to_all_varcount_in_place immediate_all_to_all_varcount_in_place
+            [T: Equivalence]
+            (data: Blocks<'_, &'env mut [T]>)
             Draft::new(Alltoallv, None, None).receiving(received(data)?);
         /// Combines all processes' `input`, element by element. Every process gets the same bits.
-        all_reduce_into immediate_all_reduce_into [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+        all_reduce_into immediate_all_reduce_into
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Allreduce, Some(input.lend()?), Some(output.lend_mut()?)).by(operation);
         /// [`Self::all_reduce_into`] with one buffer for both.
-        all_reduce_in_place immediate_all_reduce_in_place [R: BufferMut + ?Sized]
-            (data: &'env mut R, operation: impl Reduction<R::Element> + 'static) Draft::new(Allreduce, None, Some(data.lend_mut()?)).by(operation);
+        all_reduce_in_place immediate_all_reduce_in_place
+            [R: BufferMut + ?Sized]
+            (data: &'env mut R, operation: impl Reduction<R::Element> + 'static)
+            Draft::new(Allreduce, None, Some(data.lend_mut()?)).by(operation);
         /// Combines all processes' `input`, and gives each its block of the result, whose lengths are `counts`.
-        reduce_scatter_into immediate_reduce_scatter_into [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+        reduce_scatter_into immediate_reduce_scatter_into
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, counts: &[usize], own: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(ReduceScatter, Some(input.lend()?), Some(own.lend_mut()?)).counted::<S::Element>(counts).by(operation);
         /// [`Self::reduce_scatter_into`], with this process's block put at the start of `data`.
-        reduce_scatter_in_place immediate_reduce_scatter_in_place [R: BufferMut + ?Sized]
+        reduce_scatter_in_place immediate_reduce_scatter_in_place
+            [R: BufferMut + ?Sized]
             (data: &'env mut R, counts: &[usize], operation: impl Reduction<R::Element> + 'static)
             Draft::new(ReduceScatter, None, Some(data.lend_mut()?)).counted::<R::Element>(counts).by(operation);
         /// Combines the `input` of the processes up to and including this one.
-        scan_into immediate_scan_into [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+        scan_into immediate_scan_into
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Scan, Some(input.lend()?), Some(output.lend_mut()?)).by(operation);
         /// [`Self::scan_into`] with one buffer for both.
-        scan_in_place immediate_scan_in_place [R: BufferMut + ?Sized]
-            (data: &'env mut R, operation: impl Reduction<R::Element> + 'static) Draft::new(Scan, None, Some(data.lend_mut()?)).by(operation);
+        scan_in_place immediate_scan_in_place
+            [R: BufferMut + ?Sized]
+            (data: &'env mut R, operation: impl Reduction<R::Element> + 'static)
+            Draft::new(Scan, None, Some(data.lend_mut()?)).by(operation);
         /// Combines the `input` of the processes before this one. Rank 0's `output` stays as it is.
-        exclusive_scan_into immediate_exclusive_scan_into [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+        exclusive_scan_into immediate_exclusive_scan_into
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Exscan, Some(input.lend()?), Some(output.lend_mut()?)).by(operation);
         /// [`Self::exclusive_scan_into`] with one buffer for both.
-        exclusive_scan_in_place immediate_exclusive_scan_in_place [R: BufferMut + ?Sized]
-            (data: &'env mut R, operation: impl Reduction<R::Element> + 'static) Draft::new(Exscan, None, Some(data.lend_mut()?)).by(operation);
+        exclusive_scan_in_place immediate_exclusive_scan_in_place
+            [R: BufferMut + ?Sized]
+            (data: &'env mut R, operation: impl Reduction<R::Element> + 'static)
+            Draft::new(Exscan, None, Some(data.lend_mut()?)).by(operation);
     }
 
     /// [`Self::all_reduce_into`] for one element.
@@ -217,47 +246,84 @@ impl Communicator<'_> {
 impl Process<'_, '_> {
     collectives! {
         /// Copies the root's `data` to every process's.
-        broadcast_into immediate_broadcast_into [R: BufferMut + ?Sized] (data: &'env mut R) Draft::new(Bcast, None, Some(data.lend_mut()?));
+        broadcast_into immediate_broadcast_into
+            [R: BufferMut + ?Sized]
+            (data: &'env mut R)
+            Draft::new(Bcast, None, Some(data.lend_mut()?));
         /// Sends this process's block to the root.
-        gather_into immediate_gather_into @ false [S: Buffer + ?Sized] (own: &'env S) Draft::new(Gather, Some(own.lend()?), None);
+        gather_into immediate_gather_into @ false
+            [S: Buffer + ?Sized]
+            (own: &'env S)
+            Draft::new(Gather, Some(own.lend()?), None);
         /// Puts each process's block into `all`.
-        gather_into_root immediate_gather_into_root @ true [S: Buffer + ?Sized, R: BufferMut + ?Sized] (own: &'env S, all: &'env mut R)
+        gather_into_root immediate_gather_into_root @ true
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+            (own: &'env S, all: &'env mut R)
             Draft::new(Gather, Some(own.lend()?), Some(all.lend_mut()?));
         /// [`Self::gather_into_root`] with the root's block already in `all`.
-        gather_in_place immediate_gather_in_place @ true [R: BufferMut + ?Sized] (all: &'env mut R) Draft::new(Gather, None, Some(all.lend_mut()?));
+        gather_in_place immediate_gather_in_place @ true
+            [R: BufferMut + ?Sized]
+            (all: &'env mut R)
+            Draft::new(Gather, None, Some(all.lend_mut()?));
         /// [`Self::gather_into`] with blocks that vary.
-        gather_varcount_into immediate_gather_varcount_into @ false [S: Buffer + ?Sized] (own: &'env S) Draft::new(Gatherv, Some(own.lend()?), None);
+        gather_varcount_into immediate_gather_varcount_into @ false
+            [S: Buffer + ?Sized]
+            (own: &'env S)
+            Draft::new(Gatherv, Some(own.lend()?), None);
         /// [`Self::gather_into_root`] with blocks that vary.
-        gather_varcount_into_root immediate_gather_varcount_into_root @ true [S: Buffer + ?Sized, T: Equivalence]
-            (own: &'env S, all: Blocks<'_, &'env mut [T]>) Draft::new(Gatherv, Some(own.lend()?), None).receiving(received(all)?);
+        gather_varcount_into_root immediate_gather_varcount_into_root @ true
+            [S: Buffer<Element = T> + ?Sized, T: Equivalence]
+            (own: &'env S, all: Blocks<'_, &'env mut [T]>)
+            Draft::new(Gatherv, Some(own.lend()?), None).receiving(received(all)?);
         /// [`Self::gather_in_place`] with blocks that vary.
-        gather_varcount_in_place immediate_gather_varcount_in_place @ true [T: Equivalence] (all: Blocks<'_, &'env mut [T]>)
+        gather_varcount_in_place immediate_gather_varcount_in_place @ true
+            [T: Equivalence]
+            (all: Blocks<'_, &'env mut [T]>)
             Draft::new(Gatherv, None, None).receiving(received(all)?);
         /// Receives this process's block from the root.
-        scatter_into immediate_scatter_into @ false [R: BufferMut + ?Sized] (own: &'env mut R) Draft::new(Scatter, None, Some(own.lend_mut()?));
+        scatter_into immediate_scatter_into @ false
+            [R: BufferMut + ?Sized]
+            (own: &'env mut R)
+            Draft::new(Scatter, None, Some(own.lend_mut()?));
         /// Gives each process its block of `all`.
-        scatter_into_root immediate_scatter_into_root @ true [S: Buffer + ?Sized, R: BufferMut + ?Sized] (all: &'env S, own: &'env mut R)
+        scatter_into_root immediate_scatter_into_root @ true
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+            (all: &'env S, own: &'env mut R)
             Draft::new(Scatter, Some(all.lend()?), Some(own.lend_mut()?));
         /// [`Self::scatter_into_root`] with the root's block left where it is.
-        scatter_in_place immediate_scatter_in_place @ true [S: Buffer + ?Sized] (all: &'env S) Draft::new(Scatter, Some(all.lend()?), None);
+        scatter_in_place immediate_scatter_in_place @ true
+            [S: Buffer + ?Sized]
+            (all: &'env S)
+            Draft::new(Scatter, Some(all.lend()?), None);
         /// [`Self::scatter_into`] with blocks that vary.
-        scatter_varcount_into immediate_scatter_varcount_into @ false [R: BufferMut + ?Sized] (own: &'env mut R)
+        scatter_varcount_into immediate_scatter_varcount_into @ false
+            [R: BufferMut + ?Sized]
+            (own: &'env mut R)
             Draft::new(Scatterv, None, Some(own.lend_mut()?));
         /// [`Self::scatter_into_root`] with blocks that vary.
-        scatter_varcount_into_root immediate_scatter_varcount_into_root @ true [T: Equivalence, R: BufferMut + ?Sized]
-            (all: Blocks<'_, &'env [T]>, own: &'env mut R) Draft::new(Scatterv, None, Some(own.lend_mut()?)).sending(sent(all)?);
+        scatter_varcount_into_root immediate_scatter_varcount_into_root @ true
+            [T: Equivalence, R: BufferMut<Element = T> + ?Sized]
+            (all: Blocks<'_, &'env [T]>, own: &'env mut R)
+            Draft::new(Scatterv, None, Some(own.lend_mut()?)).sending(sent(all)?);
         /// [`Self::scatter_in_place`] with blocks that vary.
-        scatter_varcount_in_place immediate_scatter_varcount_in_place @ true [T: Equivalence] (all: Blocks<'_, &'env [T]>)
+        scatter_varcount_in_place immediate_scatter_varcount_in_place @ true
+            [T: Equivalence]
+            (all: Blocks<'_, &'env [T]>)
             Draft::new(Scatterv, None, None).sending(sent(all)?);
         /// Adds this process's `input` to what the root combines.
-        reduce_into immediate_reduce_into @ false [S: Buffer + ?Sized] (input: &'env S, operation: impl Reduction<S::Element> + 'static)
+        reduce_into immediate_reduce_into @ false
+            [S: Buffer + ?Sized]
+            (input: &'env S, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Reduce, Some(input.lend()?), None).by(operation);
         /// Combines all processes' `input`, element by element.
-        reduce_into_root immediate_reduce_into_root @ true [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
+        reduce_into_root immediate_reduce_into_root @ true
+            [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Reduce, Some(input.lend()?), Some(output.lend_mut()?)).by(operation);
         /// [`Self::reduce_into_root`] with one buffer for both.
-        reduce_in_place immediate_reduce_in_place @ true [R: BufferMut + ?Sized]
-            (data: &'env mut R, operation: impl Reduction<R::Element> + 'static) Draft::new(Reduce, None, Some(data.lend_mut()?)).by(operation);
+        reduce_in_place immediate_reduce_in_place @ true
+            [R: BufferMut + ?Sized]
+            (data: &'env mut R, operation: impl Reduction<R::Element> + 'static)
+            Draft::new(Reduce, None, Some(data.lend_mut()?)).by(operation);
     }
 }
