@@ -3,6 +3,7 @@
 pub use crate::job::notation::{parse_size, show_cores, show_size};
 pub use crate::job::seating::{TICK, seats};
 pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings};
+pub use crate::layer::commons::{Commons, Deed, Unit};
 pub use crate::layer::loan::Loan;
 pub use crate::layer::port::Port;
 pub use crate::layer::scope::{Lease, Scope, scope};
@@ -82,4 +83,9 @@ pub fn is_launched(rank: &Rank) -> bool {
 /// The same number for all ranks that share memory.
 pub fn island(rank: &Rank) -> usize {
     rank.leader()
+}
+
+/// Whether memory on this host is to be reached by loads and stores.
+pub fn is_direct(rank: &Rank) -> bool {
+    rank.hub.member.settings.direct
 }

@@ -3,6 +3,7 @@
 //! It needs no registration, so ranks of different builds can speak it. All its records travel in the handlers' lane,
 //! whichever thread sends them, so they keep one order and a send never waits.
 
+pub mod commons;
 pub mod loan;
 pub mod port;
 pub mod scope;

@@ -40,7 +40,7 @@ macro_rules! handles {
         pub const HANDLES: &[&str] = &[$(stringify!($name)),*];
     };
 }
-handles!(Comm Group Datatype Op Request Message Errhandler Info);
+handles!(Comm Group Datatype Op Request Message Errhandler Info Win);
 
 /// Not the standard's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,6 +94,9 @@ callbacks! {
     TypeCopy "MPI_Type_copy_attr_function": CopyFunction = "int" "MPI_Datatype, int, void *, void *, void *, int *";
     TypeDelete "MPI_Type_delete_attr_function": DeleteFunction = "int" "MPI_Datatype, int, void *, void *";
     CommErrors "MPI_Comm_errhandler_function": ErrorFunction = "void" "MPI_Comm *, int *, ...";
+    WinCopy "MPI_Win_copy_attr_function": CopyFunction = "int" "MPI_Win, int, void *, void *, void *, int *";
+    WinDelete "MPI_Win_delete_attr_function": DeleteFunction = "int" "MPI_Win, int, void *, void *";
+    WinErrors "MPI_Win_errhandler_function": ErrorFunction = "void" "MPI_Win *, int *, ...";
     Phase "MPIX_Phase_function": unsafe extern "C" fn(Comm, Raw) -> Int = "int" "MPI_Comm, void *";
 }
 
@@ -127,6 +130,15 @@ constants! {
     }
     Errhandler {
         ERRHANDLER_NULL = 0x140, ERRORS_ARE_FATAL = 0x141, ERRORS_ABORT = 0x142, ERRORS_RETURN = 0x143,
+    }
+    Win {
+        WIN_NULL = 0x110,
+    }
+    Int {
+        MODE_NOCHECK = 1024, MODE_NOPRECEDE = 2048, MODE_NOPUT = 4096, MODE_NOSTORE = 8192, MODE_NOSUCCEED = 16384,
+        LOCK_EXCLUSIVE = 301, LOCK_SHARED = 302, WIN_FLAVOR_CREATE = 311, WIN_FLAVOR_ALLOCATE = 312,
+        WIN_FLAVOR_DYNAMIC = 313, WIN_FLAVOR_SHARED = 314, WIN_UNIFIED = 321, WIN_SEPARATE = 322, WIN_BASE = 601,
+        WIN_DISP_UNIT = 602, WIN_SIZE = 603, WIN_CREATE_FLAVOR = 604, WIN_MODEL = 605,
     }
     Request {
         REQUEST_NULL = 0x180,
@@ -169,6 +181,9 @@ pub const SPELLED: &[[&str; 2]] = &[
     ["TYPE_NULL_COPY_FN", "((MPI_Type_copy_attr_function *)0)"],
     ["TYPE_DUP_FN", "((MPI_Type_copy_attr_function *)1)"],
     ["TYPE_NULL_DELETE_FN", "((MPI_Type_delete_attr_function *)0)"],
+    ["WIN_NULL_COPY_FN", "((MPI_Win_copy_attr_function *)0)"],
+    ["WIN_DUP_FN", "((MPI_Win_copy_attr_function *)1)"],
+    ["WIN_NULL_DELETE_FN", "((MPI_Win_delete_attr_function *)0)"],
     ["NULL_COPY_FN", "MPI_COMM_NULL_COPY_FN"],
     ["DUP_FN", "MPI_COMM_DUP_FN"],
     ["NULL_DELETE_FN", "MPI_COMM_NULL_DELETE_FN"],
@@ -187,6 +202,8 @@ pub const OPERATIONS: &[(&str, usize, Predefined)] = &[
     ("MPI_LXOR", 0x32, Predefined::Xor),
     ("MPI_MINLOC", 0x38, Predefined::MinAt),
     ("MPI_MAXLOC", 0x39, Predefined::MaxAt),
+    ("MPI_REPLACE", 0x3c, Predefined::Replace),
+    ("MPI_NO_OP", 0x3d, Predefined::Keep),
 ];
 
 pub const DATATYPES: &[(&str, usize, Basic)] = {

@@ -209,6 +209,11 @@ pub trait Buffer: Copy {
         Ok(Data::new(loan, shape))
     }
 
+    /// A loan of the first `len` bytes.
+    fn loan(self, len: usize) -> Result<Loan<'static>> {
+        self.bytes(len).map(Data::into_loan)
+    }
+
     #[inline(always)]
     fn data(self, count: impl Number, datatype: Datatype) -> Result<Data<'static>> {
         self.shaped(datatype.shape(count.count()?)?)

@@ -42,6 +42,8 @@ fn prototypes() -> impl Iterator<Item = &'static Prototype> {
         attribute::FUNCTIONS,
         topology::FUNCTIONS,
         partition::FUNCTIONS,
+        window::FUNCTIONS,
+        window::access::FUNCTIONS,
     ];
     let counted = [
         point::COUNTED,
@@ -49,6 +51,8 @@ fn prototypes() -> impl Iterator<Item = &'static Prototype> {
         datatype::construct::COUNTED,
         collective::COUNTED,
         operation::COUNTED,
+        window::COUNTED,
+        window::access::COUNTED,
     ];
     plain.into_iter().chain(counted.into_iter().flatten()).flatten()
 }

@@ -31,6 +31,7 @@ mod partition;
 mod point;
 mod request;
 mod topology;
+mod window;
 
 pub use header::header;
 

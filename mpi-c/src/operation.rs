@@ -33,6 +33,14 @@ fn foreign<N: Number + 'static>(
 
 impl Op {
     #[inline(always)]
+    pub fn predefined(self) -> Result<Predefined> {
+        match *self.get()? {
+            OpObject::Predefined(operation) => Ok(operation),
+            _ => Err(ErrorClass::Op.because("a window takes only predefined operations").into()),
+        }
+    }
+
+    #[inline(always)]
     pub fn on(self, datatype: Datatype) -> Result<Operation> {
         match *self.get()? {
             OpObject::Predefined(operation) => {

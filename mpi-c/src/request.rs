@@ -1,20 +1,43 @@
 //! Requests, and every way to complete them.
 
+use crate::error::Blamed;
 use crate::prelude::*;
 use amlink_mpi::internal::{self as mpi, EMPTY_STATUS, Ticket};
 
 pub struct RequestObject {
     ticket: Ticket<'static>,
     /// Where its errors go.
-    comm: Comm,
+    owner: Owner,
     is_persistent: bool,
 }
 handle!(Request(RequestObject), 9, REQUEST_NULL, Request, "request");
 
+macro_rules! owners {
+    ($($kind:ident)*) => {
+        #[derive(Clone, Copy)]
+        pub enum Owner {
+            $($kind($kind),)*
+        }
+
+        impl Owner {
+            fn blamed(self) -> Option<Blamed> {
+                match self { $(Self::$kind(owner) => owner.blamed(),)* }
+            }
+        }
+
+        $(impl From<$kind> for Owner {
+            fn from(owner: $kind) -> Self {
+                Self::$kind(owner)
+            }
+        })*
+    };
+}
+owners!(Comm Win);
+
 impl Request {
     #[inline]
-    pub fn of(ticket: Ticket<'static>, comm: Comm, is_persistent: bool) -> Self {
-        Self::make(RequestObject { ticket, comm, is_persistent })
+    pub fn of(ticket: Ticket<'static>, owner: impl Into<Owner>, is_persistent: bool) -> Self {
+        Self::make(RequestObject { ticket, owner: owner.into(), is_persistent })
     }
 
     /// Its object, unless it is null or inactive.
@@ -27,7 +50,7 @@ impl Request {
 impl RequestObject {
     #[inline]
     fn blame<T>(&self, outcome: amlink_mpi::Result<T>) -> Result<T> {
-        outcome.map_err(|error| Failure::from(error).blaming(self.comm.blamed()))
+        outcome.map_err(|error| Failure::from(error).blaming(self.owner.blamed()))
     }
 
     /// Reports the end of one that has finished, and frees it unless it is persistent.

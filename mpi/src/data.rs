@@ -57,6 +57,11 @@ impl<'a> Data<'a> {
         }
     }
 
+    /// The loan of its span.
+    pub fn into_loan(self) -> Loan<'a> {
+        self.loan
+    }
+
     /// The bytes that it sends or receives.
     #[inline(always)]
     pub fn bytes(&self) -> usize {

@@ -6,7 +6,7 @@ pub use crate::datatype::basic::Basic;
 pub use crate::datatype::shape::Shape;
 pub use crate::datatype::{label, named, shape};
 pub use crate::error::CLASSES;
-pub use crate::operation::predefined::Predefined;
+pub use crate::operation::predefined::Op as Predefined;
 pub use crate::operation::{Operand, Operation};
 pub use crate::partition::is_chosen;
 pub use crate::point::probe::{Matched, probe};
@@ -14,6 +14,8 @@ pub use crate::point::route::{Peer, Route};
 pub use crate::point::transfer::{BUFFERED_OVERHEAD, exchange, receive, send};
 pub use crate::request::ticket::{Ticket, finish_all, finish_some};
 pub use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
+pub use crate::window::access::{Access, Action};
+pub use crate::window::{Backing, Untyped as Window};
 use crate::{Result, Status};
 
 /// The status of a request that is not active.

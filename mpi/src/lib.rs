@@ -41,6 +41,7 @@ mod point;
 mod request;
 mod status;
 mod topology;
+mod window;
 
 pub use amlink_am as am;
 pub use amlink_am::{
@@ -52,12 +53,15 @@ pub use communicator::{Communicator, run, run_job};
 pub use datatype::{Datatype, Distribution, Order, Recipe};
 pub use error::{Error, ErrorClass, Result};
 pub use group::{Group, Relation};
+pub use operation::predefined::Op;
 pub use partition::Partition;
 pub use point::process::{Message, Process};
 pub use point::route::SendMode;
 pub use request::{Request, Scope, test_all, test_any, test_some, wait_all, wait_any, wait_some};
 pub use status::Status;
 pub use topology::{Cartesian, Graph, balanced_dims};
+pub use window::epoch::Lock;
+pub use window::typed::{Place, Window};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/mpi.md")]

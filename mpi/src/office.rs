@@ -4,20 +4,22 @@
 //! offer travels, and the data follows when a receive accepts it. So what a rank keeps is bounded by the credit and by
 //! the requests that its peers have pending, and no message waits behind one that nobody wants yet.
 
+pub mod exposure;
 mod line;
 pub mod matching;
 mod receive;
 mod send;
-mod wire;
+pub mod wire;
 
 use crate::data::Held;
 use crate::status::Status;
 use amlink_am::Result;
 use amlink_am::internal::{Layer, Port, split_words};
+use exposure::{Dealings, Exposure};
 use line::Number;
 use matching::{Arrival, Body, Envelope, Matcher};
 use slab::Slab;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use wire::Part;
 
 /// What keeping a message costs, beyond its data.
@@ -51,6 +53,7 @@ struct Peer {
     owed: usize,
     /// The slots whose data is going there.
     leaving: VecDeque<usize>,
+    dealings: Dealings,
 }
 
 /// How far starting a receive got.
@@ -74,6 +77,8 @@ pub struct Office {
     /// The bytes of the messages that are landing.
     landing: usize,
     packed: Vec<u8>,
+    /// By the context of each window.
+    pub windows: BTreeMap<u64, Exposure>,
     /// The calls so far that sent and did not wait.
     pub sends: u32,
 }
@@ -157,6 +162,7 @@ impl Office {
             }
             Part::Withdraw => {}
             Part::Withdrawn => self.cancelled(first as usize),
+            _ => return self.accept_for_window((part, tag), sender, first, rest, port),
         }
         Ok(())
     }

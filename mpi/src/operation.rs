@@ -7,7 +7,7 @@ use crate::{Datatype, ErrorClass, Result};
 use amlink_am::internal::teams::Combiner;
 use amlink_am::internal::{Loan, Side};
 use bytemuck::Pod;
-use predefined::Predefined;
+use predefined::Op;
 use std::borrow::Cow;
 
 /// An operation, on elements of a certain size.
@@ -32,7 +32,7 @@ impl Operation {
 
     /// One of the standard's, on a datatype whose elements are all alike.
     #[inline]
-    pub fn predefined(operation: Predefined, datatype: &Datatype) -> Result<Self> {
+    pub fn predefined(operation: Op, datatype: &Datatype) -> Result<Self> {
         let refuse = || {
             ErrorClass::Op
                 .because(format_args!("the operation {operation:?} does not apply to this datatype"))

@@ -116,6 +116,17 @@ impl<'a> Loan<'a> {
         unsafe { std::slice::from_raw_parts_mut(self.place(at, len), len) }
     }
 
+    #[inline(always)]
+    pub(crate) fn start(&self) -> *const u8 {
+        self.start.as_ptr()
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_mut(&mut self) -> *mut u8 {
+        assert!(self.writable || self.len == 0, "the loan is only for reading");
+        self.start.as_ptr()
+    }
+
     pub(crate) fn overlaps(&self, other: &Loan<'_>) -> bool {
         let (a, b) = (self.start.addr().get(), other.start.addr().get());
         a.max(b) < (a + self.len).min(b + other.len)

@@ -2,9 +2,6 @@
 #include "common.h"
 
 static uint64_t state = 88172645463325252u;
-/* MPICH often cannot count the elements of nested types, and a pair is one. */
-static int is_nested;
-
 static int below(int limit) {
   state ^= state << 13, state ^= state >> 7, state ^= state << 17;
   return (int)(state % (uint64_t)limit);
@@ -13,9 +10,7 @@ static int below(int limit) {
 /* No two of its entries overlap, so it can be received into. */
 static MPI_Datatype draw(int depth) {
   const MPI_Datatype basics[] = {MPI_CHAR, MPI_SHORT, MPI_INT, MPI_DOUBLE, MPI_DOUBLE_INT, MPI_SHORT_INT};
-  int basic = below(COUNT(basics));
-  is_nested |= basic >= 4 || depth > 1;
-  if (depth == 0) return basics[basic];
+  if (depth == 0) return basics[below(COUNT(basics))];
   MPI_Datatype of = draw(depth - 1), made;
   MPI_Aint lb, extent;
   MPI_Type_get_extent(of, &lb, &extent);
@@ -36,6 +31,8 @@ static MPI_Datatype draw(int depth) {
     case 10: {
       int kinds[] = {below(2) ? MPI_DISTRIBUTE_BLOCK : MPI_DISTRIBUTE_CYCLIC, MPI_DISTRIBUTE_CYCLIC, MPI_DISTRIBUTE_NONE};
       int blocks[] = {MPI_DISTRIBUTE_DFLT_DARG, block, MPI_DISTRIBUTE_DFLT_DARG};
+      /* MPICH's true bounds are too wide if the items' data does not start at 0. */
+      if (lb != 0) of = MPI_INT;
       MPI_Type_create_darray(6, below(6), 3, (int[]){3, 7, 2}, kinds, blocks, (int[]){2, 3, 1}, order, of, &made);
       break;
     }
@@ -65,7 +62,7 @@ static void describe(MPI_Datatype type) {
 static void move(MPI_Datatype type, int most_bytes) {
   MPI_Aint lb, extent, true_lb, true_extent;
   MPI_Status status;
-  int bytes, position = 0, elements;
+  int bytes, position = 0;
   MPI_Type_size(type, &bytes);
   MPI_Type_get_extent(type, &lb, &extent);
   MPI_Type_get_true_extent(type, &true_lb, &true_extent);
@@ -73,10 +70,9 @@ static void move(MPI_Datatype type, int most_bytes) {
   char *out = (char *)numbers(span / 4 + 1, 1), *in = calloc(span, 1), *packed = malloc(room);
   for (int at = 0; at < span; at++) out[at] += (char)(at % 253);
   MPI_Sendrecv(out - true_lb, count, type, next, 0, in - true_lb, count, type, previous, 0, WORLD, &status);
-  MPI_Get_elements(&status, type, &elements);
   SAY("%d items %016llx", count_of(&status, type), digest(in, span));
   MPI_Pack(out - true_lb, count, type, packed, room, &position, WORLD);
-  SAY("%d elements, %d of %d bytes", is_nested ? 0 : elements, position, count * bytes);
+  CHECK(position == count * bytes);
   SAY_BYTES(packed, position);
   MPI_Sendrecv_replace(packed, position, MPI_PACKED, previous, 1, next, 1, WORLD, &status);
   position = 0;
@@ -113,7 +109,6 @@ static void partial_items_and_addresses(void) {
 int main(void) {
   begin(MPI_THREAD_SINGLE);
   for (int round = 0; round < 150; round++) {
-    is_nested = 0;
     MPI_Datatype type = committed(draw(1 + round % 3));
     describe(type);
     move(type, round % 10 ? 1000 : 1000000);

@@ -114,7 +114,7 @@ impl<'r> Communicator<'r> {
         Ok(Some(Self::of_members(self.rank, number[0], group.members.to_vec())))
     }
 
-    fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
+    pub(crate) fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
         let ranks = group.translate_ranks(&Vec::from_iter(0..group.size()), &self.local)?;
         let stranger =
             || ErrorClass::Group.because("the group has a process that is not in the communicator");

@@ -31,7 +31,36 @@ pub enum Basic {
 }
 
 impl Basic {
-    pub(crate) const COUNT: usize = Self::I64At as usize + 1;
+    pub(crate) const ALL: [Self; 20] = {
+        use Basic::*;
+        [
+            I8,
+            I16,
+            I32,
+            I64,
+            U8,
+            U16,
+            U32,
+            U64,
+            F32,
+            F64,
+            LongDouble,
+            Complex32,
+            Complex64,
+            ComplexLongDouble,
+            F32At,
+            F64At,
+            LongDoubleAt,
+            I16At,
+            I32At,
+            I64At,
+        ]
+    };
+
+    #[inline(always)]
+    pub(crate) fn is_integer(self) -> bool {
+        self as usize <= Self::U64 as usize
+    }
 
     /// The bytes of its value or of each part, and the bytes that follow as a second element.
     #[inline]

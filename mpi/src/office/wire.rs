@@ -17,6 +17,22 @@ pub enum Part {
     Withdraw,
     /// The slot of an offer that was still unmatched, and is now gone.
     Withdrawn,
+    /// With an action for its tag: a window, the origin's slot or all ones, and the number of runs; then those, and the
+    /// operands. What it fetches comes back as a piece.
+    Access,
+    /// The offset and length of a run that lay outside its window.
+    Fault,
+    /// Nothing. It asks to be told that all before it have run.
+    Flush,
+    Flushed,
+    /// A window, whose lock is wanted alone if the tag is 1.
+    Lock,
+    Granted,
+    Unlock,
+    /// A window, which its sender has exposed to the receiver.
+    Posted,
+    /// A window, in which its sender has ended its access.
+    Completed,
 }
 
 impl Part {
@@ -28,6 +44,10 @@ impl Part {
     #[inline(always)]
     pub fn of(label: u64) -> (Self, i32) {
         use Part::*;
-        ([Eager, Offer, Accept, Piece, Credit, Withdraw, Withdrawn][(label >> 32) as usize], label as i32)
+        const ALL: [Part; 16] = [
+            Eager, Offer, Accept, Piece, Credit, Withdraw, Withdrawn, Access, Fault, Flush, Flushed, Lock,
+            Granted, Unlock, Posted, Completed,
+        ];
+        (ALL[(label >> 32) as usize], label as i32)
     }
 }

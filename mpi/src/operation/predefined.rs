@@ -9,22 +9,45 @@ use std::cmp::Ordering;
 use std::ops::{Add, Mul, Sub};
 use std::sync::OnceLock;
 
-/// An operation that the standard defines.
+/// An operation that the standard defines, for updates of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum Predefined {
+#[non_exhaustive]
+pub enum Op {
+    /// Adds. Integers wrap.
     Sum,
+    /// Multiplies. Integers wrap.
     Product,
+    /// Keeps the lesser.
     Min,
+    /// Keeps the greater.
     Max,
+    /// Bitwise and.
     BitAnd,
+    /// Bitwise or.
     BitOr,
+    /// Bitwise exclusive or.
     BitXor,
+    /// 1 if both are other than 0.
     And,
+    /// 1 if either is.
     Or,
+    /// 1 if exactly one is.
     Xor,
+    #[doc(hidden)]
     MinAt,
+    #[doc(hidden)]
     MaxAt,
+    /// Takes the new value.
+    Replace,
+    /// Keeps the old value.
+    Keep,
+}
+
+impl Op {
+    pub(crate) const ALL: [Self; 14] = {
+        use Op::*;
+        [Sum, Product, Min, Max, BitAnd, BitOr, BitXor, And, Or, Xor, MinAt, MaxAt, Replace, Keep]
+    };
 }
 
 /// C's `long double`, which Rust lacks.
@@ -68,24 +91,22 @@ impl PartialOrd for LongDouble {
     }
 }
 
-fn complex<T>(operation: Predefined) -> Option<Combiner>
+fn complex<T>(operation: Op) -> Option<Combiner>
 where
     T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>,
 {
     match operation {
-        Predefined::Sum => Some(Combiner::predefined(|[a, b]: [T; 2], [c, d]| [a + c, b + d])),
-        Predefined::Product => {
-            Some(Combiner::predefined(|[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c]))
-        }
+        Op::Sum => Some(Combiner::predefined(|[a, b]: [T; 2], [c, d]| [a + c, b + d])),
+        Op::Product => Some(Combiner::predefined(|[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c])),
         _ => None,
     }
 }
 
 /// On a `T` and its place, packed into `BYTES`. Of equal values, the lower place wins.
-fn located<T: Pod + PartialOrd, const BYTES: usize>(operation: Predefined) -> Option<Combiner> {
+fn located<T: Pod + PartialOrd, const BYTES: usize>(operation: Op) -> Option<Combiner> {
     let better = match operation {
-        Predefined::MinAt => Ordering::Less,
-        Predefined::MaxAt => Ordering::Greater,
+        Op::MinAt => Ordering::Less,
+        Op::MaxAt => Ordering::Greater,
         _ => return None,
     };
     let read = |pair: &[u8; BYTES]| -> (T, i32) {
@@ -98,15 +119,14 @@ fn located<T: Pod + PartialOrd, const BYTES: usize>(operation: Predefined) -> Op
     }))
 }
 
-fn make(operation: Predefined, basic: Basic) -> Option<Combiner> {
-    use Predefined as P;
+fn make(operation: Op, basic: Basic) -> Option<Combiner> {
     macro_rules! number {
         ($type:ty $(, $pattern:pat => $combiner:expr)*) => {
             Some(match operation {
-                P::Sum => Combiner::of::<$type, _>(Sum),
-                P::Product => Combiner::of::<$type, _>(Product),
-                P::Min => Combiner::of::<$type, _>(Min),
-                P::Max => Combiner::of::<$type, _>(Max),
+                Op::Sum => Combiner::of::<$type, _>(Sum),
+                Op::Product => Combiner::of::<$type, _>(Product),
+                Op::Min => Combiner::of::<$type, _>(Min),
+                Op::Max => Combiner::of::<$type, _>(Max),
                 $($pattern => $combiner,)*
                 _ => return None,
             })
@@ -115,12 +135,12 @@ fn make(operation: Predefined, basic: Basic) -> Option<Combiner> {
     macro_rules! integer {
         ($type:ty) => {
             number!($type,
-                P::BitAnd => Combiner::of::<u8, _>(BitAnd),
-                P::BitOr => Combiner::of::<u8, _>(BitOr),
-                P::BitXor => Combiner::of::<u8, _>(BitXor),
-                P::And => Combiner::predefined(|a: $type, b| (a != 0 && b != 0).into()),
-                P::Or => Combiner::predefined(|a: $type, b| (a != 0 || b != 0).into()),
-                P::Xor => Combiner::predefined(|a: $type, b| ((a != 0) != (b != 0)).into()))
+                Op::BitAnd => Combiner::of::<u8, _>(BitAnd),
+                Op::BitOr => Combiner::of::<u8, _>(BitOr),
+                Op::BitXor => Combiner::of::<u8, _>(BitXor),
+                Op::And => Combiner::predefined(|a: $type, b| (a != 0 && b != 0).into()),
+                Op::Or => Combiner::predefined(|a: $type, b| (a != 0 || b != 0).into()),
+                Op::Xor => Combiner::predefined(|a: $type, b| ((a != 0) != (b != 0)).into()))
         };
     }
     match basic {
@@ -135,10 +155,10 @@ fn make(operation: Predefined, basic: Basic) -> Option<Combiner> {
         Basic::F32 => number!(f32),
         Basic::F64 => number!(f64),
         Basic::LongDouble => match operation {
-            P::Sum => Some(Combiner::predefined(LongDouble::add)),
-            P::Product => Some(Combiner::predefined(LongDouble::mul)),
-            P::Min => Some(Combiner::predefined(|a: LongDouble, b| if b < a { b } else { a })),
-            P::Max => Some(Combiner::predefined(|a: LongDouble, b| if b > a { b } else { a })),
+            Op::Sum => Some(Combiner::predefined(LongDouble::add)),
+            Op::Product => Some(Combiner::predefined(LongDouble::mul)),
+            Op::Min => Some(Combiner::predefined(|a: LongDouble, b| if b < a { b } else { a })),
+            Op::Max => Some(Combiner::predefined(|a: LongDouble, b| if b > a { b } else { a })),
             _ => None,
         },
         Basic::Complex32 => complex::<f32>(operation),
@@ -155,9 +175,9 @@ fn make(operation: Predefined, basic: Basic) -> Option<Combiner> {
 
 /// The operation on such elements, if it applies to them.
 #[inline]
-pub fn combiner(operation: Predefined, basic: Basic) -> Option<&'static Combiner> {
-    const OPERATIONS: usize = Predefined::MaxAt as usize + 1;
-    static MADE: [OnceLock<Option<Combiner>>; OPERATIONS * Basic::COUNT] =
-        [const { OnceLock::new() }; OPERATIONS * Basic::COUNT];
+pub fn combiner(operation: Op, basic: Basic) -> Option<&'static Combiner> {
+    const OPERATIONS: usize = Op::ALL.len();
+    static MADE: [OnceLock<Option<Combiner>>; OPERATIONS * Basic::ALL.len()] =
+        [const { OnceLock::new() }; OPERATIONS * Basic::ALL.len()];
     MADE[basic as usize * OPERATIONS + operation as usize].get_or_init(|| make(operation, basic)).as_ref()
 }

@@ -63,6 +63,16 @@ impl<'r> Ticket<'r> {
         ticket
     }
 
+    /// With the slot of what it fetches, if that is not here yet.
+    pub(crate) fn of_access(rank: &'r Rank, slot: Option<usize>) -> Self {
+        Self::new(rank, None, slot.map_or(Stage::Finished(Status::EMPTY), Stage::Transfer))
+    }
+
+    /// One that has ended already.
+    pub fn finished(rank: &'r Rank, status: Status) -> Self {
+        Self::new(rank, None, Stage::Finished(status))
+    }
+
     pub(crate) fn of_collective(rank: &'r Rank, underway: Underway, target: Option<Held>) -> Self {
         Self::new(rank, None, Stage::Collective(underway, target.map(Box::new)))
     }
@@ -127,9 +137,9 @@ impl<'r> Ticket<'r> {
         Ticket { rank, route: self.route, stage, data }
     }
 
-    /// Whether it is a collective's.
+    /// Whether it is a collective that is under way.
     pub fn is_collective(&self) -> bool {
-        self.route.is_none()
+        matches!(*self.stage.borrow(), Stage::Collective(..))
     }
 
     pub(crate) fn data(&self) -> &Cell<Option<Data<'static>>> {
@@ -182,7 +192,7 @@ impl<'r> Ticket<'r> {
         waits: bool,
         find: impl FnMut(&mut Office, &mut Port<'_>) -> Option<T>,
     ) -> Result<Option<T>> {
-        let what = self.route.as_ref().map_or("a non-blocking collective", Route::what);
+        let what = self.route.as_ref().map_or("an MPI request", Route::what);
         look(self.rank, waits, what, self.route.and_then(|route| route.peer.rank()), find)
     }
 

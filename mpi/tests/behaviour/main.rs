@@ -7,6 +7,7 @@ mod collectives;
 mod communicators;
 mod flow;
 mod point;
+mod windows;
 
 use amlink_mpi::{Communicator, ErrorClass, Result};
 

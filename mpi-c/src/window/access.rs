@@ -1,0 +1,130 @@
+//! Puts, gets and updates.
+
+use crate::environment::rank;
+use crate::prelude::*;
+use amlink_am::internal::{Loan, Scope};
+use amlink_mpi::internal::{Access, Action, Data, EMPTY_STATUS, Predefined, Shape, Ticket};
+
+/// The target of an access.
+struct Aim {
+    win: Win,
+    rank: Int,
+    displacement: isize,
+    shape: Shape,
+    request: Option<Out<Request>>,
+}
+
+impl Aim {
+    #[inline(always)]
+    fn new(
+        win: Win,
+        rank: Int,
+        displacement: isize,
+        count: impl Number,
+        datatype: Datatype,
+        request: Option<Out<Request>>,
+    ) -> Result<Self> {
+        let request = request.map(Out::checked).transpose()?;
+        Ok(Self { win, rank, displacement, shape: datatype.shape(count.count()?)?, request })
+    }
+
+    #[inline(always)]
+    fn go(
+        self,
+        action: Action,
+        operands: Option<Data<'static>>,
+        result: Option<Data<'static>>,
+    ) -> Result<()> {
+        let (window, displacement, shape) = (&self.win.get()?.inner, self.displacement, self.shape);
+        let access = Access { action, target: self.rank as usize, displacement, shape, operands, result };
+        match (self.request, self.rank) {
+            (None, PROC_NULL) => Ok(()),
+            (None, _) => Ok(window.access(access, &Scope::forever())?),
+            (Some(request), PROC_NULL) => {
+                request.put(Request::of(Ticket::finished(rank()?, EMPTY_STATUS), self.win, false))
+            }
+            (Some(request), _) => {
+                request.put(Request::of(window.request(access, &Scope::forever())?, self.win, false))
+            }
+        }
+    }
+
+    /// An update that fetches, whose operands are not looked at if it changes nothing.
+    fn fetch(
+        self,
+        op: Op,
+        datatype: Datatype,
+        operands: impl FnOnce() -> Result<Data<'static>>,
+        result: Data<'static>,
+    ) -> Result<()> {
+        let op = op.predefined()?;
+        let operands = (op != Predefined::Keep).then(operands).transpose()?;
+        self.go(Action::update(op, &datatype.get()?.datatype)?, operands, Some(result))
+    }
+}
+
+functions! {
+    fn Fetch_and_op(
+        origin_addr: Source, result_addr: Target, datatype: Datatype, target_rank: Int, target_disp: isize, op: Op, win: Win,
+    ) on win {
+        let aim = Aim::new(win, target_rank, target_disp, 1, datatype, None)?;
+        aim.fetch(op, datatype, || origin_addr.data(1, datatype), result_addr.data(1, datatype)?)
+    }
+    fn Compare_and_swap(
+        origin_addr: Source, compare_addr: Source, result_addr: Target, datatype: Datatype, target_rank: Int,
+        target_disp: isize, win: Win,
+    ) on win {
+        let (action, mut operands) = (Action::swap(&datatype.get()?.datatype)?, Vec::new());
+        for operand in [origin_addr.data(1, datatype)?, compare_addr.data(1, datatype)?] {
+            operands.extend(operand.extract(0, operand.bytes())?);
+        }
+        let aim = Aim::new(win, target_rank, target_disp, 1, datatype, None)?;
+        aim.go(action, Some(Data::dense(Loan::owning(operands))), Some(result_addr.data(1, datatype)?))
+    }
+}
+
+/// Defines each access with and without a request. Its body has the target, and that one's datatype, under the names given.
+macro_rules! both {
+    ($aim:ident $datatype:ident $(fn $plain:ident $requested:ident($($before:ident: $type:ty),*; $($op:ident)?) $body:block)*) => {
+        counted! {$(
+            fn $plain(
+                $($before: $type,)* target_rank: Int, target_disp: isize, target_count: Count, $datatype: Datatype,
+                $($op: Op,)? win: Win,
+            ) on win {
+                let $aim = Aim::new(win, target_rank, target_disp, target_count, $datatype, None)?;
+                $body
+            }
+            fn $requested(
+                $($before: $type,)* target_rank: Int, target_disp: isize, target_count: Count, $datatype: Datatype,
+                $($op: Op,)? win: Win, request: Out<Request>,
+            ) on win {
+                let $aim = Aim::new(win, target_rank, target_disp, target_count, $datatype, Some(request))?;
+                $body
+            }
+        )*}
+    };
+}
+
+both! {
+    aim target_datatype
+    fn Put Rput(origin_addr: Source, origin_count: Count, origin_datatype: Datatype;) {
+        aim.go(Action::Put, Some(origin_addr.data(origin_count, origin_datatype)?), None)
+    }
+    fn Get Rget(origin_addr: Target, origin_count: Count, origin_datatype: Datatype;) {
+        aim.go(Action::Get, None, Some(origin_addr.data(origin_count, origin_datatype)?))
+    }
+    fn Accumulate Raccumulate(origin_addr: Source, origin_count: Count, origin_datatype: Datatype; op) {
+        let action = match op.predefined()? {
+            Predefined::Keep => Err(ErrorClass::Op.because("MPI_NO_OP is only for updates that fetch")),
+            op => Action::update(op, &target_datatype.get()?.datatype),
+        };
+        aim.go(action?, Some(origin_addr.data(origin_count, origin_datatype)?), None)
+    }
+    fn Get_accumulate Rget_accumulate(
+        origin_addr: Source, origin_count: Count, origin_datatype: Datatype,
+        result_addr: Target, result_count: Count, result_datatype: Datatype; op
+    ) {
+        let result = result_addr.data(result_count, result_datatype)?;
+        aim.fetch(op, target_datatype, || origin_addr.data(origin_count, origin_datatype), result)
+    }
+}

@@ -1,0 +1,251 @@
+//! Windows: memory that other ranks put into, get from and update. Here is how they are made and freed.
+
+pub mod access;
+pub mod epoch;
+pub mod memory;
+pub mod typed;
+
+use crate::office::Office;
+use crate::office::exposure::Exposure;
+use crate::point::route::no_such;
+use crate::{Communicator, ErrorClass, Group, Result};
+use amlink_am::Rank;
+use amlink_am::internal::{self as layer, Commons, Deed, Loan, Unit};
+use bytemuck::{Pod, Zeroable};
+use epoch::{Epochs, Hold};
+use memory::Memory;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Each rank's part of an allocated window starts on its own pair of cache lines, unless the parts are to touch.
+const PART_ALIGNMENT: usize = 128;
+
+/// What a new window's memory is at one rank.
+pub enum Backing {
+    /// The program's own.
+    Given(Loan<'static>),
+    /// So many new bytes.
+    Allocated(usize),
+    /// The same, just after those of the rank before. All ranks must share memory.
+    Shared(usize),
+    /// Whatever is attached later.
+    Dynamic,
+}
+
+/// What each rank tells the others.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Offer {
+    bytes: usize,
+    displacement_unit: usize,
+    island: usize,
+    /// Which backing it is, and its unit of access.
+    kind: [usize; 2],
+}
+
+struct Target {
+    /// Its rank in the job.
+    rank: usize,
+    /// Where its part starts in its island's shared memory, or 0.
+    start: usize,
+    bytes: usize,
+    displacement_unit: usize,
+    /// This rank can load and store there.
+    is_near: bool,
+    hold: Cell<Hold>,
+}
+
+/// A window without a type. Its memory stays exposed, even if this is dropped, until [`Untyped::free`].
+pub struct Untyped<'r> {
+    communicator: Communicator<'r>,
+    targets: Vec<Target>,
+    commons: Option<Arc<Commons>>,
+    /// Near targets are reached directly; and all are, so locks too are words in shared memory.
+    is_direct: bool,
+    is_all_direct: bool,
+    is_dynamic: bool,
+    unit: Unit,
+    epochs: Epochs,
+    /// Direct sums that are yet to be made, so that their cache misses overlap: each offset, size and operand.
+    sums: RefCell<Vec<(usize, usize, u64)>>,
+    /// It has sent a record, so it may have something to flush.
+    has_sent: Cell<bool>,
+}
+
+impl<'r> Untyped<'r> {
+    /// Collective.
+    #[track_caller]
+    pub fn new(
+        parent: &Communicator<'r>,
+        backing: Backing,
+        displacement_unit: usize,
+        unit: Unit,
+    ) -> Result<Self> {
+        parent.require_one_group("making a window")?;
+        let (communicator, rank) = (parent.with_team(parent.peers().into(), None)?, parent.job_rank());
+        let (kind, bytes, alignment) = match &backing {
+            Backing::Given(loan) => (0, loan.len(), None),
+            Backing::Allocated(bytes) => (1, *bytes, Some(PART_ALIGNMENT)),
+            Backing::Shared(bytes) => (2, *bytes, Some(1)),
+            Backing::Dynamic => (3, isize::MAX as usize, None),
+        };
+        let ours =
+            Offer { bytes, displacement_unit, island: layer::island(rank), kind: [kind, unit.bytes()] };
+        let (mut offers, mut ends) = (vec![ours; parent.size()], BTreeMap::<usize, usize>::new());
+        communicator.team.allgather(&[ours], &mut offers)?;
+        if offers.iter().any(|offer| offer.kind != ours.kind) {
+            return Err(ErrorClass::NotSame
+                .because("the ranks make different kinds of window, or with different elements"));
+        }
+        let target = |(offer, &rank): (&Offer, &usize)| {
+            let end = ends.entry(offer.island).or_default();
+            let start = alignment
+                .map_or(0, |alignment| end.checked_next_multiple_of(alignment).unwrap_or(usize::MAX));
+            *end = start.saturating_add(offer.bytes);
+            let is_near = alignment.is_some() && offer.island == ours.island;
+            Target {
+                rank,
+                start,
+                bytes: offer.bytes,
+                displacement_unit: offer.displacement_unit,
+                is_near,
+                hold: Cell::default(),
+            }
+        };
+        let targets: Vec<Target> = offers.iter().zip(parent.peers()).map(target).collect();
+        if matches!(backing, Backing::Shared(_)) && ends.len() > 1 {
+            return Err(ErrorClass::RmaShared.because("the ranks of a shared window must all share memory"));
+        }
+        let commons =
+            alignment.map(|_| share(&communicator, &targets, ends[&ours.island], unit)).transpose()?;
+        let is_dynamic = matches!(backing, Backing::Dynamic);
+        let memory = match (backing, &commons) {
+            (_, Some(commons)) => Memory::Shared(commons.clone()),
+            (Backing::Given(loan), _) => Memory::Private([(0, loan)].into()),
+            _ => Memory::Private(BTreeMap::new()),
+        };
+        layer::with(rank, |office: &mut Office, _| {
+            office.windows.insert(communicator.context(), Exposure::new(memory))
+        })?;
+        communicator.team.barrier()?;
+        let is_direct = layer::is_direct(rank);
+        let is_all_direct = is_direct && targets.iter().all(|target| target.is_near);
+        let (epochs, sums, has_sent) = Default::default();
+        Ok(Self {
+            communicator,
+            targets,
+            commons,
+            is_direct,
+            is_all_direct,
+            is_dynamic,
+            unit,
+            epochs,
+            sums,
+            has_sent,
+        })
+    }
+
+    #[inline(always)]
+    fn rank(&self) -> &'r Rank {
+        self.communicator.job_rank()
+    }
+
+    #[inline(always)]
+    fn target(&self, rank: usize) -> Result<&Target> {
+        self.targets.get(rank).ok_or_else(|| no_such(ErrorClass::Rank, rank, self.targets.len()))
+    }
+
+    fn exposure<'o>(&self, office: &'o mut Office) -> &'o mut Exposure {
+        office.windows.get_mut(&self.communicator.context()).expect("it has not been freed")
+    }
+
+    /// Its ranks.
+    pub fn group(&self) -> &Group {
+        self.communicator.group()
+    }
+
+    /// A rank's bytes and unit of displacement; and its address, if this rank can load and store there.
+    pub fn query(&self, rank: usize) -> Result<(usize, usize, Option<*mut u8>)> {
+        let target = self.target(rank)?;
+        let address =
+            self.commons.as_ref().filter(|_| target.is_near).map(|commons| commons.address(target.start));
+        Ok((if self.is_dynamic { 0 } else { target.bytes }, target.displacement_unit, address))
+    }
+
+    fn with_parts<T>(
+        &self,
+        visit: impl FnOnce(&mut BTreeMap<usize, Loan<'static>>) -> Result<T>,
+    ) -> Result<T> {
+        layer::with(self.rank(), |office: &mut Office, _| match &mut self.exposure(office).memory {
+            Memory::Private(parts) if self.is_dynamic => visit(parts),
+            _ => Err(ErrorClass::RmaFlavor.because("only a dynamic window has memory attached")),
+        })?
+    }
+
+    /// Exposes memory at the offset `at`.
+    pub fn attach(&self, at: usize, loan: Loan<'static>) -> Result<()> {
+        self.with_parts(|parts| match parts.range(..at.saturating_add(loan.len().max(1))).next_back() {
+            Some((&start, part)) if start + part.len().max(1) > at => {
+                Err(ErrorClass::RmaAttach.because("the memory overlaps some that is attached already"))
+            }
+            _ => {
+                parts.insert(at, loan);
+                Ok(())
+            }
+        })
+    }
+
+    /// Takes it back.
+    pub fn detach(&self, at: usize) -> Result<Loan<'static>> {
+        self.with_parts(|parts| {
+            parts.remove(&at).ok_or_else(|| ErrorClass::Arg.because("no memory is attached there"))
+        })
+    }
+
+    /// Collective. Ends it, and gives back the memory that it was given. Nothing else may be done with it afterwards.
+    #[track_caller]
+    pub fn free(&self) -> Result<Option<Loan<'static>>> {
+        self.fence(false)?;
+        let exposure = layer::with(self.rank(), |office: &mut Office, _| {
+            office.windows.remove(&self.communicator.context())
+        })?;
+        Ok(match exposure.map(|exposure| exposure.memory) {
+            Some(Memory::Private(mut parts)) if !self.is_dynamic => parts.remove(&0),
+            _ => None,
+        })
+    }
+}
+
+/// Collective. Allocates `bytes` for the near targets, with a word for each one's lock. If any rank fails, all do.
+#[track_caller]
+fn share(
+    communicator: &Communicator<'_>,
+    targets: &[Target],
+    bytes: usize,
+    unit: Unit,
+) -> Result<Arc<Commons>> {
+    let (rank, team) = (communicator.job_rank(), &communicator.team);
+    let near: Vec<usize> = (0..targets.len()).filter(|&target| targets[target].is_near).collect();
+    let agree = |failure: Option<&amlink_am::Error>| -> Result<()> {
+        let culprit = team.allreduce_one(failure.map_or(usize::MAX, |_| team.id()), amlink_am::Min)?;
+        match failure {
+            Some(error) => Err(ErrorClass::NoMem.because(error)),
+            None if culprit < usize::MAX => {
+                Err(ErrorClass::NoMem.because(format_args!("rank {culprit} has no memory for it")))
+            }
+            None => Ok(()),
+        }
+    };
+    let drawn = if near[0] == team.id() {
+        Deed::draw_up(rank, near.len(), targets.len(), bytes, unit)
+    } else {
+        Ok(Deed::zeroed())
+    };
+    agree(drawn.as_ref().err())?;
+    let mut deeds = vec![Deed::zeroed(); targets.len()];
+    team.allgather(&[drawn?], &mut deeds)?;
+    let opened = deeds[near[0]].open(rank, unit);
+    agree(opened.as_ref().err())?;
+    Ok(Arc::new(opened?))
+}

@@ -1,0 +1,290 @@
+//! Puts, gets and updates, at their origin.
+
+use super::memory::Run;
+use super::{Target, Untyped};
+use crate::data::Data;
+use crate::datatype::basic::Basic;
+use crate::datatype::shape::Shape;
+use crate::office::Office;
+use crate::office::exposure::NO_SLOT;
+use crate::office::wire::Part;
+use crate::operation::Operation;
+use crate::request::ticket::Ticket;
+use crate::{Datatype, ErrorClass, Op, Result};
+use amlink_am::internal::{self as layer, Commons, Loan, Scope};
+use std::panic::Location;
+
+/// The data in one record: of one run, which then fits a slot of the pool; and of many.
+const DENSE_BYTES: usize = 60 << 10;
+const SCATTERED_BYTES: usize = 8 << 10;
+/// The direct sums that wait for their lines together.
+const SUMS: usize = 16;
+
+/// What an access does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Writes.
+    Put,
+    /// Reads.
+    Get,
+    /// Changes each element atomically.
+    Update(Op, Basic),
+    /// Replaces one element if it is as expected. The operands are the new value and that one.
+    Swap(Basic),
+}
+
+/// One access.
+pub struct Access<'a, 'e> {
+    /// What it does.
+    pub action: Action,
+    /// The target's rank in the window.
+    pub target: usize,
+    /// Where in its window, in its own units.
+    pub displacement: isize,
+    /// The bytes that it touches, from there.
+    pub shape: Shape,
+    /// What it writes or combines.
+    pub operands: Option<Data<'a>>,
+    /// Where the old values go.
+    pub result: Option<Data<'e>>,
+}
+
+impl Action {
+    /// An update of the elements of a datatype, which must all be alike.
+    #[inline(always)]
+    pub fn update(op: Op, datatype: &Datatype) -> Result<Self> {
+        match datatype.basic() {
+            Some(basic) if matches!(op, Op::Replace | Op::Keep) || (op == Op::Sum && basic.is_integer()) => {
+                Ok(Self::Update(op, basic))
+            }
+            basic => Operation::predefined(op, datatype)
+                .map(|_| Self::Update(op, basic.expect("the operation applies"))),
+        }
+    }
+
+    /// A comparison and swap of an integer.
+    pub fn swap(datatype: &Datatype) -> Result<Self> {
+        let integer = datatype.basic().filter(|basic| basic.is_integer() && basic.size() == datatype.size());
+        integer
+            .map(Self::Swap)
+            .ok_or_else(|| ErrorClass::Type.because("only one integer can be compared and swapped"))
+    }
+
+    #[inline(always)]
+    pub(super) fn element_bytes(self) -> Option<usize> {
+        match self {
+            Self::Update(_, basic) | Self::Swap(basic) => Some(basic.size()),
+            _ => None,
+        }
+    }
+
+    /// The bytes of operands for each byte that it touches.
+    #[inline(always)]
+    fn operands(self) -> usize {
+        match self {
+            Self::Get | Self::Update(Op::Keep, _) => 0,
+            Self::Swap(_) => 2,
+            _ => 1,
+        }
+    }
+
+    pub(super) fn takes_operand_for_each(self) -> bool {
+        self.operands() == 1
+    }
+
+    fn code(self) -> i32 {
+        match self {
+            Self::Put => 0,
+            Self::Get => 1,
+            Self::Update(op, basic) => 2 | (basic as i32) << 8 | (op as i32) << 16,
+            Self::Swap(basic) => 3 | (basic as i32) << 8,
+        }
+    }
+
+    pub(crate) fn of_code(code: i32) -> Self {
+        let [kind, basic, op, _] = code.to_le_bytes().map(usize::from);
+        [Self::Put, Self::Get, Self::Update(Op::ALL[op], Basic::ALL[basic]), Self::Swap(Basic::ALL[basic])]
+            [kind]
+    }
+}
+
+#[cold]
+fn outside(access: &Access<'_, '_>, from: i128, target: &Target) -> crate::Error {
+    let (to, rank) = (from + access.shape.span as i128, access.target);
+    ErrorClass::RmaRange.because(format_args!(
+        "bytes {from} to {to} lie outside the {} of rank {rank}'s window",
+        target.bytes
+    ))
+}
+
+#[cold]
+fn unequal(ours: usize, theirs: usize) -> crate::Error {
+    ErrorClass::Count.because(format_args!("the origin has {ours} bytes for an access of {theirs}"))
+}
+
+impl<'r> Untyped<'r> {
+    /// Starts an access. Its operands may be used again at once, and its result is there after the next flush.
+    #[inline(always)]
+    #[track_caller]
+    pub fn access<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<()> {
+        if let Some(slot) = self.begin(access, scope)? {
+            layer::with(self.rank(), |office: &mut Office, _| office.detach(slot))?;
+        }
+        Ok(())
+    }
+
+    /// The same, with a request that ends once the result is there.
+    #[track_caller]
+    pub fn request<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<Ticket<'r>> {
+        let slot = self.begin(access, scope)?;
+        // A request for a sum is a sign that the program is about to wait for it.
+        self.make_sums();
+        Ok(Ticket::of_access(self.rank(), slot))
+    }
+
+    /// Returns the slot of a result that is on its way.
+    #[inline(always)]
+    #[track_caller]
+    fn begin<'e>(&self, mut access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<Option<usize>> {
+        let (target, action, len) = (self.target(access.target)?, access.action, access.shape.bytes);
+        self.check_epoch(target)?;
+        let given = access.operands.as_ref().map_or(0, Data::bytes);
+        if given != len * action.operands()
+            || access.result.as_ref().is_some_and(|result| result.bytes() != len)
+        {
+            return Err(unequal(
+                access.result.as_ref().map(Data::bytes).filter(|&bytes| bytes != len).unwrap_or(given),
+                len,
+            ));
+        } else if len == 0 {
+            return Ok(None);
+        }
+        let from =
+            access.displacement as i128 * target.displacement_unit as i128 + access.shape.start as i128;
+        if from < 0 || from + access.shape.span as i128 > target.bytes as i128 {
+            return Err(outside(&access, from, target));
+        }
+        let at = target.start + from as usize;
+        let commons = self.commons.as_deref().filter(|_| target.is_near && self.is_direct);
+        let is_simple = access.shape.is_dense() && (at | len) & (self.unit.bytes() - 1) == 0;
+        match (commons.filter(|_| is_simple), action, &access.operands, &mut access.result) {
+            (Some(commons), Action::Put, Some(data), _) if data.shape.is_dense() => {
+                commons.write(at, &data.loan)
+            }
+            (Some(commons), Action::Get, _, Some(data)) if data.shape.is_dense() => {
+                commons.read(at, &mut data.loan)
+            }
+            (Some(commons), Action::Update(Op::Sum, basic), Some(data), None)
+                if basic.is_integer() && len == basic.size() && commons.is_atomic(at, len) =>
+            {
+                self.defer_sum(commons, at, data);
+            }
+            _ => return self.begin_in_pieces(access, target, at, commons, scope),
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn defer_sum(&self, commons: &Commons, at: usize, operand: &Data<'_>) {
+        let (mut word, len) = ([0; 8], operand.bytes());
+        operand.pack(0, &mut word[..len]);
+        if self.sums.borrow().len() == SUMS {
+            self.make_sums();
+        }
+        commons.prefetch(at);
+        self.sums.borrow_mut().push((at, len, u64::from_le_bytes(word)));
+    }
+
+    #[inline]
+    pub(super) fn make_sums(&self) {
+        let Some(commons) = &self.commons else { return };
+        for (at, size, operand) in self.sums.borrow_mut().drain(..) {
+            commons.add(at, size, operand);
+        }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn begin_in_pieces<'e>(
+        &self,
+        Access { action, shape, mut operands, mut result, .. }: Access<'_, 'e>,
+        target: &Target,
+        at: usize,
+        mut commons: Option<&Commons>,
+        scope: &Scope<'e>,
+    ) -> Result<Option<usize>> {
+        let (size, mut stray_bits) = (action.element_bytes().unwrap_or(1), 0);
+        if self.unit.bytes() > 1 || (size > 1 && commons.is_some()) {
+            shape.walk(at, 0, shape.bytes, &mut |at, len| {
+                stray_bits |= (at | len) & (self.unit.bytes() - 1);
+                commons = commons.filter(|commons| {
+                    action.element_bytes().is_none() || action.is_atomic(commons, [at, len])
+                });
+            });
+        }
+        if stray_bits != 0 || shape.bytes % size != 0 {
+            return Err(ErrorClass::Type.because("the target's datatype cuts elements in two"));
+        }
+        self.make_sums();
+        let slot = match result.take_if(|_| commons.is_none()) {
+            Some(data) => Some(layer::with(self.rank(), |office: &mut Office, port| {
+                office.expect(data.hold(scope, port))
+            })?),
+            None => None,
+        };
+        let whole = size.max(self.unit.bytes());
+        let step = if shape.is_dense() { DENSE_BYTES } else { SCATTERED_BYTES } / whole * whole;
+        let (mut runs, mut packed, mut old) = (Vec::<Run>::new(), Vec::new(), Vec::new());
+        for done in (0..shape.bytes).step_by(step) {
+            let len = step.min(shape.bytes - done);
+            runs.clear();
+            shape.walk(at, done, len, &mut |at, len| runs.push([at, len]));
+            let (skip, given) = (done * action.operands(), len * action.operands());
+            let body = match &mut operands {
+                Some(data) if data.shape.is_dense() && commons.is_none() => {
+                    data.loan.reborrow().narrow(skip, given)
+                }
+                operands => {
+                    packed.resize(given, 0);
+                    operands.iter().for_each(|data| data.pack(skip, &mut packed));
+                    Loan::of(&packed)
+                }
+            };
+            let Some(commons) = commons else {
+                self.ship(target.rank, action, slot, &runs, &body, len)?;
+                continue;
+            };
+            drop(body);
+            old.resize(if action == Action::Put { 0 } else { len }, 0);
+            action.on_shared(commons, &runs, &packed, &mut old);
+            result.iter_mut().for_each(|data| data.unpack(done, &old));
+        }
+        Ok(slot)
+    }
+
+    #[track_caller]
+    fn ship(
+        &self,
+        to: usize,
+        action: Action,
+        slot: Option<usize>,
+        runs: &[Run],
+        body: &Loan<'_>,
+        len: usize,
+    ) -> Result<()> {
+        let head = [self.communicator.context(), slot.map_or(NO_SLOT, |slot| slot as u64), runs.len() as u64];
+        let head = [&head, bytemuck::cast_slice(runs)].concat();
+        self.has_sent.set(true);
+        let (is_behind, is_ahead) = layer::with(self.rank(), |office: &mut Office, port| {
+            let sent = port.send(to, Part::Access.label(action.code()), &head, body);
+            sent.map(|()| (port.is_behind(to), office.note_access(to, slot.map_or(0, |_| len + 64))))
+        })??;
+        if is_ahead {
+            return self.confirm(&[to], true);
+        } else if is_behind {
+            let has_room = |_: &mut Office, port: &mut layer::Port<'_>| (!port.is_behind(to)).then_some(());
+            layer::wait(self.rank(), "room to send", Some(to), Location::caller(), has_room)?;
+        }
+        Ok(())
+    }
+}

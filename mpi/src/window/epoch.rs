@@ -1,0 +1,315 @@
+//! When a window may be accessed, and when accesses are complete.
+//!
+//! Direct accesses are relaxed. Every call that completes them, or that begins an epoch, has a full fence; and the message,
+//! barrier or lock word that tells the other side is a release that its acquire pairs with. That holds on Arm too.
+
+use super::{Target, Untyped};
+use crate::office::Office;
+use crate::office::exposure::Exposure;
+use crate::office::wire::Part;
+use crate::request::ticket::look;
+use crate::{ErrorClass, Group, Result};
+use amlink_am::internal::{self as layer, Port};
+use std::cell::Cell;
+use std::sync::atomic::{Ordering::*, fence};
+
+/// A lock's word counts its sharers, or has this value.
+const EXCLUSIVE: u64 = u64::MAX;
+
+/// How a window is locked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lock {
+    /// By one origin.
+    Exclusive,
+    /// By any number.
+    Shared,
+}
+
+/// This rank's right to access one target.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Hold {
+    #[default]
+    None,
+    Started,
+    Locked(Lock),
+    /// The program has promised that no lock is needed.
+    Unchecked,
+}
+
+#[derive(Default)]
+pub struct Epochs {
+    is_fenced: Cell<bool>,
+    is_started: Cell<bool>,
+    /// The targets that are locked one by one.
+    locked: Cell<usize>,
+    is_all_locked: Cell<bool>,
+    /// The origins that it is exposed to.
+    posted: Cell<Option<usize>>,
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(ErrorClass::RmaSync.because(otherwise)) }
+}
+
+impl Untyped<'_> {
+    #[inline(always)]
+    pub(super) fn check_epoch(&self, target: &Target) -> Result<()> {
+        let is_open = self.epochs.is_fenced.get() || target.hold.get() != Hold::None;
+        require(is_open, "an access needs an epoch at its target: a fence, a start or a lock")
+    }
+
+    fn check_no_access(&self) -> Result<()> {
+        let Epochs { is_started, locked, is_all_locked, .. } = &self.epochs;
+        require(
+            !is_started.get() && locked.get() == 0 && !is_all_locked.get(),
+            "the window has a lock or a start that has not ended",
+        )
+    }
+
+    fn signal(&self, ranks: &[usize], part: Part, tag: i32) -> Result<()> {
+        let send = |_: &mut Office, port: &mut Port<'_>| {
+            ranks
+                .iter()
+                .try_for_each(|&rank| port.signal(rank, part.label(tag), &[self.communicator.context()]))
+        };
+        Ok(layer::with(self.rank(), send)??)
+    }
+
+    /// Waits until each of `ranks` has sent what `list` collects.
+    #[track_caller]
+    fn hear_from(
+        &self,
+        ranks: &[usize],
+        what: &'static str,
+        list: fn(&mut Exposure) -> &mut Vec<usize>,
+    ) -> Result<()> {
+        for &rank in ranks {
+            look(self.rank(), true, what, Some(rank), |office, _| {
+                let heard = list(self.exposure(office));
+                heard.iter().position(|&sender| sender == rank).map(|place| heard.swap_remove(place))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the records sent to `ranks` have run; with `fetches_only`, until what they fetch is here.
+    #[track_caller]
+    pub(super) fn confirm(&self, ranks: &[usize], fetches_only: bool) -> Result<()> {
+        let ask = |office: &mut Office, port: &mut Port<'_>| -> amlink_am::Result<Vec<_>> {
+            ranks
+                .iter()
+                .filter_map(|&to| {
+                    office.flush(to, fetches_only, port).map(|number| Some((to, number?))).transpose()
+                })
+                .collect()
+        };
+        for (to, number) in layer::with(self.rank(), ask)?? {
+            look(self.rank(), true, "its accesses to a window", Some(to), |office, _| {
+                office.is_flushed(to, number).then_some(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Completes the accesses to these ranks of the job.
+    #[track_caller]
+    fn settle(&self, ranks: &[usize], fetches_only: bool) -> Result<()> {
+        self.make_sums();
+        fence(SeqCst);
+        if !self.has_sent.get() {
+            return Ok(());
+        }
+        self.confirm(ranks, fetches_only)?;
+        self.check_faults(ranks)
+    }
+
+    /// Reports an access that one of these ranks has found to lie outside its memory.
+    #[inline]
+    pub(super) fn check_faults(&self, ranks: &[usize]) -> Result<()> {
+        if !self.is_dynamic {
+            return Ok(());
+        }
+        let fault = |office: &mut Office, _: &mut Port<'_>| {
+            ranks.iter().find_map(|&rank| Some((rank, office.take_fault(rank)?)))
+        };
+        layer::with(self.rank(), fault)?.map_or(Ok(()), |(rank, [at, len])| {
+            Err(ErrorClass::RmaRange
+                .because(format_args!("rank {rank} of the job has no {len} bytes attached at {at:#x}")))
+        })
+    }
+
+    /// Collective. Completes all accesses, and lets the next begin if it `opens` an epoch.
+    #[track_caller]
+    pub fn fence(&self, opens: bool) -> Result<()> {
+        self.check_no_access()?;
+        require(self.epochs.posted.get().is_none(), "the window has a post that has not been waited for")?;
+        let settled = self.settle(self.communicator.peers(), false);
+        self.communicator.team.barrier()?;
+        fence(SeqCst);
+        self.epochs.is_fenced.set(opens);
+        settled
+    }
+
+    /// Lets `origins` access this rank.
+    pub fn post(&self, origins: &Group) -> Result<()> {
+        require(self.epochs.posted.get().is_none(), "the window has a post that has not been waited for")?;
+        self.communicator.ranks_of(origins)?;
+        self.epochs.posted.set(Some(origins.size()));
+        fence(SeqCst);
+        self.signal(&origins.members, Part::Posted, 0)
+    }
+
+    /// Waits until `targets` have posted, and lets this rank access them.
+    #[track_caller]
+    pub fn start(&self, targets: &Group) -> Result<()> {
+        self.check_no_access()?;
+        self.communicator
+            .ranks_of(targets)?
+            .into_iter()
+            .for_each(|rank| self.targets[rank].hold.set(Hold::Started));
+        self.epochs.is_started.set(true);
+        self.epochs.is_fenced.set(false);
+        self.hear_from(&targets.members, "a post on a window", |exposure| &mut exposure.posted)
+    }
+
+    /// Ends what [`Self::start`] began.
+    #[track_caller]
+    pub fn complete(&self) -> Result<()> {
+        require(self.epochs.is_started.replace(false), "the window has no start to complete")?;
+        let started = self.targets.iter().filter(|target| target.hold.take() == Hold::Started);
+        let ranks: Vec<usize> = started.map(|target| target.rank).collect();
+        let settled = self.settle(&ranks, !self.is_dynamic);
+        self.signal(&ranks, Part::Completed, 0).and(settled)
+    }
+
+    /// Waits until all that [`Self::post`] named have completed; or, unless it `waits`, says whether they have.
+    #[track_caller]
+    pub fn wait(&self, waits: bool) -> Result<bool> {
+        let origins = self.epochs.posted.get();
+        require(origins.is_some(), "the window has no post to wait for")?;
+        let ended = look(self.rank(), waits, "the origins of a window", None, |office, _| {
+            let completed = &mut self.exposure(office).completed;
+            completed.checked_sub(origins?).map(|left| *completed = left)
+        })?;
+        fence(SeqCst);
+        self.epochs.posted.set(origins.filter(|_| ended.is_none()));
+        Ok(ended.is_some())
+    }
+
+    #[track_caller]
+    fn acquire(&self, ranks: std::ops::Range<usize>, lock: Option<Lock>) -> Result<()> {
+        self.epochs.is_fenced.set(false);
+        self.targets[ranks.clone()]
+            .iter()
+            .for_each(|target| target.hold.set(lock.map_or(Hold::Unchecked, Hold::Locked)));
+        match (lock, self.commons.as_deref().filter(|_| self.is_all_direct)) {
+            (None, _) => {}
+            (Some(lock), Some(commons)) => {
+                let take = |holders: u64| match lock {
+                    Lock::Exclusive => (holders == 0).then_some(EXCLUSIVE),
+                    Lock::Shared => holders.checked_add(1),
+                };
+                let take = |rank| commons.word(rank).fetch_update(Acquire, Relaxed, take).ok();
+                for rank in ranks.filter(|&rank| take(rank).is_none()) {
+                    layer::wait_for_memory(self.rank(), "the lock of a window", || Ok(take(rank)))?;
+                }
+            }
+            (Some(lock), None) => {
+                let ranks = &self.communicator.peers()[ranks];
+                // One after the other, as with words, so that two ranks that lock several cannot each hold up the other.
+                for rank in ranks.chunks(1) {
+                    self.signal(rank, Part::Lock, (lock == Lock::Exclusive).into())?;
+                    self.hear_from(rank, "the lock of a window", |exposure| &mut exposure.granted)?;
+                }
+            }
+        }
+        fence(SeqCst);
+        Ok(())
+    }
+
+    #[track_caller]
+    fn release(&self, ranks: std::ops::Range<usize>) -> Result<()> {
+        let peers = &self.communicator.peers()[ranks.clone()];
+        let settled = self.settle(peers, false);
+        for (rank, peer) in ranks.zip(peers) {
+            match (self.targets[rank].hold.take(), self.commons.as_deref().filter(|_| self.is_all_direct)) {
+                (Hold::Locked(Lock::Exclusive), Some(commons)) => commons.word(rank).store(0, Release),
+                (Hold::Locked(Lock::Shared), Some(commons)) => drop(commons.word(rank).fetch_sub(1, Release)),
+                (Hold::Locked(_), None) => {
+                    self.signal(&[*peer], Part::Unlock, 0)?;
+                    // So that the window is not freed before this has run.
+                    layer::with(self.rank(), |office: &mut Office, _| office.note_access(*peer, 0))?;
+                    self.has_sent.set(true);
+                }
+                _ => {}
+            }
+        }
+        settled
+    }
+
+    /// Waits for a rank's lock, and lets this rank access it. With no `lock`, the program promises that none is needed.
+    #[track_caller]
+    pub fn lock(&self, rank: usize, lock: Option<Lock>) -> Result<()> {
+        let is_free = self.target(rank)?.hold.get() == Hold::None && !self.epochs.is_started.get();
+        require(is_free, "this rank has that lock already, or a start that has not ended")?;
+        self.epochs.locked.set(self.epochs.locked.get() + 1);
+        self.acquire(rank..rank + 1, lock)
+    }
+
+    /// Completes the accesses to a rank, and gives its lock back.
+    #[track_caller]
+    pub fn unlock(&self, rank: usize) -> Result<()> {
+        require(
+            self.target(rank)?.hold.get() != Hold::None && self.epochs.locked.get() > 0,
+            "this rank has not taken that lock",
+        )?;
+        self.epochs.locked.set(self.epochs.locked.get() - 1);
+        self.release(rank..rank + 1)
+    }
+
+    /// [`Self::lock`] for every rank, shared.
+    #[track_caller]
+    pub fn lock_all(&self, checks: bool) -> Result<()> {
+        self.check_no_access()?;
+        self.epochs.is_all_locked.set(true);
+        self.acquire(0..self.targets.len(), checks.then_some(Lock::Shared))
+    }
+
+    /// Ends that.
+    #[track_caller]
+    pub fn unlock_all(&self) -> Result<()> {
+        require(self.epochs.is_all_locked.replace(false), "this rank has not locked all")?;
+        self.release(0..self.targets.len())
+    }
+
+    /// Completes the accesses to one locked rank or to all; if `local`, only as far as their origin can tell.
+    #[track_caller]
+    pub fn flush(&self, rank: Option<usize>, local: bool) -> Result<()> {
+        let is_held = rank
+            .map(|rank| self.target(rank))
+            .transpose()?
+            .is_none_or(|target| target.hold.get() != Hold::None);
+        require(
+            is_held && (self.epochs.locked.get() > 0 || self.epochs.is_all_locked.get()),
+            "a flush needs a lock",
+        )?;
+        let peers = self.communicator.peers();
+        self.settle(rank.map_or(peers, |rank| &peers[rank..=rank]), local)?;
+        self.breathe()
+    }
+
+    /// Orders this rank's own loads and stores with the accesses of others.
+    pub fn sync(&self) -> Result<()> {
+        self.make_sums();
+        fence(SeqCst);
+        self.breathe()
+    }
+
+    /// A program may spin on a window with nothing but these calls, while others need its handlers or its core.
+    fn breathe(&self) -> Result<()> {
+        if !layer::poll(self.rank())? {
+            layer::relax(self.rank());
+        }
+        Ok(())
+    }
+}
