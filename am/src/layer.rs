@@ -8,21 +8,32 @@ pub mod loan;
 pub mod port;
 pub mod scope;
 
-use crate::progress::engine::{Engine, InHandler};
+use crate::progress::engine::{Engine, InHandler, Targets};
 use crate::progress::wait::{Role, Wait};
 use crate::{Error, ErrorKind, Offload, Rank, Result};
-use amlink_nic::Sleeper;
+use amlink_nic::{Inlet, Sleeper};
 use port::Port;
-use std::any::Any;
+use std::any::TypeId;
 use std::time::Duration;
 
 /// Where in the program a call was made.
 pub type Place = &'static std::panic::Location<'static>;
 
 /// A layer's state, and what it does in the step. An error from either method ends the job.
-pub trait Layer: Any + Send {
+pub trait Layer: Send + 'static {
     /// Takes a record.
     fn accept(&mut self, label: u64, sender: usize, payload: &[u8], port: &mut Port<'_>) -> Result<()>;
+    /// Takes the run of like short records at the front of an inlet, for one dynamic call.
+    #[doc(hidden)]
+    fn accept_run(&mut self, label: u64, inlet: &mut Inlet, port: &mut Port<'_>) -> Result<()> {
+        let (sender, mut outcome) = (inlet.sender(), Ok(()));
+        inlet.take_run(
+            #[inline(always)]
+            |payload| self.accept(label, sender, payload, port).map_err(|error| outcome = Err(error)).is_ok(),
+        );
+        outcome
+    }
+
     /// Does a bounded share of what it has to send. True if it did anything.
     fn advance(&mut self, port: &mut Port<'_>) -> Result<bool>;
 }
@@ -45,17 +56,25 @@ impl Engine {
     fn open_layer<L: Layer>(&mut self) -> Result<(&mut L, Port<'_>)> {
         let (targets, outbox) =
             (&mut self.targets, self.outbox.as_deref_mut().expect("a borrow puts it back"));
-        let layer = targets.layer.as_deref_mut().and_then(|layer| (layer as &mut dyn Any).downcast_mut());
-        let layer = layer.ok_or_else(|| Error::new(ErrorKind::Stale, "MPI is not attached to this rank"))?;
+        let Some(layer) =
+            targets.layer.as_deref_mut().filter(|_| targets.tenancy.kind == Some(TypeId::of::<L>()))
+        else {
+            return Err(Error::new(ErrorKind::Stale, "MPI is not attached to this rank"));
+        };
+        // SAFETY: `install` sets the kind with the layer. Asking the layer itself would cost each message a dynamic call.
+        let layer = unsafe { &mut *std::ptr::from_mut(layer).cast::<L>() };
         Ok((layer, Port::new(outbox, &mut targets.tenancy, &mut targets.exchange)))
     }
 }
 
 /// Collective. Gives the rank its layer, unless it has one.
 #[track_caller]
-pub fn install(rank: &Rank, layer: impl Layer) -> Result<()> {
+pub fn install<L: Layer>(rank: &Rank, layer: L) -> Result<()> {
     rank.may_wait("attaching MPI")?;
-    rank.hub.engine().targets.layer.get_or_insert_with(|| Box::new(layer));
+    if let targets @ Targets { layer: None, .. } = &mut rank.hub.engine().targets {
+        targets.layer = Some(Box::new(layer));
+        targets.tenancy.kind = Some(TypeId::of::<L>());
+    }
     rank.barrier()
 }
 
@@ -71,7 +90,7 @@ pub fn with<L: Layer, T>(rank: &Rank, visit: impl FnOnce(&mut L, &mut Port<'_>) 
     rank.may_wait("an MPI call")?;
     let (hub, mut engine) = (&*rank.hub, rank.hub.engine());
     let (layer, mut port) = engine.open_layer()?;
-    let (value, unsent) = (visit(layer, &mut port), !port.is_flushed());
+    let (value, unsent) = (visit(layer, &mut port), !port.is_flushed() && !port.is_attended);
     drop(engine);
     if hub.offload == Offload::Off {
         hub.member.transmit();
@@ -91,6 +110,12 @@ pub fn poll(rank: &Rank) -> Result<bool> {
         hub.member.fabric.bell(rank.id).wake(Sleeper::Coprocessor);
     }
     Ok(worked | attended)
+}
+
+/// Shows that the rank is busy with its messages, as a poll would, so that its co-processor stands aside.
+#[inline]
+pub fn show_presence(rank: &Rank) {
+    rank.hub.presence().polled();
 }
 
 /// What a loop of tests should do after one that found nothing: offer a shared core to whoever it is waiting for.

@@ -179,9 +179,11 @@ impl Rank {
     }
 
     /// Refuses `what` if the job has failed, or if this thread must not wait.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn may_wait(&self, what: &str) -> Result<()> {
-        self.hub.member.check()?;
+        if self.lane.status().has_failed() {
+            self.hub.member.check()?;
+        }
         if InHandler::now() { Err(Error::would_wait(what)) } else { Ok(()) }
     }
 }

@@ -209,6 +209,15 @@ pub trait Buffer: Copy {
         Ok(Data::new(loan, shape))
     }
 
+    /// Items that lie in one run, if there are any and all is in order. If not, `data` says why.
+    #[inline(always)]
+    fn run(self, count: impl Number, datatype: Datatype) -> Option<Loan<'static>> {
+        let is_short = (1..1 << 48).contains(&count.wide()) && self.pointer().addr() >= LOWEST_ADDRESS;
+        let len = datatype.plain().filter(|_| is_short)?.1 * count.wide() as usize;
+        // SAFETY: as in `shaped`.
+        Some(unsafe { Loan::raw(self.pointer(), len, Self::IS_WRITABLE) })
+    }
+
     /// A loan of the first `len` bytes.
     fn loan(self, len: usize) -> Result<Loan<'static>> {
         self.bytes(len).map(Data::into_loan)

@@ -104,7 +104,6 @@ impl Role {
         Ok((Some(buffer.shaped(shape)?), bytes))
     }
 
-    #[inline(always)]
     fn go(
         &self,
         kind: Collective,
@@ -121,7 +120,28 @@ impl Role {
         }
     }
 
+    /// Runs an all-reduce, if it blocks and has plain items and a predefined operation.
     #[inline(always)]
+    fn all_reduce_run(
+        &self,
+        sendbuf: Source,
+        recvbuf: Target,
+        count: impl Number,
+        datatype: Datatype,
+        op: Op,
+    ) -> Option<Result<()>> {
+        let output = recvbuf
+            .run(count, datatype)
+            .filter(|_| self.request.is_none() && self.comm.remote_group().is_none())?;
+        let input = if sendbuf.is_in_place() { None } else { Some(sendbuf.run(count, datatype)?) };
+        let combiner = mpi::combiner(op.plain()?, datatype.plain()?.0)?;
+        Some(
+            mpi::all_reduce_run(&self.comm, input, output, count.wide() as usize, combiner)
+                .map_err(Failure::from),
+        )
+    }
+
+    #[inline(never)]
     fn reduce(
         &self,
         kind: Collective,
@@ -265,7 +285,8 @@ both! {
         role.at(root).reduce(Collective::Reduce, sendbuf, recvbuf, count, datatype, op)
     }
     fn Allreduce Iallreduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
-        role.reduce(Collective::Allreduce, sendbuf, recvbuf, count, datatype, op)
+        role.all_reduce_run(sendbuf, recvbuf, count, datatype, op)
+            .unwrap_or_else(|| role.reduce(Collective::Allreduce, sendbuf, recvbuf, count, datatype, op))
     }
     fn Scan Iscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
         role.reduce(Collective::Scan, sendbuf, recvbuf, count, datatype, op)

@@ -4,7 +4,7 @@ pub mod construct;
 
 use crate::attribute::{Attributes, Name};
 use crate::prelude::*;
-use amlink_mpi::internal::{self as mpi, Shape};
+use amlink_mpi::internal::{self as mpi, Basic, Shape};
 use construct::Contents;
 use std::cell::Cell;
 
@@ -55,6 +55,23 @@ pub fn predefine() {
 }
 
 impl Datatype {
+    /// Its element and that one's size, if it is predefined and has no holes. This takes no handle table.
+    #[inline(always)]
+    pub fn plain(self) -> Option<(Basic, usize)> {
+        const PLAIN: [Option<(Basic, u8)>; 256] = {
+            let (mut table, mut row) = ([None; 256], 0);
+            while row < DATATYPES.len() {
+                let (_, number, basic) = DATATYPES[row];
+                if basic.is_plain() {
+                    table[number - DATATYPE_NULL.0] = Some((basic, basic.size() as u8));
+                }
+                row += 1;
+            }
+            table
+        };
+        PLAIN.get(self.0.wrapping_sub(DATATYPE_NULL.0))?.map(|(basic, size)| (basic, size.into()))
+    }
+
     #[inline(always)]
     pub fn committed(self) -> Result<Rc<TypeObject>> {
         let uncommitted = || ErrorClass::Type.because("the datatype has not been committed").into();

@@ -41,11 +41,18 @@ pub trait Handle: Copy + PartialEq {
 
     #[inline(always)]
     fn find(self) -> Option<Rc<Self::Object>> {
+        self.with(Rc::clone)
+    }
+
+    /// [`Self::get`] for something brief that makes no other call, which saves counting a reference.
+    #[inline(always)]
+    fn with<T>(self, look: impl FnOnce(&Rc<Self::Object>) -> T) -> Option<T> {
         let table = Self::table().borrow();
         match table.predefined.get(self.number().wrapping_sub(Self::NULL.number())) {
-            Some(object) => object.clone(),
-            None => table.made.get(self.slot()?).map(|(object, _)| object.clone()),
+            Some(object) => object.as_ref(),
+            None => table.made.get(self.slot()?).map(|(object, _)| object),
         }
+        .map(look)
     }
 
     #[inline(always)]

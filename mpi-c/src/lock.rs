@@ -44,11 +44,11 @@ pub struct Entered(bool);
 
 #[inline(always)]
 pub fn enter() -> Entered {
-    let takes = IS_NEEDED.load(Relaxed) && !IS_HELD.get();
-    if takes {
-        acquire();
+    #[cold]
+    fn take() -> bool {
+        (!IS_HELD.get()).then(acquire).is_some()
     }
-    Entered(takes)
+    Entered(IS_NEEDED.load(Relaxed) && take())
 }
 
 impl Drop for Entered {

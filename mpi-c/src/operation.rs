@@ -32,6 +32,12 @@ fn foreign<N: Number + 'static>(
 }
 
 impl Op {
+    /// What it is, if it is predefined. This takes no handle table.
+    #[inline(always)]
+    pub fn plain(self) -> Option<Predefined> {
+        OPERATIONS.iter().find(|&&(_, number, _)| number == self.0).map(|&(.., operation)| operation)
+    }
+
     #[inline(always)]
     pub fn predefined(self) -> Result<Predefined> {
         match *self.get()? {

@@ -19,12 +19,12 @@ handle!(Message(MessageObject), 8, MESSAGE_NULL, Request, "message");
 
 #[inline(always)]
 fn to(comm: Comm, dest: Int, tag: Int, mode: SendMode) -> Result<Route> {
-    Ok(Route::to(&*comm.get()?, Peer::of(dest), tag, mode)?)
+    Ok(comm.with(|comm| Route::to(comm, Peer::of(dest), tag, mode)).ok_or_else(|| comm.refusal())??)
 }
 
 #[inline(always)]
 fn from(comm: Comm, source: Int, tag: Int) -> Result<Route> {
-    Ok(Route::from(&*comm.get()?, Peer::of(source), tag)?)
+    Ok(comm.with(|comm| Route::from(comm, Peer::of(source), tag)).ok_or_else(|| comm.refusal())??)
 }
 
 #[inline(always)]
@@ -34,8 +34,29 @@ fn conclude(status: amlink_mpi::Status, out: Out<Status>) -> Result<()> {
 }
 
 #[inline(always)]
-fn send(route: Route, data: Data<'static>) -> Result<()> {
-    Ok(mpi::send(rank()?, &route, data, &Scope::forever(), Location::caller())?)
+fn send(route: Route, buf: Source, count: impl Number, datatype: Datatype) -> Result<()> {
+    #[inline(never)]
+    fn slowly(route: &Route, buf: Source, count: impl Number, datatype: Datatype) -> Result<()> {
+        Ok(mpi::send(rank()?, route, buf.data(count, datatype)?, &Scope::forever(), Location::caller())?)
+    }
+    match buf.run(count, datatype) {
+        Some(run) if mpi::send_run(rank()?, &route, &run, Location::caller())? => Ok(()),
+        _ => slowly(&route, buf, count, datatype),
+    }
+}
+
+#[inline(never)]
+fn receive(
+    route: &Route,
+    buf: Target,
+    count: impl Number,
+    datatype: Datatype,
+    status: Out<Status>,
+) -> Result<()> {
+    conclude(
+        mpi::receive(rank()?, route, buf.data(count, datatype)?, &Scope::forever(), Location::caller())?,
+        status,
+    )
 }
 
 fn start(comm: Comm, route: Route, data: Data<'static>, request: Out<Request>) -> Result<()> {
@@ -106,7 +127,7 @@ macro_rules! with_sends {
         counted! {
             $(
                 fn $blocking(buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm) on comm {
-                    send(to(comm, dest, tag, $mode)?, buf.data(count, datatype)?)
+                    send(to(comm, dest, tag, $mode)?, buf, count, datatype)
                 }
                 fn $immediate(
                     buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: Out<Request>,
@@ -131,8 +152,13 @@ with_sends! {
     Ready: Rsend Irsend Rsend_init,
     {
         fn Recv(buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, status: Out<Status>) on comm {
-            let (route, data) = (from(comm, source, tag)?, buf.data(count, datatype)?);
-            conclude(mpi::receive(rank()?, &route, data, &Scope::forever(), Location::caller())?, status)
+            let route = from(comm, source, tag)?;
+            let Some(run) = buf.run(count, datatype).filter(|_| source != PROC_NULL) else {
+                return receive(&route, buf, count, datatype, status);
+            };
+            let mut ended = mpi::EMPTY_STATUS;
+            mpi::receive_run(rank()?, &route, run, &Scope::forever(), &mut ended, Location::caller())?;
+            conclude(ended, status)
         }
         fn Irecv(buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: Out<Request>) on comm {
             start(comm, from(comm, source, tag)?, buf.data(count, datatype)?, request)

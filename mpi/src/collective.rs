@@ -10,7 +10,7 @@ use crate::operation::Operation;
 use crate::point::route::no_such;
 use crate::request::ticket::Ticket;
 use crate::{Communicator, ErrorClass, Result};
-use amlink_am::internal::teams::{self, Order};
+use amlink_am::internal::teams::{self, Combiner, Order};
 use amlink_am::internal::{self as layer, Collective, Loan, Plan, Root, Scope};
 
 /// One collective call at one rank.
@@ -182,4 +182,27 @@ impl<'a, 'e> Call<'a, 'e> {
         }
         Ok(())
     }
+}
+
+/// A blocking all-reduce of runs within one group, without the work that other buffers need. With no input, it is in place.
+#[inline(always)]
+#[track_caller]
+pub fn all_reduce_run(
+    communicator: &Communicator<'_>,
+    input: Option<Loan<'_>>,
+    output: Loan<'_>,
+    count: usize,
+    combiner: &Combiner,
+) -> Result<()> {
+    let plan = if input.is_some() {
+        Plan::new(Collective::Allreduce, count)
+    } else {
+        Plan::in_place(Collective::Allreduce, count)
+    };
+    let (input, element_bytes) =
+        (input.unwrap_or(Loan::of::<u8>(&[])), if count == 1 { output.len() } else { output.len() / count });
+    Ok(teams::run(
+        &communicator.team,
+        Order { plan, element_bytes, input, output, combiner: Some(combiner) },
+    )?)
 }

@@ -1,14 +1,15 @@
 //! Internal to amlink: MPI without types, for the C library. None of it is stable.
 
-pub use crate::collective::{Call, blocks};
+pub use crate::collective::{Call, all_reduce_run, blocks};
 pub use crate::data::{Data, allocate};
 pub use crate::datatype::basic::Basic;
 pub use crate::datatype::shape::Shape;
 pub use crate::datatype::{label, named, shape};
 pub use crate::error::CLASSES;
-pub use crate::operation::predefined::Op as Predefined;
+pub use crate::operation::predefined::{Op as Predefined, combiner};
 pub use crate::operation::{Operand, Operation};
 pub use crate::partition::is_chosen;
+pub use crate::point::plain::{receive as receive_run, send as send_run};
 pub use crate::point::probe::{Matched, probe};
 pub use crate::point::route::{Peer, Route};
 pub use crate::point::transfer::{BUFFERED_OVERHEAD, exchange, receive, send};

@@ -4,6 +4,7 @@
 //! offer travels, and the data follows when a receive accepts it. So what a rank keeps is bounded by the credit and by
 //! the requests that its peers have pending, and no message waits behind one that nobody wants yet.
 
+pub mod awaited;
 pub mod exposure;
 mod line;
 pub mod matching;
@@ -17,7 +18,7 @@ use amlink_am::Result;
 use amlink_am::internal::{Layer, Port, split_words};
 use exposure::{Dealings, Exposure};
 use line::Number;
-use matching::{Arrival, Body, Envelope, Matcher};
+use matching::{Envelope, Matcher};
 use slab::Slab;
 use std::collections::{BTreeMap, VecDeque};
 use wire::Part;
@@ -65,6 +66,7 @@ pub enum Begun {
 #[derive(Default)]
 pub struct Office {
     pub matcher: Matcher,
+    awaited: awaited::Awaited,
     slots: Slab<Slot>,
     peers: Vec<Peer>,
     /// The peers that data is going to.
@@ -146,9 +148,9 @@ impl Office {
                 let ([len, theirs], _) = split_words(rest);
                 let (envelope, len, theirs) =
                     (Envelope { origin: first, tag }, len as usize, theirs as usize);
-                match self.matcher.take_posted(envelope) {
+                match self.seat_awaited(envelope, port)?.or_else(|| self.matcher.take_posted(envelope)) {
                     Some(slot) => return self.accept_offer(slot, envelope, len, (sender, theirs), port),
-                    None => self.matcher.keep(Arrival { envelope, sender, len, body: Body::Offered(theirs) }),
+                    None => self.matcher.keep_offer(envelope, sender, len, theirs),
                 }
             }
             Part::Accept => {
@@ -169,14 +171,18 @@ impl Office {
 }
 
 impl Layer for Office {
+    #[inline(always)]
     fn accept(&mut self, label: u64, sender: usize, payload: &[u8], port: &mut Port<'_>) -> Result<()> {
         if label >> 32 != Part::Eager as u64 {
             return self.accept_other(label, sender, payload, port);
         }
         let ([origin], bytes) = split_words(payload);
         let (envelope, len) = (Envelope { origin, tag: label as i32 }, bytes.len());
+        if self.deliver_to_awaited(envelope, bytes, port)? {
+            return self.refund(sender, len, port);
+        }
         let Some(slot) = self.matcher.take_posted(envelope) else {
-            self.matcher.keep(Arrival { envelope, sender, len, body: Body::of(bytes) });
+            self.matcher.keep(envelope, sender, bytes);
             return Ok(());
         };
         let Slot { held, status, .. } = &mut self.slots[slot];

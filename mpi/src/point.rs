@@ -1,5 +1,6 @@
 //! Point-to-point messages.
 
+pub mod plain;
 pub mod probe;
 pub mod process;
 pub mod route;

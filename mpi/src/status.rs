@@ -59,12 +59,15 @@ impl Status {
 
     #[inline(always)]
     pub(crate) fn checked(self) -> Result<Self> {
-        if self.sent > self.bytes { Err(self.truncation()) } else { Ok(self) }
+        if self.sent > self.bytes {
+            Err(Self::truncation(self.source, self.tag, self.bytes, self.sent))
+        } else {
+            Ok(self)
+        }
     }
 
     #[cold]
-    fn truncation(self) -> crate::Error {
-        let Self { source, tag, bytes, sent, .. } = self;
+    fn truncation(source: i32, tag: i32, bytes: usize, sent: usize) -> crate::Error {
         let why = format!(
             "rank {source} sent {sent} bytes with tag {tag}, and the buffer has room for only {bytes}"
         );

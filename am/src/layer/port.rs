@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Tenancy {
     /// The scopes that have leases, and have not ended.
     pub scopes: Vec<Name>,
+    /// The layer's type.
+    pub(super) kind: Option<std::any::TypeId>,
     /// The layer has something to send.
     pub is_busy: bool,
 }
@@ -23,12 +25,14 @@ pub struct Port<'p> {
     pub(super) outbox: &'p mut Outbox,
     pub(super) tenancy: &'p mut Tenancy,
     pub(crate) exchange: &'p mut Exchange,
+    /// The program is about to wait for what it has sent, so the co-processor need not be woken for it.
+    pub is_attended: bool,
 }
 
 impl<'p> Port<'p> {
     #[inline(always)]
     pub(crate) fn new(outbox: &'p mut Outbox, tenancy: &'p mut Tenancy, exchange: &'p mut Exchange) -> Self {
-        Self { outbox, tenancy, exchange }
+        Self { outbox, tenancy, exchange, is_attended: false }
     }
 
     /// The loan in a lease, unless its scope has ended.
@@ -82,6 +86,12 @@ impl<'p> Port<'p> {
     #[inline]
     pub fn set_busy(&mut self, busy: bool) {
         self.tenancy.is_busy = busy;
+    }
+
+    /// The records that handlers and the layer have sent.
+    #[inline(always)]
+    pub fn sent(&self) -> u64 {
+        self.outbox.tally.messages()
     }
 
     /// Whether a record for `to` waits for room.

@@ -51,12 +51,13 @@ impl InHandler {
 impl Drop for InHandler {
     #[inline]
     fn drop(&mut self) {
-        IN_HANDLER.set(self.0);
+        IN_HANDLER.with(|marked| marked.set(self.0));
     }
 }
 
 /// A reader right behind a stream takes each cache line from its writer several times, which slows both. So a
 /// thread with nothing else to do lets the writer get ahead.
+#[inline(never)]
 pub fn keep_distance() {
     let start = Instant::now();
     while start.elapsed() < DISTANCE {
@@ -256,6 +257,9 @@ impl Targets {
                         true
                     });
                 }
+                Kind::Layer if !long => {
+                    self.tell_layer(outbox, |layer, port| layer.accept_run(tag.label(), inlet, port));
+                }
                 Kind::Piece => inlet.take(|piece| {
                     if let Err(error) =
                         assembly.add(index, piece, |tag, whole| self.run(tag, whole, sender, outbox))
@@ -270,6 +274,18 @@ impl Targets {
             }
         }
         false
+    }
+
+    #[inline(always)]
+    fn tell_layer(
+        &mut self,
+        outbox: &mut Outbox,
+        tell: impl FnOnce(&mut dyn Layer, &mut Port<'_>) -> crate::Result<()>,
+    ) {
+        let layer = self.layer.as_deref_mut().expect("all ranks install it before any sends");
+        if let Err(error) = tell(layer, &mut Port::new(outbox, &mut self.tenancy, &mut self.exchange)) {
+            outbox.member.fail_with(&error);
+        }
     }
 
     #[inline]
@@ -292,11 +308,7 @@ impl Targets {
                 }
             }
             Kind::Layer => {
-                let layer = self.layer.as_mut().expect("all ranks install it before any sends");
-                let port = &mut Port::new(outbox, &mut self.tenancy, &mut self.exchange);
-                if let Err(error) = layer.accept(tag.label(), sender, payload, port) {
-                    outbox.member.fail_with(&error);
-                }
+                self.tell_layer(outbox, |layer, port| layer.accept(tag.label(), sender, payload, port))
             }
             Kind::Piece => unreachable!("pieces are not cut into pieces"),
         }

@@ -105,8 +105,8 @@ pub struct Waiter<'h> {
     steps: u32,
     vain_wakes: u32,
     max_sleep: Option<Duration>,
-    /// The peer's presence word at the last sample.
-    sampled: Option<u32>,
+    /// The peer's presence word, and how long this had been idle when it last changed.
+    sampled: Option<(u32, Duration)>,
     watching: bool,
     on_board: bool,
     noted: bool,
@@ -297,8 +297,10 @@ impl<'h> Waiter<'h> {
         let fabric = &self.hub.member.fabric;
         let (presence, bell) = (Presence(fabric.presence(peer)), fabric.bell(peer));
         let now = presence.get();
-        match self.sampled.replace(now) {
+        let idle_for = self.idler.idle_for();
+        match self.sampled {
             None => {
+                self.sampled = Some((now, Duration::ZERO));
                 fence(SeqCst);
                 bell.ring();
                 if self.hub.offload == Offload::On && self.on_engine {
@@ -306,11 +308,11 @@ impl<'h> Waiter<'h> {
                     fabric.bell(self.hub.member.rank).wake(Sleeper::Coprocessor);
                 }
             }
-            Some(before)
+            Some((before, _)) if before != now => self.sampled = Some((now, idle_for)),
+            Some((_, since))
                 if self.hub.offload == Offload::Auto
-                    && before == now
                     && !presence.is_waiting()
-                    && self.idler.idle_for() >= WAKE_AFTER =>
+                    && idle_for >= since + WAKE_AFTER =>
             {
                 bell.wake(Sleeper::Coprocessor);
             }

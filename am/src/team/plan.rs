@@ -192,7 +192,11 @@ impl Team<'_> {
     ) -> Result<()> {
         let wait = Wait::new("a collective");
         self.with_call(plan, element_bytes, reducer.code, |call| {
-            self.check_lens(call, [input.len() / element_bytes, output.len() / element_bytes])?;
+            let bytes = plan.each * element_bytes;
+            let is_plain = call.collective == Collective::Allreduce && output.len() == bytes;
+            if !(is_plain && input.len() == if plan.in_place { 0 } else { bytes }) {
+                self.check_lens(call, [input.len() / element_bytes, output.len() / element_bytes])?;
+            }
             if self.shares_memory(call) {
                 return super::shared::run(self.rank, call, input, output, reducer, wait.at);
             }

@@ -63,6 +63,25 @@ impl Aim {
     }
 }
 
+/// Makes an access whose two sides are the same run of plain items, if that takes only loads and stores.
+#[inline(always)]
+fn quickly<N: Number>(
+    win: Win,
+    (rank, displacement): (Int, isize),
+    theirs: (N, Datatype),
+    (action, buffer, count, datatype): (Option<Action>, impl Buffer, N, Datatype),
+) -> Option<()> {
+    let mut run =
+        buffer.run(count, datatype).filter(|_| count.wide() == theirs.0.wide() && datatype == theirs.1)?;
+    let action = action?;
+    win.with(|win| win.inner.access_run(action, rank as usize, displacement, &mut run))?.then_some(())
+}
+
+#[inline(always)]
+fn sum(op: Op, datatype: Datatype) -> Option<Action> {
+    Some(Action::Update(op.plain().filter(|&op| op == Predefined::Sum)?, datatype.plain()?.0))
+}
+
 functions! {
     fn Fetch_and_op(
         origin_addr: Source, result_addr: Target, datatype: Datatype, target_rank: Int, target_disp: isize, op: Op, win: Win,
@@ -84,15 +103,23 @@ functions! {
 }
 
 /// Defines each access with and without a request. Its body has the target, and that one's datatype, under the names given.
+/// After `try` come the arguments for [`quickly`].
 macro_rules! both {
-    ($aim:ident $datatype:ident $(fn $plain:ident $requested:ident($($before:ident: $type:ty),*; $($op:ident)?) $body:block)*) => {
+    ($aim:ident $datatype:ident $(fn $plain:ident $requested:ident($($before:ident: $type:ty),*; $($op:ident)?) $(try $quick:tt)? $body:block)*) => {
         counted! {$(
             fn $plain(
                 $($before: $type,)* target_rank: Int, target_disp: isize, target_count: Count, $datatype: Datatype,
                 $($op: Op,)? win: Win,
             ) on win {
-                let $aim = Aim::new(win, target_rank, target_disp, target_count, $datatype, None)?;
-                $body
+                $(if quickly(win, (target_rank, target_disp), (target_count, $datatype), $quick).is_some() {
+                    return Ok(());
+                })?
+                #[inline(never)]
+                fn slowly($aim: Aim, $($before: $type,)* $datatype: Datatype, $($op: Op)?) -> Result<()> {
+                    let _ = $datatype;
+                    $body
+                }
+                slowly(Aim::new(win, target_rank, target_disp, target_count, $datatype, None)?, $($before,)* $datatype, $($op)?)
             }
             fn $requested(
                 $($before: $type,)* target_rank: Int, target_disp: isize, target_count: Count, $datatype: Datatype,
@@ -107,13 +134,16 @@ macro_rules! both {
 
 both! {
     aim target_datatype
-    fn Put Rput(origin_addr: Source, origin_count: Count, origin_datatype: Datatype;) {
+    fn Put Rput(origin_addr: Source, origin_count: Count, origin_datatype: Datatype;)
+    try (Some(Action::Put), origin_addr, origin_count, origin_datatype) {
         aim.go(Action::Put, Some(origin_addr.data(origin_count, origin_datatype)?), None)
     }
-    fn Get Rget(origin_addr: Target, origin_count: Count, origin_datatype: Datatype;) {
+    fn Get Rget(origin_addr: Target, origin_count: Count, origin_datatype: Datatype;)
+    try (Some(Action::Get), origin_addr, origin_count, origin_datatype) {
         aim.go(Action::Get, None, Some(origin_addr.data(origin_count, origin_datatype)?))
     }
-    fn Accumulate Raccumulate(origin_addr: Source, origin_count: Count, origin_datatype: Datatype; op) {
+    fn Accumulate Raccumulate(origin_addr: Source, origin_count: Count, origin_datatype: Datatype; op)
+    try (sum(op, origin_datatype), origin_addr, origin_count, origin_datatype) {
         let action = match op.predefined()? {
             Predefined::Keep => Err(ErrorClass::Op.because("MPI_NO_OP is only for updates that fetch")),
             op => Action::update(op, &target_datatype.get()?.datatype),

@@ -64,7 +64,7 @@ impl Basic {
 
     /// The bytes of its value or of each part, and the bytes that follow as a second element.
     #[inline]
-    pub(crate) fn parts(self) -> (usize, usize) {
+    pub(crate) const fn parts(self) -> (usize, usize) {
         use Basic::*;
         let first = match self {
             I8 | U8 => 1,
@@ -76,15 +76,20 @@ impl Basic {
         (first, if self as usize >= F32At as usize { 4 } else { 0 })
     }
 
+    /// Whether it is one number, so that an array of them has no holes.
+    pub const fn is_plain(self) -> bool {
+        self.parts().1 == 0
+    }
+
     /// The bytes of its data.
     #[inline]
-    pub(crate) fn size(self) -> usize {
+    pub const fn size(self) -> usize {
         let (first, second) = self.parts();
         if self.is_complex() { 2 * first } else { first + second }
     }
 
     #[inline]
-    fn is_complex(self) -> bool {
+    const fn is_complex(self) -> bool {
         matches!(self, Self::Complex32 | Self::Complex64 | Self::ComplexLongDouble)
     }
 

@@ -38,6 +38,11 @@ impl<T, K, const INDEXES: usize> Default for Line<T, K, INDEXES> {
 impl<T, K: Hash + Eq, const INDEXES: usize> Line<T, K, INDEXES> {
     #[inline(always)]
     pub fn push(&mut self, entry: T) -> Number {
+        if self.entries.len() == self.entries.capacity() {
+            self.entries.reserve(1);
+        }
+        // With room assured, the entry is built in its place.
+        assert!(self.entries.len() < self.entries.capacity());
         self.entries.push_back((self.next, Some(entry)));
         (self.next, self.live) = (self.next + 1, self.live + 1);
         self.next - 1
@@ -46,6 +51,16 @@ impl<T, K: Hash + Eq, const INDEXES: usize> Line<T, K, INDEXES> {
     #[inline(always)]
     pub fn get(&self, place: usize) -> &T {
         self.entries[place].1.as_ref().expect("a search found it")
+    }
+
+    #[inline(always)]
+    pub fn first(&self) -> Option<&T> {
+        self.entries.front()?.1.as_ref()
+    }
+
+    #[inline(always)]
+    pub fn last_mut(&mut self) -> &mut T {
+        self.entries.back_mut().and_then(|(_, entry)| entry.as_mut()).expect("one was just pushed")
     }
 
     /// The place of an entry that is still there.
@@ -68,7 +83,7 @@ impl<T, K: Hash + Eq, const INDEXES: usize> Line<T, K, INDEXES> {
         key_of: impl Fn(&T) -> K,
         keys: impl FnOnce() -> [K; KEYS],
     ) -> Option<usize> {
-        if fits(self.entries.front()?.1.as_ref()?) {
+        if fits(self.first()?) {
             return Some(0);
         }
         let near = self.entries.iter().take(NEAR).position(|(_, entry)| entry.as_ref().is_some_and(&fits));
@@ -98,14 +113,21 @@ impl<T, K: Hash + Eq, const INDEXES: usize> Line<T, K, INDEXES> {
     #[inline(always)]
     pub fn remove(&mut self, place: usize) -> T {
         let entry = self.entries[place].1.take().expect("a search found it");
+        self.discard(place);
+        entry
+    }
+
+    #[inline(always)]
+    pub fn discard(&mut self, place: usize) {
+        self.entries[place].1 = None;
         while self.entries.front().is_some_and(|(_, entry)| entry.is_none()) {
-            self.entries.pop_front();
+            // It holds nothing, and moving it out would wait for the store above.
+            std::mem::forget(self.entries.pop_front());
         }
         (self.live, self.removed) = (self.live - 1, self.removed + 1);
         if self.removed > self.live + SLACK {
             self.tidy();
         }
-        entry
     }
 
     #[inline(never)]

@@ -2,11 +2,12 @@
 
 use super::line::{Line, Number};
 use crate::status::{ANY_SOURCE, ANY_TAG, Status};
+use amlink_am::internal::Loan;
 
 const SOURCE_BITS: u32 = 23;
 const ALL_SOURCES: u64 = (1 << SOURCE_BITS) - 1;
 /// The longest message that is kept with no allocation.
-const INLINE_BYTES: usize = 24;
+const SHORT_WORDS: usize = 3;
 
 /// What a message is matched by. That of a receive can hold wildcards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +37,7 @@ impl Envelope {
     }
 
     #[inline(always)]
-    fn takes(self, message: Self) -> bool {
+    pub fn takes(self, message: Self) -> bool {
         message.with_wildcards(self.wildcards()) == self
     }
 
@@ -54,26 +55,22 @@ pub struct Arrival {
     /// The sender's rank in the job.
     pub sender: usize,
     pub len: usize,
-    pub body: Body,
+    /// The sender's slot, if the data is still there.
+    pub offer: Option<usize>,
+    short: [u64; SHORT_WORDS],
+    long: Option<Box<[u8]>>,
 }
 
-pub enum Body {
-    Short([u8; INLINE_BYTES]),
-    Long(Box<[u8]>),
-    /// It is still with its sender, in this slot.
-    Offered(usize),
-}
-
-impl Body {
+impl Arrival {
     #[inline(always)]
-    pub fn of(bytes: &[u8]) -> Self {
-        let mut short = [0; INLINE_BYTES];
-        match bytes.len() {
-            8 => short[..8].copy_from_slice(bytes),
-            len @ ..=INLINE_BYTES => short[..len].copy_from_slice(bytes),
-            _ => return Self::Long(bytes.into()),
-        }
-        Self::Short(short)
+    fn new(envelope: Envelope, sender: usize, len: usize, offer: Option<usize>) -> Self {
+        Self { envelope, sender, len, offer, short: [0; SHORT_WORDS], long: None }
+    }
+
+    /// Its data, if that has come.
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        self.long.as_deref().unwrap_or(bytemuck::cast_slice(&self.short))
     }
 }
 
@@ -104,9 +101,34 @@ impl Matcher {
         Some(self.posted.remove(place).1)
     }
 
+    pub fn keep_offer(&mut self, envelope: Envelope, sender: usize, len: usize, slot: usize) {
+        self.kept.push(Arrival::new(envelope, sender, len, Some(slot)));
+    }
+
+    /// The data goes in afterwards, because moving what has just been written in pieces stalls the processor.
     #[inline(always)]
-    pub fn keep(&mut self, arrival: Arrival) {
-        self.kept.push(arrival);
+    pub fn keep(&mut self, envelope: Envelope, sender: usize, bytes: &[u8]) {
+        self.kept.push(Arrival::new(envelope, sender, bytes.len(), None));
+        let arrival = self.kept.last_mut();
+        match bytes.len() <= size_of_val(&arrival.short) {
+            true => Loan::of_mut(&mut arrival.short).copy_in(0, bytes),
+            false => arrival.long = Some(bytes.into()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_none_posted(&self) -> bool {
+        self.posted.first().is_none()
+    }
+
+    #[inline(always)]
+    pub fn first_kept(&self) -> Option<&Arrival> {
+        self.kept.first()
+    }
+
+    #[inline(always)]
+    pub fn drop_first_kept(&mut self) {
+        self.kept.discard(0);
     }
 
     #[inline(always)]
@@ -129,9 +151,7 @@ impl Matcher {
 
     /// Removes an offer, unless it has been matched.
     pub fn withdraw(&mut self, sender: usize, slot: usize) -> bool {
-        let is_it = |arrival: &Arrival| {
-            arrival.sender == sender && matches!(arrival.body, Body::Offered(at) if at == slot)
-        };
+        let is_it = |arrival: &Arrival| arrival.sender == sender && arrival.offer == Some(slot);
         self.kept.scan(is_it).map(|place| self.kept.remove(place)).is_some()
     }
 }
@@ -157,7 +177,7 @@ mod tests {
                     let place = posted.iter().position(|(pattern, _): &(Envelope, _)| pattern.takes(exact));
                     prop_assert_eq!(matcher.take_posted(exact), place.map(|place| posted.remove(place).1));
                     if place.is_none() {
-                        matcher.keep(Arrival { envelope: exact, sender: id, len: 0, body: Body::of(&[]) });
+                        matcher.keep(exact, id, &[]);
                         kept.push((exact, id));
                     }
                     continue;

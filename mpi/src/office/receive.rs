@@ -1,6 +1,6 @@
 //! The receiving side of the post office.
 
-use super::matching::{Arrival, Body, Envelope};
+use super::matching::{Arrival, Envelope};
 use super::wire::Part;
 use super::{Begun, MESSAGE_CHARGE, Office, Slot, Stage};
 use crate::data::Held;
@@ -23,19 +23,15 @@ impl Office {
     /// Receives a message that has been taken from those kept.
     #[inline(always)]
     pub fn claim(&mut self, arrival: Arrival, mut held: Held, port: &mut Port<'_>) -> Result<Begun> {
-        let Arrival { envelope, sender, len, body } = arrival;
-        let bytes = match &body {
-            Body::Short(bytes) => &bytes[..],
-            Body::Long(bytes) => bytes,
-            &Body::Offered(theirs) => {
-                let slot = self.open(held, Stage::Landing { done: 0 });
-                return self
-                    .accept_offer(slot, envelope, len, (sender, theirs), port)
-                    .map(|()| Begun::Pending(slot));
-            }
-        };
+        let Arrival { envelope, sender, len, offer, .. } = arrival;
+        if let Some(theirs) = offer {
+            let slot = self.open(held, Stage::Landing { done: 0 });
+            return self
+                .accept_offer(slot, envelope, len, (sender, theirs), port)
+                .map(|()| Begun::Pending(slot));
+        }
         let status = envelope.status(len, held.shape.bytes);
-        held.unpack(port, 0, &bytes[..status.bytes])?;
+        held.unpack(port, 0, &arrival.bytes()[..status.bytes])?;
         self.refund(sender, len, port).map(|()| Begun::Finished(status, held))
     }
 

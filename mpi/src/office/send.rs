@@ -11,8 +11,30 @@ use amlink_am::internal::{Loan, Port, Scope};
 const PIECES: usize = 2;
 
 impl Office {
+    #[inline(always)]
+    fn has_credit(&self, to: usize, len: usize) -> bool {
+        len <= MAX_EAGER_BYTES.min(self.credit / 2)
+            && self.peers[to].spent + len + MESSAGE_CHARGE <= self.credit
+    }
+
     /// Sends a whole message now, if it is short and there is credit.
     #[inline(always)]
+    pub fn send_run_eagerly(
+        &mut self,
+        to: usize,
+        envelope: Envelope,
+        run: &Loan<'_>,
+        port: &mut Port<'_>,
+    ) -> Result<bool> {
+        if !self.has_credit(to, run.len()) {
+            return Ok(false);
+        }
+        self.peers[to].spent += run.len() + MESSAGE_CHARGE;
+        port.send(to, Part::Eager.label(envelope.tag), &[envelope.origin], run).map(|()| true)
+    }
+
+    /// The same for data of any shape.
+    #[inline]
     pub fn send_eagerly(
         &mut self,
         to: usize,
@@ -20,18 +42,17 @@ impl Office {
         data: &Data<'_>,
         port: &mut Port<'_>,
     ) -> Result<bool> {
-        let (len, spent) = (data.bytes(), &mut self.peers[to].spent);
-        if len > MAX_EAGER_BYTES.min(self.credit / 2) || *spent + len + MESSAGE_CHARGE > self.credit {
+        if data.shape.is_dense() {
+            return self.send_run_eagerly(to, envelope, &data.loan, port);
+        } else if !self.has_credit(to, data.bytes()) {
             return Ok(false);
         }
-        *spent += len + MESSAGE_CHARGE;
-        let (label, head) = (Part::Eager.label(envelope.tag), [envelope.origin]);
-        if data.shape.is_dense() {
-            return port.send(to, label, &head, &data.loan).map(|()| true);
-        }
-        self.packed.resize(len, 0);
-        data.pack(0, &mut self.packed);
-        port.send(to, label, &head, &Loan::of(&self.packed)).map(|()| true)
+        let mut packed = std::mem::take(&mut self.packed);
+        packed.resize(data.bytes(), 0);
+        data.pack(0, &mut packed);
+        let sent = self.send_run_eagerly(to, envelope, &Loan::of(&packed), port);
+        self.packed = packed;
+        sent
     }
 
     /// Starts a send that finishes only once it has been matched, and returns its slot.

@@ -1,5 +1,6 @@
 //! Starting sends and receives, and the blocking forms.
 
+use super::plain;
 use super::route::{Peer, Route, SendMode};
 use crate::data::Data;
 use crate::office::{Begun, Office};
@@ -91,21 +92,8 @@ pub(crate) fn sending<T>(
 /// A blocking send.
 #[inline(always)]
 pub fn send<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<()> {
-    if let (Peer::Rank(to), Some(SendMode::Standard | SendMode::Ready)) = (route.peer, route.mode) {
-        let (sent, is_behind) = sending(
-            rank,
-            route,
-            #[inline(always)]
-            |office, port| Ok((office.send_eagerly(to, route.envelope, &data, port)?, port.is_behind(to))),
-        )?;
-        if sent && is_behind {
-            layer::wait(rank, "room to send", Some(to), at, |_: &mut Office, port| {
-                (!port.is_behind(to)).then_some(())
-            })?;
-        }
-        if sent {
-            return Ok(());
-        }
+    if data.shape.is_dense() && plain::send(rank, route, &data.loan, at)? {
+        return Ok(());
     }
     send_slowly(rank, route, data, scope, at)
 }
@@ -113,7 +101,9 @@ pub fn send<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, a
 #[inline(never)]
 fn send_slowly<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<()> {
     let begun = sending(rank, route, |office, port| begin(office, port, route, data, scope))?;
-    conclude(rank, route, begun, at).map(drop)
+    conclude(rank, route, begun, at)?;
+    let waits_for_room = route.peer.rank().filter(|_| route.mode != Some(SendMode::Buffered));
+    waits_for_room.map_or(Ok(()), |to| plain::await_room(rank, to, at))
 }
 
 /// A blocking receive. Its status may show a truncation.
@@ -127,12 +117,13 @@ pub fn receive<'e>(
 ) -> Result<Status> {
     if route.peer == Peer::Null {
         return Ok(Status::NULL);
+    } else if data.shape.is_dense() {
+        let mut status = Status::EMPTY;
+        return plain::receive(rank, route, data.loan, scope, &mut status, at).map(|()| status);
     }
-    let begun = layer::with(
-        rank,
-        #[inline(always)]
-        |office: &mut Office, port| office.receive(route.envelope, data.hold(scope, port), port),
-    )??;
+    let begun = layer::with(rank, |office: &mut Office, port| {
+        office.receive(route.envelope, data.hold(scope, port), port)
+    })??;
     conclude(rank, route, begun, at)
 }
 
@@ -151,7 +142,7 @@ pub fn exchange<'e>(
     conclude(rank, to, sending, at).map(|_| status)
 }
 
-#[inline(always)]
+#[inline(never)]
 pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: Place) -> Result<Status> {
     match begun {
         Begun::Finished(status, _) => Ok(status),

@@ -9,6 +9,7 @@ use crate::office::Office;
 use crate::office::exposure::NO_SLOT;
 use crate::office::wire::Part;
 use crate::operation::Operation;
+use crate::point::plain::await_room;
 use crate::request::ticket::Ticket;
 use crate::{Datatype, ErrorClass, Op, Result};
 use amlink_am::internal::{self as layer, Commons, Loan, Scope};
@@ -124,7 +125,6 @@ fn unequal(ours: usize, theirs: usize) -> crate::Error {
 
 impl<'r> Untyped<'r> {
     /// Starts an access. Its operands may be used again at once, and its result is there after the next flush.
-    #[inline(always)]
     #[track_caller]
     pub fn access<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<()> {
         if let Some(slot) = self.begin(access, scope)? {
@@ -143,11 +143,13 @@ impl<'r> Untyped<'r> {
     }
 
     /// Returns the slot of a result that is on its way.
-    #[inline(always)]
     #[track_caller]
     fn begin<'e>(&self, mut access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<Option<usize>> {
         let (target, action, len) = (self.target(access.target)?, access.action, access.shape.bytes);
-        self.check_epoch(target)?;
+        if !self.is_open(target) {
+            return Err(ErrorClass::RmaSync
+                .because("an access needs an epoch at its target: a fence, a start or a lock"));
+        }
         let given = access.operands.as_ref().map_or(0, Data::bytes);
         if given != len * action.operands()
             || access.result.as_ref().is_some_and(|result| result.bytes() != len)
@@ -166,33 +168,56 @@ impl<'r> Untyped<'r> {
         }
         let at = target.start + from as usize;
         let commons = self.commons.as_deref().filter(|_| target.is_near && self.is_direct);
-        let is_simple = access.shape.is_dense() && (at | len) & (self.unit.bytes() - 1) == 0;
-        match (commons.filter(|_| is_simple), action, &access.operands, &mut access.result) {
-            (Some(commons), Action::Put, Some(data), _) if data.shape.is_dense() => {
-                commons.write(at, &data.loan)
+        if access.shape.is_dense() && commons.is_some() {
+            let run = match (action, &mut access.operands, &mut access.result) {
+                (Action::Get, _, Some(data)) => data.shape.is_dense().then(|| data.loan.reborrow()),
+                (_, Some(data), None) => data.shape.is_dense().then(|| data.loan.reborrow()),
+                _ => None,
+            };
+            if run.is_some_and(|mut run| self.touch(at, action, &mut run)) {
+                return Ok(None);
             }
-            (Some(commons), Action::Get, _, Some(data)) if data.shape.is_dense() => {
-                commons.read(at, &mut data.loan)
-            }
-            (Some(commons), Action::Update(Op::Sum, basic), Some(data), None)
-                if basic.is_integer() && len == basic.size() && commons.is_atomic(at, len) =>
-            {
-                self.defer_sum(commons, at, data);
-            }
-            _ => return self.begin_in_pieces(access, target, at, commons, scope),
         }
-        Ok(None)
+        self.begin_in_pieces(access, target, at, commons, scope)
+    }
+
+    /// Makes an access to one run from or into another, if it is in order and takes only loads and stores or one sum. Says
+    /// whether it did. If not, [`Self::access`] makes it or says what is wrong.
+    #[inline(always)]
+    pub fn access_run(&self, action: Action, target: usize, displacement: isize, run: &mut Loan<'_>) -> bool {
+        let Some(target) = self
+            .targets
+            .get(target)
+            .filter(|target| target.is_near && self.is_direct && self.is_open(target))
+        else {
+            return false;
+        };
+        let from = (displacement as usize).checked_mul(target.displacement_unit);
+        let from = from.filter(|&from| from <= target.bytes && run.len() <= target.bytes - from);
+        from.is_some_and(|from| self.touch(target.start + from, action, run))
     }
 
     #[inline(always)]
-    fn defer_sum(&self, commons: &Commons, at: usize, operand: &Data<'_>) {
-        let (mut word, len) = ([0; 8], operand.bytes());
-        operand.pack(0, &mut word[..len]);
-        if self.sums.borrow().len() == SUMS {
-            self.make_sums();
+    fn touch(&self, at: usize, action: Action, run: &mut Loan<'_>) -> bool {
+        let (len, commons) = (run.len(), self.commons.as_deref().expect("a target is near"));
+        match action {
+            _ if (at | len) & (self.unit.bytes() - 1) != 0 => return false,
+            Action::Put => commons.write(at, run),
+            Action::Get => commons.read(at, run),
+            Action::Update(Op::Sum, basic)
+                if basic.is_integer() && len == basic.size() && commons.is_atomic(at, len) =>
+            {
+                let mut word = [0; 8];
+                run.copy_out(0, &mut word[..len]);
+                if self.sums.borrow().len() == SUMS {
+                    self.make_sums();
+                }
+                commons.prefetch(at);
+                self.sums.borrow_mut().push((at, len, u64::from_le_bytes(word)));
+            }
+            _ => return false,
         }
-        commons.prefetch(at);
-        self.sums.borrow_mut().push((at, len, u64::from_le_bytes(word)));
+        true
     }
 
     #[inline]
@@ -282,8 +307,7 @@ impl<'r> Untyped<'r> {
         if is_ahead {
             return self.confirm(&[to], true);
         } else if is_behind {
-            let has_room = |_: &mut Office, port: &mut layer::Port<'_>| (!port.is_behind(to)).then_some(());
-            layer::wait(self.rank(), "room to send", Some(to), Location::caller(), has_room)?;
+            await_room(self.rank(), to, Location::caller())?;
         }
         Ok(())
     }

@@ -53,9 +53,8 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
 
 impl Untyped<'_> {
     #[inline(always)]
-    pub(super) fn check_epoch(&self, target: &Target) -> Result<()> {
-        let is_open = self.epochs.is_fenced.get() || target.hold.get() != Hold::None;
-        require(is_open, "an access needs an epoch at its target: a fence, a start or a lock")
+    pub(super) fn is_open(&self, target: &Target) -> bool {
+        self.epochs.is_fenced.get() || target.hold.get() != Hold::None
     }
 
     fn check_no_access(&self) -> Result<()> {

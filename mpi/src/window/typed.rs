@@ -228,8 +228,17 @@ impl<T: Equivalence> Place<'_, '_, T> {
     }
 
     #[inline(always)]
+    fn touch(&self, action: Action, data: &mut Data<'_>) -> bool {
+        let is_run = self.layout.is_none() && data.shape.is_dense();
+        is_run && self.window.inner.access_run(action, self.rank, self.index as isize, &mut data.loan)
+    }
+
+    #[inline(always)]
     #[track_caller]
-    fn send(&self, action: Action, operands: Data<'_>) -> Result<()> {
+    fn send(&self, action: Action, mut operands: Data<'_>) -> Result<()> {
+        if self.touch(action, &mut operands) {
+            return Ok(());
+        }
         self.window.inner.access(self.describe(action, Some(operands), None)?, &layer::Scope::forever())
     }
 
@@ -260,7 +269,8 @@ impl<T: Equivalence> Place<'_, '_, T> {
     /// Reads, and waits for the values.
     #[inline]
     pub fn get_into(&self, buffer: &mut (impl BufferMut<Element = T> + ?Sized)) -> Result<()> {
-        self.fetch(Action::Get, None, buffer.lend_mut()?)
+        let mut data = buffer.lend_mut()?;
+        if self.touch(Action::Get, &mut data) { Ok(()) } else { self.fetch(Action::Get, None, data) }
     }
 
     /// Starts to read.

@@ -1,0 +1,124 @@
+//! The one receive that the program is blocked in, when no other is posted. It needs neither a slot nor a search.
+
+use super::matching::{Arrival, Envelope};
+use super::{Begun, Office, Stage};
+use crate::data::{Data, Held};
+use crate::datatype::shape::Shape;
+use crate::status::Status;
+use amlink_am::Result;
+use amlink_am::internal::{Lease, Loan, Port, Scope};
+
+/// How far a blocking receive has got. Its status travels apart, so that this fits in registers.
+#[derive(Clone, Copy)]
+pub enum Prospect {
+    /// With the number of receives so far that have found their message waiting.
+    Received(usize),
+    /// With the waits in a row that nothing was sent between.
+    Awaited(usize),
+    Pending(usize),
+}
+
+#[derive(Default)]
+pub struct Awaited {
+    /// Its pattern and buffer, until it is matched; and then its outcome, until that is taken.
+    receive: Option<(Envelope, Lease)>,
+    outcome: Option<Prospect>,
+    /// The envelope and length of the message that it got.
+    message: Option<(Envelope, usize)>,
+    found: usize,
+    /// The records sent by the time of the last wait, and the waits in a row that saw that number.
+    sent: u64,
+    waits: usize,
+}
+
+impl Office {
+    /// Starts a receive, and sets `status` if that ends it.
+    #[inline(always)]
+    pub fn receive_run<'e>(
+        &mut self,
+        pattern: Envelope,
+        mut run: Loan<'e>,
+        scope: &Scope<'e>,
+        status: &mut Status,
+        port: &mut Port<'_>,
+    ) -> Result<Prospect> {
+        let awaited = &mut self.awaited;
+        match self.matcher.first_kept() {
+            Some(arrival @ &Arrival { envelope, sender, len, offer: None, .. })
+                if pattern.takes(envelope) =>
+            {
+                *status = envelope.status(len, run.len());
+                run.copy_in(0, &arrival.bytes()[..status.bytes]);
+                self.matcher.drop_first_kept();
+                awaited.found += 1;
+                self.refund(sender, len, port).map(|()| Prospect::Received(self.awaited.found))
+            }
+            None if self.matcher.has_none_posted()
+                && awaited.receive.is_none()
+                && awaited.outcome.is_none() =>
+            {
+                awaited.receive = Some((pattern, scope.lease(run, port)));
+                awaited.waits = if awaited.sent == port.sent() { awaited.waits + 1 } else { 0 };
+                awaited.sent = port.sent();
+                Ok(Prospect::Awaited(awaited.waits))
+            }
+            _ => {
+                awaited.found += 1;
+                Ok(match self.receive_slowly(pattern, Data::dense(run).hold(scope, port), port)? {
+                    Begun::Finished(ended, _) => {
+                        *status = ended;
+                        Prospect::Received(self.awaited.found)
+                    }
+                    Begun::Pending(slot) => Prospect::Pending(slot),
+                })
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn receive_slowly(&mut self, pattern: Envelope, held: Held, port: &mut Port<'_>) -> Result<Begun> {
+        self.receive(pattern, held, port)
+    }
+
+    /// Its outcome, once it has one. It had `room` bytes.
+    #[inline(always)]
+    pub fn take_awaited(&mut self, room: usize, status: &mut Status) -> Option<Prospect> {
+        let outcome = self.awaited.outcome?;
+        self.awaited.outcome = None;
+        self.awaited.message.inspect(|&(envelope, len)| *status = envelope.status(len, room));
+        Some(outcome)
+    }
+
+    /// Gives it a whole message, if it takes that.
+    #[inline(always)]
+    pub(super) fn deliver_to_awaited(
+        &mut self,
+        envelope: Envelope,
+        bytes: &[u8],
+        port: &Port<'_>,
+    ) -> Result<bool> {
+        let Some((_, lease)) = self.awaited.receive.as_mut().filter(|(pattern, _)| pattern.takes(envelope))
+        else {
+            return Ok(false);
+        };
+        let mut run = port.open(lease)?;
+        run.copy_in(0, &bytes[..bytes.len().min(run.len())]);
+        drop(run);
+        self.awaited.receive = None;
+        (self.awaited.outcome, self.awaited.message) =
+            (Some(Prospect::Received(0)), Some((envelope, bytes.len())));
+        Ok(true)
+    }
+
+    /// Gives it a slot, if it takes an offer.
+    pub(super) fn seat_awaited(&mut self, envelope: Envelope, port: &Port<'_>) -> Result<Option<usize>> {
+        let Some((_, mut lease)) = self.awaited.receive.take_if(|(pattern, _)| pattern.takes(envelope))
+        else {
+            return Ok(None);
+        };
+        let shape = Shape::dense(port.open(&mut lease)?.len());
+        let slot = self.open(Held { lease, shape }, Stage::Landing { done: 0 });
+        self.awaited.outcome = Some(Prospect::Pending(slot));
+        Ok(Some(slot))
+    }
+}

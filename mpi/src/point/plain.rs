@@ -1,0 +1,81 @@
+//! Blocking sends and receives of one run of bytes, which is what latency and message rate are measured on.
+//!
+//! Their budget: one taking of the engine's lock unless they wait, no allocation, and no copy of a large structure.
+
+use super::route::{Peer, Route, SendMode};
+use super::transfer::{conclude, sending};
+use crate::Result;
+use crate::office::awaited::Prospect;
+use crate::office::{Begun, Office};
+use crate::status::Status;
+use amlink_am::Rank;
+use amlink_am::internal::{self as layer, Loan, Place, Scope};
+
+/// Receives that find their message run no step. This many count as a poll, and so many of those make a real one.
+const RECEIVES_PER_SHOWING: usize = 16;
+const SHOWINGS_PER_POLL: usize = 1024;
+/// After this many waits with nothing sent between them, the messages are a stream and not a conversation.
+const STREAM_WAITS: usize = 8;
+
+/// Sends a message if it can go at once, and says whether it did.
+#[inline(always)]
+pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: Place) -> Result<bool> {
+    let (Peer::Rank(to), Some(SendMode::Standard | SendMode::Ready)) = (route.peer, route.mode) else {
+        return Ok(false);
+    };
+    let (sent, is_behind) = sending(
+        rank,
+        route,
+        #[inline(always)]
+        |office, port| {
+            let sent = office.send_run_eagerly(to, route.envelope, loan, port)?;
+            port.is_attended = port.is_behind(to);
+            Ok((sent, port.is_attended))
+        },
+    )?;
+    if is_behind {
+        await_room(rank, to, at)?;
+    }
+    Ok(sent)
+}
+
+#[inline(never)]
+pub(crate) fn await_room(rank: &Rank, to: usize, at: Place) -> Result<()> {
+    Ok(layer::wait(rank, "room to send", Some(to), at, |_: &mut Office, port| {
+        (!port.is_behind(to)).then_some(())
+    })?)
+}
+
+/// Receives from a process other than the null one, and sets `status`, which may show a truncation.
+#[inline(always)]
+pub fn receive<'e>(
+    rank: &Rank,
+    route: &Route,
+    loan: Loan<'e>,
+    scope: &Scope<'e>,
+    status: &mut Status,
+    at: Place,
+) -> Result<()> {
+    let room = loan.len();
+    let mut prospect = layer::with(
+        rank,
+        #[inline(always)]
+        |office: &mut Office, port| office.receive_run(route.envelope, loan, scope, status, port),
+    )??;
+    match prospect {
+        Prospect::Awaited(waits) => {
+            (waits >= STREAM_WAITS).then(layer::keep_distance);
+            let look = |office: &mut Office, _: &mut layer::Port<'_>| office.take_awaited(room, status);
+            prospect = layer::wait(rank, route.what(), route.peer.rank(), at, look)?;
+        }
+        Prospect::Received(count) if count % (RECEIVES_PER_SHOWING * SHOWINGS_PER_POLL) == 0 => {
+            layer::poll(rank)?;
+        }
+        Prospect::Received(count) if count % RECEIVES_PER_SHOWING == 0 => layer::show_presence(rank),
+        _ => {}
+    }
+    if let Prospect::Pending(slot) = prospect {
+        *status = conclude(rank, route, Begun::Pending(slot), at)?;
+    }
+    Ok(())
+}
