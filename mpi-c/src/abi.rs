@@ -150,7 +150,7 @@ constants! {
         OP_NULL = 0x20,
     }
     Int {
-        VERSION = 1, SUBVERSION = 3, ABI_VERSION = 1, ABI_SUBVERSION = 0, SUCCESS = 0, ERR_LASTCODE = 0x3fff,
+        VERSION = 5, SUBVERSION = 0, ABI_VERSION = 1, ABI_SUBVERSION = 0, SUCCESS = 0, ERR_LASTCODE = 0x3fff,
         ANY_SOURCE = mpi::ANY_SOURCE, ANY_TAG = mpi::ANY_TAG, PROC_NULL = mpi::PROC_NULL, ROOT = -4,
         UNDEFINED = -32766, BSEND_OVERHEAD = mpi::BUFFERED_OVERHEAD, MAX_ERROR_STRING = 512,
         MAX_INFO_KEY = 256, MAX_INFO_VAL = 1024, MAX_LIBRARY_VERSION_STRING = 8192, MAX_OBJECT_NAME = 128,
@@ -173,6 +173,8 @@ pub const SPELLED: &[[&str; 2]] = &[
     ["BUFFER_AUTOMATIC", "((void *)2)"],
     ["STATUS_IGNORE", "((MPI_Status *)0)"],
     ["STATUSES_IGNORE", "((MPI_Status *)0)"],
+    ["UNWEIGHTED", "((int *)10)"],
+    ["WEIGHTS_EMPTY", "((int *)11)"],
     ["LONG_LONG_INT", "MPI_LONG_LONG"],
     ["C_COMPLEX", "MPI_C_FLOAT_COMPLEX"],
     ["COMM_NULL_COPY_FN", "((MPI_Comm_copy_attr_function *)0)"],

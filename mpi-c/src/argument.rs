@@ -66,6 +66,10 @@ impl<T: Copy> In<T> {
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }
+
+    pub fn address(self) -> usize {
+        self.0.addr()
+    }
 }
 
 impl<T: Number> In<T> {
@@ -85,6 +89,10 @@ impl<T: Copy> Out<T> {
     #[inline(always)]
     pub fn is_null(self) -> bool {
         self.0.is_null()
+    }
+
+    pub fn address(self) -> usize {
+        self.0.addr()
     }
 
     /// Refuses null, before a call does what it could not then report.

@@ -126,7 +126,8 @@ functions! {
         abort(status, &format!("called MPI_Abort with code {errorcode}"))
     }
     fn Get_version(version: Out<Int>, subversion: Out<Int>) {
-        version.put(VERSION).and_then(|()| subversion.put(SUBVERSION))
+        // The last standard that is all there. The header has the version of the ABI's standard.
+        version.put(1).and_then(|()| subversion.put(3))
     }
     fn Abi_get_version(abi_major: Out<Int>, abi_minor: Out<Int>) {
         abi_major.put(ABI_VERSION).and_then(|()| abi_minor.put(ABI_SUBVERSION))

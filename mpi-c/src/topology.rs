@@ -1,7 +1,9 @@
 //! Grids and graphs.
 
 use crate::prelude::*;
-use amlink_mpi::balanced_dims;
+use amlink_mpi::{Neighbours, balanced_dims};
+
+const UNWEIGHTED: usize = 10;
 
 pub fn lengths(n: Int, lens: In<Int>) -> Result<Vec<usize>> {
     lens.slice(n.natural(ErrorClass::Dims)?)?.iter().map(|len| len.natural(ErrorClass::Dims)).collect()
@@ -30,6 +32,20 @@ fn map(comm: Comm, places: usize, newrank: Out<Int>) -> Result<()> {
     }
 }
 
+fn edges(degree: Int, ranks: In<Int>, weights: In<Int>) -> Result<Vec<(usize, Option<u32>)>> {
+    let ranks = ranks.slice(degree.natural(ErrorClass::Arg)?)?;
+    let weights = if weights.address() == UNWEIGHTED { Vec::new() } else { weights.counts(ranks.len())? };
+    Ok((0..ranks.len())
+        .map(|at| (ranks[at] as usize, weights.get(at).map(|&weight| weight as u32)))
+        .collect())
+}
+
+fn give_edges(room: Int, ranks: Out<Int>, weights: Out<Int>, edges: &[(usize, Option<u32>)]) -> Result<()> {
+    give(room, ranks, edges.iter().map(|&(rank, _)| rank))?;
+    let known = edges.iter().filter(|_| weights.address() != UNWEIGHTED).filter_map(|&(_, weight)| weight);
+    give(room, weights, known.map(|weight| weight as usize))
+}
+
 functions! {
     fn Dims_create(nnodes: Int, ndims: Int, dims: Out<Int>) {
         let given = dims.to_vec(ndims.natural(ErrorClass::Dims)?)?;
@@ -39,7 +55,8 @@ functions! {
     }
     fn Topo_test(comm: Comm, status: Out<Int>) on comm {
         let comm = comm.get()?;
-        status.put(comm.cartesian().map(|_| CART).or_else(|_| comm.graph().map(|_| GRAPH)).unwrap_or(UNDEFINED))
+        let kinds = [(comm.cartesian().is_ok(), CART), (comm.graph().is_ok(), GRAPH), (comm.distributed_graph().is_ok(), DIST_GRAPH)];
+        status.put(kinds.into_iter().find(|&(holds, _)| holds).map_or(UNDEFINED, |(_, kind)| kind))
     }
 
     fn Cart_create(comm: Comm, ndims: Int, dims: In<Int>, periods: In<Int>, _reorder: Int, comm_cart: Out<Comm>) on comm {
@@ -105,5 +122,28 @@ functions! {
     }
     fn Graph_neighbors(comm: Comm, rank: Int, maxneighbors: Int, neighbors: Out<Int>) on comm {
         give(maxneighbors, neighbors, neighbours(comm, rank)?)
+    }
+
+    fn Dist_graph_create_adjacent(
+        comm: Comm, indegree: Int, sources: In<Int>, sourceweights: In<Int>,
+        outdegree: Int, destinations: In<Int>, destweights: In<Int>, _info: Info, _reorder: Int, comm_dist_graph: Out<Comm>,
+    ) on comm {
+        let (sources, destinations) = (edges(indegree, sources, sourceweights)?, edges(outdegree, destinations, destweights)?);
+        comm.derive(comm_dist_graph, |comm| Ok(comm.create_distributed_graph_communicator(Neighbours { sources, destinations })?))
+    }
+    fn Dist_graph_neighbors_count(comm: Comm, indegree: Out<Int>, outdegree: Out<Int>, weighted: Out<Int>) on comm {
+        let comm = comm.get()?;
+        let Neighbours { sources, destinations } = comm.distributed_graph()?;
+        indegree.put_number(sources.len())?;
+        outdegree.put_number(destinations.len())?;
+        weighted.put(sources.iter().chain(destinations).any(|(_, weight)| weight.is_some()).into())
+    }
+    fn Dist_graph_neighbors(
+        comm: Comm, maxindegree: Int, sources: Out<Int>, sourceweights: Out<Int>,
+        maxoutdegree: Int, destinations: Out<Int>, destweights: Out<Int>,
+    ) on comm {
+        let comm = comm.get()?;
+        give_edges(maxindegree, sources, sourceweights, &comm.distributed_graph()?.sources)?;
+        give_edges(maxoutdegree, destinations, destweights, &comm.distributed_graph()?.destinations)
     }
 }

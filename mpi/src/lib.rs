@@ -59,7 +59,7 @@ pub use point::process::{Message, Process};
 pub use point::route::SendMode;
 pub use request::{Request, Scope, test_all, test_any, test_some, wait_all, wait_any, wait_some};
 pub use status::Status;
-pub use topology::{Cartesian, Graph, balanced_dims};
+pub use topology::{Cartesian, Graph, Neighbours, balanced_dims};
 pub use window::epoch::Lock;
 pub use window::typed::{Place, Window};
 

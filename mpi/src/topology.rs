@@ -8,6 +8,7 @@ use std::rc::Rc;
 pub enum Topology {
     Cartesian(Rc<Cartesian>),
     Graph(Rc<Graph>),
+    Neighbours(Rc<Neighbours>),
 }
 
 /// A grid of ranks, numbered with the last coordinate varying fastest.
@@ -24,6 +25,16 @@ pub struct Cartesian {
 /// A graph whose nodes are ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graph(Vec<Vec<usize>>);
+
+/// One rank's edges in a graph that no rank knows the whole of. Each is the rank at its other end, and its weight if the
+/// graph has those.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Neighbours {
+    /// The edges that lead here.
+    pub sources: Vec<(usize, Option<u32>)>,
+    /// Those that lead away.
+    pub destinations: Vec<(usize, Option<u32>)>,
+}
 
 fn product(dims: &[usize]) -> usize {
     dims.iter().fold(1, |product, &dim| product.saturating_mul(dim))
@@ -176,6 +187,32 @@ impl Communicator<'_> {
             return Err(no_such(ErrorClass::Rank, stray, neighbours.len()));
         }
         self.lay_out(neighbours.len(), Topology::Graph(Graph(neighbours.into()).into()))
+    }
+
+    /// Collective. A communicator on a graph of which each rank gives its own edges.
+    ///
+    /// # Errors
+    /// [`ErrorClass::Rank`] for a neighbour that does not exist.
+    #[track_caller]
+    pub fn create_distributed_graph_communicator(&self, neighbours: Neighbours) -> Result<Self> {
+        let mut ends = neighbours.sources.iter().chain(&neighbours.destinations);
+        if let Some(&(stray, _)) = ends.find(|&&(rank, _)| rank >= self.size()) {
+            return Err(no_such(ErrorClass::Rank, stray, self.size()));
+        }
+        Ok(self
+            .lay_out(self.size(), Topology::Neighbours(neighbours.into()))?
+            .expect("it has a place for all"))
+    }
+
+    /// This rank's edges in such a graph.
+    ///
+    /// # Errors
+    /// [`ErrorClass::Topology`] if it has none.
+    pub fn distributed_graph(&self) -> Result<&Neighbours> {
+        match &self.topology {
+            Some(Topology::Neighbours(neighbours)) => Ok(neighbours),
+            _ => Err(ErrorClass::Topology.because("the communicator is not laid out on a distributed graph")),
+        }
     }
 
     /// Its grid.

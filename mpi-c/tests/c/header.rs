@@ -26,9 +26,7 @@ fn its_constants_layouts_and_prototypes_are_those_of_mpich() {
     let (folder, header) = (folder("header"), mpi_abi::header());
     let theirs = prefix.join("include/mpi_abi.h");
     let defined = header.lines().filter_map(|line| line.strip_prefix("#define ")?.split(' ').next());
-    // The version is the one thing that must differ.
-    let constants =
-        defined.filter(|name| name.starts_with("MPI_") && !["MPI_VERSION", "MPI_SUBVERSION"].contains(name));
+    let constants = defined.filter(|name| name.starts_with("MPI_"));
     let sizes = ["Status", "Aint", "Offset", "Count", "Comm"].map(|name| format!("sizeof(MPI_{name})"));
     let offsets =
         ["SOURCE", "TAG", "ERROR", "internal"].map(|field| format!("offsetof(MPI_Status, MPI_{field})"));

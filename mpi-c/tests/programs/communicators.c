@@ -170,6 +170,11 @@ static void topologies(void) {
     MPI_Graph_neighbors(slice, rank, 6, edges), SAY_BYTES(edges, from * sizeof *edges);
   }
   CHECK((comm == MPI_COMM_NULL) == (rank == 4));
+  MPI_Dist_graph_create_adjacent(WORLD, 1, &previous, &rank, 1, &next, &next, MPI_INFO_NULL, 0, &comm);
+  MPI_Topo_test(comm, &kind);
+  MPI_Dist_graph_neighbors_count(comm, &from, &to, edges);
+  MPI_Dist_graph_neighbors(comm, 1, edges + 1, edges + 2, 1, edges + 3, edges + 4);
+  SAY("%d %d %d %016llx", kind, from, to, digest(edges, 5 * sizeof *edges));
   MPI_Topo_test(WORLD, &kind);
   MPI_Cart_map(WORLD, 2, (int[]){2, 2}, (int[]){0, 0}, &from);
   MPI_Graph_map(WORLD, 2, (int[]){1, 2}, (int[]){1, 0}, &to);
