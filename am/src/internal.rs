@@ -4,10 +4,12 @@ pub use crate::job::notation::{parse_size, show_cores, show_size};
 pub use crate::job::seating::{TICK, seats};
 pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings};
 pub use crate::layer::commons::{Commons, Deed, Unit};
+pub use crate::layer::line::{Line, Number};
 pub use crate::layer::loan::Loan;
 pub use crate::layer::port::Port;
 pub use crate::layer::scope::{Lease, Scope, scope};
 pub use crate::layer::{Layer, Place, Turns, install, poll, relax, show_presence, take_turns, wait, with};
+pub use crate::profile::format as profile;
 pub use crate::progress::engine::keep_distance;
 pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS, split_words};
 pub use crate::team::erased as teams;
@@ -16,6 +18,7 @@ pub use amlink_collective::{Between, Collective, Root, Side};
 pub use amlink_nic::MAX_ENDPOINTS as MAX_RANKS;
 pub use amlink_offload::{Seat, allowed_cores, cpu_quota, pin};
 
+use crate::profile::Way;
 use crate::{Error, ErrorKind, GlobalPtr, Job, Pod, Rank, Result, Segment};
 
 /// An error of another layer's.
@@ -63,7 +66,7 @@ pub fn chunk<T: Pod>(rank: &Rank, len: usize) -> Result<GlobalPtr<T>> {
 /// Checks an access to `count` elements without making it.
 #[inline]
 pub fn check<T>(rank: &Rank, ptr: GlobalPtr<T>, count: usize) -> Result<()> {
-    rank.reach(ptr, count, |_| ()).map(drop)
+    rank.reach(ptr, count, None, |_| ()).map(drop)
 }
 
 /// Ends the job, and asks its launcher to exit with `status`. `cause` completes a sentence whose subject is this rank.
@@ -89,4 +92,12 @@ pub fn island(rank: &Rank) -> usize {
 /// Whether memory on this host is to be reached by loads and stores.
 pub fn is_direct(rank: &Rank) -> bool {
     rank.hub.member.settings.direct
+}
+
+/// Tells the profiler, if there is one, of a message or an access that another layer makes.
+#[inline(always)]
+pub fn note(rank: &Rank, at: Place, to: usize, bytes: usize, is_direct: bool) {
+    if let Some(profiler) = &rank.hub.profiler {
+        profiler.note(at, to, bytes, if is_direct { Way::Direct } else { Way::Sent });
+    }
 }

@@ -118,6 +118,11 @@ impl Job {
         self.set("AMLINK_ALGORITHMS", list)
     }
 
+    /// Writes a profile into this folder, for `amlink report`. It replaces one that is there.
+    pub fn profile(self, folder: impl AsRef<std::path::Path>) -> Self {
+        self.set("AMLINK_PROFILE", folder.as_ref().display())
+    }
+
     /// Whether threads are confined to their cores.
     pub fn pin(self, pins: bool) -> Self {
         Self { pins: Some(pins), ..self }

@@ -4,6 +4,7 @@
 //! whichever thread sends them, so they keep one order and a send never waits.
 
 pub mod commons;
+pub mod line;
 pub mod loan;
 pub mod port;
 pub mod scope;

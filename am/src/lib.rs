@@ -36,6 +36,7 @@ pub mod internal;
 mod job;
 mod layer;
 mod memory;
+mod profile;
 mod progress;
 mod rank;
 mod team;

@@ -139,7 +139,7 @@ impl Initiator {
             segments,
             allocated,
             direct: (0..member.ranks).map(is_direct).collect(),
-            all_direct: (0..member.ranks).all(is_direct),
+            all_direct: member.settings.profile.is_none() && (0..member.ranks).all(is_direct),
             far_chunks: RefCell::default(),
             turns: Cell::new(0),
             unsettled,

@@ -11,6 +11,8 @@ mod send;
 pub mod threads;
 
 use crate::memory::Initiator;
+use crate::profile::Profiler;
+use crate::profile::writer::Writer;
 use crate::progress::engine::{Engine, InHandler, Targets};
 use crate::progress::hub::Hub;
 use crate::progress::lane::Lane;
@@ -46,7 +48,8 @@ use std::sync::{Arc, PoisonError};
 /// ```
 pub struct Rank {
     pub(crate) lane: Lane,
-    /// The member's key; zero while state is borrowed, which turns every fast path away.
+    /// The member's key; zero while state is borrowed, which turns every fast path away; and one more
+    /// than that key under the profiler, which turns away the program's own sends.
     pub(crate) key: Cell<u32>,
     pub(crate) id: usize,
     pub(crate) ranks: usize,
@@ -65,6 +68,7 @@ pub struct Rank {
     pub(crate) placement: Placement,
     pub(crate) coprocessor: Option<Coprocessor>,
     pub(crate) pinned: Option<Pinned>,
+    writer: Option<Writer>,
     finished: bool,
 }
 
@@ -76,9 +80,15 @@ impl Rank {
         let [program, handlers, threads] = port.outbound;
         let mut engine = Engine::new(port.inbound, Outbox::new(handlers, member.clone()));
         engine.targets.states.key = member.key;
+        let mut writer = None;
+        if let Some(folder) = &member.settings.profile {
+            let profiler = engine.targets.profiler.insert(Arc::new(Profiler::new(member.rank, member.ranks)));
+            writer = Some(Writer::start(profiler.clone(), folder, member.settings.offload)?);
+        }
         Ok(Self {
             lane: Lane::new(program, Role::Rank),
-            key: Cell::new(member.key),
+            key: Cell::new(member.resting_key()),
+            writer,
             id: member.rank,
             ranks: member.ranks,
             memory: Initiator::new(&member),
@@ -175,7 +185,8 @@ impl Rank {
             .check_all_matched(self.id);
         matched.map_err(|error| self.hub.member.fail_with(&error))?;
         self.finished = true;
-        Ok(())
+        self.hub.profiler.iter().for_each(|profiler| profiler.finish());
+        self.writer.take().map_or(Ok(()), Writer::stop)
     }
 
     /// Refuses `what` if the job has failed, or if this thread must not wait.
@@ -190,6 +201,8 @@ impl Rank {
 
 impl Drop for Rank {
     fn drop(&mut self) {
+        // The job's own failure is the one to report.
+        let _ = self.writer.take().map(Writer::stop);
         let member = &self.hub.member;
         if self.finished {
             member.fate.launcher.iter().for_each(|launcher| launcher.finish());

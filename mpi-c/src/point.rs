@@ -60,6 +60,7 @@ fn receive(
 }
 
 fn start(comm: Comm, route: Route, data: Data<'static>, request: Out<Request>) -> Result<()> {
+    route.note(rank()?, data.bytes(), Location::caller());
     request.checked()?.put(Request::of(Ticket::start(rank()?, route, data, &Scope::forever())?, comm, false))
 }
 

@@ -6,7 +6,6 @@
 
 pub mod awaited;
 pub mod exposure;
-mod line;
 pub mod matching;
 mod receive;
 mod send;
@@ -15,9 +14,8 @@ pub mod wire;
 use crate::data::Held;
 use crate::status::Status;
 use amlink_am::Result;
-use amlink_am::internal::{Layer, Port, split_words};
+use amlink_am::internal::{Layer, Number, Port, split_words};
 use exposure::{Dealings, Exposure};
-use line::Number;
 use matching::{Envelope, Matcher};
 use slab::Slab;
 use std::collections::{BTreeMap, VecDeque};

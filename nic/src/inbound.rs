@@ -23,6 +23,7 @@ pub struct Inlet {
     source: Source,
     /// What `peek` last found; at first, a value that no header has.
     header: u64,
+    taken: [u64; 2],
     sender: usize,
     lane: Lane,
 }
@@ -57,7 +58,7 @@ impl Inbound {
         let (sender, lane) = (inlet % endpoints, Lane::ALL[inlet / endpoints]);
         // SAFETY: a ring is announced once, and to this one reader.
         let source = Source::Ring(unsafe { Tap::new(&self.fabric, sender, lane, self.endpoint) });
-        self.inlets.push(Inlet { source, header: u64::MAX, sender, lane });
+        self.inlets.push(Inlet { source, header: u64::MAX, taken: [0; 2], sender, lane });
         self.rings += 1;
     }
 
@@ -87,7 +88,7 @@ impl Inbound {
 
 impl Inlet {
     pub(crate) fn of_socket(sender: usize, lane: Lane) -> Self {
-        Self { source: Source::Socket(Inbox::default()), header: u64::MAX, sender, lane }
+        Self { source: Source::Socket(Inbox::default()), header: u64::MAX, taken: [0; 2], sender, lane }
     }
 
     pub(crate) fn inbox(&mut self) -> &mut Inbox {
@@ -128,6 +129,11 @@ impl Inlet {
         Some(ring::tag_of(self.header))
     }
 
+    /// The records taken so far, and the bytes of their payloads.
+    pub fn taken(&self) -> [u64; 2] {
+        self.taken
+    }
+
     /// Whether the record that `peek` found was too long for a ring. If so, only `take` can read it.
     #[inline]
     pub fn is_long(&self) -> bool {
@@ -138,15 +144,22 @@ impl Inlet {
     /// long as `visit` returns true, up to a bound. Returns how many.
     #[inline(always)]
     pub fn take_run(&mut self, visit: impl FnMut(&[u8]) -> bool) -> usize {
-        match &mut self.source {
+        let count = match &mut self.source {
             Source::Ring(tap) => tap.reader.consume(self.header, visit),
             Source::Socket(inbox) => inbox.take_run(self.header, visit),
-        }
+        };
+        self.taken =
+            [self.taken[0] + count as u64, self.taken[1] + (count * ring::len_of(self.header)) as u64];
+        count
     }
 
     /// Consumes the record that `peek` found. Its payload is aligned to a word.
     #[inline]
     pub fn take(&mut self, mut visit: impl FnMut(&[u8])) {
+        let mut visit = |payload: &[u8]| {
+            self.taken = [self.taken[0] + 1, self.taken[1] + payload.len() as u64];
+            visit(payload);
+        };
         match &mut self.source {
             Source::Ring(tap) => tap.take(self.header, visit),
             Source::Socket(inbox) => visit(inbox.take()),

@@ -7,6 +7,7 @@ use amlink_collective::{Forced, Policy};
 use amlink_nic::{MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, host_memory_bytes};
 use amlink_offload::CoprocessorCores;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// The ranks of a program that is started alone and not told otherwise.
@@ -105,6 +106,7 @@ pub struct Choices {
     direct: Option<bool>,
     rules: Option<Rules>,
     forced: Option<Forced>,
+    profile: Option<PathBuf>,
 }
 
 /// One setting, as people spell it.
@@ -129,7 +131,7 @@ fn set<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
 }
 
 /// Every setting.
-pub static SETTINGS: [Setting; 13] = [
+pub static SETTINGS: [Setting; 14] = [
     Setting {
         flag: "ranks",
         variable: "AMLINK_RANKS",
@@ -248,6 +250,16 @@ pub static SETTINGS: [Setting; 13] = [
         apply: |to, text| set(&mut to.forced, Forced::parse(text)),
         show: |settings| settings.policy.forced.to_string(),
     },
+    Setting {
+        flag: "profile",
+        variable: "AMLINK_PROFILE",
+        help: "Where to write a profile, for `amlink report`",
+        values: "a folder",
+        apply: |to, text| set(&mut to.profile, Some(text.into()).filter(|_| !text.is_empty())),
+        show: |settings| {
+            settings.profile.as_ref().map_or("none".into(), |folder| folder.display().to_string())
+        },
+    },
 ];
 
 impl Setting {
@@ -283,6 +295,7 @@ pub struct Settings {
     pub link_timeout: Duration,
     pub direct: bool,
     pub policy: Policy,
+    pub profile: Option<PathBuf>,
     pub max_message_bytes: usize,
 }
 
@@ -316,6 +329,7 @@ impl Settings {
                 shared_memory: choices.rules != Some(Rules::Mpich),
                 forced: choices.forced.unwrap_or_default(),
             },
+            profile: choices.profile,
             max_message_bytes: (memory / 2) >> 20 << 20,
         })
     }

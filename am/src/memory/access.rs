@@ -1,11 +1,13 @@
 //! Puts and gets. Each is checked here, and then either done directly or shipped to the owner's handlers.
 
 use super::service::{self, Service};
+use crate::profile::Way;
 use crate::progress::record::{Kind, Payload};
 use crate::progress::transfer::Transfer;
 use crate::{Context, Error, ErrorKind, GlobalPtr, Pending, Rank, Result};
 use amlink_nic::{Sleeper, Span};
 use bytemuck::Pod;
+use std::panic::Location;
 use std::sync::atomic::{Ordering::*, fence};
 
 /// A value that is on its way from global memory.
@@ -84,24 +86,48 @@ impl<T: Pod> GetSlice<'_, T> {
 /// that was freed.
 impl Rank {
     /// Checks an access, and does it if it is direct. `None` means that the caller must ship it.
+    ///
+    /// The profiler counts it if it has the `way` that it would be shipped.
     #[inline(always)]
+    #[track_caller]
     pub(crate) fn reach<T, R>(
         &self,
         ptr: GlobalPtr<T>,
         count: usize,
+        way: Option<Way>,
         access: impl FnOnce(Span<'_>) -> R,
     ) -> Result<Option<R>> {
         let table = self.memory.segments.borrow();
         match table.span(ptr, count) {
             Some(span) if self.key.get() != 0 && !self.lane.status().has_failed() => {
-                if self.memory.all_direct || self.memory.direct[ptr.rank()] {
+                if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), way) {
                     return Ok(Some(access(span)));
                 }
                 self.memory.unsettle(ptr.rank());
                 Ok(None)
             }
-            _ => self.check_far(ptr, count).map(|()| None),
+            _ => {
+                self.check_far(ptr, count)?;
+                if let Some(way) = way {
+                    self.note(ptr.rank(), count * size_of::<T>(), way);
+                }
+                Ok(None)
+            }
         }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn is_direct(&self, owner: usize, bytes: usize, way: Option<Way>) -> bool {
+        let is_direct = self.memory.direct[owner];
+        match (way, &self.hub.profiler) {
+            (Some(_), Some(profiler)) if is_direct => {
+                profiler.note(Location::caller(), owner, bytes, Way::Direct)
+            }
+            (Some(way), Some(_)) => self.note(owner, bytes, way),
+            _ => {}
+        }
+        is_direct
     }
 
     /// Ships `data` behind `words`, the last of which is its byte offset.
@@ -135,7 +161,7 @@ impl Rank {
     #[track_caller]
     pub fn put_slice<T: Pod>(&self, to: GlobalPtr<T>, items: &[T]) -> Result<()> {
         let bytes = bytemuck::cast_slice(items);
-        match self.reach(to, items.len(), |span| span.write(0, bytes))? {
+        match self.reach(to, items.len(), Some(Way::Sent), |span| span.write(0, bytes))? {
             Some(()) => Ok(()),
             None => {
                 self.ship(to.rank(), Service::Put, to.segment, &[to.index * size_of::<T>() as u64], bytes)
@@ -149,8 +175,15 @@ impl Rank {
     #[track_caller]
     pub(crate) fn store<T: Pod>(&self, to: GlobalPtr<T>, items: &[T], counter: GlobalPtr<u64>) -> Result<()> {
         let (bytes, counter) = (bytemuck::cast_slice(items), counter.on(to.rank()));
-        let stored = self.reach(counter, 1, |word| {
-            self.reach(to, items.len(), |span| span.write(0, bytes))?;
+        let at = Location::caller();
+        let stored = self.reach(counter, 1, None, |word| {
+            self.reach(to, items.len(), None, |span| span.write(0, bytes))?;
+            if !self.memory.all_direct {
+                self.hub
+                    .profiler
+                    .iter()
+                    .for_each(|profiler| profiler.note(at, to.rank(), bytes.len(), Way::Direct));
+            }
             service::count(word, bytes.len());
             self.hub.member.fabric.bell(to.rank()).wake(Sleeper::Program);
             Ok(())
@@ -158,21 +191,24 @@ impl Rank {
         if let Some(stored) = stored.map_err(|error| self.refuse_store(to, items.len(), error))? {
             return stored;
         }
-        self.reach(to, items.len(), |_| ())?;
+        self.reach(to, items.len(), Some(Way::Sent), |_| ())?;
         let words = [u64::from(counter.segment) << 32 | counter.index, to.index * size_of::<T>() as u64];
         self.ship(to.rank(), Service::Store, to.segment, &words, bytes)
     }
 
     #[cold]
     fn refuse_store<T>(&self, to: GlobalPtr<T>, count: usize, of_counter: Error) -> Error {
-        self.reach(to, count, |_| ()).err().unwrap_or(of_counter)
+        self.reach(to, count, None, |_| ()).err().unwrap_or(of_counter)
     }
 
     #[inline(always)]
     #[track_caller]
     fn fetch<T: Pod>(&self, from: GlobalPtr<T>, into: &mut [T]) -> Result<Option<Pending<'_, ()>>> {
         let count = into.len();
-        if self.reach(from, count, |span| span.read(0, bytemuck::cast_slice_mut(into)))?.is_some() {
+        if self
+            .reach(from, count, Some(Way::Fetched), |span| span.read(0, bytemuck::cast_slice_mut(into)))?
+            .is_some()
+        {
             return Ok(None);
         }
         let (offset, bytes) = (from.index * size_of::<T>() as u64, size_of_val(into) as u64);

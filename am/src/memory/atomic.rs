@@ -2,6 +2,7 @@
 
 use super::service::Service;
 use crate::handlers::sealed::Sealed;
+use crate::profile::Way;
 use crate::progress::record::{Kind, Payload, Tag};
 use crate::{GlobalPtr, Rank, Result};
 use amlink_nic::{Sleeper, Span};
@@ -167,7 +168,10 @@ impl Rank {
     #[inline(always)]
     #[track_caller]
     fn start_update<T: Atomic>(&self, ptr: GlobalPtr<T>, operation: Operation, operand: T) -> Result<bool> {
-        if self.reach(ptr, 1, |span| _ = operation.apply(span, operand.to_word(), 0))?.is_some() {
+        if self
+            .reach(ptr, 1, Some(Way::Sent), |span| _ = operation.apply(span, operand.to_word(), 0))?
+            .is_some()
+        {
             return Ok(true);
         }
         let tag = Tag::new(Kind::Service, Service::Update.with(operation), ptr.segment);
@@ -193,21 +197,22 @@ impl Rank {
     fn exchange<T: Atomic>(&self, ptr: GlobalPtr<T>, op: u32, operand: T, expected: T) -> Result<T> {
         let (operation, operand, expected) =
             (Operation { op, class: T::CLASS }, operand.to_word(), expected.to_word());
-        let before = match self.reach(ptr, 1, |span| operation.apply(span, operand, expected))? {
-            Some(before) => before,
-            None => {
-                let (target, words) =
-                    (Service::Fetch.with(operation), [ptr.segment.into(), ptr.index, operand, expected]);
-                self.request::<u64>(
-                    self.key.get(),
-                    ptr.rank(),
-                    Kind::Service,
-                    target,
-                    Payload::words(&words),
-                )?
-                .wait()?
-            }
-        };
+        let before =
+            match self.reach(ptr, 1, Some(Way::Fetched), |span| operation.apply(span, operand, expected))? {
+                Some(before) => before,
+                None => {
+                    let (target, words) =
+                        (Service::Fetch.with(operation), [ptr.segment.into(), ptr.index, operand, expected]);
+                    self.request::<u64>(
+                        self.key.get(),
+                        ptr.rank(),
+                        Kind::Service,
+                        target,
+                        Payload::words(&words),
+                    )?
+                    .wait()?
+                }
+            };
         self.keep_moving();
         Ok(T::from_word(before))
     }

@@ -82,6 +82,7 @@ impl Rank {
 
     #[track_caller]
     fn flush(&self, to: usize) -> Result<Pending<'_, ()>> {
+        self.note(to, 0, crate::profile::Way::Called);
         self.request(self.key.get(), to, Kind::Service, Service::Flush as u32, Payload::default())
     }
 

@@ -107,6 +107,7 @@ impl Rank {
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
         self.memory.unsettle(to.rank());
+        self.note(to.rank(), size_of_val(items), crate::profile::Way::Sent);
         let offset = index.saturating_mul(size_of::<T>() as u64).min(isize::MAX as u64);
         self.ship(to.rank(), Service::Land, loan, &[offset], bytemuck::cast_slice(items))
     }

@@ -12,6 +12,8 @@ use crate::layer::Layer;
 use crate::layer::port::{Port, Tenancy};
 use crate::memory::Memory;
 use crate::memory::service;
+use crate::profile::handlers::{Batch, Before};
+use crate::profile::{Profiler, lock};
 use crate::team::exchange::Exchange;
 use amlink_nic::{Inbound, Inlet, Lane};
 use amlink_offload::Step;
@@ -88,6 +90,8 @@ pub struct Targets {
     pub exchange: Exchange,
     pub layer: Option<Box<dyn Layer>>,
     pub(crate) tenancy: Tenancy,
+    pub profiler: Option<Arc<Profiler>>,
+    pub by_coprocessor: bool,
 }
 
 impl Engine {
@@ -214,6 +218,8 @@ impl Targets {
             exchange: Exchange::new(member.ranks),
             layer: None,
             tenancy: Tenancy::default(),
+            profiler: None,
+            by_coprocessor: false,
         }
     }
 
@@ -243,6 +249,7 @@ impl Targets {
         while (always || !outbox.is_congested()) && inlet.position().wrapping_sub(start) < SHARE_BYTES {
             let Some(tag) = inlet.peek().map(Tag) else { break };
             let long = inlet.is_long();
+            let before = self.profiler.as_deref().map(|profiler| Before::of(profiler, inlet));
             match tag.kind() {
                 Kind::Send => {
                     let cx = &mut Context::new(outbox, &mut self.memory, sender, None);
@@ -269,11 +276,22 @@ impl Targets {
                 }),
                 _ => inlet.take(|payload| self.run(tag, payload, sender, outbox)),
             }
+            if let Some(before) = before {
+                self.note_batch(before, tag, inlet);
+            }
             if long || outbox.member.fabric.status().has_failed() {
                 return long;
             }
         }
         false
+    }
+
+    #[cold]
+    fn note_batch(&self, Before { start, taken, delay_ns }: Before, tag: Tag, inlet: &Inlet) {
+        let (time, taken) = (start.elapsed(), [0, 1].map(|which| inlet.taken()[which] - taken[which]));
+        let batch =
+            Batch { tag, sender: inlet.sender(), taken, time, delay_ns, by_coprocessor: self.by_coprocessor };
+        lock(&self.profiler.as_ref().expect("it began the batch").handlers).note(batch);
     }
 
     #[inline(always)]
@@ -301,6 +319,10 @@ impl Targets {
                 self.handlers.run_one(tag.target(), &mut self.states, payload, cx);
             }
             Kind::Reply => self.replies.accept(tag, payload),
+            Kind::Stamp => {
+                let sent = Some(super::record::split_words::<1>(payload).0[0]);
+                self.profiler.iter().for_each(|profiler| lock(&profiler.handlers).stamps[sender] = sent);
+            }
             Kind::Service => service::run_one(tag, payload, sender, &self.memory, &mut self.states, outbox),
             Kind::Collective => {
                 if let Err(error) = self.exchange.accept(tag, payload, sender, outbox) {

@@ -7,6 +7,7 @@ use super::member::Member;
 use super::wait::Role;
 use crate::Offload;
 use crate::layer::Turns;
+use crate::profile::Profiler;
 use amlink_nic::Sleeper;
 use amlink_offload::{Presence, Step, Stepper};
 use crossbeam_utils::CachePadded;
@@ -25,6 +26,7 @@ pub struct Hub {
     /// The rank is finishing, so those threads may send no more.
     pub closed: AtomicBool,
     pub inquiry: Mutex<Inquiry>,
+    pub profiler: Option<Arc<Profiler>>,
     /// Set if several threads take turns at being the rank's own.
     pub turns: OnceLock<&'static dyn Turns>,
     /// A collective may need the rank's own thread for its operation. Only that thread touches this.
@@ -52,6 +54,7 @@ impl Hub {
     pub fn new(member: Arc<Member>, engine: Engine, threads: Lane) -> Arc<Self> {
         Arc::new(Self {
             offload: member.settings.offload,
+            profiler: engine.targets.profiler.clone(),
             member,
             alone: AtomicBool::new(false),
             threads: Mutex::new(threads),
@@ -164,7 +167,9 @@ impl Stepper for Hub {
             _ => try_lock(&self.engine),
         };
         let Some(mut engine) = engine else { return Step::Taken };
+        engine.targets.by_coprocessor = true;
         let (step, close) = (self.step_with(&mut engine), engine.is_close_behind());
+        engine.targets.by_coprocessor = false;
         drop(engine);
         if step == Step::Worked {
             self.tell_rank();

@@ -38,7 +38,7 @@ impl Member {
         fate: Arc<Fate>,
     ) -> Arc<Self> {
         static KEYS: AtomicU32 = AtomicU32::new(0);
-        let (key, ranks) = (KEYS.fetch_add(2, Relaxed) | 1, fabric.geometry().endpoints);
+        let (key, ranks) = (KEYS.fetch_add(4, Relaxed) | 1, fabric.geometry().endpoints);
         let (jilted, any_jilted) = Default::default();
         Arc::new(Self {
             chunks: Chunks::new(fabric.clone()),
@@ -53,6 +53,11 @@ impl Member {
             jilted,
             any_jilted,
         })
+    }
+
+    /// What a rank's `key` is while no state is borrowed.
+    pub fn resting_key(&self) -> u32 {
+        self.key + u32::from(self.settings.profile.is_some())
     }
 
     /// The job's failure, if there has been one.

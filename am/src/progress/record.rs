@@ -1,6 +1,6 @@
 //! What a record's tag means. Changing anything here needs a new wire version in `amlink-nic`.
 //!
-//! From the high bits down: the kind (3), a flag kept for records that carry a timestamp (1), the target (20)
+//! From the high bits down: the kind (3), a flag that only a stamp has (1), the target (20)
 //! and the token (24).
 
 const TOKEN_BITS: u32 = 24;
@@ -19,8 +19,10 @@ pub const MAX_SEGMENTS: usize = (1 << TOKEN_BITS) - amlink_nic::DIRECTORY_ENTRIE
 /// The kinds of record, with the meaning of their target, token and payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// Nothing; nothing; the time at which the next record was sent, for the profiler.
+    Stamp,
     /// A handler; nothing; its message.
-    Send = 1,
+    Send,
     /// A handler; the caller's ticket; its message.
     Call,
     /// [`ANSWERED`], [`DROPPED`] or [`WORD`]; the caller's ticket; the reply.
@@ -44,6 +46,8 @@ pub const WORD: u32 = 2;
 pub struct Tag(pub u64);
 
 impl Tag {
+    pub const STAMP: Self = Self(1 << (KIND_SHIFT - 1));
+
     #[inline(always)]
     pub fn new(kind: Kind, target: u32, token: u32) -> Self {
         Self((kind as u64) << KIND_SHIFT | u64::from(target) << TOKEN_BITS | u64::from(token))
@@ -62,6 +66,7 @@ impl Tag {
     #[inline(always)]
     pub fn kind(self) -> Kind {
         match self.0 >> KIND_SHIFT {
+            0 => Kind::Stamp,
             1 => Kind::Send,
             2 => Kind::Call,
             3 => Kind::Reply,

@@ -6,6 +6,7 @@
 use super::engine::{CLOSE_STEPS, Engine, keep_distance};
 use super::hub::Hub;
 use super::stall::{self, Stall};
+use crate::profile::Profiler;
 use crate::team::signature::Signature;
 use crate::{Offload, Result};
 use amlink_nic::{Sleeper, Ticket};
@@ -45,6 +46,8 @@ pub struct Wait {
     pub role: Role,
     /// The event is a post on a board.
     pub on_board: bool,
+    /// It is the one wait of a meeting.
+    pub meets: bool,
     /// The wait ends by itself after some time.
     pub timed: bool,
     /// The collective that it is for.
@@ -61,6 +64,7 @@ impl Wait {
             peer: None,
             role: Role::Rank,
             on_board: false,
+            meets: false,
             timed: false,
             subject: None,
             at: Location::caller(),
@@ -111,6 +115,8 @@ pub struct Waiter<'h> {
     on_board: bool,
     noted: bool,
     stall: Option<Box<Stall>>,
+    /// When it began, if that is to be recorded.
+    began: Option<u64>,
 }
 
 impl Hub {
@@ -160,6 +166,7 @@ impl<'h> Waiter<'h> {
             on_board: false,
             noted: false,
             stall: None,
+            began: hub.profiler.as_deref().filter(|_| wait.role != Role::Helper).map(Profiler::now),
         }
     }
 
@@ -373,6 +380,9 @@ impl<'h> Waiter<'h> {
     fn clean_up(&mut self) {
         let member = &self.hub.member;
         self.watch(false);
+        if let Some((profiler, began)) = self.hub.profiler.as_ref().zip(self.began) {
+            profiler.note_wait(&self.wait, began, self.present);
+        }
         if self.on_board {
             member.fabric.board_sleepers().fetch_sub(1, Relaxed);
         }
@@ -389,7 +399,7 @@ impl Drop for Waiter<'_> {
         if self.present {
             self.hub.presence().toggle_waiting();
         }
-        if self.watching | self.on_board | self.noted {
+        if self.watching | self.on_board | self.noted | self.began.is_some() {
             self.clean_up();
         }
     }

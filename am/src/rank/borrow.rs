@@ -18,7 +18,7 @@ impl Drop for Lent<'_> {
     fn drop(&mut self) {
         *self.home = self.rank.lent_outbox.take();
         let member = &self.rank.hub.member;
-        self.rank.key.set(member.key);
+        self.rank.key.set(member.resting_key());
         // The co-processor may be dozing, unaware of what now waits in the overflow.
         if self.home.as_ref().is_some_and(|outbox| !outbox.is_empty()) {
             member.fabric.bell(member.rank).ring();

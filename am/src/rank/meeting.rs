@@ -149,10 +149,10 @@ impl Rank {
         let unattended = self.hub.member.network.as_deref().filter(|_| self.hub.offload == Offload::Off);
         let is_settled = || unattended.is_none_or(Network::is_settled);
         if !is_settled() {
-            self.attend(agenda, &mut held, |_| is_settled())?;
+            self.attend(agenda, false, &mut held, |_| is_settled())?;
         }
         let mut roll = self.post_round(COLLECTIVES, agenda.signature(), data, counts);
-        self.attend(agenda, &mut held, |waiter| self.call_roll(&mut roll, waiter))?;
+        self.attend(agenda, true, &mut held, |waiter| self.call_roll(&mut roll, waiter))?;
         match roll.summary.dissenter() {
             None => Ok(roll.summary),
             Some(dissenter) => Err(self.explain(agenda, dissenter, held)?),
@@ -163,12 +163,14 @@ impl Rank {
     fn attend(
         &self,
         agenda: &Agenda<'_>,
+        meets: bool,
         held: &mut Option<&mut Engine>,
         mut is_over: impl FnMut(&mut Waiter<'_>) -> bool,
     ) -> Result<()> {
         let subject = (agenda.purpose == Purpose::Collective).then_some(Signature(agenda.subject));
         let role = if held.is_some() { Role::Bystander } else { Role::Rank };
-        let wait = Wait { role, on_board: true, subject, at: agenda.at, ..Wait::new(agenda.purpose.name()) };
+        let wait =
+            Wait { role, on_board: true, meets, subject, at: agenda.at, ..Wait::new(agenda.purpose.name()) };
         self.hub.wait(wait, |waiter| {
             held.iter_mut().for_each(|engine| engine.serve_sockets());
             Ok(is_over(waiter).then_some(()))
@@ -258,7 +260,7 @@ impl Rank {
         member.fabric.wake_programs();
         let board = self.board(COLLECTIVES);
         // The others wait here until rank 0 ends the job.
-        self.attend(agenda, &mut held, |_| match &member.network {
+        self.attend(agenda, false, &mut held, |_| match &member.network {
             _ if self.id != 0 => false,
             Some(network) if !member.is_near(dissenter) => {
                 let letter = network.collect(|_, letter| letter[0] == Subject::Dissent as u8);

@@ -158,6 +158,10 @@ impl Rank {
             targets.handlers.install(id, states, body);
         }
         let types = types.trim_start_matches("amlink_am::handlers::handle::");
+        if let Some(profiler) = &self.hub.profiler {
+            crate::profile::lock(&profiler.handlers)
+                .name(id, &format!("{}:{} {types}", at.file(), at.line()));
+        }
         let detail = format_args!("number {id}, a `{types}` of build {build:016x}");
         self.meet(Agenda::hashed(Purpose::Register, (id, types, at, build), detail), &[]).map(drop)
     }

@@ -2,11 +2,14 @@
 
 use super::Rank;
 use crate::handlers::message::{Message, Slice};
+use crate::profile::Way;
+use crate::profile::handlers::clock;
 use crate::progress::engine::InHandler;
-use crate::progress::record::{Payload, Tag};
+use crate::progress::record::{Kind, Payload, Tag};
 use crate::progress::wait::Role;
 use crate::{Error, ErrorKind, Handler, Reply, Result, SliceHandler, TrySendError};
 use bytemuck::Pod;
+use std::panic::Location;
 
 impl Rank {
     /// Sends a one-way message, with no need to flush. It waits only while the way to `to` is full.
@@ -107,6 +110,12 @@ impl Rank {
     #[track_caller]
     fn post_slowly(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
         self.check_key(key)?;
+        if self.hub.profiler.is_some() && key == self.hub.member.key {
+            self.note(to, payload.len(), if tag.kind() == Kind::Call { Way::Called } else { Way::Sent });
+            if self.key.get() != 0 && self.lane.push(to, tag, payload) {
+                return Ok(());
+            }
+        }
         if let Some(outbox) = &mut *self.lent_outbox.borrow_mut() {
             return outbox.send(to, tag, payload);
         }
@@ -129,11 +138,31 @@ impl Rank {
             return self.post_slowly(key, to, tag, payload).map(|()| true);
         }
         let sent = self.lane.push_if_room(to, tag, payload);
+        if let Some(profiler) = self.hub.profiler.as_ref().filter(|_| sent) {
+            profiler.note(Location::caller(), to, len, Way::Sent);
+        }
         self.hub.poll(Role::Rank);
         Ok(sent)
     }
 
+    /// Tells the profiler of a record that is about to be sent, and now and then sends its time ahead of it.
+    #[track_caller]
+    pub(crate) fn note(&self, to: usize, bytes: usize, way: Way) {
+        let Some(profiler) = &self.hub.profiler else { return };
+        profiler.note(Location::caller(), to, bytes, way);
+        if profiler.is_stamp_due()
+            && self.key.get() != 0
+            && self.hub.member.neighbours.ranks.binary_search(&to).is_ok()
+        {
+            self.lane.push_if_room(to, Tag::STAMP, Payload::words(&[clock()]));
+        }
+    }
+
     pub(crate) fn check_key(&self, key: u32) -> Result<()> {
-        if key == self.hub.member.key { Ok(()) } else { Err(Error::foreign("handler or reply")) }
+        if key == self.hub.member.key || key == self.hub.member.resting_key() {
+            Ok(())
+        } else {
+            Err(Error::foreign("handler or reply"))
+        }
     }
 }

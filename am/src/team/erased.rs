@@ -105,6 +105,7 @@ pub fn run(team: &Team<'_>, mut order: Order<'_, '_>) -> Result<()> {
 
 /// Starts a collective, which ends the job if its scope ends first. If it is `between` two parts of the team, its
 /// plan gives only its name.
+#[track_caller]
 pub fn start<'env>(
     team: &Team<'_>,
     mut order: Order<'_, 'env>,
@@ -113,7 +114,7 @@ pub fn start<'env>(
 ) -> Result<Underway> {
     order.separate();
     let Order { plan, element_bytes, input, output, combiner } = order;
-    let code = Combiner::reducer(combiner).code;
+    let (code, at) = (Combiner::reducer(combiner).code, std::panic::Location::caller());
     team.with_call(plan, element_bytes, code, |call| {
         let schedule = between.map(|between| between.schedule());
         if schedule.is_none() {
@@ -129,7 +130,8 @@ pub fn start<'env>(
             }
         };
         let key = team.next_key();
-        team.launch(key, call, schedule.as_ref(), code, Held::Owned(Box::new(leased))).map(|_| Underway(key))
+        team.launch(key, call, schedule.as_ref(), code, Held::Owned(Box::new(leased)), at)
+            .map(|_| Underway(key))
     })
 }
 

@@ -198,6 +198,15 @@ impl Exchange {
         cut_short
     }
 
+    /// The rank and length of each message that a run is to send.
+    pub fn sends(&self, key: u64) -> impl Iterator<Item = (usize, usize)> {
+        let run = &self.runs.live[&key];
+        run.schedule.steps.iter().filter_map(|step| match *step {
+            Step::Send { peer, from } => Some((peer, from.len * run.element_bytes)),
+            _ => None,
+        })
+    }
+
     pub fn is_finished(&self, key: u64) -> bool {
         self.runs.live.get(&key).is_some_and(|run| run.is_finished())
     }

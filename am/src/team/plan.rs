@@ -5,6 +5,8 @@ use super::exchange::Start;
 use super::operands::{Borrowed, Held};
 use super::reduction::{Reducer, is_attended, kind};
 use super::signature::Signature;
+use crate::layer::Place;
+use crate::profile::Way;
 use crate::progress::wait::Wait;
 use crate::{Error, ErrorKind, Offload, Rank, Result};
 use amlink_collective::Algorithm::{Linear, TwoPhase};
@@ -198,6 +200,11 @@ impl Team<'_> {
                 self.check_lens(call, [input.len() / element_bytes, output.len() / element_bytes])?;
             }
             if self.shares_memory(call) {
+                self.rank
+                    .hub
+                    .profiler
+                    .iter()
+                    .for_each(|profiler| profiler.note_shared(wait.at, output.len()));
                 return super::shared::run(self.rank, call, input, output, reducer, wait.at);
             }
             self.by_messages(call, input, output, reducer, wait)
@@ -226,7 +233,7 @@ impl Team<'_> {
         // SAFETY: the engine holds it under `key`, from where either the wait below or `recall` drops it before this
         // function ends. Nothing can leak `recall`.
         let held = Held::Borrowed(unsafe { Borrowed::new(input, output, reducer.combine) });
-        let (signature, finished) = self.launch(key, call, None, reducer.code, held)?;
+        let (signature, finished) = self.launch(key, call, None, reducer.code, held, wait.at)?;
         if !finished {
             self.rank.await_collective(key, Wait { subject: Some(signature), ..wait })?;
         }
@@ -242,6 +249,7 @@ impl Team<'_> {
         schedule: Option<&Schedule>,
         code: u8,
         held: Held,
+        at: Place,
     ) -> Result<(Signature, bool)> {
         let (hub, blocking) = (&self.rank.hub, matches!(held, Held::Borrowed(_)));
         let in_rows = self.roster().row_ranks.is_some() && call.collective.algorithms().contains(&TwoPhase);
@@ -267,6 +275,13 @@ impl Team<'_> {
         };
         let mut engine = hub.engine();
         engine.targets.exchange.start(&start, held).map_err(|error| hub.member.fail_with(&error))?;
+        if let Some(profiler) = &hub.profiler {
+            engine
+                .targets
+                .exchange
+                .sends(key)
+                .for_each(|(to, bytes)| profiler.note(at, to, bytes, Way::Sent));
+        }
         engine.advance();
         let exchange = &mut engine.targets.exchange;
         let finished = blocking && exchange.is_finished(key) && exchange.remove(key).is_some();

@@ -68,6 +68,7 @@ impl<T> Drop for Started<'_, T> {
 /// Each is the blocking one of that name, taking its input by value and giving its output from [`Started::wait`].
 /// Several can be in flight, and be waited for in any order.
 impl<'r> Team<'r> {
+    #[track_caller]
     fn start_with<T: Pod + Send>(
         &self,
         plan: Plan<'_>,
@@ -75,6 +76,7 @@ impl<'r> Team<'r> {
         code: u8,
         combine: Box<Combine<'static>>,
     ) -> Result<Started<'r, T>> {
+        let at = std::panic::Location::caller();
         self.with_call(plan, element_bytes::<T>(), code, |call| {
             let [_, len] = call.buffer_lens(self.id());
             self.check_lens(call, if plan.is_in_place() { [0, data.len()] } else { [data.len(), len] })?;
@@ -90,16 +92,24 @@ impl<'r> Team<'r> {
                 self.rank.hub.engine().targets.exchange.abandon(key);
             }
             let key = self.next_key();
-            let (signature, _) =
-                self.launch(key, call, None, code, Held::Owned(Box::new(Owned { input, output, combine })))?;
+            let (signature, _) = self.launch(
+                key,
+                call,
+                None,
+                code,
+                Held::Owned(Box::new(Owned { input, output, combine })),
+                at,
+            )?;
             Ok(Started { rank: self.rank, key, signature, _type: PhantomData })
         })
     }
 
+    #[track_caller]
     fn start<T: Pod + Send>(&self, plan: Plan<'_>, data: Vec<T>) -> Result<Started<'r, T>> {
         self.start_with(plan, data, Reducer::NONE.code, Box::new(Reducer::NONE.combine))
     }
 
+    #[track_caller]
     fn start_combining<T: Pod + Send, O: Reduction<T> + 'static>(
         &self,
         plan: Plan<'_>,
@@ -110,16 +120,19 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::barrier`]. The result is empty.
+    #[track_caller]
     pub fn start_barrier(&self) -> Result<Started<'r, u8>> {
         self.start(Plan::new(Barrier, 0), Vec::new())
     }
 
     /// Starts [`Team::broadcast`]. Every member's `data` has the root's length.
+    #[track_caller]
     pub fn start_broadcast<T: Pod + Send>(&self, root: usize, data: Vec<T>) -> Result<Started<'r, T>> {
         self.start(Plan::in_place(Bcast, data.len()).at(root), data)
     }
 
     /// Starts [`Team::reduce`].
+    #[track_caller]
     pub fn start_reduce<T: Pod + Send>(
         &self,
         root: usize,
@@ -130,6 +143,7 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::allreduce`].
+    #[track_caller]
     pub fn start_allreduce<T: Pod + Send>(
         &self,
         data: Vec<T>,
@@ -139,6 +153,7 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::scan`].
+    #[track_caller]
     pub fn start_scan<T: Pod + Send>(
         &self,
         data: Vec<T>,
@@ -148,6 +163,7 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::exscan`]. Member 0 gets zeros.
+    #[track_caller]
     pub fn start_exscan<T: Pod + Send>(
         &self,
         input: Vec<T>,
@@ -157,6 +173,7 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::reduce_scatter`].
+    #[track_caller]
     pub fn start_reduce_scatter<T: Pod + Send>(
         &self,
         input: Vec<T>,
@@ -167,6 +184,7 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::scatter`] with blocks of `own_len` elements.
+    #[track_caller]
     pub fn start_scatter<T: Pod + Send>(
         &self,
         root: usize,
@@ -177,6 +195,7 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::scatterv`], in which this member's block has `own_len` elements.
+    #[track_caller]
     pub fn start_scatterv<T: Pod + Send>(
         &self,
         root: usize,
@@ -188,11 +207,13 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::gather`]. Away from the root, the result is empty.
+    #[track_caller]
     pub fn start_gather<T: Pod + Send>(&self, root: usize, own: Vec<T>) -> Result<Started<'r, T>> {
         self.start(Plan::new(Gather, own.len()).at(root), own)
     }
 
     /// Starts [`Team::gatherv`]. Away from the root, the result is empty.
+    #[track_caller]
     pub fn start_gatherv<T: Pod + Send>(
         &self,
         root: usize,
@@ -203,21 +224,25 @@ impl<'r> Team<'r> {
     }
 
     /// Starts [`Team::allgather`].
+    #[track_caller]
     pub fn start_allgather<T: Pod + Send>(&self, own: Vec<T>) -> Result<Started<'r, T>> {
         self.start(Plan::new(Allgather, own.len()), own)
     }
 
     /// Starts [`Team::allgatherv`].
+    #[track_caller]
     pub fn start_allgatherv<T: Pod + Send>(&self, own: Vec<T>, counts: &[usize]) -> Result<Started<'r, T>> {
         self.start(Plan::uneven(Allgatherv, counts, None), own)
     }
 
     /// Starts [`Team::alltoall`].
+    #[track_caller]
     pub fn start_alltoall<T: Pod + Send>(&self, input: Vec<T>) -> Result<Started<'r, T>> {
         self.start(Plan::new(Alltoall, input.len() / self.ranks()), input)
     }
 
     /// Starts [`Team::alltoallv`].
+    #[track_caller]
     pub fn start_alltoallv<T: Pod + Send>(
         &self,
         input: Vec<T>,

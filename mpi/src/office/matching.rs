@@ -1,8 +1,7 @@
 //! Which message goes to which receive: the earliest that fits, either way round.
 
-use super::line::{Line, Number};
 use crate::status::{ANY_SOURCE, ANY_TAG, Status};
-use amlink_am::internal::Loan;
+use amlink_am::internal::{Line, Loan, Number};
 
 const SOURCE_BITS: u32 = 23;
 const ALL_SOURCES: u64 = (1 << SOURCE_BITS) - 1;

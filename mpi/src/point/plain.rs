@@ -33,6 +33,9 @@ pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: Place) -> Result<bo
             Ok((sent, port.is_attended))
         },
     )?;
+    if sent {
+        layer::note(rank, at, to, loan.len(), false);
+    }
     if is_behind {
         await_room(rank, to, at)?;
     }

@@ -169,14 +169,15 @@ impl<'r> Process<'_, 'r> {
 
     /// Starts to send.
     #[inline]
+    #[track_caller]
     pub fn immediate_send<'s, 'env>(
         &self,
         scope: Scope<'s, 'env>,
         buffer: &'env (impl Buffer + ?Sized),
     ) -> Result<Request<'s>> {
-        scope.start(self.job_rank(), |scope| {
-            Ticket::start(self.job_rank(), self.outward()?, buffer.lend()?, scope)
-        })
+        let (route, data) = (self.outward()?, buffer.lend()?);
+        route.note(self.job_rank(), data.bytes(), Location::caller());
+        scope.start(self.job_rank(), |scope| Ticket::start(self.job_rank(), route, data, scope))
     }
 
     /// Starts to receive.

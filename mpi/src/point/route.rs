@@ -3,6 +3,8 @@
 use crate::office::matching::Envelope;
 use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 use crate::{Communicator, ErrorClass, Result};
+use amlink_am::Rank;
+use amlink_am::internal::{Place, note};
 
 /// When a send may finish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,6 +104,14 @@ impl Route {
     pub(crate) fn aside(self) -> Self {
         let origin = self.envelope.origin | Envelope::new(1, 0, 0).origin;
         Self { envelope: Envelope { origin, ..self.envelope }, ..self }
+    }
+
+    /// Tells the profiler of a send.
+    #[inline]
+    pub fn note(&self, rank: &Rank, bytes: usize, at: Place) {
+        if let (Peer::Rank(to), Some(_)) = (self.peer, self.mode) {
+            note(rank, at, to, bytes, false);
+        }
     }
 
     pub(crate) fn what(&self) -> &'static str {

@@ -100,6 +100,7 @@ pub fn send<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, a
 
 #[inline(never)]
 fn send_slowly<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<()> {
+    route.note(rank, data.bytes(), at);
     let begun = sending(rank, route, |office, port| begin(office, port, route, data, scope))?;
     conclude(rank, route, begun, at)?;
     let waits_for_room = route.peer.rank().filter(|_| route.mode != Some(SendMode::Buffered));
@@ -135,6 +136,7 @@ pub fn exchange<'e>(
     scope: &Scope<'e>,
     at: Place,
 ) -> Result<Status> {
+    to.note(rank, sent.bytes(), at);
     let (sending, receiving) = sending(rank, to, |office, port| {
         Ok((begin(office, port, to, sent, scope)?, begin(office, port, from, received, scope)?))
     })?;

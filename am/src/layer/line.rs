@@ -3,6 +3,8 @@
 //! Most searches end among the first few entries, and cost no hashing at all. An index takes in the entries only when a
 //! search gets past those, and learns of removals only when it meets them.
 
+#![allow(missing_docs, reason = "the plain methods do what their names say")]
+
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
 
@@ -26,7 +28,7 @@ pub struct Line<T, K, const INDEXES: usize> {
     next: Number,
     live: usize,
     removed: usize,
-    indexes: [Option<Index<K>>; INDEXES],
+    indexes: [Option<Box<Index<K>>>; INDEXES],
 }
 
 impl<T, K, const INDEXES: usize> Default for Line<T, K, INDEXES> {
@@ -92,7 +94,8 @@ impl<T, K: Hash + Eq, const INDEXES: usize> Line<T, K, INDEXES> {
 
     #[inline(never)]
     fn look_up(&mut self, index: usize, key_of: impl Fn(&T) -> K, keys: &[K]) -> Option<usize> {
-        let index = self.indexes[index].get_or_insert_with(|| Index { next: 0, numbers: HashMap::new() });
+        let index =
+            self.indexes[index].get_or_insert_with(|| Box::new(Index { next: 0, numbers: HashMap::new() }));
         let fresh = self.entries.partition_point(|&(number, _)| number < index.next);
         for (number, entry) in self.entries.range(fresh..) {
             entry.iter().for_each(|entry| index.numbers.entry(key_of(entry)).or_default().push_back(*number));

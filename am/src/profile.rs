@@ -1,0 +1,191 @@
+//! The profiler: what the rank's own thread records.
+//!
+//! A job without one pays nothing on the fast paths. A job with one turns them away to their slow paths, which call this.
+//! Counts are atomics so that the writer can read them at any time, but only the rank's thread changes them.
+
+pub mod format;
+pub mod handlers;
+pub mod writer;
+
+use crate::layer::Place;
+use crate::progress::wait::Wait;
+use format::Event;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+/// Further source lines are counted together, in the last.
+const MAX_LINES: usize = 4096;
+/// About 10 MB of trace.
+const MAX_EVENTS: usize = 100_000;
+const RECENT: usize = 64;
+/// One message in this many is timed on its way, and so is the first after each wait.
+const SENDS_PER_STAMP: u64 = 256;
+
+/// How an operation reaches its target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    Direct,
+    Sent,
+    /// By a record that asks for the bytes.
+    Fetched,
+    /// By one that carries them, and asks for a reply.
+    Called,
+}
+
+/// A number of things, and their total size.
+#[derive(Default)]
+struct Pair([AtomicU64; 2]);
+
+impl Pair {
+    #[inline]
+    fn add(&self, size: u64) -> u64 {
+        let [count, total] = self.get();
+        self.0[0].store(count + 1, Relaxed);
+        self.0[1].store(total + size, Relaxed);
+        count
+    }
+
+    #[inline]
+    fn get(&self) -> [u64; 2] {
+        self.0.each_ref().map(|word| word.load(Relaxed))
+    }
+
+    fn take(&self) -> [u64; 2] {
+        self.0.each_ref().map(|word| word.swap(0, Relaxed))
+    }
+}
+
+#[derive(Default)]
+struct LineCounts {
+    local: Pair,
+    remote: Pair,
+    waits: Pair,
+}
+
+#[derive(Default)]
+struct Trace {
+    /// Those that the writer has not yet taken, and the number of all.
+    events: Vec<Event>,
+    count: usize,
+    /// Each rank and way that has something to report at the next wait.
+    pending: Vec<(usize, Way)>,
+    places: Vec<Place>,
+    lines: HashMap<Place, usize>,
+}
+
+pub struct Profiler {
+    rank: usize,
+    origin: Instant,
+    lines: Box<[LineCounts]>,
+    /// The addresses of places that were used lately, each with its line.
+    recent: [[AtomicUsize; 2]; RECENT],
+    /// For each rank and way: all direct accesses, and the others since the last wait.
+    peers: Box<[[Pair; 4]]>,
+    unstamped: AtomicU64,
+    trace: Mutex<Trace>,
+    finished: AtomicBool,
+    pub handlers: Mutex<handlers::Book>,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Profiler {
+    pub fn new(rank: usize, ranks: usize) -> Self {
+        Self {
+            rank,
+            origin: Instant::now(),
+            lines: (0..MAX_LINES).map(|_| LineCounts::default()).collect(),
+            recent: std::array::from_fn(|_| Default::default()),
+            peers: (0..ranks).map(|_| Default::default()).collect(),
+            unstamped: AtomicU64::new(0),
+            trace: Mutex::default(),
+            finished: AtomicBool::new(false),
+            handlers: Mutex::new(handlers::Book::new(ranks)),
+        }
+    }
+
+    pub fn now(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+
+    #[inline]
+    fn line(&self, at: Place) -> usize {
+        let address = std::ptr::from_ref(at).addr();
+        let [known, line] = &self.recent[address / 8 % RECENT];
+        if known.load(Relaxed) != address {
+            known.store(address, Relaxed);
+            line.store(self.look_up(at), Relaxed);
+        }
+        line.load(Relaxed)
+    }
+
+    #[cold]
+    fn look_up(&self, at: Place) -> usize {
+        let Trace { places, lines, .. } = &mut *lock(&self.trace);
+        if places.len() < MAX_LINES - 1 && !lines.contains_key(at) {
+            lines.insert(at, places.len());
+            places.push(at);
+        }
+        lines.get(at).copied().unwrap_or(MAX_LINES - 1)
+    }
+
+    /// Counts an operation. One to a rank that does not exist is about to be refused.
+    #[inline(never)]
+    pub fn note(&self, at: Place, to: usize, bytes: usize, way: Way) {
+        let (line, Some(peer)) = (&self.lines[self.line(at)], self.peers.get(to)) else { return };
+        if to == self.rank { &line.local } else { &line.remote }.add(bytes as u64);
+        if peer[way as usize].add(bytes as u64) == 0 && way != Way::Direct {
+            lock(&self.trace).pending.push((to, way));
+        }
+    }
+
+    /// Counts what a collective moves through shared memory.
+    pub fn note_shared(&self, at: Place, bytes: usize) {
+        self.lines[self.line(at)].remote.add(bytes as u64);
+    }
+
+    /// Whether the next message should be timed.
+    #[inline]
+    pub fn is_stamp_due(&self) -> bool {
+        let sent = self.unstamped.load(Relaxed);
+        self.unstamped.store((sent + 1) % SENDS_PER_STAMP, Relaxed);
+        sent == 0
+    }
+
+    /// Records a wait that began at `start`. One that ended at once matters only for what came before it.
+    pub fn note_wait(&self, wait: &Wait, start: u64, has_waited: bool) {
+        let (line, end) = (self.line(wait.at), self.now());
+        self.lines[line].waits.add(end - start);
+        self.unstamped.store(0, Relaxed);
+        let trace = &mut *lock(&self.trace);
+        let (matters, before) = (has_waited || wait.meets || !trace.pending.is_empty(), trace.events.len());
+        for (to, way) in trace.pending.drain(..) {
+            let ([count, bytes], at) = (self.peers[to][way as usize].take(), start);
+            let (bytes, reply_bytes) = if way == Way::Fetched {
+                (0, Some(bytes))
+            } else {
+                (bytes, (way == Way::Called).then_some(0))
+            };
+            trace.events.push(Event::Sent { at, to, count, bytes, reply_bytes });
+        }
+        trace.events.extend(matters.then(|| Event::Wait {
+            start,
+            end,
+            line,
+            what: wait.what.into(),
+            meets: wait.meets,
+        }));
+        trace.count += trace.events.len() - before;
+        if trace.count > MAX_EVENTS {
+            trace.events.truncate(before);
+        }
+    }
+
+    pub fn finish(&self) {
+        self.finished.store(true, Relaxed);
+    }
+}
