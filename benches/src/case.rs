@@ -28,6 +28,7 @@ pub enum Workload {
     Bcast,
     Alltoall,
     Em3d,
+    Sort,
     Floor,
 }
 
@@ -37,7 +38,7 @@ impl Workload {
         use Workload::*;
         &[
             Fanin, Burst, Pingpong, Stream, Busy, Overlap, Update, Gather, Barrier, Allreduce, Bcast,
-            Alltoall, Em3d, Floor,
+            Alltoall, Em3d, Sort, Floor,
         ]
     };
 
@@ -61,6 +62,7 @@ impl Workload {
             Self::Bcast => ("bcast", "One broadcast, with the root in rotation"),
             Self::Alltoall => ("alltoall", "One exchange of a block with every rank"),
             Self::Em3d => ("em3d", "One step of EM3D with uneven work, whose gets go through handlers"),
+            Self::Sort => ("sort", "One sample sort of 32,768 keys a rank, whose stores go through handlers"),
             Self::Floor => ("floor", "The machine's limits, without amlink"),
         }
     }
@@ -80,9 +82,13 @@ impl Workload {
             Self::Stream => &[BytesPerS],
             Self::Busy => &[MeanNs, P50Ns, P99Ns, ComputeSlowdown],
             Self::Update | Self::Gather => &[OpsPerS],
-            Self::Overlap | Self::Barrier | Self::Allreduce | Self::Bcast | Self::Alltoall | Self::Em3d => {
-                &[MeanNs]
-            }
+            Self::Overlap
+            | Self::Barrier
+            | Self::Allreduce
+            | Self::Bcast
+            | Self::Alltoall
+            | Self::Em3d
+            | Self::Sort => &[MeanNs],
             Self::Floor => &[MeanNs, MsgsPerS],
         }
     }
@@ -139,6 +145,7 @@ impl Case {
             Workload::Barrier | Workload::Allreduce | Workload::Bcast => (60 * ranks + copy_ns) * ranks,
             Workload::Alltoall => (60 + copy_ns) * ranks * ranks,
             Workload::Em3d => 5_000_000 * ranks,
+            Workload::Sort => 500_000 * ranks,
             Workload::Floor => 300,
         };
         let each_ns = match self.bench {
@@ -161,7 +168,7 @@ impl Case {
             Fanin => 8..=MAX_BYTES,
             Burst => 8..=MAX_STREAM_BYTES,
             Stream => 1..=MAX_STREAM_BYTES,
-            Floor | Update | Gather | Barrier | Em3d => 8..=8,
+            Floor | Update | Gather | Barrier | Em3d | Sort => 8..=8,
             Alltoall => 0..=MAX_BYTES / self.ranks.max(1),
             _ => 0..=MAX_BYTES,
         };

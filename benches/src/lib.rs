@@ -4,13 +4,17 @@
 
 #![forbid(unsafe_code)]
 
+mod calibration;
 mod case;
 mod comparison;
 mod record;
 mod summary;
+mod validation;
 mod workloads;
 
+pub use calibration::{Trial, calibrate};
 pub use case::{Case, Workload};
 pub use comparison::{Sweep, sweeps, verdict};
 pub use record::{FORMAT, Metric, Record, Threads, measure, measure_floor};
 pub use summary::{Spread, Summary};
+pub use validation::{Prediction, checks, is_replayed, measured_ns, predict};

@@ -5,7 +5,8 @@ mod collectives;
 mod em3d;
 mod fanin;
 pub mod floor;
-mod latency;
+pub mod latency;
+mod sort;
 mod table;
 mod transfer;
 
@@ -43,6 +44,7 @@ pub fn run(rank: &Rank, case: &Case) -> Result<Outcome> {
             collectives::run(rank, case)
         }
         Workload::Em3d => em3d::run(rank, case),
+        Workload::Sort => sort::run(rank, case),
         Workload::Floor => unreachable!("it has no ranks"),
     }
 }

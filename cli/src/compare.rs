@@ -1,10 +1,10 @@
 //! `amlink compare`.
 
-use crate::failure::{Failure, Result, print};
+use crate::calibrate::MODES;
+use crate::failure::{Failure, Result, check_writable, print, save};
 use crate::report::Report;
 use crate::runner::Runner;
 use crate::settings::{self, Flags};
-use amlink_am::Offload;
 use amlink_benches::{Case, Workload};
 use std::path::PathBuf;
 
@@ -34,28 +34,19 @@ pub fn main(args: Args) -> Result {
     if ranks < 2 {
         return Err(Failure::usage("compare needs at least 2 ranks"));
     }
-    let unwritable = |error| Failure::usage(format!("cannot write {}: {error}", args.out.display()));
-    if runner.speaks() {
-        // A bad path should cost no minute of measuring, and a failed run no earlier page.
-        let existed = args.out.exists();
-        std::fs::File::options().append(true).create(true).open(&args.out).map_err(unwritable)?;
-        if !existed {
-            std::fs::remove_file(&args.out).map_err(unwritable)?;
-        }
-    }
+    runner.speaks().then(|| check_writable(&args.out)).transpose()?;
     let transport = runner.transport()?;
     let (sweeps, floor) =
         (amlink_benches::sweeps(ranks, transport), Case::new(Workload::Floor).lasting(60, transport));
     let cases: Vec<Case> =
         sweeps.iter().flat_map(|sweep| &sweep.points).map(|point| point.1).chain([floor]).collect();
-    let modes = [Offload::Off, Offload::Auto, Offload::On];
-    let summary = runner.sweep(&cases, &modes, args.repeat.into(), args.json)?;
+    let summary = runner.sweep(&cases, &MODES, args.repeat.into(), args.json)?;
     if !runner.speaks() {
         return Ok(());
     }
     let report = Report { sweeps: &sweeps, floor, summary: &summary, repeat: args.repeat.into() };
     // Either form of the results is worth having if the other cannot be written.
-    let written = std::fs::write(&args.out, report.page()?).map_err(unwritable);
+    let written = save(&args.out, &report.page()?);
     if !args.json {
         print(report)?;
     }

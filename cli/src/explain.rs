@@ -4,8 +4,10 @@ use crate::failure::{Failure, Result, print};
 use crate::runner::print_json;
 use crate::settings::Flags;
 use crate::table::Table;
+use amlink_benches::{Metric, Spread};
 use amlink_collective::{
-    Algorithm, Call, Collective, Counts, Operation, Place, Schedule, Space, Step, choose, cost, write_goal,
+    Algorithm, Call, Choice, Collective, Counts, Operation, Place, Schedule, Space, Step, choose, cost,
+    write_goal,
 };
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::json;
@@ -23,6 +25,30 @@ pub struct Args {
     /// The collective, with the algorithms that it has
     #[arg(value_parser = collectives())]
     collective: Collective,
+    #[command(flatten)]
+    request: Request,
+    /// Show these ranks' steps [default: all, up to 64 ranks]
+    #[arg(long, value_name = "RANKS", value_delimiter = ',')]
+    rank: Vec<usize>,
+    /// Write every rank's schedule to a file, in GOAL
+    #[arg(long, value_name = "FILE.goal")]
+    goal: Option<PathBuf>,
+    /// Give each algorithm's time, by a file of `amlink calibrate`
+    #[arg(long, value_name = "FILE.toml")]
+    machine: Option<PathBuf>,
+    /// Choose the algorithm by those times
+    #[arg(long, requires = "machine")]
+    fastest: bool,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+// The call that is asked about. A doc comment here would replace the command's own.
+#[derive(clap::Args)]
+pub struct Request {
     /// Ranks, up to 4,194,304
     #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=MAX_RANKS))]
     ranks: u64,
@@ -38,17 +64,6 @@ pub struct Args {
     /// The reduction: one of the library's, or a user's that commutes or does not
     #[arg(long, default_value = "built-in", value_parser = ["built-in", "commutative", "ordered"])]
     operation: String,
-    /// Show these ranks' steps [default: all, up to 64 ranks]
-    #[arg(long, value_name = "RANKS", value_delimiter = ',')]
-    rank: Vec<usize>,
-    /// Write every rank's schedule to a file, in GOAL
-    #[arg(long, value_name = "FILE.goal")]
-    goal: Option<PathBuf>,
-    /// Print one line of JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    flags: Flags,
 }
 
 fn collectives() -> impl TypedValueParser<Value = Collective> {
@@ -60,20 +75,23 @@ fn collectives() -> impl TypedValueParser<Value = Collective> {
         .map(|name| Collective::named(&name).expect("it is listed"))
 }
 
-impl Args {
+impl Request {
+    fn check_rank(&self, rank: usize) -> Result {
+        let missing = || {
+            Failure::usage(format!("there is no rank {rank}: the job has {}, numbered from 0", self.ranks))
+        };
+        if (rank as u64) < self.ranks { Ok(()) } else { Err(missing()) }
+    }
+
     /// `offsets` gets the blocks, if they are uneven.
-    fn call<'a>(&self, offsets: &'a mut Vec<usize>) -> Result<Call<'a>> {
+    pub fn call<'a>(&self, collective: Collective, offsets: &'a mut Vec<usize>) -> Result<Call<'a>> {
         use Collective::*;
-        let (collective, ranks) = (self.collective, self.ranks as usize);
+        let ranks = self.ranks as usize;
         let bytes = if collective == Barrier { 0 } else { self.bytes };
         let reduces = matches!(collective, Reduce | Allreduce | ReduceScatter | Scan | Exscan);
         let usual = if reduces { 1 << bytes.trailing_zeros().min(3) } else { 1 };
         let element_bytes = self.element_bytes.map_or(usual, |bytes| bytes as usize);
-        if let Some(rank) = self.rank.iter().chain([&self.root]).find(|&&rank| rank >= ranks) {
-            return Err(Failure::usage(format!(
-                "there is no rank {rank}: the job has {ranks}, numbered from 0"
-            )));
-        }
+        self.check_rank(self.root)?;
         if !bytes.is_multiple_of(element_bytes) || bytes > 1 << 40 {
             return Err(Failure::usage(format!(
                 "--bytes must be whole elements of {element_bytes} bytes, up to 1024GiB"
@@ -134,10 +152,33 @@ fn save(path: &PathBuf, call: &Call<'_>, algorithm: Algorithm) -> Result {
     write().map_err(|error| Failure::usage(format!("cannot write {}: {error}", path.display())))
 }
 
+/// The time of each algorithm that would do, from the least; or none without a machine file.
+fn times(args: &Args, call: &Call<'_>) -> Result<Vec<(Algorithm, f64)>> {
+    let (Some(path), settings) = (&args.machine, args.flags.resolve()?) else { return Ok(Vec::new()) };
+    let parameters = amlink_logp::Machine::read(path)?.parameters(settings.transport, settings.offload)?;
+    let is_ordered = call.collective == Collective::ReduceScatter && call.operation == Operation::Ordered;
+    let usable = call
+        .collective
+        .algorithms()
+        .iter()
+        .filter(|&&one| !is_ordered || one == Algorithm::RecursiveDoubling);
+    let time = |&algorithm: &Algorithm| {
+        let cost = cost(call, algorithm);
+        (algorithm, parameters.collective(cost.messages, cost.bytes_sent, cost.bytes_combined))
+    };
+    let mut times: Vec<_> = usable.map(time).collect();
+    times.sort_by(|one, other| one.1.total_cmp(&other.1));
+    Ok(times)
+}
+
 pub fn main(args: Args) -> Result {
     let (policy, mut offsets) = (args.flags.resolve()?.policy, Vec::new());
-    let call = args.call(&mut offsets)?;
-    let (choice, ranks) = (choose(&call, &policy), call.ranks);
+    let call = args.request.call(args.collective, &mut offsets)?;
+    args.rank.iter().try_for_each(|&rank| args.request.check_rank(rank))?;
+    let (mut choice, ranks, times) = (choose(&call, &policy), call.ranks, times(&args, &call)?);
+    if let Some(&(algorithm, _)) = times.first().filter(|_| args.fastest) {
+        choice = Choice { algorithm, rule: "the fastest by the machine file" };
+    }
     let shared = policy
         .shares_memory(call.collective, ranks, call.bytes())
         .filter(|_| ranks <= amlink_am::internal::MAX_RANKS);
@@ -154,12 +195,13 @@ pub fn main(args: Args) -> Result {
             "format": 1,
             "collective": call.collective.name(),
             "ranks": ranks,
-            "bytes": args.bytes,
+            "bytes": args.request.bytes,
             "root": call.root,
             "algorithm": name,
             "rule": choice.rule,
             "shared_memory": shared.is_some(),
             "cost": { "formula": cost.formula, "alpha": cost.messages, "beta": cost.bytes_sent, "gamma": cost.bytes_combined },
+            "times_ns": times.iter().map(|(algorithm, time)| (algorithm.name().into(), json!(time))).collect::<serde_json::Map<_, _>>(),
             "steps": steps.iter().map(|(rank, rounds)| json!({ "rank": rank, "rounds": rounds })).collect::<Vec<_>>(),
         }));
     }
@@ -168,8 +210,10 @@ pub fn main(args: Args) -> Result {
         call.collective.name(),
         call.bytes()
     ))?;
-    if matches!(call.collective, Collective::Scatter | Collective::Gather) && call.bytes() != args.bytes {
-        print(format_args!("Its blocks must be equal, so {} bytes were rounded up.", args.bytes))?;
+    if matches!(call.collective, Collective::Scatter | Collective::Gather)
+        && call.bytes() != args.request.bytes
+    {
+        print(format_args!("Its blocks must be equal, so {} bytes were rounded up.", args.request.bytes))?;
     }
     if let Some(rule) = shared {
         print(format_args!(
@@ -190,6 +234,17 @@ pub fn main(args: Args) -> Result {
             "The grid has r = {} rows of c = {}.",
             ranks.div_ceil(call.row_ranks),
             call.row_ranks
+        ))?;
+    }
+    if let Some((fastest, _)) = times.first() {
+        let mut table = Table::new(["Algorithm", "Time"]);
+        times
+            .iter()
+            .for_each(|&(one, time)| table.push([one.name().into(), Spread::show_one(time, Metric::MeanNs)]));
+        print(format_args!(
+            "\n{table}A job uses the first with AMLINK_ALGORITHMS={}={}",
+            call.collective.name(),
+            fastest.name()
         ))?;
     }
     let mut table = Table::new(["Rank", "Round", "Steps"]);

@@ -50,6 +50,12 @@ impl From<amlink_am::Error> for Failure {
     }
 }
 
+impl From<amlink_logp::Error> for Failure {
+    fn from(error: amlink_logp::Error) -> Self {
+        Self::usage(error)
+    }
+}
+
 impl From<amlink_launch::Error> for Failure {
     fn from(error: amlink_launch::Error) -> Self {
         use io::ErrorKind::{NotFound, PermissionDenied};
@@ -70,4 +76,18 @@ pub fn print(line: impl std::fmt::Display) -> Result {
         io::ErrorKind::BrokenPipe => Failure { status: OUTPUT_CLOSED, message: None },
         _ => Failure::new(format!("cannot write the output: {error}")),
     })
+}
+
+/// Writes a file of results.
+pub fn save(path: &std::path::Path, text: &str) -> Result {
+    std::fs::write(path, text)
+        .map_err(|error| Failure::usage(format!("cannot write {}: {error}", path.display())))
+}
+
+/// Finds out that a file cannot be written before the work for it is done, and leaves one that exists as it is.
+pub fn check_writable(path: &std::path::Path) -> Result {
+    let existed = path.exists();
+    let probed = std::fs::File::options().append(true).create(true).open(path);
+    let probed = probed.and_then(|_| if existed { Ok(()) } else { std::fs::remove_file(path) });
+    probed.map_err(|error| Failure::usage(format!("cannot write {}: {error}", path.display())))
 }

@@ -1,12 +1,11 @@
 //! The results of a comparison, as text and as a page.
 
-mod chart;
-
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
+use crate::page::chart::{Chart, legend};
+use crate::page::{Page, Section};
 use crate::table::Table;
 use amlink_am::internal::show_cores;
 use amlink_benches::{Case, Metric, Record, Spread, Summary, Sweep, Threads, verdict};
-use chart::Chart;
 use std::fmt;
 
 pub const MODES: [&str; 3] = ["off", "auto", "on"];
@@ -98,7 +97,7 @@ impl Report<'_> {
         })
     }
 
-    fn section(&self, sweep: &Sweep) -> Result<minijinja::Value> {
+    fn section(&self, sweep: &Sweep) -> Result<Section> {
         let bench = sweep.points[0].1.bench;
         let mut table = Table::new([sweep.axis, "figure"].into_iter().chain(MODES));
         for (name, case) in &sweep.points {
@@ -109,24 +108,46 @@ impl Report<'_> {
         }
         let tail =
             [Metric::P50Ns, Metric::P99Ns].into_iter().filter(|metric| bench.metrics().contains(metric));
-        let draw =
-            |metric| Chart::of(sweep, self.summary, metric).draw().map(minijinja::Value::from_safe_string);
-        let charts = [bench.metrics()[0]].into_iter().chain(tail).map(draw).collect::<Result<Vec<_>>>()?;
-        Ok(minijinja::context! { title => sweep.title, work => bench.describe().1, table, charts })
+        let draw = |metric: Metric| {
+            let line = |mode| {
+                sweep.points.iter().filter_map(|(_, case)| self.summary.spread(*case, mode, metric)).collect()
+            };
+            let points = sweep.points.iter().map(|(name, _)| name.clone()).collect();
+            Chart {
+                caption: metric.label(),
+                metric,
+                axis: sweep.axis,
+                points,
+                series: MODES.map(line).into(),
+            }
+            .draw()
+        };
+        let pictures = [bench.metrics()[0]].into_iter().chain(tail).map(draw).collect::<Result<_>>()?;
+        Ok(Section {
+            legend: legend(&MODES),
+            pictures,
+            table: Some(table),
+            ..Section::new(sweep.title, format!("{}.", bench.describe().1))
+        })
     }
 
-    /// One file, with no outside resource. Every text but our own charts is escaped.
     pub fn page(&self) -> Result<String> {
-        let context = minijinja::context! {
-            machine => self.machine(),
-            method => method(self.repeat),
-            verdicts => self.verdicts(),
-            legend => chart::legend(),
-            sections => self.sweeps.iter().map(|sweep| self.section(sweep)).collect::<Result<Vec<_>>>()?,
-            placement => placement(self.summary),
-        };
-        let template = include_str!("report/page.html");
-        minijinja::Environment::new().render_named_str("page.html", template, context).map_err(Failure::new)
+        let modes = "With off, a rank runs its handlers when it calls the library. With on, its co-processor thread runs them \
+                     all. With auto, the co-processor runs them only while the rank computes.";
+        let (machine, method) = (self.machine(), method(self.repeat));
+        let method = format!(
+            "{machine} {method} A win or a loss needs a factor of 1.2 and ranges that do not overlap."
+        );
+        let mut sections = self.sweeps.iter().map(|sweep| self.section(sweep)).collect::<Result<Vec<_>>>()?;
+        let threads = Section::new("Where the threads ran", "Cores are listed rank by rank.");
+        sections.push(Section { table: Some(placement(self.summary)), ..threads });
+        Page {
+            title: "With and without offload".into(),
+            findings: self.verdicts(),
+            paragraphs: vec![modes.into(), method],
+            sections,
+        }
+        .render()
     }
 }
 

@@ -4,9 +4,10 @@ use crate::failure::{Failure, Result, print};
 use crate::settings::Flags;
 use amlink_am::internal::SETTINGS;
 use amlink_am::{Offload, Transport};
-use amlink_benches::{Case, Record, Summary, Workload};
+use amlink_benches::{Case, Record, Summary, Trial, Workload};
 use amlink_launch::Launcher;
 use indicatif::{ProgressBar, ProgressStyle};
+use std::path::Path;
 use std::process::Command;
 
 pub struct Runner {
@@ -67,20 +68,14 @@ impl Runner {
         }
         let modes_of = |case: &Case| if case.bench == Workload::Floor { &[Offload::Off] } else { modes };
         let runs = cases.iter().map(|case| modes_of(case).len() * (repeat + 1)).sum::<usize>();
-        let style =
-            ProgressStyle::with_template("{bar:30} {pos}/{len} {eta:>4} {msg}").expect("a valid template");
-        let bar = if self.speaks() {
-            ProgressBar::new(runs as u64).with_style(style)
-        } else {
-            ProgressBar::hidden()
-        };
+        let bar = self.bar(runs);
         let mut summary = Summary::default();
         for &case in cases {
             for (repetition, &mode) in
                 (0..=repeat).flat_map(|turn| modes_of(&case).iter().map(move |mode| (turn, mode)))
             {
                 bar.set_message(format!("{}, {} ranks, offload {mode}", case.bench.name(), case.ranks));
-                let record = self.run(case, mode)?.map(|record| Record { repetition, ..record });
+                let record = self.run(&self.flags, case, mode)?.map(|record| Record { repetition, ..record });
                 bar.inc(1);
                 let Some(record) = record.filter(|record| repetition > 0 || !record.verified) else {
                     continue;
@@ -89,10 +84,7 @@ impl Runner {
                     bar.suspend(|| print_json(&record))?;
                 }
                 if !record.verified {
-                    return Err(Failure::new(format!(
-                        "{} got a wrong result with offload {mode}",
-                        case.bench.name()
-                    )));
+                    return Err(wrong(case, mode));
                 }
                 summary.0.push(record);
             }
@@ -101,9 +93,33 @@ impl Runner {
         Ok(summary)
     }
 
-    fn run(&self, case: Case, mode: Offload) -> Result<Option<Record>> {
-        let flags = self.flags.with(self.launched_ranks().or(Some(case.ranks)), Some(mode));
-        let flags = if case.bench == Workload::Em3d { flags.through_handlers() } else { flags };
+    /// Runs a case for the model, and writes its profile if a folder is given.
+    pub fn try_out(
+        &self,
+        Trial { case, offload, transport }: Trial,
+        profile: Option<&Path>,
+    ) -> Result<Option<Record>> {
+        let mut flags = self.flags.clone().set("AMLINK_RULES", "mpich");
+        if self.launched.is_none() {
+            flags = flags.set("AMLINK_TRANSPORT", transport);
+        }
+        let flags = profile.iter().fold(flags, |flags, folder| flags.set("AMLINK_PROFILE", folder.display()));
+        match self.run(&flags, case, offload)? {
+            Some(record) if !record.verified => Err(wrong(case, offload)),
+            record => Ok(record),
+        }
+    }
+
+    /// Shows progress through so many runs.
+    pub fn bar(&self, runs: usize) -> ProgressBar {
+        let style =
+            ProgressStyle::with_template("{bar:30} {pos}/{len} {eta:>4} {msg}").expect("a valid template");
+        if self.speaks() { ProgressBar::new(runs as u64).with_style(style) } else { ProgressBar::hidden() }
+    }
+
+    fn run(&self, flags: &Flags, case: Case, mode: Offload) -> Result<Option<Record>> {
+        let flags = flags.with(self.launched_ranks().or(Some(case.ranks)), Some(mode));
+        let flags = if amlink_benches::is_replayed(&case) { flags.set("AMLINK_DIRECT", 0) } else { flags };
         let record = match self.launched {
             _ if case.bench == Workload::Floor => self.speaks().then(|| amlink_benches::measure_floor(case)),
             Some(_) => in_job(&flags.job(), case)?,
@@ -114,6 +130,10 @@ impl Runner {
             SETTINGS.iter().map(|setting| (setting.variable.into(), (setting.show)(&settings))).collect();
         Ok(record.map(|record| Record { settings, ..record }))
     }
+}
+
+fn wrong(case: Case, mode: Offload) -> Failure {
+    Failure::new(format!("{} got a wrong result with offload {mode}", case.bench.name()))
 }
 
 fn start(case: Case, flags: &Flags) -> Result<Record> {

@@ -64,8 +64,8 @@ impl Flags {
         Self(self.0.iter().cloned().chain(ranks).chain(offload).collect())
     }
 
-    pub fn through_handlers(mut self) -> Self {
-        self.0.push((Setting::named("AMLINK_DIRECT"), "0".into()));
+    pub fn set(mut self, variable: &str, value: impl ToString) -> Self {
+        self.0.push((Setting::named(variable), value.to_string()));
         self
     }
 

@@ -84,6 +84,12 @@ impl Server {
                     self.fail(culprit, status.unwrap_or(1), cause.unwrap_or("aborted the job".into()));
                     self.hearsay |= hearsay;
                 }
+                // Others may be heard first, but only the culprit knows a status that its program chose.
+                if let Some(failure) =
+                    self.failure.as_mut().filter(|failure| failure.rank == rank && culprit == Some(rank))
+                {
+                    failure.status = status.unwrap_or(1);
+                }
                 return Vec::new();
             }
             _ => {
@@ -166,6 +172,14 @@ mod tests {
         assert_eq!(verdict(&|_| {}).1, 137);
         assert_eq!(verdict(&|server| drop(server.request(1, "cmd=abort exitcode=3"))).1, 3);
         assert_eq!(verdict(&|server| drop(server.request(1, &lost(0)))), (1, 1, "lost".into()));
+    }
+
+    #[test]
+    fn the_culprits_own_status_counts_whoever_is_heard_first() {
+        let mut server = Server::new(2);
+        server.request(0, "cmd=abort exitcode=1 culprit=1");
+        server.request(1, "cmd=abort exitcode=42 culprit=1");
+        assert_eq!(server.failure().map(|failure| (failure.rank, failure.status)), Some((1, 42)));
     }
 
     #[test]

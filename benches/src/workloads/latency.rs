@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use std::time::{Duration, Instant};
 
 /// The time between round trips to a busy rank.
-const PAUSE: Duration = Duration::from_micros(100);
+pub const PAUSE: Duration = Duration::from_micros(100);
 /// How long the busy rank's undisturbed speed is measured, before and after.
 const BASELINE: Duration = Duration::from_millis(5);
 

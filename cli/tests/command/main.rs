@@ -2,6 +2,7 @@
 
 mod bench;
 mod explain;
+mod model;
 mod run;
 #[path = "../../../am/tests/suite/seccomp.rs"]
 mod seccomp;

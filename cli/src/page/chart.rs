@@ -1,8 +1,8 @@
-//! One figure of a sweep, as an SVG chart with a line for each mode.
+//! One figure over a sweep, as an SVG chart with up to three lines.
 
-use super::MODES;
+use super::Picture;
 use crate::failure::{Failure, Result};
-use amlink_benches::{Metric, Spread, Summary, Sweep};
+use amlink_benches::{Metric, Spread};
 use plotters::prelude::*;
 
 const SIZE: (u32, u32) = (400, 270);
@@ -11,26 +11,32 @@ const COLOURS: [RGBColor; 3] = [RGBColor(90, 90, 90), RGBColor(0, 114, 178), RGB
 /// Figures further apart than this get a logarithmic axis.
 const LINEAR_RANGE: f64 = 8.0;
 
-/// Each mode with its colour in CSS.
-pub fn legend() -> Vec<(&'static str, String)> {
-    MODES.into_iter().zip(COLOURS.map(|RGBColor(r, g, b)| format!("rgb({r},{g},{b})"))).collect()
+/// Each line's name with its colour in CSS.
+pub fn legend(names: &[impl ToString]) -> Vec<(String, String)> {
+    names
+        .iter()
+        .map(ToString::to_string)
+        .zip(COLOURS.map(|RGBColor(r, g, b)| format!("rgb({r},{g},{b})")))
+        .collect()
 }
 
 pub struct Chart<'a> {
-    sweep: &'a Sweep,
-    metric: Metric,
-    /// For each mode, each point.
-    series: [Vec<Spread>; 3],
+    pub caption: &'a str,
+    /// What gives the figures their units.
+    pub metric: Metric,
+    pub axis: &'a str,
+    pub points: Vec<String>,
+    /// For each line, each point.
+    pub series: Vec<Vec<Spread>>,
 }
 
-impl<'a> Chart<'a> {
-    pub fn of(sweep: &'a Sweep, summary: &Summary, metric: Metric) -> Self {
-        let line =
-            |mode| sweep.points.iter().filter_map(|(_, case)| summary.spread(*case, mode, metric)).collect();
-        Self { sweep, metric, series: MODES.map(line) }
-    }
+/// A figure that has no spread.
+pub fn exact(value: f64) -> Spread {
+    Spread { median: value, least: value, most: value }
+}
 
-    pub fn draw(&self) -> Result<String> {
+impl Chart<'_> {
+    pub fn draw(&self) -> Result<Picture> {
         let all = || self.series.iter().flatten();
         let least = all().map(|spread| spread.least).fold(f64::MAX, f64::min).max(1.0);
         let most = all().map(|spread| spread.most).fold(least, f64::max);
@@ -45,7 +51,7 @@ impl<'a> Chart<'a> {
             self.plot(&mut svg, 0.0..most * 1.1, "")
         };
         drawn.map_err(|error| Failure::new(format!("cannot draw a chart: {error}")))?;
-        Ok(svg)
+        Ok(Picture::of(svg))
     }
 
     fn plot<Y>(
@@ -58,19 +64,15 @@ impl<'a> Chart<'a> {
         Y: plotters::coord::ranged1d::AsRangedCoord<Value = f64>,
         Y::CoordDescType: plotters::coord::ranged1d::ValueFormatter<f64>,
     {
-        let (area, points) = (SVGBackend::with_string(svg, SIZE).into_drawing_area(), &self.sweep.points);
+        let (area, points) = (SVGBackend::with_string(svg, SIZE).into_drawing_area(), &self.points);
         let mut chart = ChartBuilder::on(&area)
-            .caption(format!("{}{scale}", self.metric.label()), ("sans-serif", 17))
+            .caption(format!("{}{scale}", self.caption), ("sans-serif", 17))
             .margin(8)
             .x_label_area_size(42)
             .y_label_area_size(66)
             .build_cartesian_2d(-0.4..points.len() as f64 - 0.6, range)?;
-        let name = |&x: &f64| {
-            points
-                .get(x.round() as usize)
-                .filter(|_| (x - x.round()).abs() < 1e-6)
-                .map(|point| point.0.clone())
-        };
+        let name =
+            |&x: &f64| points.get(x.round() as usize).filter(|_| (x - x.round()).abs() < 1e-6).cloned();
         chart
             .configure_mesh()
             .disable_x_mesh()
@@ -78,7 +80,7 @@ impl<'a> Chart<'a> {
             .max_light_lines(0)
             .bold_line_style(BLACK.mix(0.12))
             .label_style(("sans-serif", 14))
-            .x_desc(self.sweep.axis)
+            .x_desc(self.axis)
             .x_labels(2 * points.len())
             .x_label_formatter(&|x| name(x).unwrap_or_default())
             .y_labels(6)

@@ -1,0 +1,141 @@
+//! `amlink report`.
+
+mod perfetto;
+mod pictures;
+
+use crate::failure::{Result, print, save};
+use crate::page::{Page, Section};
+use crate::table::Table;
+use amlink_am::internal::profile::{HandlerTimes, SourceLine, Summary};
+use amlink_benches::{Metric, Spread};
+use amlink_logp::Profile;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder of `--profile`. The page, the trace and the schedule are written into it
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The source lines to print. The page has them all
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    lines: usize,
+}
+
+fn summaries(profile: &Profile) -> impl Iterator<Item = &Summary> {
+    profile.ranks.iter().flatten().map(|(summary, _)| summary)
+}
+
+fn time(nanoseconds: u64) -> String {
+    Spread::show_one(nanoseconds as f64, Metric::MeanNs)
+}
+
+fn bytes(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
+}
+
+/// A name from the user's program, with nothing in it that a terminal would obey.
+fn plain(name: &str) -> String {
+    name.replace(char::is_control, "\u{fffd}")
+}
+
+fn add(sum: &mut [u64; 2], more: [u64; 2]) {
+    *sum = [0, 1].map(|which| sum[which].saturating_add(more[which]));
+}
+
+/// The lines that waited longest first, and then those that made the most remote operations.
+fn lines(profile: &Profile, most: usize) -> Table {
+    let mut merged = BTreeMap::<&str, SourceLine>::new();
+    for line in summaries(profile).flat_map(|summary| &summary.lines) {
+        let sum = merged.entry(&line.place).or_default();
+        [(&mut sum.local, line.local), (&mut sum.remote, line.remote), (&mut sum.waits, line.waits)]
+            .into_iter()
+            .for_each(|(sum, more)| add(sum, more));
+    }
+    let mut merged = Vec::from_iter(merged);
+    merged.sort_by_key(|(_, line)| std::cmp::Reverse((line.waits[1], line.remote, line.local)));
+    let all = summaries(profile).map(|summary| summary.elapsed_ns as f64).sum::<f64>().max(1.0);
+    let mut table = Table::new(["waited", "share", "waits", "remote", "bytes", "local", "bytes", "line"]);
+    for (place, SourceLine { local, remote, waits, .. }) in merged.into_iter().take(most) {
+        let share = format!("{:.1}%", 100.0 * waits[1] as f64 / all);
+        let [remote, local] = [remote, local].map(|[count, size]| [count.to_string(), bytes(size)]);
+        table.push(
+            [time(waits[1]), share, waits[0].to_string()]
+                .into_iter()
+                .chain(remote)
+                .chain(local)
+                .chain([plain(place)]),
+        );
+    }
+    table
+}
+
+fn handlers(profile: &Profile) -> Table {
+    let mut merged = BTreeMap::<&str, Vec<&HandlerTimes>>::new();
+    summaries(profile)
+        .flat_map(|summary| &summary.handlers)
+        .for_each(|one| merged.entry(&one.name).or_default().push(one));
+    let sum = |all: &[&HandlerTimes], of: fn(&HandlerTimes) -> u64| {
+        all.iter().map(|one| of(one)).fold(0, u64::saturating_add)
+    };
+    let mut merged = Vec::from_iter(merged);
+    merged.sort_by_key(|(_, all)| std::cmp::Reverse(sum(all, |one| one.total_ns)));
+    let mut table = Table::new([
+        "time",
+        "by ranks",
+        "by co-processors",
+        "each, p50",
+        "p99",
+        "queued, p50",
+        "p99",
+        "handler",
+    ]);
+    for (name, all) in merged {
+        let worst = |of: fn(&HandlerTimes) -> Option<[u64; 3]>| {
+            [0, 1].map(|quantile| {
+                all.iter().filter_map(|one| Some(of(one)?[quantile])).max().map_or(String::new(), time)
+            })
+        };
+        let runs = [sum(&all, |one| one.runs_by_rank), sum(&all, |one| one.runs_by_coprocessor)]
+            .map(|runs| runs.to_string());
+        let times = [worst(|one| Some(one.time_ns)), worst(|one| one.delay_ns)].concat();
+        table.push(
+            [time(sum(&all, |one| one.total_ns))].into_iter().chain(runs).chain(times).chain([plain(name)]),
+        );
+    }
+    table
+}
+
+pub fn main(args: Args) -> Result {
+    const LINES: &str = "Summed over the ranks. The share is of all their time.";
+    const HANDLERS: &str = "Runs by each kind of thread. Percentiles are those of the worst rank.";
+    let profile = Profile::read(&args.folder)?;
+    let (longest, mode) = summaries(&profile)
+        .map(|summary| (summary.elapsed_ns, plain(&summary.offload)))
+        .max()
+        .unwrap_or_default();
+    let findings = [
+        vec![format!("{} ranks ran for {} with offload {mode}.", profile.ranks.len(), time(longest))],
+        profile.gaps(),
+    ]
+    .concat();
+    let sections = vec![
+        Section { table: Some(lines(&profile, usize::MAX)), ..Section::new("Source lines", LINES) },
+        Section { table: Some(handlers(&profile)), ..Section::new("Handlers", HANDLERS) },
+        pictures::matrix(&profile),
+        pictures::timeline(&profile),
+    ];
+    let page = Page { title: "A profile".into(), findings: findings.clone(), sections, ..Page::default() };
+    let files = [
+        ("report.html", page.render()?),
+        ("trace.json", perfetto::trace(&profile)),
+        ("schedule.goal", profile.to_goal()),
+    ];
+    files.iter().try_for_each(|(name, text)| save(&args.folder.join(name), text))?;
+    let (findings, lines, handlers) = (findings.join("\n"), lines(&profile, args.lines), handlers(&profile));
+    print(format_args!("{findings}\n\n{LINES}\n{lines}\n{HANDLERS}\n{handlers}"))?;
+    print(format_args!(
+        "Wrote report.html, trace.json (for Perfetto) and schedule.goal in {}",
+        args.folder.display()
+    ))
+}
