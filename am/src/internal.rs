@@ -98,6 +98,6 @@ pub fn is_direct(rank: &Rank) -> bool {
 #[inline(always)]
 pub fn note(rank: &Rank, at: Place, to: usize, bytes: usize, is_direct: bool) {
     if let Some(profiler) = &rank.hub.profiler {
-        profiler.note(at, to, bytes, if is_direct { Way::Direct } else { Way::Sent });
+        if is_direct { profiler.note_direct(at, to, bytes) } else { profiler.note(at, to, bytes, Way::Sent) }
     }
 }

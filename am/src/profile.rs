@@ -9,6 +9,7 @@ pub mod writer;
 
 use crate::layer::Place;
 use crate::progress::wait::Wait;
+use amlink_nic::MAX_ENDPOINTS;
 use format::Event;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -41,8 +42,13 @@ struct Pair([AtomicU64; 2]);
 impl Pair {
     #[inline]
     fn add(&self, size: u64) -> u64 {
+        self.add_all([1, size])
+    }
+
+    #[inline]
+    fn add_all(&self, [more, size]: [u64; 2]) -> u64 {
         let [count, total] = self.get();
-        self.0[0].store(count + 1, Relaxed);
+        self.0[0].store(count + more, Relaxed);
         self.0[1].store(total + size, Relaxed);
         count
     }
@@ -75,6 +81,24 @@ struct Trace {
     lines: HashMap<Place, usize>,
 }
 
+/// Direct accesses of one line, owner and size, which are cheaper to count together and add up later.
+#[derive(Default)]
+#[repr(align(32))]
+struct Streak {
+    address: AtomicUsize,
+    owner_and_bytes: AtomicUsize,
+    count: AtomicU64,
+    line: AtomicUsize,
+}
+
+impl Streak {
+    /// Its line, its owner, and its accesses with their bytes.
+    fn read(&self) -> (usize, usize, [u64; 2]) {
+        let (both, count) = (self.owner_and_bytes.load(Relaxed), self.count.load(Relaxed));
+        (self.line.load(Relaxed), both % MAX_ENDPOINTS, [count, count * (both / MAX_ENDPOINTS) as u64])
+    }
+}
+
 pub struct Profiler {
     rank: usize,
     origin: Instant,
@@ -83,6 +107,8 @@ pub struct Profiler {
     recent: [[AtomicUsize; 2]; RECENT],
     /// For each rank and way: all direct accesses, and the others since the last wait.
     peers: Box<[[Pair; 4]]>,
+    /// One ends only under the lock of the trace.
+    streaks: [Streak; RECENT],
     unstamped: AtomicU64,
     trace: Mutex<Trace>,
     finished: AtomicBool,
@@ -101,6 +127,7 @@ impl Profiler {
             lines: (0..MAX_LINES).map(|_| LineCounts::default()).collect(),
             recent: std::array::from_fn(|_| Default::default()),
             peers: (0..ranks).map(|_| Default::default()).collect(),
+            streaks: std::array::from_fn(|_| Streak::default()),
             unstamped: AtomicU64::new(0),
             trace: Mutex::default(),
             finished: AtomicBool::new(false),
@@ -133,14 +160,36 @@ impl Profiler {
         lines.get(at).copied().unwrap_or(MAX_LINES - 1)
     }
 
-    /// Counts an operation. One to a rank that does not exist is about to be refused.
+    /// Counts an operation by a record. One to a rank that does not exist is about to be refused.
     #[inline(never)]
     pub fn note(&self, at: Place, to: usize, bytes: usize, way: Way) {
         let (line, Some(peer)) = (&self.lines[self.line(at)], self.peers.get(to)) else { return };
         if to == self.rank { &line.local } else { &line.remote }.add(bytes as u64);
-        if peer[way as usize].add(bytes as u64) == 0 && way != Way::Direct {
+        if peer[way as usize].add(bytes as u64) == 0 {
             lock(&self.trace).pending.push((to, way));
         }
+    }
+
+    /// Counts a direct access to a rank that exists.
+    #[inline(always)]
+    pub fn note_direct(&self, at: Place, owner: usize, bytes: usize) {
+        let (address, both) = (std::ptr::from_ref(at).addr(), bytes * MAX_ENDPOINTS + owner);
+        let streak = &self.streaks[(address / 8 + owner) % RECENT];
+        if streak.address.load(Relaxed) != address || streak.owner_and_bytes.load(Relaxed) != both {
+            self.renew(streak, at, both);
+        }
+        streak.count.store(streak.count.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[cold]
+    fn renew(&self, streak: &Streak, at: Place, owner_and_bytes: usize) {
+        let (new, _held, (line, owner, counts)) = (self.line(at), lock(&self.trace), streak.read());
+        if owner == self.rank { &self.lines[line].local } else { &self.lines[line].remote }.add_all(counts);
+        self.peers[owner][Way::Direct as usize].add_all(counts);
+        streak.address.store(std::ptr::from_ref(at).addr(), Relaxed);
+        streak.owner_and_bytes.store(owner_and_bytes, Relaxed);
+        streak.line.store(new, Relaxed);
+        streak.count.store(0, Relaxed);
     }
 
     /// Counts what a collective moves through shared memory.

@@ -1,11 +1,12 @@
 //! Finding the model's parameters from workloads. Each is a measurement, less what earlier ones account for.
 
-use crate::{Case, Record, Workload, measured_ns};
+use crate::{Case, Record, Workload, measured_ns, predict};
 use amlink_am::{Offload, Transport};
 use amlink_logp::{Machine, Parameters};
 
 const RUN_MS: u64 = 40;
-const MEDIUM_BYTES: usize = 32 << 10;
+const MEDIUM_BYTES: usize = 4 << 10;
+const STREAMED_BYTES: usize = 64 << 10;
 const COMBINED_BYTES: usize = 256 << 10;
 
 /// A run that is asked for. Its collectives must go by messages.
@@ -53,7 +54,7 @@ fn sample<E>(
     use Workload::*;
     let (mut found, sized) = (Parameters::default(), |bench, bytes| Case { bytes, ..Case::new(bench) });
     let rest = |measured: f64, known: f64| (measured - known).max(0.0);
-    found.byte_gap = time(Case::new(Stream))? / Case::new(Stream).bytes as f64;
+    found.byte_gap = time(sized(Stream, STREAMED_BYTES))? / STREAMED_BYTES as f64;
     found.send = rest(time(Case::new(Burst))?, 8.0 * found.byte_gap);
     found.occupancy = rest(time(Case::new(Fanin))?, 8.0 * found.byte_gap);
     let flight = rest(time(Case::new(Pingpong))?, found.one_way(8));
@@ -64,16 +65,26 @@ fn sample<E>(
     if offload != Offload::Off {
         found.wake = rest(time(Case::new(Busy))?, 2.0 * found.one_way(8));
     }
-    found.call = rest(time(Case::new(Barrier))?, found.one_way(0));
-    // Two ranks exchange halves twice, and each combines one half. Each copies both what it sends and what it receives.
-    let half = COMBINED_BYTES / 2;
-    let moving = found.call + 2.0 * (found.one_way(half) + half as f64 * found.byte_gap);
-    found.combine = rest(time(sized(Allreduce, COMBINED_BYTES))?, moving) / half as f64;
-    if let Some(ranks) = crowd {
-        // In each round of a barrier, a core passes from one of its two ranks to the other.
-        let rounds = f64::from(ranks.next_power_of_two().ilog2());
-        found.switch =
-            rest(time(Case { ranks, ..Case::new(Barrier) })?, found.collective(rounds, 0.0, 0.0)) / rounds;
+    let crowded = crowd.map(|ranks| ("switch", Case { ranks, ..Case::new(Barrier) }));
+    for (name, case) in [("call", Case::new(Barrier)), ("combine", sized(Allreduce, COMBINED_BYTES))]
+        .into_iter()
+        .chain(crowded)
+    {
+        let cores = crowd.map_or(0, |ranks| ranks / 2);
+        *found.named(name).expect("it is a parameter") = solve(name, found, time(case)?, |trial| {
+            predict(&case, offload, trial, cores, None).expect("a collective's schedule is sound")
+        });
     }
     Ok(found)
+}
+
+/// The value of one parameter at which the simulator gives the `measured` time, or 0 if it gives more without it.
+fn solve(name: &str, mut parameters: Parameters, measured: f64, simulate: impl Fn(Parameters) -> f64) -> f64 {
+    let (mut low, mut high) = (0.0, measured);
+    for _ in 0..32 {
+        let middle = (low + high) / 2.0;
+        *parameters.named(name).expect("it is a parameter") = middle;
+        *if simulate(parameters) < measured { &mut low } else { &mut high } = middle;
+    }
+    low
 }

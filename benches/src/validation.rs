@@ -53,9 +53,11 @@ pub fn is_replayed(case: &Case) -> bool {
     matches!(case.bench, Workload::Em3d | Workload::Sort)
 }
 
-/// The time for one of a run's messages, round trips or calls; or for all of an application.
+/// The time for one of a run's messages, round trips or calls; or for all of an application. It is the median where the
+/// workload has one, because the model knows nothing of the rare stalls that a mean includes.
 pub fn measured_ns(record: &Record) -> f64 {
-    let metric = record.case.bench.metrics()[0];
+    let metrics = record.case.bench.metrics();
+    let metric = if metrics.contains(&Metric::P50Ns) { Metric::P50Ns } else { metrics[0] };
     match (metric, record.figures[&metric]) {
         _ if is_replayed(&record.case) => record.elapsed_s * 1e9,
         (Metric::BytesPerS, rate) => record.case.bytes as f64 * 1e9 / rate,

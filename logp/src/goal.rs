@@ -3,6 +3,7 @@
 use crate::schedule::{ANY, Dependant, Kind, Operation, Schedule};
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
+use std::hash::{Hash, Hasher};
 use std::path::Path;
 
 /// Larger sizes and times would not be exact.
@@ -86,7 +87,7 @@ impl<'t> Words<'t> {
     #[inline(always)]
     fn expect(&mut self, wanted: &str) -> Result<()> {
         match self.take() {
-            word if word == wanted => Ok(()),
+            word if word.bytes().eq(wanted.bytes()) => Ok(()),
             word => Err(self.unexpected(word, &format!("`{wanted}`"))),
         }
     }
@@ -148,10 +149,35 @@ impl<'t> Words<'t> {
     }
 }
 
+/// A label, which is nearly always short enough to be compared as one number.
+#[derive(Clone, Copy, Eq)]
+struct Label<'t>(u64, &'t str);
+
+impl<'t> Label<'t> {
+    #[inline(always)]
+    fn of(text: &'t str) -> Self {
+        Self(text.bytes().fold(0, |number: u64, byte| number.rotate_left(8) ^ u64::from(byte)), text)
+    }
+}
+
+impl PartialEq for Label<'_> {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0 && self.1.len() == other.1.len() && (self.1.len() <= 8 || self.1 == other.1)
+    }
+}
+
+impl Hash for Label<'_> {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        if self.1.len() <= 8 { hasher.write_u64(self.0) } else { self.1.hash(hasher) }
+    }
+}
+
 /// What is kept while one rank is read.
 #[derive(Default)]
 struct Block<'t> {
-    labels: FxHashMap<&'t str, u32>,
+    labels: FxHashMap<Label<'t>, u32>,
     /// Dependencies by their labels, with whether each is on a start, and its line.
     named: Vec<([&'t str; 2], bool, u32)>,
     edges: Vec<(u32, Dependant)>,
@@ -169,7 +195,7 @@ impl<'t> Block<'t> {
             }
             if words.next == ":" {
                 (words.label, _, first) = (first, words.take(), words.take());
-                if self.labels.insert(words.label, schedule.operations.len() as u32).is_some() {
+                if self.labels.insert(Label::of(words.label), schedule.operations.len() as u32).is_some() {
                     return Err(words.error_at(line, format_args!("the rank has this label already")));
                 }
                 schedule.labels.push_str(words.label);
@@ -182,7 +208,7 @@ impl<'t> Block<'t> {
             let unknown = |label: &str| {
                 words.error_at(line, format_args!("the rank has no label `{}`", label.escape_debug()))
             };
-            let find = |label| self.labels.get(label).copied().ok_or_else(|| unknown(label));
+            let find = |label| self.labels.get(&Label::of(label)).copied().ok_or_else(|| unknown(label));
             self.edges.push((find(labels[1])?, Dependant::new(find(labels[0])?, on_start)));
         }
         self.labels.clear();

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 const FORMAT: u32 = 1;
-/// Longer data goes in pieces of this size, whose copies overlap.
-const PIECE_BYTES: f64 = 65536.0;
+/// Longer data goes in pieces, whose copies overlap.
+const PIECE_BYTES: f64 = 16384.0;
 
 macro_rules! parameters {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -49,7 +49,7 @@ parameters! {
     handover,
     /// G: each end's time for a byte.
     byte_gap,
-    /// B: what each of the first 65,536 bytes adds to the latency, before the two ends overlap.
+    /// B: what each of the first 16,384 bytes adds to the latency, before the two ends overlap.
     byte_latency,
     /// W: the time to wake a co-processor beside a rank that computes.
     wake,
@@ -66,7 +66,7 @@ impl Parameters {
         self.latency + self.handover + bytes.min(PIECE_BYTES) * self.byte_latency
     }
 
-    /// One message to a rank that waits: o + L + h + min(k, 65536) B + c + kG.
+    /// One message to a rank that waits: o + L + h + min(k, 16384) B + c + kG.
     pub fn one_way(&self, bytes: usize) -> f64 {
         self.send + self.flight(bytes as f64) + self.occupancy + bytes as f64 * self.byte_gap
     }

@@ -52,9 +52,10 @@ impl<T: Pod> Get<'_, T> {
         }
         match self.pending {
             None => Ok(self.value),
-            Some(pending) if size_of::<T>() == 8 => {
-                pending.word().map_or_else(slowly, |word| Ok(bytemuck::pod_read_unaligned(&word)))
-            }
+            Some(pending) if size_of::<T>() == 8 => match pending.word() {
+                Ok(word) => Ok(bytemuck::pod_read_unaligned(&word)),
+                Err(pending) => slowly(pending),
+            },
             Some(pending) => slowly(pending),
         }
     }
@@ -121,9 +122,7 @@ impl Rank {
     fn is_direct(&self, owner: usize, bytes: usize, way: Option<Way>) -> bool {
         let is_direct = self.memory.direct[owner];
         match (way, &self.hub.profiler) {
-            (Some(_), Some(profiler)) if is_direct => {
-                profiler.note(Location::caller(), owner, bytes, Way::Direct)
-            }
+            (Some(_), Some(profiler)) if is_direct => profiler.note_direct(Location::caller(), owner, bytes),
             (Some(way), Some(_)) => self.note(owner, bytes, way),
             _ => {}
         }
@@ -182,7 +181,7 @@ impl Rank {
                 self.hub
                     .profiler
                     .iter()
-                    .for_each(|profiler| profiler.note(at, to.rank(), bytes.len(), Way::Direct));
+                    .for_each(|profiler| profiler.note_direct(at, to.rank(), bytes.len()));
             }
             service::count(word, bytes.len());
             self.hub.member.fabric.bell(to.rank()).wake(Sleeper::Program);

@@ -1,7 +1,7 @@
 //! The thread that keeps a rank's profile on disk, so that one is there even if the job is killed.
 
 use super::format::{FORMAT, SourceLine, Summary, summary_path, trace_path};
-use super::{MAX_EVENTS, MAX_LINES, Profiler, Way, lock};
+use super::{MAX_EVENTS, MAX_LINES, Profiler, Streak, Way, lock};
 use crate::{Error, Offload, Result};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -26,10 +26,8 @@ fn refused(folder: &Path, error: &io::Error) -> Error {
 
 impl Profiler {
     fn write(&self, folder: &Path, offload: Offload, trace: &mut BufWriter<File>) -> io::Result<()> {
-        let (events, places, count) = {
-            let trace = &mut *lock(&self.trace);
-            (std::mem::take(&mut trace.events), trace.places.clone(), trace.count)
-        };
+        let mut held = lock(&self.trace);
+        let (events, places, count) = (std::mem::take(&mut held.events), &held.places, held.count);
         let others = (places.len() == MAX_LINES - 1).then(|| "(other lines)".into());
         let places = places.iter().map(|at| format!("{}:{}", at.file(), at.line())).chain(others);
         let line = |(place, counts): (String, &super::LineCounts)| SourceLine {
@@ -38,6 +36,13 @@ impl Profiler {
             remote: counts.remote.get(),
             waits: counts.waits.get(),
         };
+        let mut lines: Vec<SourceLine> = places.zip(&self.lines).map(line).collect();
+        let mut direct: Vec<_> = self.peers.iter().map(|ways| ways[Way::Direct as usize].get()).collect();
+        for (line, owner, more) in self.streaks.iter().map(Streak::read).filter(|(.., more)| more[0] > 0) {
+            let own = if owner == self.rank { &mut lines[line].local } else { &mut lines[line].remote };
+            [own, &mut direct[owner]].into_iter().for_each(|sum| *sum = [sum[0] + more[0], sum[1] + more[1]]);
+        }
+        drop(held);
         let (handlers, received) = {
             let book = lock(&self.handlers);
             (book.times(), book.received.clone())
@@ -50,10 +55,10 @@ impl Profiler {
             elapsed_ns: self.now(),
             finished: self.finished.load(Relaxed),
             is_cut: count > MAX_EVENTS,
-            lines: places.zip(&self.lines).map(line).collect(),
+            lines,
             handlers,
             received,
-            direct: self.peers.iter().map(|ways| ways[Way::Direct as usize].get()).collect(),
+            direct,
         };
         let path = summary_path(folder, self.rank);
         fs::write(path.with_extension("part"), serde_json::to_vec(&summary)?)?;

@@ -43,9 +43,11 @@ impl Aim {
             (Some(request), PROC_NULL) => {
                 request.put(Request::of(Ticket::finished(rank()?, EMPTY_STATUS), self.win, false))
             }
-            (Some(request), _) => {
-                request.put(Request::of(window.request(access, &Scope::forever())?, self.win, false))
-            }
+            (Some(request), _) => request.put(Request::of(
+                window.request(access, &Scope::forever(), std::panic::Location::caller())?,
+                self.win,
+                false,
+            )),
         }
     }
 

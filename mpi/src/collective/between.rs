@@ -8,8 +8,10 @@ use amlink_am::internal::{self as layer, Between, Collective, Plan, Root, Scope}
 
 impl<'e> Call<'_, 'e> {
     #[inline(never)]
+    #[track_caller]
     pub(super) fn run_between(self, communicator: &Communicator<'_>) -> Result<()> {
-        layer::scope(communicator.job_rank(), |scope| self.start(communicator, scope)?.finish(true).map(drop))
+        let at = std::panic::Location::caller();
+        layer::scope(communicator.job_rank(), |scope| self.start(communicator, scope)?.finish_at(at))
     }
 
     pub(super) fn start_between(

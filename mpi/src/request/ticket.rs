@@ -204,6 +204,16 @@ impl<'r> Ticket<'r> {
             || self.look(waits, |office, port| self.settle(office, port).then_some(()))?.is_some())
     }
 
+    /// Waits until it has finished, for a call whose place a closure has hidden.
+    pub(crate) fn finish_at(&self, at: layer::Place) -> Result<()> {
+        if self.peek().is_none() {
+            layer::wait(self.rank, "an MPI request", None, at, |office, port| {
+                self.settle(office, port).then_some(())
+            })?;
+        }
+        Ok(())
+    }
+
     /// Cancels a send or receive that has not been matched. It must still be waited for.
     pub fn cancel(&self) -> Result<()> {
         match *self.stage.borrow() {

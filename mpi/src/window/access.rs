@@ -12,7 +12,7 @@ use crate::operation::Operation;
 use crate::point::plain::await_room;
 use crate::request::ticket::Ticket;
 use crate::{Datatype, ErrorClass, Op, Result};
-use amlink_am::internal::{self as layer, Commons, Loan, Scope};
+use amlink_am::internal::{self as layer, Commons, Loan, Place, Scope};
 use std::panic::Location;
 
 /// The data in one record: of one run, which then fits a slot of the pool; and of many.
@@ -127,16 +127,15 @@ impl<'r> Untyped<'r> {
     /// Starts an access. Its operands may be used again at once, and its result is there after the next flush.
     #[track_caller]
     pub fn access<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<()> {
-        if let Some(slot) = self.begin(access, scope)? {
+        if let Some(slot) = self.begin(access, scope, Location::caller())? {
             layer::with(self.rank(), |office: &mut Office, _| office.detach(slot))?;
         }
         Ok(())
     }
 
     /// The same, with a request that ends once the result is there.
-    #[track_caller]
-    pub fn request<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<Ticket<'r>> {
-        let slot = self.begin(access, scope)?;
+    pub fn request<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>, place: Place) -> Result<Ticket<'r>> {
+        let slot = self.begin(access, scope, place)?;
         // A request for a sum is a sign that the program is about to wait for it.
         self.make_sums();
         Ok(Ticket::of_access(self.rank(), slot))
@@ -144,7 +143,12 @@ impl<'r> Untyped<'r> {
 
     /// Returns the slot of a result that is on its way.
     #[track_caller]
-    fn begin<'e>(&self, mut access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<Option<usize>> {
+    fn begin<'e>(
+        &self,
+        mut access: Access<'_, 'e>,
+        scope: &Scope<'e>,
+        place: Place,
+    ) -> Result<Option<usize>> {
         let (target, action, len) = (self.target(access.target)?, access.action, access.shape.bytes);
         if !self.is_open(target) {
             return Err(ErrorClass::RmaSync
@@ -168,6 +172,7 @@ impl<'r> Untyped<'r> {
         }
         let at = target.start + from as usize;
         let commons = self.commons.as_deref().filter(|_| target.is_near && self.is_direct);
+        layer::note(self.rank(), place, target.rank, len, commons.is_some());
         if access.shape.is_dense() && commons.is_some() {
             let run = match (action, &mut access.operands, &mut access.result) {
                 (Action::Get, _, Some(data)) => data.shape.is_dense().then(|| data.loan.reborrow()),
@@ -184,6 +189,7 @@ impl<'r> Untyped<'r> {
     /// Makes an access to one run from or into another, if it is in order and takes only loads and stores or one sum. Says
     /// whether it did. If not, [`Self::access`] makes it or says what is wrong.
     #[inline(always)]
+    #[track_caller]
     pub fn access_run(&self, action: Action, target: usize, displacement: isize, run: &mut Loan<'_>) -> bool {
         let Some(target) = self
             .targets
@@ -194,7 +200,11 @@ impl<'r> Untyped<'r> {
         };
         let from = (displacement as usize).checked_mul(target.displacement_unit);
         let from = from.filter(|&from| from <= target.bytes && run.len() <= target.bytes - from);
-        from.is_some_and(|from| self.touch(target.start + from, action, run))
+        let is_done = from.is_some_and(|from| self.touch(target.start + from, action, run));
+        if is_done {
+            layer::note(self.rank(), Location::caller(), target.rank, run.len(), true);
+        }
+        is_done
     }
 
     #[inline(always)]

@@ -14,6 +14,7 @@ use crate::{
 use amlink_am::internal::{self as layer, Loan, Unit};
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::panic::Location;
 
 /// Elements at each rank that the others can put into, get from and update, with no call at their owner.
 ///
@@ -228,6 +229,7 @@ impl<T: Equivalence> Place<'_, '_, T> {
     }
 
     #[inline(always)]
+    #[track_caller]
     fn touch(&self, action: Action, data: &mut Data<'_>) -> bool {
         let is_run = self.layout.is_none() && data.shape.is_dense();
         is_run && self.window.inner.access_run(action, self.rank, self.index as isize, &mut data.loan)
@@ -243,9 +245,11 @@ impl<T: Equivalence> Place<'_, '_, T> {
     }
 
     #[inline]
+    #[track_caller]
     fn fetch(&self, action: Action, operands: Option<Data<'_>>, result: Data<'_>) -> Result<()> {
         let (inner, access) = (&self.window.inner, self.describe(action, operands, Some(result))?);
-        layer::scope(inner.rank(), |scope| inner.request(access, scope)?.finish(true))?;
+        let at = Location::caller();
+        layer::scope(inner.rank(), |scope| inner.request(access, scope, at)?.finish_at(at))?;
         inner.check_faults(&[inner.targets[self.rank].rank])
     }
 
@@ -268,24 +272,27 @@ impl<T: Equivalence> Place<'_, '_, T> {
 
     /// Reads, and waits for the values.
     #[inline]
+    #[track_caller]
     pub fn get_into(&self, buffer: &mut (impl BufferMut<Element = T> + ?Sized)) -> Result<()> {
         let mut data = buffer.lend_mut()?;
         if self.touch(Action::Get, &mut data) { Ok(()) } else { self.fetch(Action::Get, None, data) }
     }
 
     /// Starts to read.
+    #[track_caller]
     pub fn immediate_get_into<'s, 'env>(
         &self,
         scope: Scope<'s, 'env>,
         buffer: &'env mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<Request<'s>> {
-        let inner = &self.window.inner;
+        let (inner, at) = (&self.window.inner, Location::caller());
         scope.start(inner.rank(), |scope| {
-            inner.request(self.describe(Action::Get, None, Some(buffer.lend_mut()?))?, scope)
+            inner.request(self.describe(Action::Get, None, Some(buffer.lend_mut()?))?, scope, at)
         })
     }
 
     /// [`Self::accumulate`], which also waits for the old values.
+    #[track_caller]
     pub fn get_accumulate(
         &self,
         operands: &(impl Buffer<Element = T> + ?Sized),
@@ -297,6 +304,7 @@ impl<T: Equivalence> Place<'_, '_, T> {
     }
 
     /// The same for one element.
+    #[track_caller]
     pub fn fetch_and_op(&self, operand: T, op: Op) -> Result<T> {
         let mut old = operand;
         self.get_accumulate(&operand, &mut old, op).map(|()| old)
@@ -306,6 +314,7 @@ impl<T: Equivalence> Place<'_, '_, T> {
     ///
     /// # Errors
     /// Also [`ErrorClass::Type`] if the elements are not integers.
+    #[track_caller]
     pub fn compare_and_swap(&self, expected: T, new: T) -> Result<T> {
         let mut old = expected;
         self.fetch(Action::swap(&self.window.element)?, Some([new, expected].lend()?), old.lend_mut()?)
