@@ -96,8 +96,13 @@ impl<'t> Words<'t> {
     #[inline(always)]
     fn number(&mut self, what: &str, unit: &str, limit: u64) -> Result<u64> {
         let word = self.take();
+        let (digits, rest) = word.as_bytes().split_at(word.len().saturating_sub(unit.len()));
+        let digit = |number: u64, &byte: &u8| {
+            number.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into())
+        };
+        let number = digits.iter().try_fold(0, digit);
         let number =
-            word.strip_suffix(unit).and_then(|digits| digits.parse().ok()).filter(|&number| number < limit);
+            number.filter(|&number| number < limit && !digits.is_empty() && rest.iter().eq(unit.as_bytes()));
         number.ok_or_else(|| self.unexpected(word, &format!("{what} from 0{unit} to {}{unit}", limit - 1)))
     }
 

@@ -49,6 +49,7 @@ impl<T: Pod> LocalView<'_, T> {
     }
 
     /// Copies the whole part.
+    #[track_caller]
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.rank.get_slice(self.first, vec![T::zeroed(); self.len])?.wait()
     }

@@ -24,8 +24,13 @@ impl StoreCounter {
     }
 
     /// The bytes that have ever arrived. Reading a total acquires the data that it counts.
+    #[track_caller]
     fn arrived(&self, rank: &Rank) -> Result<u64> {
-        (0..rank.ranks()).map(|sender| rank.read(self.totals.at(rank.id(), sender * WORDS_PER_SENDER))).sum()
+        let mut total = 0;
+        for sender in 0..rank.ranks() {
+            total += rank.read(self.totals.at(rank.id(), sender * WORDS_PER_SENDER))?;
+        }
+        Ok(total)
     }
 }
 
