@@ -40,12 +40,17 @@ macro_rules! handles {
         pub const HANDLES: &[&str] = &[$(stringify!($name)),*];
     };
 }
-handles!(Comm Group Datatype Op Request Message Errhandler Info Win);
+handles!(Comm Group Datatype Op Request Message Errhandler Info Win File);
 
 /// Not the standard's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Partition(pub usize);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Offset(pub i64);
+spell!(Offset: "MPI_Offset");
 
 /// The key of an attribute.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,6 +102,7 @@ callbacks! {
     WinCopy "MPI_Win_copy_attr_function": CopyFunction = "int" "MPI_Win, int, void *, void *, void *, int *";
     WinDelete "MPI_Win_delete_attr_function": DeleteFunction = "int" "MPI_Win, int, void *, void *";
     WinErrors "MPI_Win_errhandler_function": ErrorFunction = "void" "MPI_Win *, int *, ...";
+    FileErrors "MPI_File_errhandler_function": ErrorFunction = "void" "MPI_File *, int *, ...";
     Phase "MPIX_Phase_function": unsafe extern "C" fn(Comm, Raw) -> Int = "int" "MPI_Comm, void *";
 }
 
@@ -130,6 +136,14 @@ constants! {
     }
     Errhandler {
         ERRHANDLER_NULL = 0x140, ERRORS_ARE_FATAL = 0x141, ERRORS_ABORT = 0x142, ERRORS_RETURN = 0x143,
+    }
+    File {
+        FILE_NULL = 0x118,
+    }
+    Int {
+        MODE_APPEND = 1, MODE_CREATE = 2, MODE_DELETE_ON_CLOSE = 4, MODE_EXCL = 8, MODE_RDONLY = 16, MODE_RDWR = 32,
+        MODE_SEQUENTIAL = 64, MODE_UNIQUE_OPEN = 128, MODE_WRONLY = 256, SEEK_CUR = 401, SEEK_END = 402, SEEK_SET = 403,
+        MAX_DATAREP_STRING = 128,
     }
     Win {
         WIN_NULL = 0x110,
@@ -173,6 +187,7 @@ pub const SPELLED: &[[&str; 2]] = &[
     ["BUFFER_AUTOMATIC", "((void *)2)"],
     ["STATUS_IGNORE", "((MPI_Status *)0)"],
     ["STATUSES_IGNORE", "((MPI_Status *)0)"],
+    ["DISPLACEMENT_CURRENT", "((MPI_Offset)-1)"],
     ["UNWEIGHTED", "((int *)10)"],
     ["WEIGHTS_EMPTY", "((int *)11)"],
     ["LONG_LONG_INT", "MPI_LONG_LONG"],

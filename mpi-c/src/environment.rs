@@ -64,6 +64,7 @@ fn finalize() -> Result<()> {
     Request::clear();
     Message::clear();
     Partition::clear();
+    File::clear();
     Win::clear();
     Comm::clear();
     OTHER_THREADS.0.take();
@@ -177,6 +178,8 @@ infallible! {
     fn Errhandler_fromint(number: Int) -> Errhandler { Errhandler(number as usize) }
     fn Info_toint(handle: Info) -> Int { handle.0 as Int }
     fn Info_fromint(number: Int) -> Info { Info(number as usize) }
+    fn File_toint(handle: File) -> Int { handle.0 as Int }
+    fn File_fromint(number: Int) -> File { File(number as usize) }
     fn Win_toint(handle: Win) -> Int { handle.0 as Int }
     fn Win_fromint(number: Int) -> Win { Win(number as usize) }
     fn Type_toint(handle: Datatype) -> Int { handle.0 as Int }

@@ -68,6 +68,11 @@ handle!(Errhandler(Custom), 0, ERRHANDLER_NULL, Arg, "error handler");
 pub struct Errors(Cell<Errhandler>);
 
 impl Errors {
+    /// That of files, until the program sets another.
+    pub const fn returning() -> Self {
+        Self(Cell::new(ERRORS_RETURN))
+    }
+
     pub fn new(handler: Errhandler) -> Self {
         Self(Cell::new(handler.retain()))
     }

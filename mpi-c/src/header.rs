@@ -42,6 +42,8 @@ fn prototypes() -> impl Iterator<Item = &'static Prototype> {
         attribute::FUNCTIONS,
         topology::FUNCTIONS,
         partition::FUNCTIONS,
+        file::FUNCTIONS,
+        file::access::FUNCTIONS,
         window::FUNCTIONS,
         window::access::FUNCTIONS,
     ];
@@ -51,6 +53,8 @@ fn prototypes() -> impl Iterator<Item = &'static Prototype> {
         datatype::construct::COUNTED,
         collective::COUNTED,
         operation::COUNTED,
+        file::COUNTED,
+        file::access::COUNTED,
         window::COUNTED,
         window::access::COUNTED,
     ];

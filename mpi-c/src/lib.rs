@@ -22,6 +22,7 @@ mod communicator;
 mod datatype;
 mod environment;
 mod error;
+mod file;
 mod group;
 mod header;
 mod info;

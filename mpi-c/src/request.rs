@@ -32,7 +32,7 @@ macro_rules! owners {
         })*
     };
 }
-owners!(Comm Win);
+owners!(Comm Win File);
 
 impl Request {
     #[inline]

@@ -6,6 +6,7 @@ pub use crate::datatype::basic::Basic;
 pub use crate::datatype::shape::Shape;
 pub use crate::datatype::{label, named, shape};
 pub use crate::error::CLASSES;
+pub use crate::file::access::{read as read_file, write as write_file};
 pub use crate::operation::predefined::{Op as Predefined, combiner};
 pub use crate::operation::{Operand, Operation};
 pub use crate::partition::is_chosen;

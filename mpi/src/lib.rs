@@ -31,6 +31,7 @@ mod communicator;
 mod data;
 mod datatype;
 mod error;
+mod file;
 mod group;
 #[doc(hidden)]
 pub mod internal;
@@ -52,6 +53,7 @@ pub use communicator::attributes::Key;
 pub use communicator::{Communicator, run, run_job};
 pub use datatype::{Datatype, Distribution, Order, Recipe};
 pub use error::{Error, ErrorClass, Result};
+pub use file::{File, Mode, Pointer};
 pub use group::{Group, Relation};
 pub use operation::predefined::Op;
 pub use partition::Partition;

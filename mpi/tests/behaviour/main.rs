@@ -5,6 +5,7 @@ mod suite;
 
 mod collectives;
 mod communicators;
+mod files;
 mod flow;
 mod point;
 mod windows;

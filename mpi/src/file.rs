@@ -1,0 +1,343 @@
+//! Files that a communicator's ranks open together. All input and output runs on the calling thread, and never in a handler.
+
+pub mod access;
+mod gather;
+mod view;
+
+use crate::{
+    Buffer, BufferMut, Communicator, Datatype, Error, ErrorClass, Group, Op, Result, Status, Window,
+};
+use std::cell::{Cell, RefCell};
+use std::io::{self, ErrorKind, SeekFrom};
+use std::path::{Path, PathBuf};
+use view::View;
+
+/// How a file is opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Mode {
+    reads: bool,
+    writes: bool,
+    creates: bool,
+    is_exclusive: bool,
+    appends: bool,
+    deletes: bool,
+}
+
+impl Mode {
+    /// For reading.
+    pub fn read_only() -> Self {
+        Self { reads: true, ..Self::default() }
+    }
+
+    /// For writing.
+    pub fn write_only() -> Self {
+        Self { writes: true, ..Self::default() }
+    }
+
+    /// For both.
+    pub fn read_write() -> Self {
+        Self { reads: true, ..Self::write_only() }
+    }
+
+    /// Makes it if it does not exist. One that does is not emptied.
+    pub fn create(self) -> Self {
+        Self { creates: true, ..self }
+    }
+
+    /// Makes it, and refuses one that exists.
+    pub fn create_new(self) -> Self {
+        Self { is_exclusive: true, ..self.create() }
+    }
+
+    /// Starts the pointers at its end.
+    pub fn append(self) -> Self {
+        Self { appends: true, ..self }
+    }
+
+    /// Deletes it in [`File::close`].
+    pub fn delete_on_close(self) -> Self {
+        Self { deletes: true, ..self }
+    }
+}
+
+/// Where an access starts, in elements of the view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pointer {
+    /// At this offset.
+    At(u64),
+    /// At this rank's own pointer, which moves past it.
+    Individual,
+    /// At the pointer that all ranks share, which moves past it. In a collective access, ranks take turns in their order.
+    Shared,
+}
+
+/// A file that is open at all of a communicator's ranks. Its bytes are as they are in memory.
+///
+/// # Errors
+/// What the system refuses has its class, such as [`ErrorClass::NoSpace`] or [`ErrorClass::NoSuchFile`], and is otherwise
+/// [`ErrorClass::Io`]. A collective method that fails at one rank fails at all.
+pub struct File<'r> {
+    communicator: Communicator<'r>,
+    file: std::fs::File,
+    path: PathBuf,
+    mode: Mode,
+    view: RefCell<View>,
+    pointer: Cell<u64>,
+    /// Rank 0's one element is the shared pointer, and its lock is that of atomic mode.
+    shared: Window<'r, u64>,
+    is_atomic: Cell<bool>,
+}
+
+fn refused(action: &str, path: &Path, error: &io::Error) -> Error {
+    let class = match error.kind() {
+        ErrorKind::NotFound => ErrorClass::NoSuchFile,
+        ErrorKind::PermissionDenied => ErrorClass::Access,
+        ErrorKind::AlreadyExists => ErrorClass::FileExists,
+        ErrorKind::StorageFull => ErrorClass::NoSpace,
+        ErrorKind::QuotaExceeded => ErrorClass::Quota,
+        ErrorKind::ReadOnlyFilesystem => ErrorClass::ReadOnly,
+        ErrorKind::ExecutableFileBusy | ErrorKind::ResourceBusy => ErrorClass::FileInUse,
+        ErrorKind::NotADirectory | ErrorKind::IsADirectory | ErrorKind::InvalidFilename => {
+            ErrorClass::BadFile
+        }
+        _ => ErrorClass::Io,
+    };
+    class.because(format_args!("cannot {action} {}: {error}", path.display()))
+}
+
+/// Collective. Gives every rank its own error, or else that of the first rank that has one.
+#[track_caller]
+fn agree<T>(communicator: &Communicator<'_>, outcome: Result<T>) -> Result<T> {
+    let team = &communicator.team;
+    let culprit =
+        team.allreduce_one(if outcome.is_err() { team.id() } else { usize::MAX }, amlink_am::Min)?;
+    if culprit == usize::MAX {
+        return outcome;
+    }
+    let mut failure =
+        outcome.as_ref().err().map(|error| (error.class() as usize, error.to_string())).unwrap_or_default();
+    team.broadcast_value(culprit, &mut failure)?;
+    let (class, message) = failure;
+    let class =
+        crate::error::CLASSES.iter().find(|(known, ..)| *known as usize == class).expect("it was a class").0;
+    outcome.and_then(|_| Err(class.because(format_args!("rank {culprit}: {message}"))))
+}
+
+/// # Files
+impl<'r> Communicator<'r> {
+    /// Collective. Opens a file, whose view is then all its bytes.
+    ///
+    /// # Errors
+    /// As [`File`]; and [`ErrorClass::Amode`] if a file only for reading is to be made.
+    #[track_caller]
+    pub fn open_file(&self, path: impl AsRef<Path>, mode: Mode) -> Result<File<'r>> {
+        self.require_one_group("opening a file")?;
+        let (path, communicator) = (path.as_ref(), self.with_team(self.peers().into(), None)?);
+        let open = |is_first: bool| {
+            if !mode.writes && (mode.creates || !mode.reads) {
+                return Err(ErrorClass::Amode
+                    .because("a file must be opened for reading or writing, and for writing to be made"));
+            }
+            let mut options = std::fs::File::options();
+            options
+                .read(mode.reads)
+                .write(mode.writes)
+                .create(is_first && mode.creates)
+                .create_new(is_first && mode.is_exclusive);
+            let opened = options.open(path).and_then(|file| match file.metadata()? {
+                found if found.is_dir() => Err(ErrorKind::IsADirectory.into()),
+                found => Ok((file, if mode.appends { found.len() } else { 0 }, std::path::absolute(path)?)),
+            });
+            opened.map_err(|error| refused("open", path, &error))
+        };
+        let first = agree(&communicator, (self.rank() == 0).then(|| open(true)).transpose())?;
+        let (file, start, path) = agree(&communicator, first.map_or_else(|| open(false), Ok))?;
+        let (shared, view, is_atomic) =
+            (communicator.allocate_window(1)?, RefCell::default(), Cell::new(false));
+        let file =
+            File { communicator, file, path, mode, view, pointer: Cell::new(start), shared, is_atomic };
+        file.set_shared(|| Ok(start)).map(|()| file)
+    }
+}
+
+impl File<'_> {
+    /// Deletes a file. It is not collective.
+    pub fn delete(path: impl AsRef<Path>) -> Result<()> {
+        std::fs::remove_file(&path).map_err(|error| refused("delete", path.as_ref(), &error))
+    }
+
+    fn explain<T>(&self, action: &str, outcome: io::Result<T>) -> Result<T> {
+        outcome.map_err(|error| refused(action, &self.path, &error))
+    }
+
+    /// Collective. Lets rank 0 act, once all have come, and before any goes on.
+    #[track_caller]
+    fn at_first(&self, act: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.communicator.team.barrier()?;
+        agree(&self.communicator, if self.communicator.rank() == 0 { act() } else { Ok(()) })
+    }
+
+    #[track_caller]
+    fn set_shared(&self, position: impl FnOnce() -> Result<u64>) -> Result<()> {
+        self.at_first(|| self.shared.write_local(0, &[position()?]))
+    }
+
+    fn require_writing(&self) -> Result<()> {
+        if self.mode.writes {
+            Ok(())
+        } else {
+            Err(ErrorClass::ReadOnly.because("the file is open only for reading"))
+        }
+    }
+
+    /// Its ranks.
+    pub fn group(&self) -> &Group {
+        self.communicator.group()
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> Result<u64> {
+        self.explain("measure", self.file.metadata()).map(|found| found.len())
+    }
+
+    /// Collective. Cuts or lengthens it.
+    #[track_caller]
+    pub fn set_size(&self, bytes: u64) -> Result<()> {
+        self.at_first(|| {
+            self.require_writing().and_then(|()| self.explain("resize", self.file.set_len(bytes)))
+        })
+    }
+
+    /// Collective. Makes sure that its first `bytes` have room on the disk.
+    #[track_caller]
+    pub fn preallocate(&self, bytes: u64) -> Result<()> {
+        let allocate =
+            || Ok(rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, bytes)?);
+        self.at_first(|| {
+            self.require_writing()
+                .and_then(|()| self.explain("make room in", if bytes > 0 { allocate() } else { Ok(()) }))
+        })
+    }
+
+    /// Collective. Waits until what has been written is on the disk.
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        agree(&self.communicator, self.explain("write", self.file.sync_data()))
+    }
+
+    /// Collective. In atomic mode, accesses exclude each other.
+    #[track_caller]
+    pub fn set_atomic(&self, is_atomic: bool) -> Result<()> {
+        self.is_atomic.set(is_atomic);
+        Ok(self.communicator.team.barrier()?)
+    }
+
+    /// Whether it is in that mode.
+    pub fn is_atomic(&self) -> bool {
+        self.is_atomic.get()
+    }
+
+    /// Collective. Makes this rank see the bytes of `filetype`, over and over from `displacement`, and count offsets in items
+    /// of `element`. Both pointers go to 0.
+    ///
+    /// # Errors
+    /// [`ErrorClass::Type`] unless the filetype is made of such elements, which lie in order.
+    #[track_caller]
+    pub fn set_view(&self, displacement: u64, element: &Datatype, filetype: &Datatype) -> Result<()> {
+        self.view.replace(agree(&self.communicator, View::new(displacement, element, filetype))?);
+        self.pointer.set(0);
+        self.set_shared(|| Ok(0))
+    }
+
+    /// Those three.
+    pub fn view(&self) -> (u64, Datatype, Datatype) {
+        let View { displacement, element, tile } = self.view.borrow().clone();
+        (displacement, element, tile)
+    }
+
+    /// The offset of a pointer.
+    pub fn position(&self, pointer: Pointer) -> Result<u64> {
+        match pointer {
+            Pointer::At(offset) => Ok(offset),
+            Pointer::Individual => Ok(self.pointer.get()),
+            Pointer::Shared => self.advance_shared(0),
+        }
+    }
+
+    fn advance_shared(&self, elements: u64) -> Result<u64> {
+        self.shared.lock(0, crate::Lock::Shared)?;
+        let before = self.shared.at(0, 0).fetch_and_op(elements, Op::Sum);
+        self.shared.unlock(0).and(before)
+    }
+
+    /// Where in the file an offset of the view is.
+    pub fn byte_offset(&self, offset: u64) -> Result<u64> {
+        let view = self.view.borrow();
+        let start = offset.saturating_mul(view.element.size() as u64);
+        view.check(start, 1).map(|()| view.place(start))
+    }
+
+    fn sought(&self, pointer: Pointer, to: SeekFrom) -> Result<u64> {
+        let (from, by) = match to {
+            SeekFrom::Start(offset) => (offset, 0),
+            SeekFrom::Current(by) => (self.position(pointer)?, by),
+            SeekFrom::End(by) => {
+                let (view, size) = (self.view.borrow(), self.size()?);
+                let tiles = size.saturating_sub(view.displacement).div_ceil(view.tile.extent().max(1) as u64);
+                let most = (tiles as usize).saturating_mul(view.tile.size());
+                view.check(0, most)?;
+                (view.before(0, most, size).div_ceil(view.element.size()) as u64, by)
+            }
+        };
+        from.checked_add_signed(by)
+            .ok_or_else(|| ErrorClass::Arg.because("a pointer cannot go before the start of the view"))
+    }
+
+    /// Moves this rank's own pointer.
+    ///
+    /// # Errors
+    /// [`ErrorClass::Arg`] for a place before the view's start.
+    pub fn seek(&self, to: SeekFrom) -> Result<()> {
+        self.sought(Pointer::Individual, to).map(|offset| self.pointer.set(offset))
+    }
+
+    /// Collective. The same for the shared pointer.
+    #[track_caller]
+    pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
+        self.set_shared(|| self.sought(Pointer::Shared, to))
+    }
+
+    /// Reads. The status counts fewer bytes than the buffer has only at the file's end.
+    pub fn read_into(&self, from: Pointer, buffer: &mut (impl BufferMut + ?Sized)) -> Result<Status> {
+        access::read(self, from, false, &mut buffer.lend_mut()?)
+    }
+
+    /// Collective. The same.
+    pub fn read_all_into(&self, from: Pointer, buffer: &mut (impl BufferMut + ?Sized)) -> Result<Status> {
+        access::read(self, from, true, &mut buffer.lend_mut()?)
+    }
+
+    /// Writes all of a buffer, with a system call for each run of the view.
+    pub fn write(&self, to: Pointer, buffer: &(impl Buffer + ?Sized)) -> Result<Status> {
+        access::write(self, to, false, &buffer.lend()?)
+    }
+
+    /// Collective. The same, but the ranks' small runs are gathered into large ones.
+    pub fn write_all(&self, to: Pointer, buffer: &(impl Buffer + ?Sized)) -> Result<Status> {
+        access::write(self, to, true, &buffer.lend()?)
+    }
+
+    /// Collective. Closes it. Dropping it also does that, but keeps a little shared memory until the job ends.
+    #[track_caller]
+    pub fn close(self) -> Result<()> {
+        let deleted = self.at_first(|| if self.mode.deletes { Self::delete(&self.path) } else { Ok(()) });
+        self.shared.free().and(deleted)
+    }
+}
+
+impl std::fmt::Debug for File<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("File").field("path", &self.path).field("mode", &self.mode).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+use crate::refused;
+use crate::suite::suite;
+use amlink_mpi::{Communicator, Datatype, Equivalence, ErrorClass, Mode, Pointer, Result};
+use std::io::SeekFrom;
+
+/// A path that all ranks know, with the folder that rank 0 keeps it in.
+fn path(world: &Communicator) -> Result<(String, tempfile::TempDir)> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut path = folder.path().join("file").display().to_string();
+    world.job_rank().world().broadcast_value(0, &mut path)?;
+    Ok((path, folder))
+}
+
+#[test]
+fn interleaved_writes_leave_the_holes_alone_and_read_back_up_to_the_end() {
+    const EACH: usize = 150_000;
+    suite(3).mpi(|world| {
+        let ((path, _folder), element, rank) = (path(world)?, u32::equivalent_datatype(), world.rank());
+        let file = world.open_file(&path, Mode::read_write().create())?;
+        file.write_all(Pointer::At(0), &vec![7u32; if rank == 0 { 8 * EACH } else { 0 }])?;
+        file.set_view(
+            8 * rank as u64,
+            &element,
+            &Datatype::resized(0, 32, &Datatype::contiguous(2, &element)?)?,
+        )?;
+        let (own, mut back) =
+            (Vec::from_iter((0..2 * EACH).map(|at| (10 * at + rank) as u32)), vec![0; 2 * EACH + 5]);
+        file.write(Pointer::Individual, &own[..3])?;
+        file.write_all(Pointer::Individual, &own[3..])?;
+        assert_eq!(file.read_all_into(Pointer::At(0), &mut back)?.count(&element), Some(2 * EACH));
+        file.seek(SeekFrom::End(-1))?;
+        assert!(back.starts_with(&own) && file.position(Pointer::Individual)? == 2 * EACH as u64 - 1);
+        let expected = (0..8 * EACH)
+            .map(|at| if at % 8 >= 6 { 7 } else { 10 * (at / 8 * 2 + at % 2) + at % 8 / 2 } as u32);
+        assert!(std::fs::read(&path).unwrap().into_iter().eq(expected.flat_map(u32::to_ne_bytes)));
+        file.close()
+    });
+}
+
+#[test]
+fn the_shared_pointer_gives_each_record_its_own_place_and_atomic_writes_do_not_mix() {
+    suite(3).mpi(|world| {
+        let ((path, _folder), letter) = (path(world)?, b'a' + world.rank() as u8);
+        let file = world.open_file(&path, Mode::read_write().create_new().delete_on_close())?;
+        file.write_all(Pointer::Shared, &vec![letter; world.rank()])?;
+        (0..20).try_for_each(|_| file.write(Pointer::Shared, &[letter; 5]).map(drop))?;
+        file.sync()?;
+        let mut bytes = std::fs::read(&path).unwrap();
+        assert!(
+            bytes.len() == 303
+                && bytes.starts_with(b"bcc")
+                && bytes[3..].chunks(5).all(|record| record == [record[0]; 5])
+        );
+        file.set_atomic(true)?;
+        file.set_view(0, &u8::equivalent_datatype(), &Datatype::resized(0, 2, &u8::equivalent_datatype())?)?;
+        for _ in 0..10 {
+            file.write(Pointer::At(0), &[letter; 303])?;
+            file.read_into(Pointer::At(0), &mut bytes)?;
+            assert!(bytes.iter().all(|&byte| byte == bytes[0]));
+        }
+        file.close()?;
+        assert!(!std::fs::exists(&path).unwrap());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_full_disk_or_a_bad_path_fails_at_every_rank_concerned() {
+    suite(2).threads().mpi(|world| {
+        let ((path, _folder), byte) = (path(world)?, u8::equivalent_datatype());
+        refused(world.open_file(&path, Mode::read_only()), ErrorClass::NoSuchFile, &path);
+        refused(
+            world.open_file("/dev/full", Mode::write_only().create_new()),
+            ErrorClass::FileExists,
+            "/dev/full",
+        );
+        refused(world.open_file("/", Mode::read_only()), ErrorClass::BadFile, "directory");
+        refused(
+            world.open_file(["/dev/full", "/dev/full/x"][world.rank()], Mode::read_only()),
+            ErrorClass::BadFile,
+            "/dev/full/x",
+        );
+        let full = world.open_file("/dev/full", Mode::write_only())?;
+        refused(full.write(Pointer::At(0), &1), ErrorClass::NoSpace, "cannot write /dev/full");
+        refused(full.read_into(Pointer::At(0), &mut 1), ErrorClass::Access, "only for writing");
+        refused(full.write(Pointer::At(u64::MAX), &1), ErrorClass::Arg, "beyond");
+        refused(
+            full.set_view(0, &byte, &Datatype::indexed(&[(3, 1), (0, 1)], &byte)?),
+            ErrorClass::Type,
+            "in order",
+        );
+        full.set_view(world.rank() as u64, &byte, &Datatype::resized(0, 2, &byte)?)?;
+        refused(full.write_all(Pointer::At(0), &[1u8; 100]), ErrorClass::NoSpace, "cannot write");
+        full.close()
+    });
+}
