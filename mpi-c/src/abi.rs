@@ -103,6 +103,9 @@ callbacks! {
     WinDelete "MPI_Win_delete_attr_function": DeleteFunction = "int" "MPI_Win, int, void *, void *";
     WinErrors "MPI_Win_errhandler_function": ErrorFunction = "void" "MPI_Win *, int *, ...";
     FileErrors "MPI_File_errhandler_function": ErrorFunction = "void" "MPI_File *, int *, ...";
+    QueryRequest "MPI_Grequest_query_function": unsafe extern "C" fn(Raw, *mut Status) -> Int = "int" "void *, MPI_Status *";
+    FreeRequest "MPI_Grequest_free_function": unsafe extern "C" fn(Raw) -> Int = "int" "void *";
+    CancelRequest "MPI_Grequest_cancel_function": unsafe extern "C" fn(Raw, Int) -> Int = "int" "void *, int";
     Phase "MPIX_Phase_function": unsafe extern "C" fn(Comm, Raw) -> Int = "int" "MPI_Comm, void *";
 }
 

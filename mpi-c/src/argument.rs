@@ -164,6 +164,24 @@ impl Out<Status> {
         }
     }
 
+    /// The same, from a status as C has it.
+    pub fn report_as(self, status: Status) {
+        if !self.is_null() {
+            // SAFETY: as in `report`.
+            unsafe {
+                ((*self.0).source, (*self.0).tag, (*self.0).internal) =
+                    (status.source, status.tag, status.internal)
+            }
+        }
+    }
+
+    pub fn set_cancelled(self, is_cancelled: bool) -> Result<()> {
+        let place = self.checked()?.0;
+        // SAFETY: as in `report`.
+        unsafe { (*place).internal[2] = is_cancelled.into() };
+        Ok(())
+    }
+
     pub fn report_error(self, code: Int) {
         if !self.is_null() {
             // SAFETY: as in `report`.

@@ -33,6 +33,7 @@ fn prototypes() -> impl Iterator<Item = &'static Prototype> {
         info::FUNCTIONS,
         point::FUNCTIONS,
         request::FUNCTIONS,
+        request::generalised::FUNCTIONS,
         datatype::FUNCTIONS,
         datatype::construct::FUNCTIONS,
         collective::FUNCTIONS,

@@ -1,14 +1,19 @@
 //! Requests, and every way to complete them.
 
+pub mod generalised;
+
 use crate::error::Blamed;
 use crate::prelude::*;
 use amlink_mpi::internal::{self as mpi, EMPTY_STATUS, Ticket};
+use generalised::Callbacks;
 
 pub struct RequestObject {
     ticket: Ticket<'static>,
     /// Where its errors go.
     owner: Owner,
     is_persistent: bool,
+    /// Those of a generalised request.
+    callbacks: Option<Box<Callbacks>>,
 }
 handle!(Request(RequestObject), 9, REQUEST_NULL, Request, "request");
 
@@ -37,7 +42,16 @@ owners!(Comm Win File);
 impl Request {
     #[inline]
     pub fn of(ticket: Ticket<'static>, owner: impl Into<Owner>, is_persistent: bool) -> Self {
-        Self::make(RequestObject { ticket, owner: owner.into(), is_persistent })
+        Self::make(RequestObject { ticket, owner: owner.into(), is_persistent, callbacks: None })
+    }
+
+    /// Releases one that the program has freed, unless it is generalised and has yet to be completed through this handle.
+    fn release_if_done(self, object: &RequestObject) -> Result<()> {
+        if object.callbacks.is_some() && object.ticket.peek().is_none() {
+            return Ok(());
+        }
+        self.release();
+        object.callbacks.as_ref().map_or(Ok(()), |callbacks| callbacks.free())
     }
 
     /// Its object, unless it is null or inactive.
@@ -62,7 +76,10 @@ impl RequestObject {
             request.read()?.release();
             request.put(REQUEST_NULL)?;
         }
-        self.blame(mpi::checked(ended)).map(drop)
+        match &self.callbacks {
+            Some(callbacks) => callbacks.query(status).and(callbacks.free()),
+            None => self.blame(mpi::checked(ended)).map(drop),
+        }
     }
 }
 
@@ -213,14 +230,18 @@ functions! {
             return flag.put(1);
         };
         flag.put(object.blame(object.ticket.finish(false))?.into())?;
-        object.ticket.peek().inspect(|&ended| status.report(ended));
-        Ok(())
+        let Some(ended) = object.ticket.peek() else { return Ok(()) };
+        status.report(ended);
+        object.callbacks.as_ref().map_or(Ok(()), |callbacks| callbacks.query(status))
     }
     fn Start(request: Out<Request>) { start(request) }
     fn Startall(count: Int, requests: Out<Request>) { (0..count.count()?).try_for_each(|place| start(requests.at(place))) }
     fn Cancel(request: Out<Request>) {
         let object = request.read()?.get()?;
-        object.blame(object.ticket.cancel())
+        match &object.callbacks {
+            Some(callbacks) => callbacks.cancel(object.ticket.peek().is_some()),
+            None => object.blame(object.ticket.cancel()),
+        }
     }
     fn Test_cancelled(status: In<Status>, flag: Out<Int>) { flag.put(status.status()?.is_cancelled().into()) }
     fn Request_free(request: Out<Request>) {
@@ -228,7 +249,9 @@ functions! {
         if object.ticket.is_collective() {
             return object.blame(Err(ErrorClass::Request.because("the request of a collective cannot be freed")));
         }
-        request.read()?.release();
-        request.put(REQUEST_NULL)
+        let freed = request.read()?;
+        request.put(REQUEST_NULL)?;
+        object.callbacks.as_ref().inspect(|callbacks| callbacks.is_let_go.set(true));
+        freed.release_if_done(&object)
     }
 }

@@ -21,6 +21,7 @@ programs! {
     communicators 5 true,
     errors 2 true,
     threads 2 true,
+    generalised 1 true,
     files 3 true,
     windows 3 true,
     extensions 6 false,

@@ -17,6 +17,8 @@ enum Stage {
     Transfer(usize),
     /// With the place for its result, if that is not dense.
     Collective(Underway, Option<Box<Held>>),
+    /// The program itself does the work.
+    Deferred,
     Finished(Status),
 }
 
@@ -71,6 +73,24 @@ impl<'r> Ticket<'r> {
     /// One that has ended already.
     pub fn finished(rank: &'r Rank, status: Status) -> Self {
         Self::new(rank, None, Stage::Finished(status))
+    }
+
+    /// One that ends at [`Ticket::complete`].
+    pub fn deferred(rank: &'r Rank) -> Self {
+        Self::new(rank, None, Stage::Deferred)
+    }
+
+    /// Ends one from [`Ticket::deferred`]. A thread that waits for it sees that at its next turn.
+    pub fn complete(&self) -> Result<()> {
+        match &mut *self.stage.borrow_mut() {
+            stage @ Stage::Deferred => *stage = Stage::Finished(Status::EMPTY),
+            _ => {
+                return Err(
+                    ErrorClass::Request.because("the request is not generalised, or is complete already")
+                );
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn of_collective(rank: &'r Rank, underway: Underway, target: Option<Held>) -> Self {
@@ -170,6 +190,7 @@ impl<'r> Ticket<'r> {
         let stage = &mut *self.stage.borrow_mut();
         let status = match stage {
             Stage::Inactive | Stage::Finished(_) => return true,
+            Stage::Deferred => None,
             Stage::Transfer(slot) => office.collect(*slot).map(|(status, held)| {
                 self.data.set(held.end());
                 status
