@@ -86,7 +86,7 @@ impl Suite {
                         std::process::exit(job(Job::new()).run(&body).is_err().into())
                     }
                     Some(_) => continue,
-                    None if !processes && std::env::var(HOSTS).is_ok() => continue,
+                    None if !processes && self.forms.len() > 1 && std::env::var(HOSTS).is_ok() => continue,
                     None if processes => self.launch(&number),
                     None => job(Job::threads(self.ranks)).run(&body).err().map(|error| error.to_string()),
                 };
