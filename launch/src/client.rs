@@ -231,7 +231,7 @@ impl Client {
         // A launcher that cannot be told has gone, and takes the job with it.
         let _ = self.with(|connection| {
             if connection.store != OUR_STORE {
-                let _ = std::io::stderr().write_all(format!("amlink: rank {culprit} {cause}\n").as_bytes());
+                let _ = say_last(&format!("amlink: rank {culprit} {cause}\n"));
             }
             connection.send(&format!(
                 "cmd=abort exitcode={status} culprit={culprit} hearsay={hearsay} cause={short}"
@@ -243,4 +243,17 @@ impl Client {
     pub fn finish(&self) {
         self.with(|connection| connection.in_job = false);
     }
+}
+
+/// Writes to standard error, and waits up to a second for the launcher to read it.
+///
+/// Hydra drops what is still in a rank's pipe when an abort arrives. What it has read, it passes on ahead of the abort.
+fn say_last(text: &str) -> std::io::Result<()> {
+    let (mut errors, start) = (std::io::stderr(), std::time::Instant::now());
+    errors.write_all(text.as_bytes())?;
+    let is_pipe = FileType::from_raw_mode(rustix::fs::fstat(&errors)?.st_mode).is_fifo();
+    while is_pipe && rustix::io::ioctl_fionread(&errors)? > 0 && start.elapsed().as_secs() == 0 {
+        std::thread::sleep(std::time::Duration::from_micros(200));
+    }
+    Ok(())
 }
