@@ -38,6 +38,16 @@ pub enum Workload {
     Em3d,
     Sort,
     Floor,
+    Wordcount,
+    Transpose,
+    Triangles,
+    Bfs,
+    Randperm,
+    Cg,
+    Ptrans,
+    Neighbour,
+    Fock,
+    Steal,
 }
 
 impl Workload {
@@ -45,10 +55,22 @@ impl Workload {
     pub const ALL: &[Self] = {
         use Workload::*;
         &[
-            Fanin, Burst, Pingpong, Stream, Busy, Overlap, Update, Gather, Barrier, Allreduce, Bcast,
-            Alltoall, Em3d, Sort, Floor,
+            Wordcount, Transpose, Triangles, Bfs, Randperm, Cg, Ptrans, Neighbour, Fock, Steal, Fanin, Burst,
+            Pingpong, Stream, Busy, Overlap, Update, Gather, Barrier, Allreduce, Bcast, Alltoall, Em3d, Sort,
+            Floor,
         ]
     };
+
+    /// Whether it is a whole program, which uses all of its job's ranks.
+    pub fn is_application(self) -> bool {
+        use Workload::*;
+        self.has_tasks() || matches!(self, Wordcount | Transpose | Triangles | Bfs | Randperm | Cg | Ptrans)
+    }
+
+    /// Whether it is an application whose tasks take a case's slice on average.
+    pub fn has_tasks(self) -> bool {
+        matches!(self, Self::Neighbour | Self::Fock | Self::Steal)
+    }
 
     /// Its name and its work.
     pub fn describe(self) -> (&'static str, &'static str) {
@@ -72,6 +94,20 @@ impl Workload {
             Self::Em3d => ("em3d", "One step of EM3D with uneven work, whose gets go through handlers"),
             Self::Sort => ("sort", "One sample sort of 32,768 keys a rank, whose stores go through handlers"),
             Self::Floor => ("floor", "The machine's limits, without amlink"),
+            Self::Wordcount => ("wordcount", "A word count that only sends"),
+            Self::Transpose => ("transpose", "The transpose of a sparse matrix, through handlers"),
+            Self::Triangles => ("triangles", "Triangle counting, by request and reply"),
+            Self::Bfs => ("bfs", "Breadth-first search, by handlers that forward"),
+            Self::Randperm => ("randperm", "A random permutation, by compare-and-swap"),
+            Self::Cg => ("cg", "Conjugate gradients on a grid, with halos"),
+            Self::Ptrans => {
+                ("ptrans", "The transpose of a dense matrix, by large non-blocking MPI exchanges")
+            }
+            Self::Neighbour => ("neighbour", "Each rank computes a task, and then calls its neighbour"),
+            Self::Fock => {
+                ("fock", "Tasks from a shared counter, which get and accumulate blocks of global arrays")
+            }
+            Self::Steal => ("steal", "Adaptive quadrature, by work stealing from queues in global memory"),
         }
     }
 
@@ -90,14 +126,8 @@ impl Workload {
             Self::Stream => &[BytesPerS],
             Self::Busy => &[MeanNs, P50Ns, P99Ns, ComputeSlowdown],
             Self::Update | Self::Gather => &[OpsPerS],
-            Self::Overlap
-            | Self::Barrier
-            | Self::Allreduce
-            | Self::Bcast
-            | Self::Alltoall
-            | Self::Em3d
-            | Self::Sort => &[MeanNs],
             Self::Floor => &[MeanNs, MsgsPerS],
+            _ => &[MeanNs],
         }
     }
 }
@@ -113,7 +143,8 @@ pub struct Case {
     pub bytes: usize,
     /// Messages or accesses for each rank; or bursts, round trips, windows, calls or steps.
     pub count: u64,
-    /// How long the target computes between polls. With 0 it waits in the library.
+    /// How long the target computes between polls. With 0 it waits in the library. For an application, the mean length of
+    /// a task.
     pub slice_us: u64,
     /// How long each handler works.
     pub handler_ns: u64,
@@ -129,7 +160,7 @@ impl Case {
             Workload::Stream | Workload::Overlap => 1 << 20,
             _ => 8,
         };
-        let slice_us = if bench == Workload::Busy { 1000 } else { 0 };
+        let slice_us = if bench == Workload::Busy || bench.has_tasks() { 1000 } else { 0 };
         Self { bench, ranks: 2, bytes, count: 0, slice_us, handler_ns: 0 }
             .lasting(Self::DEFAULT_MS, Transport::Shm)
     }
@@ -155,11 +186,18 @@ impl Case {
             Workload::Em3d => 5_000_000 * ranks,
             Workload::Sort => 500_000 * ranks,
             Workload::Floor => 300,
+            Workload::Randperm => 300_000 * ranks,
+            Workload::Wordcount => 1_000_000 * ranks,
+            Workload::Triangles | Workload::Cg | Workload::Ptrans => 3_000_000 * ranks,
+            Workload::Transpose | Workload::Bfs => 10_000_000 * ranks,
+            Workload::Neighbour | Workload::Fock => slice_ns.saturating_add(1000).saturating_mul(ranks) / 2,
+            Workload::Steal => slice_ns.saturating_add(5000).saturating_mul(8 * ranks),
         };
         let each_ns = match self.bench {
             _ if transport != Transport::Tcp => each_ns,
             Workload::Fanin | Workload::Stream | Workload::Em3d => each_ns.saturating_mul(3),
             Workload::Update | Workload::Gather => 5 * each_ns,
+            Workload::Randperm => 20 * each_ns,
             Workload::Burst | Workload::Busy | Workload::Overlap | Workload::Floor => each_ns,
             _ => each_ns.saturating_add(TCP_HOP_NS * ranks),
         };
@@ -189,6 +227,7 @@ impl Case {
             Burst => 8..=MAX_STREAM_BYTES,
             Stream => 1..=MAX_STREAM_BYTES,
             Floor | Update | Gather | Barrier | Em3d | Sort => 8..=8,
+            _ if bench.is_application() => 8..=8,
             Alltoall => 0..=MAX_BYTES / self.ranks.max(1),
             _ => 0..=MAX_BYTES,
         };
@@ -202,8 +241,8 @@ impl Case {
             format!("sums doubles, so --bytes must be a multiple of 8, not {}", self.bytes)
         } else if !(1..=1 << 40).contains(&self.count) {
             format!("takes a --count from 1 to 2^40, not {}", self.count)
-        } else if self.slice_us > 0 && !matches!(bench, Fanin | Busy) {
-            "takes no --slice-us; fanin and busy do".into()
+        } else if self.slice_us > 0 && !matches!(bench, Fanin | Busy) && !bench.has_tasks() {
+            "takes no --slice-us; fanin, busy, neighbour, fock and steal do".into()
         } else if self.handler_ns > 0 && !matches!(bench, Fanin | Pingpong | Busy) {
             "takes no --handler-ns; fanin, pingpong and busy do".into()
         } else {

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod applications;
 mod calibration;
 mod case;
 mod comparison;

@@ -26,7 +26,7 @@ impl Outcome {
     /// For a rank that has nothing to check or to report.
     const NONE: Self = Self { verified: true, figures: Vec::new() };
 
-    fn new(verified: bool, figures: impl Into<Vec<(Metric, f64)>>) -> Self {
+    pub fn new(verified: bool, figures: impl Into<Vec<(Metric, f64)>>) -> Self {
         Self { verified, figures: figures.into() }
     }
 }
@@ -46,6 +46,7 @@ pub fn run(rank: &Rank, case: &Case) -> Result<Outcome> {
         Workload::Em3d => em3d::run(rank, case),
         Workload::Sort => sort::run(rank, case),
         Workload::Floor => unreachable!("it has no ranks"),
+        _ => crate::applications::run(rank, case),
     }
 }
 

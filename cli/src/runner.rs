@@ -74,6 +74,12 @@ impl Runner {
                     case.ranks
                 )));
             }
+            if case.bench.is_application() && self.launched_ranks().is_some_and(|size| size > case.ranks) {
+                let name = case.bench.name();
+                return Err(Failure::usage(format!(
+                    "{name} runs on all of a launcher's ranks, so leave out -n"
+                )));
+            }
         }
         let modes_of = |case: &Case| if case.bench == Workload::Floor { &[Offload::Off] } else { modes };
         let runs = cases.iter().map(|case| modes_of(case).len() * (repeat + 1)).sum::<usize>();
