@@ -10,9 +10,9 @@ pub mod port;
 pub mod scope;
 
 use crate::progress::engine::{Engine, InHandler, Targets};
-use crate::progress::wait::{Role, Wait};
-use crate::{Error, ErrorKind, Offload, Rank, Result};
-use amlink_nic::{Inlet, Sleeper};
+use crate::progress::wait::Wait;
+use crate::{Error, ErrorKind, Rank, Result};
+use amlink_nic::Inlet;
 use port::Port;
 use std::any::TypeId;
 use std::time::Duration;
@@ -103,10 +103,11 @@ pub fn with<L: Layer, T>(rank: &Rank, visit: impl FnOnce(&mut L, &mut Port<'_>) 
     let (layer, mut port) = engine.open_layer()?;
     let (value, unsent) = (visit(layer, &mut port), !port.is_flushed() && !port.is_attended);
     drop(engine);
-    if hub.offload == Offload::Off {
+    if hub.is_self_driven() {
         hub.member.transmit();
-    } else if unsent {
-        hub.member.fabric.bell(rank.id).ring();
+    }
+    if unsent {
+        hub.member.hand_over_backlog();
     }
     Ok(value)
 }
@@ -115,10 +116,10 @@ pub fn with<L: Layer, T>(rank: &Rank, visit: impl FnOnce(&mut L, &mut Port<'_>) 
 #[inline]
 pub fn poll(rank: &Rank) -> Result<bool> {
     rank.may_wait("an MPI call")?;
-    let (hub, worked) = (&*rank.hub, rank.hub.poll(Role::Rank));
+    let (hub, worked) = (&*rank.hub, rank.poll_once());
     let attended = hub.has_chores() && hub.attend(&mut hub.engine());
     if attended {
-        hub.member.fabric.bell(rank.id).wake(Sleeper::Coprocessor);
+        hub.member.hand_over_backlog();
     }
     Ok(worked | attended)
 }
@@ -154,7 +155,7 @@ pub fn wait<L: Layer, T>(
     if InHandler::now() {
         return Err(Error::would_wait(what));
     }
-    rank.hub.wait(Wait { peer, at, ..Wait::new(what) }, |waiter| match waiter.engine() {
+    rank.wait(Wait { peer, at, ..Wait::new(what) }, |waiter| match waiter.engine() {
         Some(engine) => engine.open_layer().map(|(layer, mut port)| look(layer, &mut port)),
         None => Ok(None),
     })

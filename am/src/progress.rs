@@ -2,6 +2,7 @@
 
 pub mod assembly;
 pub mod counts;
+pub mod demand;
 pub mod engine;
 pub mod fate;
 pub mod hub;

@@ -19,7 +19,7 @@ use crate::progress::hub::Hub;
 use crate::progress::lane::Lane;
 use crate::progress::member::Member;
 use crate::progress::outbox::Outbox;
-use crate::progress::wait::Role;
+use crate::progress::wait::{Role, Wait, Waiter};
 use crate::team::Teams;
 use crate::{Counts, Error, ErrorKind, Offload, Placement, Result, TcpBackend, Transport};
 use amlink_offload::{Coprocessor, Pinned};
@@ -172,7 +172,25 @@ impl Rank {
     #[inline]
     pub fn poll(&self) -> Result<bool> {
         self.may_wait("`poll`")?;
-        Ok(self.hub.poll(Role::Rank))
+        Ok(self.poll_once())
+    }
+
+    /// A poll that the program asked for. A loop of these that finds nothing counts as a wait.
+    #[inline]
+    pub(crate) fn poll_once(&self) -> bool {
+        let worked = self.hub.poll(Role::Rank);
+        self.lane.demand.polled(&self.hub, &self.lane, worked);
+        worked
+    }
+
+    /// Waits until `ready` gives a value, or the job fails.
+    #[inline]
+    pub(crate) fn wait<T>(
+        &self,
+        wait: Wait,
+        ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.hub.wait(&self.lane, wait, ready)
     }
 
     /// Collective. Waits until the job is quiet, and leaves it. Dropping a rank without this fails the job.

@@ -6,6 +6,7 @@
  *   mpi_peer fanin     BYTES COUNT      every other rank sends COUNT messages to rank 0
  *   mpi_peer busy      SLICE_US ITERS   round trips to a rank that polls once a compute slice
  *   mpi_peer overlap   BYTES ITERS      time in a send whose receiver posts, then computes 5 ms
+ *   mpi_peer silence   MICROS ITERS     the median round trip to a rank that has waited this long
  *   mpi_peer update    0     COUNT      every rank adds 1 to COUNT random words of a spread table
  *   mpi_peer gather    0     COUNT      every rank reads COUNT random words of it
  *   mpi_peer barrier   0     ITERS
@@ -144,6 +145,25 @@ static void overlap(int bytes, long iters) {
   report("overlap", "mean_ns", waited / iters * 1e9);
 }
 
+static int ascending(const void *one, const void *other) {
+  return (*(const double *)one > *(const double *)other) - (*(const double *)one < *(const double *)other);
+}
+
+static void silence(int us, long iters) {
+  uint64_t word = 0;
+  double *trips = buffer(iters * sizeof *trips);
+  for (long i = 0; i < iters && rank < 2; i++) {
+    if (rank == 0) compute(us);
+    double start = now();
+    if (rank == 0) MPI_Send(&word, 8, MPI_BYTE, 1, TAG_DATA, WORLD);
+    MPI_Recv(&word, 8, MPI_BYTE, 1 - rank, TAG_DATA, WORLD, MPI_STATUS_IGNORE);
+    if (rank == 1) MPI_Send(&word, 8, MPI_BYTE, 0, TAG_DATA, WORLD);
+    trips[i] = now() - start;
+  }
+  qsort(trips, iters, sizeof *trips, ascending);
+  report("silence", "p50_ns", trips[iters / 2] * 1e9);
+}
+
 static void table(const char *name, long count) {
   int updating = strcmp(name, "update") == 0;
   uint64_t *mine, got[GATHER_BATCH], one = 1, seen = 0, total, x = 88172645463325252u + rank;
@@ -202,6 +222,7 @@ int main(int argc, char **argv) {
   else if (strcmp(argv[1], "fanin") == 0) fanin(size, count);
   else if (strcmp(argv[1], "busy") == 0) busy(size, count);
   else if (strcmp(argv[1], "overlap") == 0) overlap(size, count);
+  else if (strcmp(argv[1], "silence") == 0) silence(size, count);
   else if (strcmp(argv[1], "update") == 0 || strcmp(argv[1], "gather") == 0) table(argv[1], count);
   else collective(argv[1], size, count);
   return MPI_Finalize();

@@ -7,7 +7,8 @@ use crate::handshake::Secret;
 use crate::inbound::Inbound;
 use crate::island::Island;
 use crate::layout::{
-    Geometry, Header, Lane, Link, Offsets, POOL_BYTES, SLOT_BYTES, STAGE_BYTES, Shared, Station, WIRE_VERSION,
+    Geometry, Header, Lane, Link, Offsets, POOL_BYTES, ProgressRequest, SLOT_BYTES, STAGE_BYTES, Shared,
+    Station, WIRE_VERSION,
 };
 use crate::mapping::Mapping;
 use crate::outbound::Outbound;
@@ -19,7 +20,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*, fence};
 
 /// The shared memory of the endpoints on one island. It has no name, and vanishes with its last user.
 pub struct Fabric {
@@ -153,6 +154,23 @@ impl Fabric {
     #[inline]
     pub fn presence(&self, endpoint: usize) -> &AtomicU32 {
         &self.station(endpoint).presence
+    }
+
+    /// A flag by which an endpoint shows that it has something left to send, which only its own step can take further.
+    #[inline]
+    pub fn has_backlog(&self, endpoint: usize) -> &AtomicBool {
+        &self.station(endpoint).progress.has_backlog
+    }
+
+    /// Wakes an endpoint's co-processor, and leaves it the request.
+    pub fn request_progress(&self, endpoint: usize, request: ProgressRequest) {
+        self.station(endpoint).progress.request.store(bytemuck::cast(request), Relaxed);
+        self.bell(endpoint).wake(Sleeper::Coprocessor);
+    }
+
+    /// The request that woke an endpoint's co-processor, or an empty one.
+    pub fn take_progress_request(&self, endpoint: usize) -> ProgressRequest {
+        bytemuck::cast(self.station(endpoint).progress.request.swap(0, Relaxed))
     }
 
     /// A text in which an endpoint says what it waits for.

@@ -45,6 +45,11 @@ impl Secret {
         bytemuck::pod_read_unaligned(&blake3::keyed_hash(&self.0, b"name").as_bytes()[..16])
     }
 
+    /// What a datagram must show to wake a co-processor. It allows nothing else, so a recorded one is harmless.
+    pub(crate) fn wake_token(&self) -> blake3::Hash {
+        blake3::keyed_hash(&self.0, b"wake")
+    }
+
     /// The dialler's proof and the acceptor's. Hashes compare in constant time.
     fn proofs(&self, challenge: &Token, response: &Response, acceptor: usize) -> [blake3::Hash; 2] {
         [b"response", b"welcome "].map(|role| {

@@ -11,10 +11,10 @@ use crate::bell::Bell;
 use crate::board::Slots;
 use crate::status::{Note, Status};
 use crossbeam_utils::CachePadded;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 
 /// Changes whenever this layout or the meaning of any record does.
-pub const WIRE_VERSION: u64 = 1;
+pub const WIRE_VERSION: u64 = 2;
 /// The most endpoints on one fabric. Their rings then take 24 GiB of address space at the default size.
 pub const MAX_ENDPOINTS: usize = 1024;
 /// The smallest ring: its longest record, a quarter of it, still has room for a head and some data.
@@ -45,7 +45,8 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub(crate) const ALL: [Lane; 3] = [Lane::Program, Lane::Handlers, Lane::Threads];
+    /// Every lane, in the order of its index.
+    pub const ALL: [Lane; 3] = [Lane::Program, Lane::Handlers, Lane::Threads];
 }
 
 #[repr(C)]
@@ -74,6 +75,7 @@ pub struct Station {
     /// Rung by the endpoint's own records for other islands, which someone must take to their sockets.
     pub departures: CachePadded<Bell>,
     pub presence: CachePadded<AtomicU32>,
+    pub progress: CachePadded<Progress>,
     pub claimed: AtomicBool,
     pub has_network: AtomicBool,
     /// The endpoint's process, until it leaves in good order.
@@ -86,12 +88,33 @@ pub struct Station {
     pub slots: [[CachePadded<AtomicBool>; POOL_SLOTS]; Lane::ALL.len()],
 }
 
+/// Hints by which a blocked endpoint decides to wake this one's co-processor. Nothing is ordered by them.
+#[repr(C)]
+pub struct Progress {
+    /// It has something left to send, which only its own step can take further.
+    pub has_backlog: AtomicBool,
+    /// The latest [`ProgressRequest`].
+    pub request: AtomicU16,
+}
+
+/// What a blocked endpoint asks of a co-processor that it wakes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct ProgressRequest {
+    /// How often it may be passed on, along handlers that forward.
+    pub hops: u8,
+    /// The further round trips that are likely to follow at once.
+    pub follow_ups: u8,
+}
+
 /// The way back from a ring's reader to its writer.
 #[repr(C, align(128))]
 pub struct Link {
     pub credit: AtomicU64,
     /// The writer found no room, and wants its bell rung when there is some.
     pub starved: AtomicBool,
+    /// The reader's position, as a hint for a writer that is blocked. It has a cache line of its own, which stays with the reader.
+    pub consumed: CachePadded<AtomicU64>,
 }
 
 /// A region in the directory.

@@ -38,10 +38,12 @@ pub use inbound::{Inbound, Inlet};
 pub use island::Island;
 pub use layout::{
     DIRECTORY_ENTRIES, Geometry, Lane, MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, POOL_BYTES,
-    STAGE_BYTES, WIRE_VERSION,
+    ProgressRequest, STAGE_BYTES, WIRE_VERSION,
 };
 pub use outbound::{Outbound, Outlet};
 pub use region::{Extent, Region, Span, host_memory_bytes};
 pub use ring::TAG_BITS;
 pub use status::{Note, Status};
-pub use tcp::{Arrival, Config, Fault, Gate, Links, Network, Parley, Urgency, io_uring_works, listen};
+pub use tcp::{
+    Arrival, Config, Fault, Gate, Links, Network, Parley, Urgency, bind_waker, io_uring_works, listen,
+};

@@ -237,6 +237,12 @@ impl Outbound {
         self.outlets.iter().fold(0, |sum, outlet| sum.wrapping_add(outlet.writer.position()))
     }
 
+    /// Whether the reader of the ring to `to` has yet to consume something.
+    pub fn has_unread(&self, to: usize) -> bool {
+        self.announced[to].get()
+            && self.fabric.link(to, self.inlet()).consumed.load(Relaxed) != self.outlets[to].writer.position()
+    }
+
     fn inlet(&self) -> usize {
         self.fabric.inlet(self.endpoint, self.lane)
     }

@@ -4,16 +4,22 @@ use crate::bell::Sleeper;
 use crate::fabric::Fabric;
 use crate::layout::Lane;
 use crate::ring::{LONG, Reader};
+use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::*, fence};
+use std::sync::atomic::{AtomicU64, Ordering::*, fence};
 
 pub struct Tap {
     pub reader: Reader,
     sender: usize,
     lane: Lane,
     receiver: usize,
+    /// In the ring's link.
+    consumed: NonNull<AtomicU64>,
     fabric: Arc<Fabric>,
 }
+
+// SAFETY: its pointer leads to an atomic in the fabric, which it keeps alive.
+unsafe impl Send for Tap {}
 
 impl Tap {
     /// # Safety
@@ -21,7 +27,8 @@ impl Tap {
     pub unsafe fn new(fabric: &Arc<Fabric>, sender: usize, lane: Lane, receiver: usize) -> Self {
         // SAFETY: we keep the fabric alive, and the caller makes us the only reader.
         let reader = Reader::new(unsafe { fabric.ring(receiver, fabric.inlet(sender, lane)) }, 0);
-        Self { reader, sender, lane, receiver, fabric: fabric.clone() }
+        let consumed = NonNull::from(&*fabric.link(receiver, fabric.inlet(sender, lane)).consumed);
+        Self { reader, sender, lane, receiver, consumed, fabric: fabric.clone() }
     }
 
     /// Consumes the record that has this header, from the ring or from the sender's pool.
@@ -51,6 +58,8 @@ impl Tap {
 
     #[inline]
     pub fn return_credit(&mut self) {
+        // SAFETY: we keep the fabric mapped.
+        unsafe { self.consumed.as_ref() }.store(self.reader.position(), Relaxed);
         if self.reader.return_credit() {
             self.relieve_sender();
         }

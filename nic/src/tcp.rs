@@ -13,36 +13,44 @@ mod peer;
 mod queue;
 mod socket;
 mod switch;
+mod waker;
 
 pub use foreign::{Arrival, Gate, Links, Parley};
 pub(crate) use inbox::Inbox;
 pub use socket::listen;
+pub use waker::bind_waker;
 
-use crate::bell::Ticket;
+use crate::bell::{Sleeper, Ticket};
 use crate::fabric::Fabric;
 use crate::handshake::Secret;
 use crate::inbound::Inlet;
-use crate::layout::Lane;
+use crate::layout::{Lane, ProgressRequest};
 use frame::Kind;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use std::collections::VecDeque;
 use std::io;
-use std::net::{SocketAddr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::*, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use switch::Switch;
+use waker::Waker;
 
 /// How long an endpoint of a failed job waits for its peers to learn why.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 /// The longest sleep, because someone must look for dead links.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
+/// The most endpoints that one request for progress goes to, when the requester cannot say which it is blocked on.
+const MAX_REQUESTED: usize = 8;
+
 /// What an endpoint needs to reach the others.
 pub struct Config {
     /// Where each endpoint listens.
     pub addresses: Arc<[SocketAddr]>,
+    /// Where each takes requests for progress, if it does.
+    pub wake_addresses: Arc<[Option<SocketAddr>]>,
     /// What they prove that they know.
     pub secret: Secret,
     /// Whether to try io_uring. [`Network::is_io_uring`] says if it worked.
@@ -95,6 +103,7 @@ struct Office {
 pub struct Network {
     office: Arc<Office>,
     switch: Mutex<Switch>,
+    waker: Option<Waker>,
     program_sends: bool,
     /// The steps that found something queued by another thread.
     departures: AtomicU64,
@@ -110,7 +119,7 @@ impl Network {
     pub fn new(
         fabric: &Arc<Fabric>,
         endpoint: usize,
-        listener: TcpListener,
+        (listener, wake_socket): (TcpListener, Option<UdpSocket>),
         config: &Config,
         report: impl Fn(Fault) + Send + Sync + 'static,
     ) -> io::Result<Arc<Self>> {
@@ -123,6 +132,7 @@ impl Network {
         Ok(Arc::new(Self {
             office,
             switch,
+            waker: wake_socket.map(|socket| Waker::new(socket, config.secret, config.wake_addresses.clone())),
             program_sends: config.program_sends,
             departures: AtomicU64::new(0),
         }))
@@ -179,6 +189,20 @@ impl Network {
         self.switch().transmit();
     }
 
+    /// Asks the co-processor of `to` to run the step. True if the request went out.
+    pub fn request_progress(&self, to: usize, request: ProgressRequest) -> bool {
+        self.waker.as_ref().is_some_and(|waker| waker.send(to, request))
+    }
+
+    /// The same for some of the endpoints that have been sent records since this last asked them.
+    pub fn request_progress_of_receivers(&self, request: ProgressRequest) -> bool {
+        let mut switch = self.switch();
+        switch
+            .take_receivers()
+            .take(MAX_REQUESTED)
+            .fold(false, |any, to| self.request_progress(to, request) | any)
+    }
+
     /// A number that changes whenever a step begins by sending what another thread had queued.
     pub fn departures(&self) -> u64 {
         self.departures.load(Relaxed)
@@ -218,14 +242,26 @@ impl Network {
     }
 
     /// As [`crate::Doorbell::sleep`], but for at most a second. If it `listens`, a socket that is ready also ends it.
-    /// One thread of each kind may sleep here at a time.
+    /// If a co-processor does not listen, a request for progress ends it. One thread of each kind may sleep here at a time.
     pub fn sleep(&self, ticket: Ticket, listens: bool, limit: Option<Duration>) -> bool {
         let Office { fabric, endpoint, poller, .. } = &*self.office;
         let knocker = &fabric.knockers(*endpoint).expect("its island is not the whole job").0
             [ticket.sleeper() as usize];
-        let mut watched = [PollFd::new(knocker, PollFlags::IN), PollFd::new(poller, PollFlags::IN)];
-        let count = 1 + usize::from(listens && !fabric.status().has_failed());
-        let woken = poll(&mut watched[..count], timespec(limit.unwrap_or(LONGEST_SLEEP)).as_ref()) != Ok(0);
+        let waker = self.waker.as_ref().filter(|_| !listens && ticket.sleeper() == Sleeper::Coprocessor);
+        let second = waker.map_or(poller.as_fd(), AsFd::as_fd);
+        let mut watched = [PollFd::new(knocker, PollFlags::IN), PollFd::new(&second, PollFlags::IN)];
+        let count = 1 + usize::from(waker.is_some() || (listens && !fabric.status().has_failed()));
+        let limit = timespec(limit.unwrap_or(LONGEST_SLEEP));
+        let mut woken = poll(&mut watched[..count], limit.as_ref()) != Ok(0);
+        if let Some(waker) = waker.filter(|_| !watched[1].revents().is_empty()) {
+            match waker.receive() {
+                Some(request) => {
+                    fabric.station(*endpoint).progress.request.store(bytemuck::cast(request), Relaxed)
+                }
+                // A stranger can then take the core from the rank no more often than the tick does.
+                None => woken = poll(&mut watched[..1], limit.as_ref()) != Ok(0),
+            }
+        }
         if !watched[0].revents().is_empty() {
             rustix::io::read(knocker, &mut [0; 8]).expect("only this thread takes its knocks");
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 pub const SECOND_LOOK: Duration = Duration::from_millis(1);
 
 /// Spins between readings of the clock. A power of two.
-const SPINS_PER_READING: u32 = 128;
+const SPINS_PER_READING: u32 = 32;
 /// A yield on a crowded core can take longer than the whole allowance, and is still cheaper than a sleep.
 const FEWEST_YIELDS: u32 = 8;
 
@@ -36,11 +36,11 @@ pub struct Idler {
 }
 
 impl Idler {
-    /// For a thread that waits. Waking an idle core takes tens of microseconds, so one that has its core to
-    /// itself stays awake for a millisecond. On a shared core, what it waits for needs that core.
+    /// For a thread that waits. Waking an idle core can take half a millisecond, so one that has its core to itself
+    /// stays awake until that is small beside the wait. On a shared core, what it waits for needs that core.
     #[inline]
     pub fn waiting(alone: bool) -> Self {
-        if alone { Self::new(30, 1000) } else { Self::new(0, 300) }
+        if alone { Self::new(30, 200_000) } else { Self::new(0, 300) }
     }
 
     /// For a thread on the core of one that computes. A yield would give the core away for a whole slice,

@@ -36,6 +36,8 @@ pub struct Seat {
     pub rank_alone: bool,
     /// Nothing competes with the co-processor.
     pub coprocessor_alone: bool,
+    /// The co-processor takes no time from any rank, though it may share its core with other co-processors.
+    pub coprocessor_on_spare_core: bool,
 }
 
 /// Seats every rank.
@@ -59,11 +61,14 @@ pub fn place(request: &Request) -> Vec<Seat> {
         seat.cores.iter().chain(own).for_each(|&core| *users.entry(core).or_default() += 1);
     }
     let ranks = seats.len();
+    let taken: std::collections::HashSet<usize> = seats.iter().flat_map(|seat| seat.cores.clone()).collect();
     for seat in &mut seats {
         let alone = |core: &usize| users[core] == 1;
         let apart = seat.coprocessor.is_some_and(|core| alone(&core) && !seat.cores.contains(&core));
         seat.rank_alone = seat.cores.iter().all(alone) && ranks <= request.quota;
         seat.coprocessor_alone = apart && 2 * ranks <= request.quota;
+        seat.coprocessor_on_spare_core =
+            seat.coprocessor.is_some_and(|core| !taken.contains(&core)) && ranks < request.quota;
     }
     seats
 }
@@ -124,6 +129,13 @@ mod tests {
         assert_eq!(seats(request(6, 4)), "[0]*4 [1]*4 [2]*5 [3]*5");
         assert_eq!(seats(request(2, 2)), "[0]*0 [1]*1");
         assert_eq!(seats(request(2, 3)), "[0]0 [1]*1 [0]0");
+    }
+
+    #[test]
+    fn a_core_is_spare_if_no_rank_has_it_and_the_quota_leaves_time_for_it() {
+        let spare = |request| place(&request).iter().all(|seat| seat.coprocessor_on_spare_core);
+        assert!(spare(request(8, 2)) && spare(request(6, 4)));
+        assert!(!spare(request(2, 2)) && !spare(Request { quota: 2, ..request(4, 2) }));
     }
 
     #[test]

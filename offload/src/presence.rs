@@ -1,6 +1,6 @@
 //! How a rank shows that it is polling, so that its co-processor can stand aside.
 //!
-//! The word is odd while the rank's thread waits in the library, and grows by two for each single poll. It is
+//! The word is odd while the rank's thread waits or polls in the library, so it grows by two for each call. It is
 //! only a hint about who should run the step, which has its own lock, so every access is relaxed.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -16,13 +16,13 @@ const FEWEST_POLLS: u32 = 4;
 pub struct Presence<'f>(pub &'f AtomicU32);
 
 impl Presence<'_> {
-    /// Marks the start of a wait, or its end.
+    /// Marks the start of a wait or a poll, or its end.
     #[inline]
     pub fn toggle_waiting(self) {
         self.0.store(self.get().wrapping_add(1), Relaxed);
     }
 
-    /// Marks a single poll.
+    /// Counts as a poll, for a call that is busy with messages but runs no step.
     #[inline]
     pub fn polled(self) {
         self.0.store(self.get().wrapping_add(2), Relaxed);

@@ -1,6 +1,7 @@
 //! Calls to the kernel's scheduler. A container may deny any of them, and the job then runs without.
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use std::time::Duration;
 
 /// While this lives, the thread that made it keeps to some cores. Threads that it starts inherit them.
 pub struct Pinned {
@@ -24,17 +25,16 @@ impl Drop for Pinned {
     }
 }
 
-/// Asks for a short time slice, but one that takes in a mebibyte. From Linux 6.12, a waking thread with a shorter
-/// slice than the running one may preempt it; earlier kernels ignore the field.
-pub fn ask_for_short_slices() {
-    const SLICE_NS: u64 = 300_000;
+/// Asks for a short time slice. From Linux 6.12, a waking thread with a shorter slice than the running one may preempt
+/// it; earlier kernels ignore the field.
+pub fn ask_for_slice(slice: Duration) {
     let size = size_of::<libc::sched_attr>();
     // SAFETY: the struct is plain integers, and both calls get its address and true size.
     unsafe {
         let mut attr: libc::sched_attr = std::mem::zeroed();
         let known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) == 0;
         if known && attr.sched_policy == libc::SCHED_OTHER as u32 {
-            attr.sched_runtime = SLICE_NS;
+            attr.sched_runtime = slice.as_nanos() as u64;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0);
         }
     }

@@ -173,7 +173,7 @@ pub(super) fn await_socket<T>(
     mut look: impl FnMut() -> std::io::Result<Option<T>>,
 ) -> Result<std::io::Result<T>> {
     let start = Instant::now();
-    rank.hub.wait(Wait { timed: true, at, ..Wait::new(what) }, |waiter| {
+    rank.wait(Wait { timed: true, at, ..Wait::new(what) }, |waiter| {
         waiter.look_again_within((start.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
         Ok(look().transpose())
     })

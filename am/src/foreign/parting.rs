@@ -26,7 +26,7 @@ pub fn disconnect(team: &Team<'_>) -> Result<()> {
         let foreigners = engine.port().outbox.foreigners();
         foreigners.links.post(foreigners.get(peer).link, number);
     }
-    rank.hub.wait(Wait::new("another job to disconnect"), |waiter| {
+    rank.wait(Wait::new("another job to disconnect"), |waiter| {
         if let Some(engine) = waiter.engine() {
             awaited.retain(|&peer| {
                 let one = &mut engine.port().outbox.foreigners().all[peer - rank.ranks];
@@ -56,7 +56,7 @@ impl Rank {
             };
             (!engine.targets.layer.as_ref()?.holds_for(&is_wanted)).then_some(())
         };
-        self.hub.wait(Wait { at, ..Wait::new("receives in another job") }, |waiter| {
+        self.wait(Wait { at, ..Wait::new("receives in another job") }, |waiter| {
             Ok(waiter.engine().and_then(is_clear))
         })
     }

@@ -62,7 +62,15 @@ impl<'a> Context<'a> {
     /// Sends a one-way message.
     #[inline(always)]
     pub fn send<M: Message, R>(&mut self, handler: Handler<M, R>, to: usize, message: M) {
+        self.note_forwarding(to);
         self.post_value(handler.name.key, to, handler.name.send(), message);
+    }
+
+    #[inline(always)]
+    fn note_forwarding(&mut self, to: usize) {
+        if to != self.sender {
+            self.outbox.forwarded_to = Some(to);
+        }
     }
 
     /// Sends a one-way message with a slice.
@@ -75,6 +83,7 @@ impl<'a> Context<'a> {
         items: &X,
     ) {
         let Name { key, .. } = handler.name;
+        self.note_forwarding(to);
         self.post(
             key,
             to,

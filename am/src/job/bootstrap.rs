@@ -17,7 +17,7 @@ use amlink_offload::allowed_cores;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
 /// The most that a rank publishes in one exchange. A longer length is a fault of the all-gather.
@@ -51,8 +51,27 @@ struct Found {
     fabric: Arc<Fabric>,
     neighbours: Arc<Neighbours>,
     secret: Secret,
-    listener: Option<TcpListener>,
-    addresses: Arc<[SocketAddr]>,
+    sockets: Option<Sockets>,
+    addresses: Addresses,
+}
+
+/// A rank's listener, and the socket at which its co-processor takes requests for progress.
+type Sockets = (TcpListener, Option<UdpSocket>);
+/// Where one rank's [`Sockets`] are bound.
+type Bound = (SocketAddr, Option<SocketAddr>);
+
+/// Where every rank's are.
+#[derive(Clone)]
+struct Addresses {
+    listeners: Arc<[SocketAddr]>,
+    wakers: Arc<[Option<SocketAddr>]>,
+}
+
+impl FromIterator<Bound> for Addresses {
+    fn from_iter<I: IntoIterator<Item = Bound>>(all: I) -> Self {
+        let (listeners, wakers): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+        Self { listeners: listeners.into(), wakers: wakers.into() }
+    }
 }
 
 fn garbled() -> Error {
@@ -157,18 +176,19 @@ impl Exchange<'_> {
             _ => Ok((fabric, address.map(|address| listen(&settings, address?)).transpose()?)),
         });
         let ((fabric, listening), addresses) = self.share_of(ready, |(_, it)| it.as_ref().map(|it| it.1))?;
-        let (listener, addresses) = (listening.map(|it| it.0), addresses.into_iter().flatten().collect());
-        Ok(Found { settings, fabric, neighbours, secret, listener, addresses })
+        let (sockets, addresses) = (listening.map(|it| it.0), addresses.into_iter().flatten().collect());
+        Ok(Found { settings, fabric, neighbours, secret, sockets, addresses })
     }
 }
 
 impl Found {
     fn into_member(self, rank: usize, fate: &Arc<Fate>) -> Result<Arc<Member>> {
-        let Self { settings, fabric, neighbours, secret, listener, addresses } = self;
+        let Self { settings, fabric, neighbours, secret, sockets, addresses } = self;
         let (io_uring, link_timeout) = (settings.tcp_backend != TcpBackend::Sockets, settings.link_timeout);
-        let identity = (secret.fingerprint(), addresses.get(rank).map(SocketAddr::ip));
+        let identity = (secret.fingerprint(), addresses.listeners.get(rank).map(SocketAddr::ip));
         let config = Config {
-            addresses,
+            addresses: addresses.listeners,
+            wake_addresses: addresses.wakers,
             secret,
             io_uring,
             link_timeout,
@@ -177,7 +197,7 @@ impl Found {
         let reporter = fate.clone();
         let report = move |fault| reporter.seal_for(rank, fault, link_timeout);
         let network =
-            listener.map(|listener| Network::new(&fabric, rank, listener, &config, report)).transpose();
+            sockets.map(|sockets| Network::new(&fabric, rank, sockets, &config, report)).transpose();
         let network = network.map_err(|error| Error::system("set up TCP", &error))?;
         Ok(Member::new(rank, (fabric, network), identity, settings, neighbours, fate.clone()))
     }
@@ -202,12 +222,18 @@ fn create(settings: &Settings, island: Island) -> Result<Arc<Fabric>> {
     Fabric::create(geometry, island).map_err(|error| Error::system("make the job's shared memory", &error))
 }
 
-fn listen(settings: &Settings, address: IpAddr) -> Result<(TcpListener, SocketAddr)> {
+fn listen(settings: &Settings, address: IpAddr) -> Result<(Sockets, Bound)> {
     if settings.tcp_backend == TcpBackend::IoUring {
         let action = "use io_uring, which AMLINK_TCP_BACKEND (--tcp-backend) asks for";
         amlink_nic::io_uring_works().map_err(|error| Error::system(action, &error))?;
     }
-    address::listen(address)
+    let (listener, listening) = address::listen(address)?;
+    let bind =
+        || amlink_nic::bind_waker(address).and_then(|socket| socket.local_addr().map(|at| (socket, at)));
+    let bound = (settings.offload == Offload::Auto).then(bind).transpose();
+    let (waker, waking) =
+        bound.map_err(|error| Error::system(&format!("bind a UDP socket at {address}"), &error))?.unzip();
+    Ok(((listener, waker), (listening, waking)))
 }
 
 /// The members of a job that lives in this process.
@@ -221,21 +247,14 @@ pub fn found(settings: &Settings) -> Result<Vec<Arc<Member>>> {
         (0..=names[ranks - 1]).map(|rank| create(settings, island(rank))).collect::<Result<Vec<_>>>()?;
     let loopback = apart.then(|| settings.interface.loopback()).transpose()?;
     let listening = (0..ranks).filter_map(|_| loopback.map(|address| listen(settings, address)));
-    let (listeners, addresses): (Vec<_>, Vec<_>) = listening.collect::<Result<_>>()?;
-    let (mut listeners, addresses) = (listeners.into_iter(), Arc::<[_]>::from(addresses));
+    let (sockets, addresses): (Vec<_>, Vec<_>) = listening.collect::<Result<_>>()?;
+    let (mut sockets, addresses) = (sockets.into_iter(), Addresses::from_iter(addresses));
     let (secret, fate) = (secret()?, Fate::new(fabrics.clone(), None, false));
     let member = |rank: usize| {
         let (settings, fabric, neighbours) =
             (settings.clone(), fabrics[names[rank]].clone(), neighbours.clone());
-        Found {
-            settings,
-            fabric,
-            neighbours,
-            secret,
-            listener: listeners.next(),
-            addresses: addresses.clone(),
-        }
-        .into_member(rank, &fate)
+        Found { settings, fabric, neighbours, secret, sockets: sockets.next(), addresses: addresses.clone() }
+            .into_member(rank, &fate)
     };
     (0..ranks).map(member).collect()
 }

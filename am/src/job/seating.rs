@@ -5,14 +5,14 @@ use super::settings::Settings;
 use crate::rank::meeting::{Agenda, Purpose};
 use crate::{Error, ErrorKind, Offload, Rank, Result};
 use amlink_offload::{
-    Coprocessor, CoprocessorCores, Duty, Request, Seat, by_topology, cpu_quota, pin, place,
+    Coprocessor, CoprocessorCores, Duty, Policy, Request, Seat, by_topology, cpu_quota, pin, place,
 };
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// How often a co-processor looks at a rank that polls, if each has a core. Crowded ones look less often.
-pub const TICK: Duration = Duration::from_millis(1);
+/// How often a co-processor looks at its rank unasked, if each rank has a core. Crowded ones look less often.
+pub const TICK: Duration = Duration::from_millis(4);
 
 /// Where a rank's threads run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -81,14 +81,22 @@ impl Rank {
         let host_rank = near.binary_search(&self.id).expect("a rank is its own neighbour");
         let seat = seats(&member.settings, masks.clone())?.swap_remove(host_rank);
         let offload = self.hub.offload;
-        if offload != Offload::Off {
+        let policy = match offload {
+            Offload::Off => None,
+            Offload::On => Some(Policy::Always),
+            Offload::Auto if pins && seat.coprocessor_on_spare_core => Some(Policy::OnArrival),
+            Offload::Auto => Some(Policy::OnDemand),
+        };
+        self.hub.self_driven.store(policy.is_none_or(|policy| policy == Policy::OnDemand), Relaxed);
+        if let Some(policy) = policy {
             let crowding = (near.len() / masks[host_rank].len().max(1)).max(1) as u32;
             let duty = Duty {
                 endpoint: self.id,
                 cores: seat.coprocessor.into_iter().filter(|_| pins).collect(),
                 alone: pins && seat.coprocessor_alone,
                 crowded: !seat.rank_alone,
-                tick: (offload == Offload::Auto).then_some(TICK * crowding),
+                policy,
+                tick: TICK * crowding,
             };
             let started =
                 Coprocessor::start(member.fabric.clone(), member.network.clone(), duty, self.hub.clone());

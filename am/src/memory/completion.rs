@@ -5,7 +5,7 @@ use super::service::Service;
 use crate::progress::engine::InHandler;
 use crate::progress::record::{Kind, Payload};
 use crate::progress::wait::{Role, Wait};
-use crate::{Get, GlobalPtr, Offload, Pending, Rank, Result};
+use crate::{Get, GlobalPtr, Pending, Rank, Result};
 use bytemuck::Pod;
 use std::sync::atomic::{Ordering::*, fence};
 
@@ -48,14 +48,14 @@ impl Rank {
         Ok(self.memory.flushing.borrow().is_empty())
     }
 
-    /// Counts a blocking access. One that is done directly runs no handler, so without a co-processor a loop of them
-    /// could starve the very message that it waits for.
+    /// Counts a blocking access. One that is done directly runs no handler, so a loop of them could starve the very
+    /// message that it waits for, unless a co-processor runs that on arrival.
     #[inline(always)]
-    pub(super) fn keep_moving(&self) {
+    pub(crate) fn keep_moving(&self) {
         #[cold]
         #[inline(never)]
         fn poll(rank: &Rank) {
-            if rank.hub.offload == Offload::Off && !InHandler::now() {
+            if rank.hub.is_self_driven() && !InHandler::now() {
                 rank.hub.poll(Role::Rank);
             }
         }
@@ -146,7 +146,7 @@ impl Rank {
         mut look: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         self.may_wait(what)?;
-        self.hub.wait(Wait::new(what), |waiter| {
+        self.wait(Wait::new(what), |waiter| {
             waiter.look_again_soon();
             look()
         })

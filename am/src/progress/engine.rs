@@ -76,6 +76,8 @@ pub struct Engine {
     /// Absent only while the program borrows state, and sends as a handler would.
     pub outbox: Option<Box<Outbox>>,
     pub targets: Targets,
+    /// The outbox's `forwarded_to`, from the co-processor's steps alone.
+    pub forwarded_by_coprocessor: Option<usize>,
     /// The last record was part of a transfer, so the next may be close behind.
     expecting: bool,
     /// The steps in a row that caught up with their senders and sent nothing.
@@ -104,6 +106,7 @@ impl Engine {
             assembly: Assembly::default(),
             member,
             outbox,
+            forwarded_by_coprocessor: None,
             expecting: false,
             close_steps: 0,
         }
@@ -111,6 +114,10 @@ impl Engine {
 
     pub fn outbox(&self) -> &Outbox {
         self.outbox.as_ref().expect("a borrow puts it back")
+    }
+
+    pub fn outbox_mut(&mut self) -> &mut Outbox {
+        self.outbox.as_mut().expect("a borrow puts it back")
     }
 
     #[inline]
@@ -159,7 +166,9 @@ impl Engine {
         } else if self.close_steps >= CLOSE_STEPS {
             self.close_steps = 0;
         }
-        match (worked, self.expecting || unsent || !self.targets.is_idle()) {
+        let has_backlog = unsent || !self.targets.is_idle();
+        self.member.show_backlog(has_backlog);
+        match (worked, self.expecting || has_backlog) {
             (true, _) => Step::Worked,
             (false, true) => Step::Expecting,
             (false, false) => Step::Idle,
@@ -187,6 +196,12 @@ impl Engine {
             Err(panic) => self.member.fail_by_panic(" in a reduction", &*panic),
         };
         true
+    }
+
+    /// Whether the last step that consumed anything ran only a few one-way records.
+    #[inline]
+    pub fn has_caught_up(&self) -> bool {
+        self.close_steps > 0 && self.outbox().is_empty() && self.targets.is_idle()
     }
 
     /// Whether the last steps have run right behind a stream of one-way records.

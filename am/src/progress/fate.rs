@@ -46,7 +46,10 @@ impl Fate {
             fabric.wake_programs();
             if !fabric.island().is_whole() {
                 // Their co-processors pass it on.
-                fabric.island().members().iter().for_each(|&member| fabric.bell(member).ring());
+                for &member in fabric.island().members() {
+                    fabric.bell(member).ring();
+                    fabric.request_progress(member, 0);
+                }
             }
         }
     }

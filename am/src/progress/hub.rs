@@ -22,6 +22,8 @@ pub struct Hub {
     pub alone: AtomicBool,
     /// Other ranks of the job may be on its core.
     pub crowded: AtomicBool,
+    /// No co-processor reacts to what arrives or is queued, so the rank's own calls keep its queues moving.
+    pub self_driven: AtomicBool,
     /// The lane of the rank's other threads.
     pub threads: Mutex<Lane>,
     /// Each of their handles holds a clone.
@@ -51,6 +53,7 @@ impl Hub {
             member,
             alone: AtomicBool::new(false),
             crowded: AtomicBool::new(true),
+            self_driven: AtomicBool::new(true),
             threads: Mutex::new(threads),
             handles: Arc::default(),
             closed: AtomicBool::new(false),
@@ -67,6 +70,16 @@ impl Hub {
     #[inline]
     pub fn presence(&self) -> Presence<'_> {
         Presence(self.member.fabric.presence(self.member.rank))
+    }
+
+    #[inline]
+    pub fn is_self_driven(&self) -> bool {
+        self.self_driven.load(Relaxed)
+    }
+
+    /// The engine, if it is free.
+    pub fn engine_if_free(&self) -> Option<MutexGuard<'_, Engine>> {
+        try_lock(&self.engine)
     }
 
     /// Whether a thread in this role runs the step. Other threads do only if nobody else might.
@@ -161,15 +174,22 @@ impl Stepper for Hub {
             _ => try_lock(&self.engine),
         };
         let Some(mut engine) = engine else { return Step::Taken };
-        engine.targets.by_coprocessor = true;
+        (engine.targets.by_coprocessor, engine.outbox_mut().forwarded_to) = (true, None);
         let (step, close) = (self.step_with(&mut engine), engine.is_close_behind());
         engine.targets.by_coprocessor = false;
+        engine.forwarded_by_coprocessor = engine.outbox().forwarded_to.or(engine.forwarded_by_coprocessor);
+        let caught_up = engine.has_caught_up();
         drop(engine);
-        if step == Step::Worked {
-            self.tell_rank();
-            close.then(keep_distance);
+        if step != Step::Worked {
+            return step;
         }
-        step
+        self.tell_rank();
+        close.then(keep_distance);
+        if caught_up { Step::CaughtUp } else { Step::Worked }
+    }
+
+    fn request_progress(&self, hops: u8) {
+        super::demand::pass_on(self, hops);
     }
 
     #[inline]

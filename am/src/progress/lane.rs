@@ -1,6 +1,7 @@
 //! A lane that the program writes. It waits when there is no room, and keeps the rank's own queues moving.
 
 use super::counts::Tally;
+use super::demand::Demand;
 use super::hub::Hub;
 use super::record::{Payload, Tag};
 use super::transfer::{Advance, Transfer};
@@ -11,12 +12,13 @@ use amlink_nic::{Outbound, Status};
 pub struct Lane {
     out: Outbound,
     pub tally: Tally,
+    pub demand: Demand,
     role: Role,
 }
 
 impl Lane {
     pub fn new(out: Outbound, role: Role) -> Self {
-        Self { out, tally: Tally::default(), role }
+        Self { out, tally: Tally::default(), demand: Demand::default(), role }
     }
 
     #[inline(always)]
@@ -26,6 +28,10 @@ impl Lane {
 
     pub fn position(&self) -> u64 {
         self.out.position()
+    }
+
+    pub fn has_unread(&self, to: usize) -> bool {
+        self.out.has_unread(to)
     }
 
     pub fn max_inline_bytes(&self) -> usize {
@@ -60,7 +66,7 @@ impl Lane {
             return Ok(());
         }
         self.tally.stalled();
-        hub.wait(self.room_at(to), |_| Ok(self.push_if_room(to, tag, payload).then_some(())))
+        hub.wait(self, self.room_at(to), |_| Ok(self.push_if_room(to, tag, payload).then_some(())))
     }
 
     /// Sends `data` in pieces to a rank that exists.
@@ -79,7 +85,7 @@ impl Lane {
                     if !std::mem::replace(&mut stalled, true) {
                         self.tally.stalled();
                     }
-                    hub.wait(self.room_at(to), |_| Ok(advance()))?
+                    hub.wait(self, self.room_at(to), |_| Ok(advance()))?
                 }
             };
             hub.poll(self.role);

@@ -154,6 +154,23 @@ impl Member {
     pub fn stir(&self) {
         self.any_jilted.store(true, Release);
         fence(SeqCst);
+        self.hand_over_backlog();
+    }
+
+    /// Shows blocked peers whether this rank has something left to send.
+    #[inline]
+    pub fn show_backlog(&self, has_backlog: bool) {
+        let shown = self.fabric.has_backlog(self.rank);
+        if shown.load(Relaxed) != has_backlog {
+            shown.store(has_backlog, Relaxed);
+        }
+    }
+
+    /// For a thread that leaves work for the step. A co-processor that works on demand takes it up when a peer needs it, and
+    /// any other at once.
+    #[inline]
+    pub fn hand_over_backlog(&self) {
+        self.show_backlog(true);
         self.fabric.bell(self.rank).ring();
     }
 

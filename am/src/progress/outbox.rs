@@ -39,6 +39,8 @@ pub struct Outbox {
     out: Outbound,
     pub tally: Tally,
     pub member: Arc<Member>,
+    /// The last rank that a collective sent to, or that a handler did, if it was not the handler's own sender.
+    pub forwarded_to: Option<usize>,
     /// The peers beyond the job, once it has met any.
     pub foreigners: Option<Box<Foreigners>>,
     /// For each rank. Its ring is kept closed while anything waits here, so that nothing overtakes.
@@ -58,6 +60,7 @@ impl Outbox {
             out,
             tally: Tally::default(),
             member,
+            forwarded_to: None,
             foreigners: None,
             backlogs,
             behind: Vec::new(),
@@ -79,6 +82,10 @@ impl Outbox {
 
     pub fn position(&self) -> u64 {
         self.out.position()
+    }
+
+    pub fn has_unread(&self, to: usize) -> bool {
+        self.out.has_unread(to)
     }
 
     pub fn foreigners(&mut self) -> &mut Foreigners {

@@ -3,24 +3,24 @@
 //! Going to sleep takes two turns. The first prepares the bell; the caller then looks again and the step runs
 //! again; only the second sleeps. The first sleep is short, because senders ring without a fence.
 
+use super::demand::Blocked;
 use super::engine::{CLOSE_STEPS, Engine, keep_distance};
 use super::hub::Hub;
+use super::lane::Lane;
 use super::stall::{self, Stall};
 use crate::profile::Profiler;
 use crate::team::signature::Signature;
 use crate::{Offload, Result};
 use amlink_nic::{Sleeper, Ticket};
-use amlink_offload::{Advice, Idler, Presence, SECOND_LOOK, Step, Stepper};
+use amlink_offload::{Advice, Idler, SECOND_LOOK, Step, Stepper};
 use std::fmt;
 use std::panic::Location;
 use std::sync::MutexGuard;
 use std::sync::atomic::{Ordering::*, fence};
 use std::time::Duration;
 
-/// After this long, a waiter looks at whether its peer is polling.
-const NUDGE_AFTER: Duration = Duration::from_micros(1);
-/// A peer that polls usually answers sooner than this, which is about what waking its co-processor costs.
-const WAKE_AFTER: Duration = Duration::from_micros(15);
+/// After this long, a waiter counts as blocked.
+const BLOCKED_AFTER: Duration = Duration::from_micros(1);
 /// Woken this often in vain by a co-processor's work, a waiter naps instead and lets it get on.
 const MAX_VAIN_WAKES: u32 = 8;
 /// A nap adds at most this share to the time waited so far.
@@ -46,6 +46,8 @@ pub struct Wait {
     pub role: Role,
     /// The event is a post on a board.
     pub on_board: bool,
+    /// It cannot end until the other ranks' own threads call the library, so waking their co-processors is no use.
+    pub needs_programs: bool,
     /// It is the one wait of a meeting.
     pub meets: bool,
     /// The wait ends by itself after some time.
@@ -64,6 +66,7 @@ impl Wait {
             peer: None,
             role: Role::Rank,
             on_board: false,
+            needs_programs: false,
             meets: false,
             timed: false,
             subject: None,
@@ -90,6 +93,7 @@ impl fmt::Display for Wait {
 
 pub struct Waiter<'h> {
     hub: &'h Hub,
+    lane: &'h Lane,
     wait: Wait,
     drives: bool,
     /// The rank shows as waiting.
@@ -109,8 +113,8 @@ pub struct Waiter<'h> {
     steps: u32,
     vain_wakes: u32,
     max_sleep: Option<Duration>,
-    /// The peer's presence word, and how long this had been idle when it last changed.
-    sampled: Option<(u32, Duration)>,
+    /// Nothing has happened for `BLOCKED_AFTER`.
+    is_blocked: bool,
     watching: bool,
     on_board: bool,
     noted: bool,
@@ -120,15 +124,16 @@ pub struct Waiter<'h> {
 }
 
 impl Hub {
-    /// Waits until `ready` gives a value, or the job fails.
+    /// Waits until `ready` gives a value, or the job fails. The calling thread sends on `lane`.
     #[inline]
     pub fn wait<T>(
         &self,
+        lane: &Lane,
         wait: Wait,
         mut ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut waiter = Waiter::new(self, wait);
-        if self.offload == Offload::Off {
+        let mut waiter = Waiter::new(self, lane, wait);
+        if self.is_self_driven() {
             // A wait that ends at once runs no step, and nobody else would send these.
             self.member.transmit();
         }
@@ -144,9 +149,10 @@ impl Hub {
 
 impl<'h> Waiter<'h> {
     #[inline]
-    fn new(hub: &'h Hub, wait: Wait) -> Self {
+    fn new(hub: &'h Hub, lane: &'h Lane, wait: Wait) -> Self {
         Self {
             hub,
+            lane,
             wait,
             drives: hub.is_driven_by(wait.role),
             present: false,
@@ -161,7 +167,7 @@ impl<'h> Waiter<'h> {
             steps: 0,
             vain_wakes: 0,
             max_sleep: None,
-            sampled: None,
+            is_blocked: false,
             watching: false,
             on_board: false,
             noted: false,
@@ -212,7 +218,7 @@ impl<'h> Waiter<'h> {
     #[inline]
     pub fn progressed(&mut self) {
         self.idler.reset();
-        (self.ticket, self.sampled) = (None, None);
+        (self.ticket, self.is_blocked) = (None, false);
         if self.stall.take().is_some() {
             stall::end(&self.hub.member);
         }
@@ -225,6 +231,7 @@ impl<'h> Waiter<'h> {
         if !self.present && self.wait.role != Role::Helper {
             self.present = true;
             hub.presence().toggle_waiting();
+            self.lane.demand.begin_wait(&self.wait);
             if hub.offload == Offload::On && hub.member.network.is_some() {
                 // It may be napping on what we queued.
                 fence(SeqCst);
@@ -249,7 +256,7 @@ impl<'h> Waiter<'h> {
             return self.progressed();
         }
         let advice = self.idler.advise();
-        if advice != Advice::Spin || self.missed || self.idler.idle_for() >= NUDGE_AFTER {
+        if advice != Advice::Spin || self.missed || self.idler.idle_for() >= BLOCKED_AFTER {
             self.idle(advice);
         }
     }
@@ -265,7 +272,7 @@ impl<'h> Waiter<'h> {
         self.on_engine |= hub.has_chores();
         let attended = hub.has_chores() && self.lock().is_some_and(|engine| hub.attend(engine));
         if attended {
-            hub.member.fabric.bell(hub.member.rank).wake(Sleeper::Coprocessor);
+            hub.member.hand_over_backlog();
             self.progressed();
         }
         attended
@@ -274,9 +281,20 @@ impl<'h> Waiter<'h> {
     #[inline(never)]
     fn idle(&mut self, advice: Advice) {
         let missed = std::mem::take(&mut self.missed);
-        let peer = self.wait.peer.filter(|&peer| self.hub.member.is_near(peer));
-        if let Some(peer) = peer.filter(|_| self.idler.idle_for() >= NUDGE_AFTER) {
-            self.nudge(peer);
+        if self.idler.idle_for() >= BLOCKED_AFTER || advice == Advice::Sleep {
+            let was_blocked = std::mem::replace(&mut self.is_blocked, true);
+            if let Some(peer) = self.wait.peer.filter(|&peer| !was_blocked && self.hub.member.is_near(peer)) {
+                self.ring_again(peer);
+            }
+            if self.hub.offload == Offload::Auto {
+                let blocked = Blocked {
+                    hub: self.hub,
+                    lane: self.lane,
+                    engine: self.engine.as_deref(),
+                    wait: &self.wait,
+                };
+                self.lane.demand.idled(&blocked, !was_blocked, advice == Advice::Sleep);
+            }
         }
         if advice == Advice::Spin && !missed {
             return;
@@ -299,32 +317,14 @@ impl<'h> Waiter<'h> {
         }
     }
 
-    /// Rings the peer with a fence, which the send lacked. Then wakes its co-processor if the peer has stopped
-    /// polling, rather than leave that to the next tick.
-    fn nudge(&mut self, peer: usize) {
-        let fabric = &self.hub.member.fabric;
-        let (presence, bell) = (Presence(fabric.presence(peer)), fabric.bell(peer));
-        let now = presence.get();
-        let idle_for = self.idler.idle_for();
-        match self.sampled {
-            None => {
-                self.sampled = Some((now, Duration::ZERO));
-                fence(SeqCst);
-                bell.ring();
-                if self.hub.offload == Offload::On && self.on_engine {
-                    // The answer comes through our own co-processor, which can wake up meanwhile.
-                    fabric.bell(self.hub.member.rank).wake(Sleeper::Coprocessor);
-                }
-            }
-            Some((before, _)) if before != now => self.sampled = Some((now, idle_for)),
-            Some((_, since))
-                if self.hub.offload == Offload::Auto
-                    && !presence.is_waiting()
-                    && idle_for >= since + WAKE_AFTER =>
-            {
-                bell.wake(Sleeper::Coprocessor);
-            }
-            Some(_) => {}
+    /// Rings the peer with a fence, which the send lacked.
+    fn ring_again(&self, peer: usize) {
+        let member = &self.hub.member;
+        fence(SeqCst);
+        member.fabric.bell(peer).ring();
+        if self.hub.offload == Offload::On && self.on_engine {
+            // The answer comes through our own co-processor, which can wake up meanwhile.
+            member.fabric.bell(member.rank).wake(Sleeper::Coprocessor);
         }
     }
 
@@ -400,6 +400,7 @@ impl Drop for Waiter<'_> {
         if self.present {
             self.hub.presence().toggle_waiting();
         }
+        self.lane.demand.end_wait(self.hub);
         if self.watching | self.on_board | self.noted | self.began.is_some() {
             self.clean_up();
         }

@@ -4,7 +4,7 @@ use super::Rank;
 use crate::progress::engine::{Engine, InHandler};
 use crate::progress::outbox::Outbox;
 use crate::progress::wait::Wait;
-use crate::{Result, State, States};
+use crate::{Offload, Result, State, States};
 
 /// While this lives, the rank sends on the handlers' lane. It undoes that even if the closure panics.
 struct Lent<'a> {
@@ -21,7 +21,7 @@ impl Drop for Lent<'_> {
         self.rank.key.set(member.resting_key());
         // The co-processor may be dozing, unaware of what now waits in the overflow.
         if self.home.as_ref().is_some_and(|outbox| !outbox.is_empty()) {
-            member.fabric.bell(member.rank).ring();
+            member.hand_over_backlog();
         }
     }
 }
@@ -45,6 +45,10 @@ impl Rank {
     /// wait, a nested borrow included, returns an error.
     pub fn with<S: States, T>(&self, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
         self.may_wait("borrowing state")?;
+        if self.hub.offload == Offload::Auto {
+            // A loop that only looks at state would otherwise see its messages once a tick.
+            self.keep_moving();
+        }
         self.lend_states(&mut self.hub.engine(), states, visit)
     }
 
@@ -64,7 +68,7 @@ impl Rank {
         let (mut items, status) = (items.into_iter().peekable(), self.lane.status());
         while items.peek().is_some() {
             self.poll()?;
-            self.hub.wait(Wait::new("room to send"), |_| Ok(status.is_clear().then_some(())))?;
+            self.wait(Wait::new("room to send"), |_| Ok(status.is_clear().then_some(())))?;
             self.with(states, |mut refs| {
                 for item in items.by_ref().take(BATCH) {
                     visit(S::reborrow(&mut refs), item)?;
@@ -84,7 +88,7 @@ impl Rank {
     #[track_caller]
     pub fn wait_until<S: States>(&self, states: S, mut holds: impl FnMut(S::Refs<'_>) -> bool) -> Result<()> {
         self.may_wait("`wait_until`")?;
-        self.hub.wait(Wait::new("a condition on state"), |waiter| match waiter.engine() {
+        self.wait(Wait::new("a condition on state"), |waiter| match waiter.engine() {
             Some(engine) => Ok(self.lend_states(engine, states, &mut holds)?.then_some(())),
             None => Ok(None),
         })

@@ -168,7 +168,7 @@ impl<'r, R> Pending<'r, R> {
     /// Polls once, and returns whether the reply is here, so that [`Pending::wait`] would not wait.
     pub fn test(&self) -> Result<bool> {
         self.rank.may_wait("testing for a reply")?;
-        self.rank.hub.poll(Role::Rank);
+        self.rank.poll_once();
         Ok(self.rank.has_reply(&mut self.rank.hub.engine(), self.ticket()))
     }
 
@@ -178,7 +178,7 @@ impl<'r, R> Pending<'r, R> {
         self.rank.may_wait("waiting for a reply")?;
         let start = Instant::now();
         self.rank.hub.poll(Role::Rank);
-        self.rank.hub.wait(Wait { timed: true, ..Wait::on("a reply", self.peer()) }, |waiter| {
+        self.rank.wait(Wait { timed: true, ..Wait::on("a reply", self.peer()) }, |waiter| {
             if waiter.engine().is_some_and(|engine| self.rank.has_reply(engine, self.ticket())) {
                 return Ok(Some(true));
             }
@@ -209,7 +209,7 @@ impl<'r, R> Pending<'r, R> {
         rank.may_wait("waiting for a reply")?;
         let dropped =
             || Err(Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")));
-        let reply = rank.hub.wait(Wait::on("a reply", peer), |waiter| {
+        let reply = rank.wait(Wait::on("a reply", peer), |waiter| {
             let replies = waiter.engine().map(|engine| &mut engine.targets.replies);
             Ok(replies.and_then(|replies| {
                 rank.tickets

@@ -40,7 +40,7 @@ impl Rank {
         self.may_wait("`idle`")?;
         let rounds = &mut *self.idleness.borrow_mut();
         let wait = Wait { on_board: true, ..Wait::new("work, or the end of all work") };
-        let outcome = self.hub.wait(wait, |waiter| {
+        let outcome = self.wait(wait, |waiter| {
             if rounds.open.is_none() {
                 waiter.look_again_soon();
                 waiter.forget_engine();
@@ -63,7 +63,7 @@ impl Rank {
         if outcome == Idle::Done && self.hub.member.network.is_some() {
             // Islands learn it at different times, and new work must not reach one that has yet to.
             let mut roll = self.post_round(IDLENESS, 0, &[], false);
-            self.hub.wait(wait, |waiter| Ok(self.call_roll(&mut roll, waiter).then_some(())))?;
+            self.wait(wait, |waiter| Ok(self.call_roll(&mut roll, waiter).then_some(())))?;
         }
         Ok(outcome)
     }

@@ -169,9 +169,16 @@ impl Rank {
     ) -> Result<()> {
         let subject = (agenda.purpose == Purpose::Collective).then_some(Signature(agenda.subject));
         let role = if held.is_some() { Role::Bystander } else { Role::Rank };
-        let wait =
-            Wait { role, on_board: true, meets, subject, at: agenda.at, ..Wait::new(agenda.purpose.name()) };
-        self.hub.wait(wait, |waiter| {
+        let wait = Wait {
+            role,
+            on_board: true,
+            needs_programs: true,
+            meets,
+            subject,
+            at: agenda.at,
+            ..Wait::new(agenda.purpose.name())
+        };
+        self.wait(wait, |waiter| {
             held.iter_mut().for_each(|engine| engine.serve_sockets());
             Ok(is_over(waiter).then_some(()))
         })

@@ -61,9 +61,10 @@ impl Rank {
         let purpose = agenda.purpose;
         self.may_wait(purpose.name())?;
         loop {
-            let mine = self.hub.wait(Wait { at: agenda.at, ..Wait::new(purpose.name()) }, |waiter| {
-                Ok(self.census_when_idle(waiter))
-            })?;
+            let mine = self.wait(
+                Wait { at: agenda.at, needs_programs: true, ..Wait::new(purpose.name()) },
+                |waiter| Ok(self.census_when_idle(waiter)),
+            )?;
             let (first, _) = self.count(agenda, bytemuck::bytes_of(&mine), None)?;
             if first.sent != first.consumed {
                 continue;

@@ -6,7 +6,6 @@ use crate::profile::Way;
 use crate::profile::handlers::clock;
 use crate::progress::engine::InHandler;
 use crate::progress::record::{Kind, Payload, Tag};
-use crate::progress::wait::Role;
 use crate::{Error, ErrorKind, Handler, Reply, Result, SliceHandler, TrySendError};
 use bytemuck::Pod;
 use std::panic::Location;
@@ -141,7 +140,7 @@ impl Rank {
         if let Some(profiler) = self.hub.profiler.as_ref().filter(|_| sent) {
             profiler.note(Location::caller(), to, len, Way::Sent);
         }
-        self.hub.poll(Role::Rank);
+        self.poll_once();
         Ok(sent)
     }
 

@@ -293,8 +293,10 @@ impl Team<'_> {
         if !queued {
             hub.member.transmit();
         }
-        if queued || (unsent && (hub.offload == Offload::On || !blocking || finished)) {
+        if queued || (unsent && hub.offload == Offload::On) {
             hub.member.fabric.bell(self.rank.id).wake(Sleeper::Coprocessor);
+        } else if unsent && (!blocking || finished) {
+            hub.member.hand_over_backlog();
         }
         hub.member.check().map(|()| (signature, finished))
     }
@@ -303,7 +305,7 @@ impl Team<'_> {
 impl Rank {
     /// Waits until a collective is finished, and takes back its operands.
     pub(super) fn await_collective(&self, key: u64, wait: Wait) -> Result<Held> {
-        self.hub.wait(wait, |waiter| {
+        self.wait(wait, |waiter| {
             let exchange = waiter.engine().map(|engine| &mut engine.targets.exchange);
             Ok(exchange
                 .filter(|exchange| exchange.is_finished(key))

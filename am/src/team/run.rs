@@ -167,6 +167,7 @@ impl Run {
                     if part == Part::Envelope {
                         outbox.send(peer, part.tag(), Payload::words(&self.head(bytes)))?;
                     }
+                    outbox.forwarded_to = Some(peer);
                     self.sends.push(Outgoing { peer, from, done: 0, part });
                 }
                 Step::Receive { peer, into, side } => {

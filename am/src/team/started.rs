@@ -5,7 +5,7 @@ use super::operands::{Held, Operands};
 use super::plan::{Plan, element_bytes};
 use super::reduction::{Combine, Reducer, Reduction, erase};
 use super::signature::Signature;
-use crate::progress::wait::{Role, Wait};
+use crate::progress::wait::Wait;
 use crate::{Error, ErrorKind, Rank, Result};
 use amlink_collective::Collective::*;
 use bytemuck::Pod;
@@ -39,7 +39,7 @@ impl<T: Pod> Started<'_, T> {
     /// Polls once, and returns whether the collective is finished here.
     pub fn test(&self) -> Result<bool> {
         self.rank.may_wait("testing a collective")?;
-        self.rank.hub.poll(Role::Rank);
+        self.rank.poll_once();
         Ok(self.rank.hub.engine().targets.exchange.is_finished(self.key))
     }
 

@@ -41,6 +41,8 @@ pub struct Peer {
     /// Whether we have queued a last frame, and whether one has arrived.
     pub said_last: bool,
     pub heard_last: bool,
+    /// Its queue's position at the last request for progress.
+    pub requested: u64,
     /// The sum of its inboxes' positions at the last look, and of its frames at the last round of tending.
     consumed: u64,
     tended: u64,

@@ -63,6 +63,14 @@ impl Switch {
         &self.peers
     }
 
+    /// The endpoints that records have been queued for since this last gave them.
+    pub fn take_receivers(&mut self) -> impl Iterator<Item = usize> {
+        self.peers.iter_mut().filter_map(|peer| {
+            (std::mem::replace(&mut peer.requested, peer.queue.position) != peer.queue.position)
+                .then_some(peer.endpoint)
+        })
+    }
+
     /// The place of `endpoint`, and whether it is new.
     fn place(&mut self, endpoint: usize) -> (usize, bool) {
         let new = self.places[endpoint] == NO_PEER;
