@@ -20,6 +20,7 @@ pub use crate::layer::{
 pub use crate::profile::format as profile;
 pub use crate::progress::engine::keep_distance;
 pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS, split_words};
+pub use crate::rank::region::format as timings;
 pub use crate::team::erased as teams;
 pub use crate::team::plan::Plan;
 pub use amlink_collective::{Between, Collective, Root, Side};
@@ -108,6 +109,24 @@ pub fn is_launched(rank: &Rank) -> bool {
 /// Whether memory on this host is to be reached by loads and stores.
 pub fn is_direct(rank: &Rank) -> bool {
     rank.hub.member.settings.direct
+}
+
+/// Lets the profiler, if there is one, time a message that the layer is about to send.
+#[inline(always)]
+pub fn stamp(rank: &Rank, to: usize) {
+    if rank.hub.profiler.is_some() {
+        rank.stamp_for_layer(to);
+    }
+}
+
+/// [`Rank::region`] with no guard. [`end_region`] ends it.
+pub fn begin_region(rank: &Rank, name: &str) -> Result<()> {
+    rank.region(name).map(std::mem::forget)
+}
+
+/// Ends a region. Returns false if none of this name has been begun.
+pub fn end_region(rank: &Rank, name: &str) -> bool {
+    rank.end_region_named(name)
 }
 
 /// Tells the profiler, if there is one, of a message or an access that another layer makes.

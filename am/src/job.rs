@@ -131,6 +131,11 @@ impl Job {
         self.set("AMLINK_PROFILE", folder.as_ref().display())
     }
 
+    /// Has each rank write the times of its [regions](Rank::region) into this folder when it finishes.
+    pub fn timings(self, folder: impl AsRef<std::path::Path>) -> Self {
+        self.set("AMLINK_TIMINGS", folder.as_ref().display())
+    }
+
     /// Whether threads are confined to their cores.
     pub fn pin(self, pins: bool) -> Self {
         Self { pins: Some(pins), ..self }

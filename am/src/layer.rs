@@ -42,6 +42,9 @@ pub trait Layer: Send + 'static {
     /// Whether it holds a message that one of these peers has yet to ask for.
     fn holds_for(&self, peers: &dyn Fn(usize) -> bool) -> bool;
 
+    /// Whether it has asked a peer for data that has not all arrived.
+    fn expects_data(&self) -> bool;
+
     /// What a report of a deadlock should add to the rank's wait, if anything.
     fn remark(&self) -> Option<String>;
 

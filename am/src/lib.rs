@@ -61,6 +61,7 @@ pub use progress::counts::Counts;
 pub use rank::Rank;
 pub use rank::call::Pending;
 pub use rank::idle::Idle;
+pub use rank::region::Region;
 pub use rank::threads::ThreadHandle;
 pub use team::Team;
 pub use team::reduction::{BitAnd, BitOr, BitXor, Commutative, Max, Min, Product, Reduction, Sum};

@@ -111,6 +111,8 @@ pub struct Profiler {
     /// One ends only under the lock of the trace.
     streaks: [Streak; RECENT],
     unstamped: AtomicU64,
+    /// The waits of all lines.
+    waits: Pair,
     trace: Mutex<Trace>,
     finished: AtomicBool,
     pub handlers: Mutex<handlers::Book>,
@@ -126,6 +128,7 @@ impl Profiler {
             peers: (0..ranks).map(|_| Default::default()).collect(),
             streaks: std::array::from_fn(|_| Streak::default()),
             unstamped: AtomicU64::new(0),
+            waits: Pair::default(),
             trace: Mutex::default(),
             finished: AtomicBool::new(false),
             handlers: Mutex::new(handlers::Book::new(ranks)),
@@ -206,6 +209,7 @@ impl Profiler {
     pub fn note_wait(&self, wait: &Wait, start: u64, has_waited: bool) {
         let (line, end) = (self.line(wait.at), self.now());
         self.lines[line].waits.add(end - start);
+        self.waits.add(end - start);
         self.unstamped.store(0, Relaxed);
         let trace = &mut *lock(&self.trace);
         let (matters, before) = (has_waited || wait.meets || !trace.pending.is_empty(), trace.events.len());
@@ -229,6 +233,11 @@ impl Profiler {
         if trace.count > MAX_EVENTS {
             trace.events.truncate(before);
         }
+    }
+
+    /// The time that the rank has waited so far.
+    pub fn waited_ns(&self) -> u64 {
+        self.waits.get()[1]
     }
 
     pub fn finish(&self) {

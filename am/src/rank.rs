@@ -5,6 +5,7 @@ pub mod call;
 pub mod idle;
 pub mod meeting;
 pub mod quiesce;
+pub mod region;
 mod register;
 mod relay;
 mod send;
@@ -64,6 +65,7 @@ pub struct Rank {
     rounds: [Cell<u64>; amlink_nic::CHANNELS],
     idleness: RefCell<idle::Rounds>,
     declared: Cell<u32>,
+    regions: RefCell<region::Regions>,
     /// The scopes begun so far.
     pub(crate) scopes: Cell<u64>,
     pub(crate) placement: Placement,
@@ -100,6 +102,7 @@ impl Rank {
             rounds: Default::default(),
             idleness: RefCell::default(),
             declared: Cell::new(0),
+            regions: RefCell::new(region::Regions::new()),
             scopes: Cell::new(0),
             placement: Placement::default(),
             coprocessor: None,
@@ -209,6 +212,7 @@ impl Rank {
             .check_all_matched(self.id);
         matched.map_err(|error| self.hub.member.fail_with(&error))?;
         self.finished = true;
+        self.write_timings();
         self.hub.profiler.iter().for_each(|profiler| profiler.finish());
         self.writer.take().map_or(Ok(()), Writer::stop)
     }

@@ -44,6 +44,7 @@ fn prototypes() -> impl Iterator<Item = &'static Prototype> {
         attribute::FUNCTIONS,
         topology::FUNCTIONS,
         partition::FUNCTIONS,
+        region::FUNCTIONS,
         file::FUNCTIONS,
         file::access::FUNCTIONS,
         window::FUNCTIONS,

@@ -31,6 +31,7 @@ mod operation;
 mod partition;
 mod point;
 mod process;
+mod region;
 mod request;
 mod topology;
 mod window;

@@ -171,6 +171,9 @@ impl Office {
     #[inline(never)]
     fn accept_other(&mut self, label: u64, sender: usize, payload: &[u8], port: &mut Port<'_>) -> Result<()> {
         let ((part, tag), ([first], rest)) = (Part::of(label), split_words(payload));
+        if matches!(part, Part::Offer | Part::Access) {
+            port.count_message();
+        }
         match part {
             Part::Eager => unreachable!("the caller takes those"),
             Part::Offer => {
@@ -205,6 +208,7 @@ impl Layer for Office {
         if label >> 32 != Part::Eager as u64 {
             return self.accept_other(label, sender, payload, port);
         }
+        port.count_message();
         let ([origin], bytes) = split_words(payload);
         let (envelope, len) = (Envelope { origin, tag: label as i32 }, bytes.len());
         if self.deliver_to_awaited(envelope, bytes, port)? {
@@ -219,6 +223,10 @@ impl Layer for Office {
         held.unpack(port, 0, &bytes[..status.bytes])?;
         self.finish(slot);
         self.refund(sender, len, port)
+    }
+
+    fn expects_data(&self) -> bool {
+        self.landing > 0
     }
 
     fn remark(&self) -> Option<String> {

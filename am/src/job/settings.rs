@@ -7,7 +7,7 @@ use amlink_collective::{Forced, Policy};
 use amlink_nic::{MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, host_memory_bytes};
 use amlink_offload::CoprocessorCores;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// The ranks of a program that is started alone and not told otherwise.
@@ -19,7 +19,9 @@ const DEFAULT_LINK_SECONDS: u64 = 30;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Offload {
-    /// The rank's thread while it is in the library, and the co-processor while it computes.
+    /// The rank's thread while it is in the library, and the co-processor while it computes. A co-processor that has no core
+    /// of its own works only when another rank is blocked on this one, or when its rank has made no call for a few
+    /// milliseconds.
     #[default]
     Auto,
     /// The co-processor alone.
@@ -107,6 +109,7 @@ pub struct Choices {
     rules: Option<Rules>,
     forced: Option<Forced>,
     profile: Option<PathBuf>,
+    timings: Option<PathBuf>,
 }
 
 /// One setting, as people spell it.
@@ -131,7 +134,7 @@ fn set<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
 }
 
 /// Every setting.
-pub static SETTINGS: [Setting; 14] = [
+pub static SETTINGS: [Setting; 15] = [
     Setting {
         flag: "ranks",
         variable: "AMLINK_RANKS",
@@ -256,11 +259,21 @@ pub static SETTINGS: [Setting; 14] = [
         help: "Where to write a profile, for `amlink report`",
         values: "a folder",
         apply: |to, text| set(&mut to.profile, Some(text.into()).filter(|_| !text.is_empty())),
-        show: |settings| {
-            settings.profile.as_ref().map_or("none".into(), |folder| folder.display().to_string())
-        },
+        show: |settings| show_folder(settings.profile.as_deref()),
+    },
+    Setting {
+        flag: "timings",
+        variable: "AMLINK_TIMINGS",
+        help: "Where each rank writes the times of its regions",
+        values: "a folder",
+        apply: |to, text| set(&mut to.timings, Some(text.into()).filter(|_| !text.is_empty())),
+        show: |settings| show_folder(settings.timings.as_deref()),
     },
 ];
+
+fn show_folder(folder: Option<&Path>) -> String {
+    folder.map_or("none".into(), |folder| folder.display().to_string())
+}
 
 impl Setting {
     /// The setting with this variable, which must exist.
@@ -296,6 +309,7 @@ pub struct Settings {
     pub direct: bool,
     pub policy: Policy,
     pub profile: Option<PathBuf>,
+    pub timings: Option<PathBuf>,
     pub max_message_bytes: usize,
 }
 
@@ -330,6 +344,7 @@ impl Settings {
                 forced: choices.forced.unwrap_or_default(),
             },
             profile: choices.profile,
+            timings: choices.timings,
             max_message_bytes: (memory / 2) >> 20 << 20,
         })
     }

@@ -16,6 +16,8 @@ pub(crate) struct Tenancy {
     pub(super) kind: Option<std::any::TypeId>,
     /// The layer has something to send.
     pub is_busy: bool,
+    /// The program's messages that the layer has taken in.
+    pub handled: u64,
 }
 
 /// A layer's way to other ranks and to its leases. One exists only under the engine's lock.
@@ -80,6 +82,12 @@ impl<'p> Port<'p> {
         let sent = self.outbox.fill_piece(to, Tag::labelled(label), head, len, fill)?;
         self.outbox.tally.sent(sent);
         Some(sent)
+    }
+
+    /// Counts a record that carried or announced one of the program's messages.
+    #[inline(always)]
+    pub fn count_message(&mut self) {
+        self.tenancy.handled += 1;
     }
 
     /// Says whether the step is to call [`super::Layer::advance`].

@@ -60,6 +60,12 @@ impl Service {
     }
 }
 
+/// Whether a record is one of the program's accesses, and not the library's bookkeeping.
+#[inline(always)]
+pub fn is_access(tag: Tag) -> bool {
+    !matches!(Service::of(tag), Service::Flush | Service::Describe)
+}
+
 #[cold]
 fn gone(segment: u32) -> Error {
     Error::new(

@@ -31,8 +31,7 @@ pub struct Book {
     /// By the kind of record, and the number of a program's handler.
     pages: BTreeMap<(u8, u32), Page>,
     pub received: Vec<[u64; 2]>,
-    /// For each rank: when it sent the record that comes next in its program's lane, if it said.
-    pub stamps: Vec<Option<u64>>,
+    stamps: Vec<[Option<u64>; Lane::ALL.len()]>,
 }
 
 /// Some like records that ran together.
@@ -55,9 +54,7 @@ pub struct Before {
 impl Before {
     #[cold]
     pub fn of(profiler: &Profiler, inlet: &Inlet) -> Self {
-        let stamp = (inlet.lane() == Lane::Program)
-            .then(|| lock(&profiler.handlers).stamps[inlet.sender()].take())
-            .flatten();
+        let stamp = lock(&profiler.handlers).stamp(inlet).take();
         Self {
             delay_ns: stamp.map(|sent| clock().saturating_sub(sent)),
             taken: inlet.taken(),
@@ -68,7 +65,16 @@ impl Before {
 
 impl Book {
     pub fn new(ranks: usize) -> Self {
-        Self { pages: BTreeMap::new(), received: vec![[0; 2]; ranks], stamps: vec![None; ranks] }
+        Self {
+            pages: BTreeMap::new(),
+            received: vec![[0; 2]; ranks],
+            stamps: vec![Default::default(); ranks],
+        }
+    }
+
+    /// When the next record of an inlet was sent, if its sender said.
+    pub fn stamp(&mut self, inlet: &Inlet) -> &mut Option<u64> {
+        &mut self.stamps[inlet.sender()][inlet.lane() as usize]
     }
 
     fn page(&mut self, key: (u8, u32), name: &str) -> &mut Page {

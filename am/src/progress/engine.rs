@@ -95,6 +95,8 @@ pub struct Targets {
     pub(crate) tenancy: Tenancy,
     pub profiler: Option<Arc<Profiler>>,
     pub by_coprocessor: bool,
+    /// The messages, calls and accesses to memory that have run.
+    handled: u64,
 }
 
 impl Engine {
@@ -240,7 +242,14 @@ impl Targets {
             tenancy: Tenancy::default(),
             profiler: None,
             by_coprocessor: false,
+            handled: 0,
         }
+    }
+
+    /// The program's messages that have run here, with the layer's. Replies and the library's own records do not count.
+    #[inline]
+    pub fn handled(&self) -> u64 {
+        self.handled + self.tenancy.handled
     }
 
     /// Whether nothing here can go on without a record.
@@ -268,15 +277,17 @@ impl Targets {
         let (start, sender, always) = (inlet.position(), inlet.sender(), inlet.lane() == Lane::Handlers);
         while (always || !outbox.is_congested()) && inlet.position().wrapping_sub(start) < SHARE_BYTES {
             let Some(tag) = inlet.peek().map(Tag) else { break };
-            let long = inlet.is_long();
+            let (long, taken) = (inlet.is_long(), inlet.taken()[0]);
             let before = self.profiler.as_deref().map(|profiler| Before::of(profiler, inlet));
             match tag.kind() {
                 Kind::Send => {
                     let cx = &mut Context::new(outbox, &mut self.memory, sender, None);
                     self.handlers.run_all(tag.target(), &mut self.states, inlet, cx);
+                    self.handled += inlet.taken()[0] - taken;
                 }
                 Kind::Service if !long => {
-                    service::run_all(tag, inlet, &self.memory, &mut self.states, outbox)
+                    service::run_all(tag, inlet, &self.memory, &mut self.states, outbox);
+                    self.handled += (inlet.taken()[0] - taken) * u64::from(service::is_access(tag));
                 }
                 Kind::Reply if tag.target() == WORD && !long => {
                     inlet.take_run(
@@ -290,6 +301,7 @@ impl Targets {
                 Kind::Layer if !long => {
                     self.tell_layer(outbox, |layer, port| layer.accept_run(tag.label(), inlet, port));
                 }
+                Kind::Stamp => self.note_stamp(inlet),
                 Kind::Piece => inlet.take(|piece| {
                     if let Err(error) =
                         assembly.add(index, piece, |tag, whole| self.run(tag, whole, sender, outbox))
@@ -307,6 +319,13 @@ impl Targets {
             }
         }
         false
+    }
+
+    #[cold]
+    fn note_stamp(&self, inlet: &mut Inlet) {
+        let mut sent = None;
+        inlet.take(|payload| sent = Some(super::record::split_words::<1>(payload).0[0]));
+        self.profiler.iter().for_each(|profiler| *lock(&profiler.handlers).stamp(inlet) = sent);
     }
 
     #[cold]
@@ -340,13 +359,13 @@ impl Targets {
                     (kind == Kind::Call).then(|| tag.token()),
                 );
                 self.handlers.run_one(tag.target(), &mut self.states, payload, cx);
+                self.handled += 1;
             }
             Kind::Reply => self.replies.accept(tag, payload),
-            Kind::Stamp => {
-                let sent = Some(super::record::split_words::<1>(payload).0[0]);
-                self.profiler.iter().for_each(|profiler| lock(&profiler.handlers).stamps[sender] = sent);
+            Kind::Service => {
+                service::run_one(tag, payload, sender, &self.memory, &mut self.states, outbox);
+                self.handled += u64::from(service::is_access(tag));
             }
-            Kind::Service => service::run_one(tag, payload, sender, &self.memory, &mut self.states, outbox),
             Kind::Collective => {
                 if let Err(error) = self.exchange.accept(tag, payload, sender, outbox) {
                     outbox.member.fail_with(&error);
@@ -355,7 +374,9 @@ impl Targets {
             Kind::Layer => {
                 self.tell_layer(outbox, |layer, port| layer.accept(tag.label(), sender, payload, port))
             }
-            Kind::Piece => unreachable!("pieces are not cut into pieces"),
+            Kind::Piece | Kind::Stamp => {
+                unreachable!("these come only from an inlet, and are never cut into pieces")
+            }
         }
     }
 }

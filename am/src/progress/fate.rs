@@ -48,7 +48,7 @@ impl Fate {
                 // Their co-processors pass it on.
                 for &member in fabric.island().members() {
                     fabric.bell(member).ring();
-                    fabric.request_progress(member, 0);
+                    fabric.request_progress(member, Default::default());
                 }
             }
         }

@@ -9,7 +9,7 @@ use crate::Offload;
 use crate::layer::Turns;
 use crate::locks::{lock, try_lock};
 use crate::profile::Profiler;
-use amlink_nic::Sleeper;
+use amlink_nic::{ProgressRequest, Sleeper};
 use amlink_offload::{Presence, Step, Stepper};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*, fence};
@@ -37,12 +37,20 @@ pub struct Hub {
     /// A collective may need the rank's own thread for its operation. Only that thread touches this.
     pub chores: AtomicBool,
     engine: CachePadded<Mutex<Engine>>,
-    /// Steps that did work. Written only under the engine's lock.
-    work: CachePadded<AtomicU64>,
+    work: CachePadded<Work>,
     /// The rank's thread found the engine taken. The lock is not fair, so the co-processor then gives way.
     wanted: CachePadded<AtomicBool>,
     /// The rank's thread waits for something that handlers do.
     pub watching: CachePadded<AtomicBool>,
+}
+
+/// Written only under the engine's lock.
+#[derive(Default)]
+struct Work {
+    /// Steps that did work.
+    steps: AtomicU64,
+    /// A copy of [`Targets::handled`](super::engine::Targets::handled), which needs no lock to read.
+    handled: AtomicU64,
 }
 
 impl Hub {
@@ -117,9 +125,15 @@ impl Hub {
     pub fn step_with(&self, engine: &mut Engine) -> Step {
         let step = engine.step();
         if step == Step::Worked {
-            self.work.store(self.work.load(Relaxed) + 1, Relaxed);
+            self.work.steps.store(self.work_done() + 1, Relaxed);
+            self.work.handled.store(engine.targets.handled(), Relaxed);
         }
         step
+    }
+
+    /// The messages that this rank has handled, up to the end of the last step.
+    pub fn handled(&self) -> u64 {
+        self.work.handled.load(Relaxed)
     }
 
     #[inline]
@@ -133,7 +147,7 @@ impl Hub {
         let worked = engine.targets.exchange.permit() && engine.advance();
         engine.targets.exchange.forbid();
         self.chores.store(engine.targets.exchange.needs_attending(), Relaxed);
-        self.work.store(self.work.load(Relaxed) + u64::from(worked), Relaxed);
+        self.work.steps.store(self.work_done() + u64::from(worked), Relaxed);
         worked
     }
 
@@ -152,10 +166,13 @@ impl Hub {
         if !self.is_driven_by(role) {
             return false;
         }
+        if role == Role::Rank {
+            self.presence().toggle_waiting();
+        }
         let worked =
             try_lock(&self.engine).is_some_and(|mut engine| self.step_with(&mut engine) == Step::Worked);
         match role {
-            Role::Rank => self.presence().polled(),
+            Role::Rank => self.presence().toggle_waiting(),
             _ if worked => self.tell_rank(),
             _ => {}
         }
@@ -179,21 +196,22 @@ impl Stepper for Hub {
         engine.targets.by_coprocessor = false;
         engine.forwarded_by_coprocessor = engine.outbox().forwarded_to.or(engine.forwarded_by_coprocessor);
         let caught_up = engine.has_caught_up();
-        drop(engine);
         if step != Step::Worked {
-            return step;
+            let expects_data = engine.targets.layer.as_ref().is_some_and(|layer| layer.expects_data());
+            return if expects_data { Step::Expecting } else { step };
         }
+        drop(engine);
         self.tell_rank();
         close.then(keep_distance);
         if caught_up { Step::CaughtUp } else { Step::Worked }
     }
 
-    fn request_progress(&self, hops: u8) {
-        super::demand::pass_on(self, hops);
+    fn pass_on(&self, request: ProgressRequest) {
+        super::demand::pass_on(self, request);
     }
 
     #[inline]
     fn work_done(&self) -> u64 {
-        self.work.load(Relaxed)
+        self.work.steps.load(Relaxed)
     }
 }

@@ -1,13 +1,16 @@
 //! A lane that the program writes. It waits when there is no room, and keeps the rank's own queues moving.
 
 use super::counts::Tally;
-use super::demand::Demand;
+use super::demand::{Blocked, Demand};
 use super::hub::Hub;
 use super::record::{Payload, Tag};
 use super::transfer::{Advance, Transfer};
 use super::wait::{Role, Wait};
 use crate::Result;
 use amlink_nic::{Outbound, Status};
+
+/// Copying this much takes many times as long as a wake-up.
+const LONG_TRANSFER_BYTES: usize = 256 << 10;
 
 pub struct Lane {
     out: Outbound,
@@ -73,7 +76,7 @@ impl Lane {
     #[track_caller]
     pub fn transfer(&self, hub: &Hub, to: usize, mut transfer: Transfer, data: Payload<'_>) -> Result<()> {
         self.tally.sent(data.len());
-        let mut stalled = false;
+        let (mut stalled, mut is_long) = (false, data.len() >= LONG_TRANSFER_BYTES);
         let mut advance = || {
             let advance = self.status().is_clear().then(|| transfer.advance(&self.out, to, &data));
             advance.filter(|advance| *advance != Advance::Blocked)
@@ -88,6 +91,9 @@ impl Lane {
                     hub.wait(self, self.room_at(to), |_| Ok(advance()))?
                 }
             };
+            if std::mem::take(&mut is_long) {
+                self.demand.anticipate(&Blocked { hub, lane: self, engine: None, wait: &self.room_at(to) });
+            }
             hub.poll(self.role);
             if reached == Advance::Finished {
                 return Ok(());

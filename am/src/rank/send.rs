@@ -149,12 +149,25 @@ impl Rank {
     pub(crate) fn note(&self, to: usize, bytes: usize, way: Way) {
         let Some(profiler) = &self.hub.profiler else { return };
         profiler.note(Location::caller(), to, bytes, way);
-        if profiler.is_stamp_due()
-            && self.key.get() != 0
-            && self.hub.member.neighbours.ranks.binary_search(&to).is_ok()
-        {
+        if self.is_stamp_due(to) {
             self.lane.push_if_room(to, Tag::STAMP, Payload::words(&[clock()]));
         }
+    }
+
+    /// Now and then sends the time ahead of a record that the layer is about to send.
+    #[cold]
+    pub(crate) fn stamp_for_layer(&self, to: usize) {
+        if self.is_stamp_due(to) {
+            // It can fail only by ending the job, which the layer's own send then reports.
+            let _ = self.hub.engine().outbox_mut().send(to, Tag::STAMP, Payload::words(&[clock()]));
+        }
+    }
+
+    /// Only ranks on one host share a clock.
+    fn is_stamp_due(&self, to: usize) -> bool {
+        self.hub.profiler.as_ref().is_some_and(|profiler| profiler.is_stamp_due())
+            && !InHandler::now()
+            && self.hub.member.neighbours.ranks.binary_search(&to).is_ok()
     }
 
     pub(crate) fn check_key(&self, key: u32) -> Result<()> {

@@ -57,22 +57,3 @@ fn a_held_reply_delays_no_quiescence_and_can_be_answered_or_dropped() {
         Ok(())
     });
 }
-
-#[test]
-fn with_offload_a_rank_that_makes_no_call_answers_calls_and_atomics() {
-    suite(2).offloaded().both_routes().passes(|rank| {
-        let (done, word) =
-            (std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false)), rank.segment::<u64>(1)?);
-        let flag = done.clone();
-        let stop =
-            rank.handler((), move |(), (), _| flag.store(true, std::sync::atomic::Ordering::Relaxed))?;
-        if rank.id() == 0 {
-            for i in 0..50 {
-                assert_eq!(rank.fetch_update(word.at(1, 0), amlink_am::AtomicOp::Add, 1)?, i);
-            }
-            return rank.call(stop, 1, ())?.wait();
-        }
-        while !done.load(std::sync::atomic::Ordering::Relaxed) {}
-        Ok(())
-    });
-}

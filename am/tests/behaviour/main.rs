@@ -7,7 +7,9 @@ mod flow;
 mod jobs;
 mod memory;
 mod messages;
+mod offload;
 mod quiescence;
+mod regions;
 mod state;
 #[path = "../suite/mod.rs"]
 mod suite;

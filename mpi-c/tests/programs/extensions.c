@@ -1,4 +1,4 @@
-/* What MPICH's library lacks or may do otherwise: orthogonal groups, MPI-1's old names, and cancelled sends. */
+/* What MPICH's library lacks or may do otherwise: orthogonal groups, regions, MPI-1's old names, and cancelled sends. */
 #include "common.h"
 
 static int calls;
@@ -37,6 +37,14 @@ static void groups(void) {
   for (int other = 0; other < 6; other++) CHECK(all[other] == other);
   MPIX_Partition_free(&rows);
   CHECK(rows == MPIX_PARTITION_NULL);
+}
+
+static void regions(void) {
+  CHECK(MPIX_Region_begin("solve") == MPI_SUCCESS && MPIX_Region_begin("halo") == MPI_SUCCESS);
+  CHECK(MPIX_Region_end("solve") == MPI_SUCCESS && MPIX_Region_end("halo") == MPI_SUCCESS);
+  MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+  REFUSED(MPIX_Region_end("solve"), MPI_ERR_ARG);
+  REFUSED(MPIX_Region_begin(NULL), MPI_ERR_ARG);
 }
 
 static void old_names(void) {
@@ -85,6 +93,6 @@ static void cancelled_send(void) {
 int main(void) {
   begin(MPI_THREAD_SERIALIZED);
   MPI_Errhandler_set(WORLD, MPI_ERRORS_RETURN);
-  groups(), old_names(), wrong_handles(), cancelled_send();
+  groups(), regions(), old_names(), wrong_handles(), cancelled_send();
   return end();
 }

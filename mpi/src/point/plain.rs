@@ -23,6 +23,7 @@ pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: Place) -> Result<bo
     let (Peer::Rank(to), Some(SendMode::Standard | SendMode::Ready)) = (route.peer, route.mode) else {
         return Ok(false);
     };
+    layer::stamp(rank, to);
     let (sent, is_behind) = sending(
         rank,
         route,

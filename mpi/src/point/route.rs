@@ -4,7 +4,7 @@ use crate::office::matching::Envelope;
 use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 use crate::{Communicator, ErrorClass, Result};
 use amlink_am::Rank;
-use amlink_am::internal::{Place, note};
+use amlink_am::internal::{Place, note, stamp};
 
 /// When a send may finish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,10 +108,11 @@ impl Route {
         Self { envelope: Envelope { origin, ..self.envelope }, ..self }
     }
 
-    /// Tells the profiler of a send.
+    /// Tells the profiler of a send that is about to be made.
     #[inline]
     pub fn note(&self, rank: &Rank, bytes: usize, at: Place) {
         if let (Peer::Rank(to), Some(_)) = (self.peer, self.mode) {
+            stamp(rank, to);
             note(rank, at, to, bytes, false);
         }
     }
