@@ -43,6 +43,17 @@ impl Metric {
         }
     }
 
+    /// What an axis of it measures.
+    pub fn quantity(self) -> &'static str {
+        match self {
+            Self::MsgsPerS | Self::SlowestSenderMsgsPerS => "messages a second",
+            Self::BytesPerS => "bytes a second",
+            Self::OpsPerS => "accesses a second",
+            Self::MeanNs | Self::P50Ns | Self::P99Ns | Self::SendNs => "time",
+            Self::ComputeSlowdown => "ratio of times",
+        }
+    }
+
     /// Whether more is better.
     pub fn is_rate(self) -> bool {
         self < Self::MeanNs

@@ -1,6 +1,6 @@
 //! The median and spread of repeated runs.
 
-use crate::{Case, Metric, Record};
+use crate::{Case, Metric, Ratio, Record};
 
 /// The median of some values, and their range.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,8 +47,19 @@ pub struct Summary(pub Vec<Record>);
 impl Summary {
     /// One figure of one case in one mode, if it was run.
     pub fn spread(&self, case: Case, offload: &str, metric: Metric) -> Option<Spread> {
-        let runs = self.0.iter().filter(|record| record.case == case && record.offload == offload);
-        Spread::of(runs.filter_map(|record| record.figures.get(&metric).copied()))
+        Spread::of(self.figures(case, offload, metric))
+    }
+
+    /// The time of a case's work in one mode over its time with `off`, if both were run.
+    pub fn ratio(&self, case: Case, offload: &str) -> Option<Ratio> {
+        let metric = case.bench.metrics()[0];
+        let pairs = self.figures(case, offload, metric).zip(self.figures(case, "off", metric));
+        Ratio::of(pairs.map(|(ours, off)| if metric.is_rate() { off / ours } else { ours / off }))
+    }
+
+    fn figures(&self, case: Case, offload: &str, metric: Metric) -> impl Iterator<Item = f64> {
+        let runs = self.0.iter().filter(move |record| record.case == case && record.offload == offload);
+        runs.filter_map(move |record| record.figures.get(&metric).copied())
     }
 }
 

@@ -1,14 +1,16 @@
 //! `amlink bench`.
 
-use crate::failure::{Result, print};
-use crate::report;
+use crate::csv;
+use crate::failure::{Result, check_writable, print, save};
+use crate::report::{self, Report};
 use crate::runner::Runner;
 use crate::settings::{self, Flags};
 use crate::table::Table;
 use amlink_am::Offload;
 use amlink_am::internal::{parse_size, show_size};
-use amlink_benches::{Case, Workload};
+use amlink_benches::{Case, Summary, Sweep, Workload};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(after_help = "Numbers and --offload take comma-separated lists, and every combination is run.")]
@@ -24,7 +26,7 @@ pub struct Args {
     /// Messages or accesses for each rank; or bursts, round trips, windows, calls or steps [default: about 0.3 s of them]
     #[arg(long, value_name = "C", value_delimiter = ',', value_parser = number)]
     count: Vec<u64>,
-    /// Microseconds that the target computes between polls
+    /// Microseconds that the target computes between polls; for an application, the mean length of a task
     #[arg(long, value_name = "U", value_delimiter = ',', value_parser = number)]
     slice_us: Vec<u64>,
     /// Nanoseconds that each handler works
@@ -39,6 +41,12 @@ pub struct Args {
     /// Print one line of JSON for each run, and no table
     #[arg(long)]
     json: bool,
+    /// Write a page with a chart of the sweep
+    #[arg(long, value_name = "FILE.html")]
+    out: Option<PathBuf>,
+    /// Write every run's figures for a spreadsheet
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -67,8 +75,38 @@ fn vary<T: Copy>(cases: Vec<Case>, values: &[T], with: impl Fn(Case, T) -> Case)
     if varied.is_empty() { cases } else { varied }
 }
 
+/// A parameter's name on an axis, its value in a case, and how many values it was given.
+type Parameter = (&'static str, fn(&Case) -> String, usize);
+
+/// The first parameter that varies makes the axis, and each combination of the others gets a chart.
+fn sweeps(args: &Args, cases: &[Case]) -> Vec<Sweep> {
+    let slice = if args.workload.has_tasks() { "mean length of a task" } else { "compute slice" };
+    let parameters: [Parameter; 5] = [
+        ("ranks", |case| case.ranks.to_string(), args.ranks.len()),
+        ("message size", |case| show_size(case.bytes), args.bytes.len()),
+        (slice, |case| format!("{} µs", case.slice_us), args.slice_us.len()),
+        ("handler cost", |case| format!("{} ns", case.handler_ns), args.handler_ns.len()),
+        ("count", |case| case.count.to_string(), args.count.len()),
+    ];
+    let mut varying = parameters.iter().filter(|(.., values)| *values > 1);
+    let (&(axis, value, _), mut sweeps) = (varying.next().unwrap_or(&parameters[0]), Vec::<Sweep>::new());
+    for case in cases {
+        let others: String =
+            varying.clone().map(|(name, value, _)| format!(", {name} {}", value(case))).collect();
+        let (title, point) = (format!("{}{others}", case.bench.name()), (value(case), *case));
+        match sweeps.iter_mut().find(|sweep| sweep.title == title) {
+            Some(sweep) => sweep.points.push(point),
+            None => sweeps.push(Sweep { title, axis, points: vec![point] }),
+        }
+    }
+    sweeps
+}
+
 pub fn main(args: Args) -> Result {
     let (runner, bench) = (Runner::new(args.flags.clone())?, args.workload);
+    if runner.speaks() {
+        args.out.iter().chain(&args.csv).try_for_each(|path| check_writable(path))?;
+    }
     let ranks = runner.launched_ranks().filter(|_| bench != Workload::Floor).unwrap_or(2);
     let cases =
         vary(vec![Case { ranks, ..Case::new(bench) }], &args.ranks, |case, ranks| Case { ranks, ..case });
@@ -81,12 +119,21 @@ pub fn main(args: Args) -> Result {
     let modes = match bench {
         Workload::Floor => vec![Offload::Off],
         _ if args.offload.is_empty() => vec![args.flags.resolve()?.offload],
-        _ => args.offload,
+        _ => args.offload.clone(),
     };
     let summary = runner.sweep(&cases, &modes, args.repeat.into(), args.json)?;
-    if args.json || !runner.speaks() {
+    if !runner.speaks() {
         return Ok(());
     }
+    let (sweeps, repeat) = (&sweeps(&args, &cases), args.repeat.into());
+    let report = Report { sweeps, modes: &modes, floor: None, summary: &summary, repeat, warning: None };
+    let page = args.out.iter().try_for_each(|path| save(path, &report.page(bench.name())?));
+    let csv = args.csv.iter().try_for_each(|path| save(path, &csv::of_runs(&summary)?));
+    if args.json { Ok(()) } else { print_table(&args, &cases, &modes, &summary) }.and(page).and(csv)
+}
+
+fn print_table(args: &Args, cases: &[Case], modes: &[Offload], summary: &Summary) -> Result {
+    let bench = args.workload;
     let parameters = ["ranks", "size", "count", "slice µs", "handler ns", "offload"];
     let mut table =
         Table::new(parameters.into_iter().chain(bench.metrics().iter().map(|metric| metric.label())));
@@ -113,5 +160,5 @@ pub fn main(args: Args) -> Result {
         report::method(args.repeat.into())
     ))?;
     print(table)?;
-    print(report::placement(&summary).to_string().trim_end())
+    print(report::placement(summary).to_string().trim_end())
 }

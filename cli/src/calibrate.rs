@@ -26,6 +26,7 @@ pub struct Args {
 }
 
 pub fn measure(runner: &Runner, transports: &[Transport], repeat: usize) -> Result<Machine> {
+    let warning = runner.warn_if_busy();
     let bar = runner.bar(RUNS * repeat * transports.len());
     let crowd = Some(2 * allowed_cores().len())
         .filter(|&ranks| ranks <= MAX_RANKS && runner.launched_ranks().is_none());
@@ -39,6 +40,9 @@ pub fn measure(runner: &Runner, transports: &[Transport], repeat: usize) -> Resu
         runner.try_out(runner.fit(trial)?, None).inspect(|_| bar.inc(1))
     });
     bar.finish_and_clear();
+    if warning.is_none() {
+        runner.warn_if_busy();
+    }
     machine
 }
 

@@ -1,60 +1,72 @@
-//! `amlink compare`.
+//! `amlink compare`, on the user's program or on the built-in workloads.
 
-use crate::failure::{Failure, Result, check_writable, print, save};
-use crate::report::Report;
+mod explanation;
+mod findings;
+mod program;
+mod study;
+mod workloads;
+
+use crate::failure::{Result, check_writable, save};
 use crate::runner::Runner;
 use crate::settings::{self, Flags};
-use amlink_am::Offload;
-use amlink_benches::{Case, MODES, Trial, Workload};
+use std::ffi::OsString;
 use std::path::PathBuf;
-
-const DEFAULT_RANKS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The most ranks in the many-to-one sweep [default: 8, or all that a launcher started]
-    #[arg(short = 'n', long, value_name = "N", value_parser = settings::ranks)]
-    ranks: Option<usize>,
-    /// Runs of each case after the warm-up
-    #[arg(long, value_name = "R", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
-    repeat: u16,
-    /// Where to write the page
+    /// Numbers of ranks to run the program on [default: AMLINK_RANKS, or 4]. With no program, the most ranks in the
+    /// many-to-one sweep [default: 8, or all that a launcher started]
+    #[arg(short = 'n', long, value_name = "N", value_delimiter = ',', value_parser = settings::ranks)]
+    ranks: Vec<usize>,
+    /// Runs in each mode after the warm-up [default: until the answer is clear, from 6 to 30; with no program, 3]
+    #[arg(long, value_name = "R", value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: Option<u16>,
+    /// Stop repeating the program after this long, for each number of ranks, once it has run 3 times in each mode
+    #[arg(long, value_name = "S", default_value_t = 300, conflicts_with = "repeat", requires = "program")]
+    max_seconds: u64,
+    /// Start the program with this command, such as "srun -n 64". {n} in it stands for each value of -n
+    #[arg(long, value_name = "COMMAND", requires = "program")]
+    launcher: Option<String>,
+    /// Where to write the page. The program's output goes to the same name with .log added
     #[arg(long, value_name = "FILE.html", default_value = "amlink-report.html")]
     out: PathBuf,
-    /// Print one line of JSON for each run, and no table
+    /// Write the results for a spreadsheet too
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Print lines of JSON and no table: one for each number of ranks and region, or with no program for each run
     #[arg(long)]
     json: bool,
+    /// A Rust or C program on amlink, and its arguments
+    #[arg(trailing_var_arg = true)]
+    program: Vec<OsString>,
     #[command(flatten)]
     flags: Flags,
 }
 
-pub fn main(args: Args) -> Result {
-    let runner = Runner::new(args.flags)?;
-    let ranks = args.ranks.or(runner.launched_ranks()).unwrap_or(DEFAULT_RANKS);
-    if ranks < 2 {
-        return Err(Failure::usage("compare needs at least 2 ranks"));
+impl Args {
+    /// Writes the page and the spreadsheet, and prints. Each form of the results is worth having if another fails.
+    fn deliver(
+        &self,
+        page: Result<String>,
+        csv: impl Fn() -> Result<String>,
+        print: impl FnOnce() -> Result,
+    ) -> Result {
+        let page = page.and_then(|page| save(&self.out, &page));
+        let csv = self.csv.iter().try_for_each(|path| save(path, &csv()?));
+        print().and(page).and(csv)?;
+        let paths: Vec<_> =
+            [&self.out].into_iter().chain(&self.csv).map(|path| path.display().to_string()).collect();
+        eprintln!("Wrote {}", paths.join(" and "));
+        Ok(())
     }
-    runner.speaks().then(|| check_writable(&args.out)).transpose()?;
-    let transport = runner.transport()?;
-    let (mut sweeps, mut floor) =
-        (amlink_benches::sweeps(ranks, transport), Case::new(Workload::Floor).lasting(60, transport));
-    for case in
-        sweeps.iter_mut().flat_map(|sweep| &mut sweep.points).map(|point| &mut point.1).chain([&mut floor])
-    {
-        // All modes get one count, and this one suffers most from busy cores.
-        *case = runner.fit(Trial { case: *case, offload: Offload::On, transport })?.case;
+}
+
+pub fn main(mut args: Args) -> Result {
+    args.ranks.sort_unstable();
+    args.ranks.dedup();
+    let runner = Runner::new(args.flags.clone())?;
+    if runner.speaks() {
+        [&args.out].into_iter().chain(&args.csv).try_for_each(|path| check_writable(path))?;
     }
-    let cases: Vec<Case> =
-        sweeps.iter().flat_map(|sweep| &sweep.points).map(|point| point.1).chain([floor]).collect();
-    let summary = runner.sweep(&cases, &MODES, args.repeat.into(), args.json)?;
-    if !runner.speaks() {
-        return Ok(());
-    }
-    let report = Report { sweeps: &sweeps, floor, summary: &summary, repeat: args.repeat.into() };
-    // Either form of the results is worth having if the other cannot be written.
-    let written = save(&args.out, &report.page()?);
-    if !args.json {
-        print(report)?;
-    }
-    written.map(|()| eprintln!("Wrote {}", args.out.display()))
+    if args.program.is_empty() { workloads::compare(&args, runner) } else { study::compare(&args, &runner) }
 }

@@ -78,6 +78,11 @@ pub fn print(line: impl std::fmt::Display) -> Result {
     })
 }
 
+/// Text from the user's program, with nothing in it that a terminal would obey.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 /// Names the file in an error from writing it.
 pub fn unwritable(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Failure {
     move |error| Failure::usage(format!("cannot write {}: {error}", path.display()))

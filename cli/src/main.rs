@@ -5,6 +5,7 @@
 mod bench;
 mod calibrate;
 mod compare;
+mod csv;
 mod explain;
 mod failure;
 mod info;
@@ -24,7 +25,8 @@ use std::process::ExitCode;
 
 const EXAMPLES: &str = "\
 Examples:
-  amlink compare                              With and without offload, as a table and a page
+  amlink compare -n 2 -- ./my-program         Whether offload helps a program, and why
+  amlink compare                              The same for the built-in workloads
   amlink bench fanin -n 2,8 --offload off,on  One workload, swept
   amlink run -n 8 -- ./my-program --its-flag  Eight processes on this host
   amlink info -n 8                            Where their threads would run
@@ -47,11 +49,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Measure the workloads with and without offload, and write a page with charts
-    #[command(after_help = examples(&["compare", "compare -n 8 --transport tcp --out tcp.html"]))]
+    /// Measure your program, or the built-in workloads, with and without offload, and write a page with charts
+    #[command(after_help = examples(&[
+        "compare -n 2,4,8 -- ./my-program --its-flag",
+        "compare --launcher \"srun --mpi=pmi2 -n 64\" --csv results.csv -- ./my-program",
+        "compare -n 8 --transport tcp --out tcp.html",
+    ]))]
     Compare(compare::Args),
     /// Measure one workload
-    #[command(after_help = examples(&["bench fanin -n 2,8,32 --offload off,on", "bench busy --slice-us 100,1000 --repeat 5 --json"]))]
+    #[command(after_help = examples(&["bench fanin -n 2,8,32 --offload off,on --out fanin.html", "bench busy --slice-us 100,1000 --repeat 5 --json"]))]
     Bench(bench::Args),
     /// Start a program's ranks as processes on this host
     #[command(after_help = examples(&["run -n 8 -- ./my-program --its-flag", "run -n 2 --offload on --no-direct --profile out -- ./my-program"]))]

@@ -1,6 +1,7 @@
 //! Pages of results. Each is one file, and whatever text goes into it is escaped.
 
 pub mod chart;
+pub mod ratios;
 
 use crate::failure::{Failure, Result};
 use crate::table::Table;
@@ -30,7 +31,7 @@ pub struct Section {
 pub struct Picture(Value);
 
 impl Picture {
-    /// The text must hold nothing of the user's but numbers.
+    /// Any text of the user's in it must have been escaped.
     pub fn of(svg: String) -> Self {
         Self(Value::from_safe_string(svg))
     }

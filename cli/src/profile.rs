@@ -3,7 +3,7 @@
 mod perfetto;
 mod pictures;
 
-use crate::failure::{Result, print, save};
+use crate::failure::{Result, plain, print, save};
 use crate::page::{Page, Section};
 use crate::table::Table;
 use amlink_am::internal::profile::{HandlerTimes, SourceLine, Summary};
@@ -26,7 +26,7 @@ fn summaries(profile: &Profile) -> impl Iterator<Item = &Summary> {
     profile.ranks.iter().flatten().map(|(summary, _)| summary)
 }
 
-fn time(nanoseconds: u64) -> String {
+pub fn time(nanoseconds: u64) -> String {
     Spread::show_one(nanoseconds as f64, Metric::MeanNs)
 }
 
@@ -34,17 +34,12 @@ fn bytes(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }
 
-/// A name from the user's program, with nothing in it that a terminal would obey.
-fn plain(name: &str) -> String {
-    name.replace(char::is_control, "\u{fffd}")
-}
-
 fn add(sum: &mut [u64; 2], more: [u64; 2]) {
     *sum = [0, 1].map(|which| sum[which].saturating_add(more[which]));
 }
 
-/// The lines that waited longest first, and then those that made the most remote operations.
-fn lines(profile: &Profile, most: usize) -> Table {
+/// Summed over the ranks. The lines that waited longest come first, and then those that made the most remote operations.
+pub fn merged_lines(profile: &Profile) -> Vec<(&str, SourceLine)> {
     let mut merged = BTreeMap::<&str, SourceLine>::new();
     for line in summaries(profile).flat_map(|summary| &summary.lines) {
         let sum = merged.entry(&line.place).or_default();
@@ -54,9 +49,13 @@ fn lines(profile: &Profile, most: usize) -> Table {
     }
     let mut merged = Vec::from_iter(merged);
     merged.sort_by_key(|(_, line)| std::cmp::Reverse((line.waits[1], line.remote, line.local)));
+    merged
+}
+
+fn lines(profile: &Profile, most: usize) -> Table {
     let all = summaries(profile).map(|summary| summary.elapsed_ns as f64).sum::<f64>().max(1.0);
     let mut table = Table::new(["waited", "share", "waits", "remote", "bytes", "local", "bytes", "line"]);
-    for (place, SourceLine { local, remote, waits, .. }) in merged.into_iter().take(most) {
+    for (place, SourceLine { local, remote, waits, .. }) in merged_lines(profile).into_iter().take(most) {
         let share = format!("{:.1}%", 100.0 * waits[1] as f64 / all);
         let [remote, local] = [remote, local].map(|[count, size]| [count.to_string(), bytes(size)]);
         table.push(
@@ -70,16 +69,28 @@ fn lines(profile: &Profile, most: usize) -> Table {
     table
 }
 
-fn handlers(profile: &Profile) -> Table {
+pub fn sum(all: &[&HandlerTimes], of: fn(&HandlerTimes) -> u64) -> u64 {
+    all.iter().map(|one| of(one)).fold(0, u64::saturating_add)
+}
+
+/// The greatest median and the greatest 99th percentile of any rank.
+pub fn worst(all: &[&HandlerTimes], of: fn(&HandlerTimes) -> Option<[u64; 3]>) -> Option<[u64; 2]> {
+    let greatest = |quantile: usize| all.iter().filter_map(|one| Some(of(one)?[quantile])).max();
+    Some([greatest(0)?, greatest(1)?])
+}
+
+/// Each handler with its times at each rank. The one that took longest comes first.
+pub fn merged_handlers(profile: &Profile) -> Vec<(&str, Vec<&HandlerTimes>)> {
     let mut merged = BTreeMap::<&str, Vec<&HandlerTimes>>::new();
     summaries(profile)
         .flat_map(|summary| &summary.handlers)
         .for_each(|one| merged.entry(&one.name).or_default().push(one));
-    let sum = |all: &[&HandlerTimes], of: fn(&HandlerTimes) -> u64| {
-        all.iter().map(|one| of(one)).fold(0, u64::saturating_add)
-    };
     let mut merged = Vec::from_iter(merged);
     merged.sort_by_key(|(_, all)| std::cmp::Reverse(sum(all, |one| one.total_ns)));
+    merged
+}
+
+fn handlers(profile: &Profile) -> Table {
     let mut table = Table::new([
         "time",
         "by ranks",
@@ -90,12 +101,8 @@ fn handlers(profile: &Profile) -> Table {
         "p99",
         "handler",
     ]);
-    for (name, all) in merged {
-        let worst = |of: fn(&HandlerTimes) -> Option<[u64; 3]>| {
-            [0, 1].map(|quantile| {
-                all.iter().filter_map(|one| Some(of(one)?[quantile])).max().map_or(String::new(), time)
-            })
-        };
+    for (name, all) in merged_handlers(profile) {
+        let worst = |of| worst(&all, of).map(|times| times.map(time)).unwrap_or_default();
         let runs = [sum(&all, |one| one.runs_by_rank), sum(&all, |one| one.runs_by_coprocessor)]
             .map(|runs| runs.to_string());
         let times = [worst(|one| Some(one.time_ns)), worst(|one| one.delay_ns)].concat();

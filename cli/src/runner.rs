@@ -2,18 +2,20 @@
 
 use crate::failure::{Failure, Result, print};
 use crate::settings::Flags;
-use amlink_am::internal::SETTINGS;
+use amlink_am::internal::{SETTINGS, show_cores};
 use amlink_am::{Offload, Transport};
 use amlink_benches::{Case, Record, Summary, Trial, Workload};
 use amlink_launch::Launcher;
 use indicatif::{ProgressBar, ProgressStyle};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub struct Runner {
     flags: Flags,
     /// This process's rank and the job's size, if a launcher started several. They are then the benchmarks' ranks.
     launched: Option<(usize, usize)>,
+    /// Applications reach remote memory through handlers, as they would between hosts.
+    pub applications_use_handlers: bool,
 }
 
 /// The body of a process that a `Runner` started.
@@ -32,7 +34,21 @@ pub fn print_json(value: &impl serde::Serialize) -> Result {
 
 impl Runner {
     pub fn new(flags: Flags) -> Result<Self> {
-        Ok(Self { flags, launched: amlink_launch::launched()?.filter(|&(_, size)| size > 1) })
+        let launched = amlink_launch::launched()?.filter(|&(_, size)| size > 1);
+        Ok(Self { flags, launched, applications_use_handlers: false })
+    }
+
+    /// Prints a warning if other programs are using the cores, and returns it. A launcher's ranks would take each other for
+    /// such programs, so they do not look.
+    pub fn warn_if_busy(&self) -> Option<String> {
+        let busy =
+            self.launched.is_none().then(amlink_benches::busy_cores).filter(|busy| !busy.is_empty())?;
+        let (cores, plural) = (show_cores(&busy), if busy.len() == 1 { "" } else { "s" });
+        let warning = format!(
+            "Other programs are using this host's core{plural} {cores}, so the figures may be wrong."
+        );
+        eprintln!("amlink: warning: {warning}");
+        Some(warning)
     }
 
     /// The size of the launcher's job, if there is one.
@@ -134,7 +150,9 @@ impl Runner {
 
     fn run(&self, flags: &Flags, case: Case, mode: Offload) -> Result<Option<Record>> {
         let flags = flags.with(self.launched_ranks().or(Some(case.ranks)), Some(mode));
-        let flags = if amlink_benches::is_replayed(&case) { flags.set("AMLINK_DIRECT", 0) } else { flags };
+        let uses_handlers = amlink_benches::is_replayed(&case)
+            || (self.applications_use_handlers && case.bench.is_application());
+        let flags = if uses_handlers { flags.set("AMLINK_DIRECT", 0) } else { flags };
         let settings = flags.resolve()?;
         let record = match self.launched {
             _ if case.bench == Workload::Floor => self.speaks().then(|| amlink_benches::measure_floor(case)),
@@ -151,9 +169,12 @@ fn wrong(case: Case, mode: Offload) -> Failure {
     Failure::new(format!("{} got a wrong result with offload {mode}", case.bench.name()))
 }
 
+pub fn own_program() -> Result<PathBuf> {
+    std::env::current_exe().map_err(|error| Failure::new(format!("cannot find this program: {error}")))
+}
+
 fn start(case: Case, flags: &Flags) -> Result<Record> {
-    let program = std::env::current_exe()
-        .map_err(|error| Failure::new(format!("cannot find this program: {error}")))?;
+    let program = own_program()?;
     let (text, mut output) = (serde_json::to_string(&case).map_err(Failure::new)?, Vec::new());
     let command = || {
         let mut command = Command::new(&program);

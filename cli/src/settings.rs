@@ -69,6 +69,11 @@ impl Flags {
         self
     }
 
+    /// Whether this flag was given.
+    pub fn has(&self, flag: &str) -> bool {
+        self.0.iter().any(|(setting, _)| setting.flag == flag)
+    }
+
     /// The settings in effect, with the environment's.
     pub fn resolve(&self) -> Result<Settings> {
         Ok(Settings::resolve(&self.0)?)

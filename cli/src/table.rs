@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// A heading and rows, shown in aligned columns.
-#[derive(serde::Serialize)]
+#[derive(Clone, serde::Serialize)]
 pub struct Table {
     heading: Vec<String>,
     rows: Vec<Vec<String>>,

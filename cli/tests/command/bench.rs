@@ -78,3 +78,18 @@ fn compare_prints_a_verdict_and_writes_a_page_that_stands_alone() {
     assert!(page.matches("<svg").count() >= 8 && page.contains("Where the threads ran"));
     assert!(!["src=", "href=", "<script", "url("].iter().any(|outside| page.contains(outside)));
 }
+
+#[test]
+fn a_sweep_can_go_to_a_page_and_a_spreadsheet() {
+    let folder = tempfile::tempdir().unwrap();
+    let words = "bench fanin -n 2,3 --bytes 8,64 --count 10 --offload off,auto --out out.html --csv out.csv";
+    output(amlink(words).current_dir(&folder));
+    let page = std::fs::read_to_string(folder.path().join("out.html")).unwrap();
+    assert!(page.matches("<svg").count() == 3 && page.contains("fanin, message size 64"), "{page}");
+    let rows = csv::Reader::from_path(folder.path().join("out.csv")).unwrap().into_deserialize();
+    let rows: Vec<std::collections::HashMap<String, String>> = rows.map(Result::unwrap).collect();
+    assert_eq!(rows.len(), 2 * 2 * 2 * Workload::Fanin.metrics().len());
+    let first = ["bench", "ranks", "bytes", "offload", "metric"].map(|key| &rows[0][key]);
+    assert_eq!(first, ["fanin", "2", "8", "off", "msgs_per_s"]);
+    assert!(rows.iter().all(|row| row["value"].parse::<f64>().unwrap() > 0.0));
+}

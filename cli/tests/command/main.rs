@@ -1,6 +1,7 @@
 //! The `amlink` command, run as users run it.
 
 mod bench;
+mod compare;
 mod explain;
 mod model;
 mod run;

@@ -1,0 +1,32 @@
+//! Whether other programs are using this process's cores.
+
+use amlink_am::internal::{allowed_cores, cpu_quota, pin};
+use rustix::time::{ClockId, clock_gettime};
+use std::time::{Duration, Instant};
+
+/// Several of the scheduler's slices.
+const PROBE: Duration = Duration::from_millis(100);
+/// A core is busy if a thread that spins on it gets less than this share.
+const FREE_SHARE: f64 = 0.75;
+
+fn share_of(core: usize) -> f64 {
+    let _pinned = pin(&[core]);
+    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let (start, before) = (Instant::now(), used());
+    while start.elapsed() < PROBE {}
+    (used() - before).div_duration_f64(start.elapsed())
+}
+
+/// The cores that something else is using now. It takes a tenth of a second.
+pub fn busy_cores() -> Vec<usize> {
+    let mut cores = allowed_cores();
+    // More threads than a CPU quota allows would slow each other.
+    cores.truncate(cpu_quota(cores.len()).unwrap_or(usize::MAX));
+    let mut busy: Vec<usize> = std::thread::scope(|scope| {
+        let probe = |core| scope.spawn(move || (share_of(core) < FREE_SHARE).then_some(core));
+        let probes: Vec<_> = cores.into_iter().map(probe).collect();
+        probes.into_iter().filter_map(|probe| probe.join().expect("a probe does not panic")).collect()
+    });
+    busy.sort_unstable();
+    busy
+}
