@@ -98,13 +98,12 @@ impl Runner {
             }
         }
         let modes_of = |case: &Case| if case.bench == Workload::Floor { &[Offload::Off] } else { modes };
-        let runs = cases.iter().map(|case| modes_of(case).len() * (repeat + 1)).sum::<usize>();
+        let runs = cases.iter().map(|case| 1 + modes_of(case).len() * repeat).sum::<usize>();
         let bar = self.bar(runs);
         let mut summary = Summary::default();
         for &case in cases {
-            for (repetition, &mode) in
-                (0..=repeat).flat_map(|turn| modes_of(&case).iter().map(move |mode| (turn, mode)))
-            {
+            let timed = (1..=repeat).flat_map(|turn| modes_of(&case).iter().map(move |&mode| (turn, mode)));
+            for (repetition, mode) in [(0, modes_of(&case)[0])].into_iter().chain(timed) {
                 bar.set_message(format!("{}, {} ranks, offload {mode}", case.bench.name(), case.ranks));
                 let record = self.run(&self.flags, case, mode)?.map(|record| Record { repetition, ..record });
                 bar.inc(1);
