@@ -6,7 +6,7 @@
 use amlink_am::{Result, Sum};
 use std::collections::HashMap;
 
-const GENOME: usize = 1_000_000;
+const GENOME: usize = 500_000;
 /// The letters at the start of a read that find its place. They fill a `u64`.
 const SEED: usize = 32;
 const LONGEST_READ: usize = 900;
@@ -40,7 +40,7 @@ fn edit_distance(a: &[u8], b: &[u8]) -> usize {
 }
 
 fn main() -> Result<()> {
-    let reads = std::env::args().nth(1).map_or(1000, |text| text.parse().expect("a number of reads"));
+    let reads = std::env::args().nth(1).map_or(100, |text| text.parse().expect("a number of reads"));
     let genome = Vec::from_iter((0..GENOME as u64).map(|i| mix(i) as u8 % 4));
 
     amlink_am::run(|rank| {

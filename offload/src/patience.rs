@@ -19,7 +19,7 @@ const FIRST_LATENCY: Duration = Duration::from_micros(15);
 const LONG_IDLE: Duration = Duration::from_micros(500);
 /// Trial `n` comes after 4ⁿ wake-ups and lends the price of 2ⁿ, so trials that fail cost less and less.
 const LAST_TRIAL: u32 = 4;
-/// After this long with no wake-up, the trials start again from the first.
+/// The trials start again from the first after this long with no wake-up, or when waiting has earned all the credit it can.
 const TRIAL_MEMORY: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,8 +57,11 @@ impl Patience {
             Some(Episode { idle, .. }) if idle >= LONG_IDLE => self.credit = Duration::ZERO,
             Some(Episode { idle, woke_after: None }) => {
                 self.credit = (self.credit + self.price()).saturating_sub(idle).min(LONG_IDLE);
+                if self.credit == LONG_IDLE {
+                    self.trial = 0;
+                }
                 // An estimate that is too high would never be corrected, since it prevents wake-ups.
-                self.latency -= self.latency.saturating_sub(FIRST_LATENCY) / 64;
+                self.latency -= self.latency.saturating_sub(FIRST_LATENCY) / 256;
             }
             Some(Episode { idle, woke_after: Some(before) }) => {
                 self.latency = (3 * self.latency + (idle - before)) / 4;
@@ -140,7 +143,7 @@ mod tests {
     #[test]
     fn wake_ups_that_do_not_shorten_the_wait_become_rare() {
         let (wakes, idle_us) = play(&mut Patience::default(), always(200), None);
-        assert!(wakes < 100 && idle_us == 200, "{wakes} wake-ups");
+        assert!(wakes < 300 && idle_us == 200, "{wakes} wake-ups");
     }
 
     #[test]
