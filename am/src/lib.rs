@@ -70,4 +70,5 @@ pub use team::started::Started;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/handlers.md")]
 #[doc = include_str!("../../docs/collectives.md")]
+#[doc = include_str!("../../docs/offload.md")]
 struct Docs;
