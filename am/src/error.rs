@@ -1,6 +1,7 @@
 //! What can go wrong.
 
 use std::fmt;
+use std::io::Write;
 
 /// The result of a call into amlink.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -165,6 +166,11 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Says something on standard error that no call can return. If that is closed, there is nobody to tell.
+pub(crate) fn warn(message: fmt::Arguments<'_>) {
+    let _ = std::io::stderr().write_all(format!("amlink: {message}\n").as_bytes());
+}
 
 /// Why [`Rank::try_send`](crate::Rank::try_send) did not send. Both cases give the message back.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ pub use crate::foreign::precedes;
 pub use crate::foreign::spawn::{meet_parents, spawn};
 pub use crate::job::exit_if_anothers;
 pub use crate::job::notation::{parse_size, show_cores, show_size};
-pub use crate::job::seating::{TICK, seats};
+pub use crate::job::seating::{Neighbours, TICK, seats};
 pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings};
 pub use crate::layer::commons::{Commons, Deed, Unit};
 pub use crate::layer::line::{Line, Number};
@@ -19,7 +19,7 @@ pub use crate::layer::{
 };
 pub use crate::profile::format as profile;
 pub use crate::progress::engine::keep_distance;
-pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, MAX_SEGMENTS, split_words};
+pub use crate::progress::record::{MAX_CALLS, MAX_HANDLERS, split_words};
 pub use crate::rank::region::format as timings;
 pub use crate::team::erased as teams;
 pub use crate::team::plan::Plan;

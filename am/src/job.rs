@@ -142,7 +142,7 @@ impl Job {
     }
 
     /// Makes [`Job::run`] fail the job after this long, with an error that says what each rank waits for. A rank
-    /// that computes learns of it at its next call.
+    /// that computes learns of it at its next call, and until then the error stands on standard error.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { timeout: Some(limit), ..self }
     }
@@ -152,6 +152,8 @@ impl Job {
     /// # Errors
     /// The error that `body` returned on the first rank to fail; or else an [`Error`] that names that rank and the
     /// cause, which may be a panic. Under a launcher only that rank's process returns, and the others exit.
+    ///
+    /// It cannot return while one of its threads is busy outside the library, so then it prints the error at once.
     #[track_caller]
     pub fn run<T: Send, E: From<Error> + Display + Send>(
         &self,

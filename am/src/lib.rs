@@ -42,6 +42,8 @@ mod profile;
 mod progress;
 mod rank;
 mod team;
+#[cfg(test)]
+mod testing;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use error::{Error, ErrorKind, Result, TrySendError};

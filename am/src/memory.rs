@@ -12,50 +12,16 @@ pub mod loan;
 pub mod pointer;
 pub mod segment;
 pub mod service;
+mod table;
+
+pub use table::Table;
 
 use crate::progress::member::Member;
 use crate::{Error, ErrorKind, GlobalPtr};
-use amlink_nic::{Region, Span};
-use chunk::Chunks;
+use amlink_nic::Region;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
-
-/// Segments by number. Number 0 is the null pointer's, and no number is used twice.
-pub struct Table {
-    regions: Vec<Option<Region>>,
-    chunks: Arc<Chunks>,
-}
-
-impl Table {
-    pub fn new(member: &Member) -> Self {
-        Self { regions: Vec::new(), chunks: member.chunks.clone() }
-    }
-
-    #[inline(always)]
-    pub fn region(&self, segment: u32) -> Option<&Region> {
-        self.regions.get(segment as usize).map_or_else(|| self.chunks.region(segment), Option::as_ref)
-    }
-
-    pub fn replace(&mut self, segment: u32, region: Option<Region>) -> Option<Region> {
-        self.regions.resize(self.regions.len().max(segment as usize + 1), None);
-        std::mem::replace(&mut self.regions[segment as usize], region)
-    }
-
-    /// The `count` elements from `ptr`, if they exist.
-    #[inline(always)]
-    pub fn span<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Option<Span<'_>> {
-        self.region(ptr.segment)?.span(ptr.rank(), ptr.index(), count, size_of::<T>())
-    }
-
-    /// Why [`Self::span`] found nothing.
-    #[cold]
-    pub fn explain<T>(&self, ptr: GlobalPtr<T>, count: usize, ranks: usize) -> Error {
-        let shape = self.region(ptr.segment).map(Shape::of);
-        self.chunks.obstacle(ptr.segment).unwrap_or_else(|| explain(shape, ptr, count, ranks))
-    }
-}
 
 /// What an access to a segment is checked against.
 #[derive(Clone)]
@@ -116,8 +82,6 @@ pub struct Memory {
 /// The program's side.
 pub struct Initiator {
     pub segments: RefCell<Table>,
-    /// The number of the last segment allocated.
-    allocated: Cell<u32>,
     /// For each rank, whether it is reached by loads and stores; and whether all are.
     direct: Box<[bool]>,
     all_direct: bool,
@@ -136,12 +100,11 @@ pub struct Initiator {
 
 impl Initiator {
     pub fn new(member: &Member) -> Self {
-        let (segments, (allocated, unsettled, flushing)) = (Table::new(member).into(), Default::default());
+        let (segments, (unsettled, flushing)) = (Table::new(member).into(), Default::default());
         let listed = vec![Cell::new(false); member.ranks].into();
         let is_direct = |rank| rank == member.rank || (member.settings.direct && member.is_near(rank));
         Self {
             segments,
-            allocated,
             direct: (0..member.ranks).map(is_direct).collect(),
             all_direct: member.settings.profile.is_none() && (0..member.ranks).all(is_direct),
             names: RefCell::default(),

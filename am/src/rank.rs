@@ -28,6 +28,9 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// A loop of polls looks for dead ranks after this many.
+const POLLS_PER_CHECK: u8 = 16;
+
 /// One rank of a job. It belongs to one thread at a time.
 ///
 /// A *collective* method must be called by every rank, in the same order. Ranks that disagree end the job with
@@ -65,6 +68,7 @@ pub struct Rank {
     rounds: [Cell<u64>; amlink_nic::CHANNELS],
     idleness: RefCell<idle::Rounds>,
     declared: Cell<u32>,
+    polls: Cell<u8>,
     regions: RefCell<region::Regions>,
     /// The scopes begun so far.
     pub(crate) scopes: Cell<u64>,
@@ -86,8 +90,12 @@ impl Rank {
         let mut writer = None;
         if let Some(folder) = &member.settings.profile {
             let profiler = engine.targets.profiler.insert(Arc::new(Profiler::new(member.rank, member.ranks)));
-            writer = Some(Writer::start(profiler.clone(), folder, member.settings.offload)?);
+            writer = Writer::start(profiler.clone(), folder, member.settings.offload)?;
         }
+        member
+            .network
+            .iter()
+            .for_each(|network| relay::connect(network, member.fabric.island(), member.rank));
         Ok(Self {
             lane: Lane::new(program, Role::Rank),
             key: Cell::new(member.resting_key()),
@@ -102,6 +110,7 @@ impl Rank {
             rounds: Default::default(),
             idleness: RefCell::default(),
             declared: Cell::new(0),
+            polls: Cell::new(0),
             regions: RefCell::new(region::Regions::new()),
             scopes: Cell::new(0),
             placement: Placement::default(),
@@ -181,6 +190,10 @@ impl Rank {
     /// A poll that the program asked for. A loop of these that finds nothing counts as a wait.
     #[inline]
     pub(crate) fn poll_once(&self) -> bool {
+        self.polls.set(self.polls.get().wrapping_add(1));
+        if self.polls.get().is_multiple_of(POLLS_PER_CHECK) {
+            self.hub.member.check_for_dead_ranks();
+        }
         let worked = self.hub.poll(Role::Rank);
         self.lane.demand.polled(&self.hub, &self.lane, worked);
         worked
@@ -214,7 +227,7 @@ impl Rank {
         self.finished = true;
         self.write_timings();
         self.hub.profiler.iter().for_each(|profiler| profiler.finish());
-        self.writer.take().map_or(Ok(()), Writer::stop)
+        Ok(())
     }
 
     /// Refuses `what` if the job has failed, or if this thread must not wait.
@@ -229,8 +242,7 @@ impl Rank {
 
 impl Drop for Rank {
     fn drop(&mut self) {
-        // The job's own failure is the one to report.
-        let _ = self.writer.take().map(Writer::stop);
+        self.writer = None;
         let member = &self.hub.member;
         if self.finished {
             member.fate.launcher.iter().for_each(|launcher| launcher.finish());

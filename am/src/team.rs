@@ -11,15 +11,18 @@ mod run;
 mod shared;
 pub mod signature;
 pub mod started;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use crate::foreign::Tie;
 use crate::locks::lock;
-use crate::{Error, ErrorKind, Rank, Result};
+use crate::{Error, Rank, Result};
 use amlink_collective::Hosts;
 use amlink_nic::Island;
+use exchange::Key;
 use std::cell::{Cell, RefCell};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 /// The world's number. Each other team's is drawn by one of its members.
@@ -27,10 +30,8 @@ const WORLD: u64 = 0;
 /// A number is the rank that drew it, and this many bits of that rank's count.
 const DRAW_BITS: u32 = 30;
 /// No count can keep the teams of several jobs apart, so a rank that has met another job draws this many random bits, under
-/// one that is set.
+/// one that is set. So does a rank whose count has run out.
 const RANDOM_BITS: u32 = 51;
-/// Flow control keeps a member far fewer collectives ahead of another than this many bits can count.
-const SEQUENCE_BITS: u32 = 24;
 
 struct Roster {
     number: u64,
@@ -38,7 +39,7 @@ struct Roster {
     members: Vec<usize>,
     me: usize,
     /// The collectives started so far. Only the rank's thread touches it.
-    sequence: AtomicU32,
+    sequence: AtomicU64,
     hosts: Option<Hosts>,
     /// The length of a row, if its collectives are to go in two phases.
     row_ranks: Option<usize>,
@@ -72,7 +73,7 @@ pub struct Teams {
     /// Room for the offsets of uneven blocks.
     offsets: Cell<Vec<usize>>,
     /// The keys of collectives that nobody will wait for.
-    abandoned: RefCell<Vec<u64>>,
+    abandoned: RefCell<Vec<Key>>,
     chooser: amlink_nic::Chooser,
 }
 
@@ -93,12 +94,9 @@ impl Teams {
     }
 
     fn fresh_number(&self, rank: usize) -> Result<u64> {
-        if self.has_met_foreigners.get() {
-            return random_number();
-        }
         let drawn = self.drawn.get() + 1;
-        if drawn >> DRAW_BITS != 0 {
-            return Err(Error::new(ErrorKind::Limit, "a rank can make at most 2^30 teams"));
+        if self.has_met_foreigners.get() || drawn >> DRAW_BITS != 0 {
+            return random_number();
         }
         self.drawn.set(drawn);
         Ok((rank as u64) << DRAW_BITS | drawn)
@@ -118,7 +116,7 @@ pub fn random_number() -> Result<u64> {
 ///
 /// # Errors
 ///
-/// Besides those of [`Rank`], every collective gives [`ErrorKind::OutOfRange`] for a root that does not exist or a
+/// Besides those of [`Rank`], every collective gives [`ErrorKind::OutOfRange`](crate::ErrorKind) for a root that does not exist or a
 /// buffer of the wrong length, and then has not started.
 #[derive(Clone)]
 pub struct Team<'r> {
@@ -170,9 +168,6 @@ impl<'r> Team<'r> {
     }
 
     /// Collective. Makes a team of the members that give the same `colour`, ordered by `key` and then as they are here.
-    ///
-    /// # Errors
-    /// [`ErrorKind::Limit`] after 2³⁰ teams.
     #[track_caller]
     pub fn split(&self, colour: usize, key: usize) -> Result<Team<'r>> {
         let mut all = vec![[0; 4]; self.ranks()];
@@ -184,20 +179,17 @@ impl<'r> Team<'r> {
     }
 
     /// Collective. A team of the same members, whose collectives need no order with this one's.
-    ///
-    /// # Errors
-    /// As [`Team::split`].
     #[track_caller]
     pub fn duplicate(&self) -> Result<Team<'r>> {
         self.split(0, 0)
     }
 
     /// Names the next collective, the same way at every member.
-    fn next_key(&self) -> u64 {
+    fn next_key(&self) -> Key {
         let Roster { number, sequence, .. } = self.roster();
         let next = sequence.load(Relaxed);
         sequence.store(next.wrapping_add(1), Relaxed);
-        number.rotate_left(SEQUENCE_BITS) ^ u64::from(next % (1 << SEQUENCE_BITS))
+        Key { team: *number, sequence: next }
     }
 }
 

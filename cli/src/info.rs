@@ -27,7 +27,7 @@ fn transports(wanted: TcpBackend) -> String {
 pub fn main(args: OneJob) -> Result {
     let settings = args.flags().resolve()?;
     let mask = internal::allowed_cores();
-    let seats = internal::seats(&settings, vec![mask.clone(); settings.ranks])?;
+    let seats = internal::seats(&settings, &internal::Neighbours::of_threads(settings.ranks))?;
     let quota =
         internal::cpu_quota(mask.len()).map_or("none".into(), |cores| format!("{cores} of those cores"));
     let pinning =
@@ -66,7 +66,7 @@ pub fn main(args: OneJob) -> Result {
         ("One message", show_size(settings.max_message_bytes)),
         ("All segments together", show_size(2 * settings.max_message_bytes)),
         ("Handlers in a job", internal::MAX_HANDLERS.to_string()),
-        ("Segments in a job", internal::MAX_SEGMENTS.to_string()),
+        ("Segments in a job", "over two billion".into()),
         ("Outstanding calls at a rank", internal::MAX_CALLS.to_string()),
         ("Co-processor's tick", format!("{:?}, times the ranks on each core", internal::TICK)),
     ] {

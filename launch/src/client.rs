@@ -1,7 +1,8 @@
 //! A rank's end of PMI-1. A process has one connection to its launcher, which all its jobs use in turn.
 
 use crate::wire::{CHUNK_BYTES, MAX_LINE_BYTES, field, from_hex, short_hex, to_hex};
-use crate::{Context, Error, Order};
+use crate::{Context, Error, KeepWaiting, Order, await_any};
+use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -18,9 +19,11 @@ struct Connection {
     stream: BufReader<UnixStream>,
     store: String,
     /// All-gathers so far, which keeps their keys apart.
-    rounds: u32,
+    rounds: u64,
     /// A job has begun and not finished.
     in_job: bool,
+    /// The rank itself. A child that it forks inherits the connection, and must say nothing on it.
+    process: u32,
 }
 
 /// One job's use of the connection.
@@ -81,6 +84,7 @@ fn lock() -> MutexGuard<'static, Option<Connection>> {
 extern "C" fn finalize() {
     if let Ok(Some(connection)) = CONNECTION.try_lock().as_deref_mut()
         && !connection.in_job
+        && connection.process == std::process::id()
     {
         // The process is ending, and a launcher that has gone needs no goodbye.
         let _ = connection.request("cmd=finalize", "finalize_ack");
@@ -103,8 +107,13 @@ impl Connection {
         // SAFETY: the launcher opened it for the PMI client. It is never closed: it goes into a static or leaks. So
         // if the variable is stale and names a socket of the program's, that keeps its one owner.
         let stream = BufReader::new(unsafe { UnixStream::from_raw_fd(fd) });
-        let mut connection =
-            std::mem::ManuallyDrop::new(Self { stream, store: String::new(), rounds: 0, in_job: false });
+        let mut connection = std::mem::ManuallyDrop::new(Self {
+            stream,
+            store: String::new(),
+            rounds: 0,
+            in_job: false,
+            process: std::process::id(),
+        });
         connection.request("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let reply = connection.request("cmd=get_my_kvsname", "my_kvsname")?;
         connection.store = field(&reply, "kvsname").unwrap_or_default().into();
@@ -119,6 +128,10 @@ impl Connection {
 
     fn request(&mut self, line: &str, expected: &str) -> Result<String, Error> {
         self.send(line)?;
+        self.reply_to(line, expected)
+    }
+
+    fn reply_to(&mut self, line: &str, expected: &str) -> Result<String, Error> {
         let mut reply = String::new();
         self.stream
             .by_ref()
@@ -160,8 +173,14 @@ impl Connection {
         }
     }
 
-    fn barrier(&mut self) -> Result<(), Error> {
-        self.request("cmd=barrier_in", "barrier_out").map(drop)
+    fn barrier(&mut self, keep_waiting: KeepWaiting<'_>) -> Result<(), Error> {
+        const LINE: &str = "cmd=barrier_in";
+        self.send(LINE)?;
+        if self.stream.buffer().is_empty() {
+            let launcher = PollFd::new(self.stream.get_ref(), PollFlags::IN);
+            await_any(&mut [launcher], keep_waiting).doing("wait for the other ranks")?;
+        }
+        self.reply_to(LINE, "barrier_out").map(drop)
     }
 }
 
@@ -200,17 +219,17 @@ impl Client {
 
     /// Collective. Returns every rank's bytes. Rank 0 packs them together, which saves the others most of their
     /// requests.
-    pub fn all_gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+    pub fn all_gather(&self, mine: &[u8], keep_waiting: KeepWaiting<'_>) -> Result<Vec<Vec<u8>>, Error> {
         let packed = self.with(|connection| {
             connection.rounds += 1;
             connection.put(&self.rank.to_string(), &[&(mine.len() as u32).to_le_bytes(), mine].concat())?;
-            connection.barrier()?;
+            connection.barrier(keep_waiting)?;
             if self.rank == 0 {
                 let all = (0..self.size).map(|rank| connection.get(&rank.to_string()));
                 let packed = all.collect::<Result<Vec<_>, _>>()?.concat();
                 connection.put("all", &packed)?;
             }
-            connection.barrier()?;
+            connection.barrier(keep_waiting)?;
             connection.get("all")
         })?;
         let mut rest = &packed[..];

@@ -3,24 +3,30 @@
 //! They travel over a socket in the abstract namespace, which leaves no file behind. Anyone on the host can connect to
 //! that, so both ends prove that they know the job's secret first. The giver never waits for one caller, so a
 //! stranger cannot stall it.
+//!
+//! A user who is not root can have only as many descriptors in flight as `ulimit -n` allows open (unix(7), `ETOOMANYREFS`).
+//! So the giver sends each message only once the one before has been acknowledged.
 
-use crate::{Context, Error};
+use crate::{Context, Error, KeepWaiting, await_any};
 use amlink_nic::{Handshake, Secret};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 use std::collections::{HashSet, VecDeque};
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::{Duration, Instant};
 
 /// unix(7): `SCM_MAX_FD`.
 const DESCRIPTORS_PER_MESSAGE: usize = 253;
+/// How long the descriptors that the user's other jobs have in flight may keep ours out.
+const CROWDED_LIMIT: Duration = Duration::from_secs(5);
 /// The most callers that are yet to prove themselves. The oldest makes way, and calls again if it is a rank.
 const MOST_CALLERS: usize = 64;
 
@@ -75,7 +81,13 @@ impl Handover {
     }
 
     /// The first of `ranks` gives a copy of the descriptors to each of the others.
-    pub fn give(self, secret: Secret, ranks: &[usize], descriptors: &[BorrowedFd<'_>]) -> Result<(), Error> {
+    pub fn give(
+        self,
+        secret: Secret,
+        ranks: &[usize],
+        descriptors: &[BorrowedFd<'_>],
+        keep_waiting: KeepWaiting<'_>,
+    ) -> Result<(), Error> {
         let mut expected: HashSet<usize> = ranks[1..].iter().copied().collect();
         let mut callers = VecDeque::<(UnixStream, Handshake)>::new();
         while !expected.is_empty() {
@@ -83,7 +95,7 @@ impl Handover {
                 [self.listener.as_fd()].into_iter().chain(callers.iter().map(|caller| caller.0.as_fd()));
             let mut watched: Vec<_> =
                 sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
-            retry_on_intr(|| poll(&mut watched, None)).doing("wait for ranks")?;
+            await_any(&mut watched, keep_waiting).doing("wait for ranks")?;
             let knocked = !watched[0].revents().is_empty();
             for (stream, mut handshake) in std::mem::take(&mut callers) {
                 match handshake.advance(stream.as_fd()) {
@@ -94,7 +106,9 @@ impl Handover {
                             Err(error)
                                 if matches!(
                                     error.kind(),
-                                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                                    ErrorKind::BrokenPipe
+                                        | ErrorKind::ConnectionReset
+                                        | ErrorKind::UnexpectedEof
                                 ) => {}
                             sent => sent.doing("hand the shared memory to a rank")?,
                         }
@@ -114,46 +128,53 @@ impl Handover {
         Ok(())
     }
 
-    /// Gets `count` descriptors for `rank` from `giver`, whose handover has that `name`.
-    pub fn take(
-        name: u128,
-        secret: Secret,
-        rank: usize,
-        giver: usize,
-        count: usize,
-    ) -> Result<Vec<OwnedFd>, Error> {
+    /// Gets the descriptors for `rank` from `giver`, whose handover has that `name`.
+    pub fn take(name: u128, secret: Secret, rank: usize, giver: usize) -> Result<Vec<OwnedFd>, Error> {
         let call = || loop {
             let stream = UnixStream::connect_addr(&address(name)?)?;
             match Handshake::dial(secret, rank, giver).advance(stream.as_fd()) {
                 Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {}
-                passed => return passed.and_then(|_| receive(&stream, count)),
+                passed => return passed.and_then(|_| receive(&stream)),
             }
         };
         call().doing(format!("receive the shared memory from rank {giver}"))
     }
 }
 
-fn send(stream: &UnixStream, handshake: &Handshake, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+/// Each message has one byte, which says whether more follow.
+fn send(
+    mut stream: &UnixStream,
+    handshake: &Handshake,
+    mut descriptors: &[BorrowedFd<'_>],
+) -> io::Result<()> {
     stream.set_nonblocking(false)?;
     handshake.welcome(stream.as_fd())?;
-    for some in descriptors.chunks(DESCRIPTORS_PER_MESSAGE) {
+    while !descriptors.is_empty() {
+        let (some, rest) = descriptors.split_at(descriptors.len().min(DESCRIPTORS_PER_MESSAGE));
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_PER_MESSAGE))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(some));
-        retry_on_intr(|| {
-            rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
-        })?;
+        let (more, start) = ([u8::from(!rest.is_empty())], Instant::now());
+        while let Err(error) =
+            rustix::net::sendmsg(stream, &[IoSlice::new(&more)], &mut control, SendFlags::NOSIGNAL)
+        {
+            match error {
+                Errno::INTR => {}
+                Errno::TOOMANYREFS if start.elapsed() < CROWDED_LIMIT => std::thread::yield_now(),
+                _ => return Err(error.into()),
+            }
+        }
+        stream.read_exact(&mut [0])?;
+        descriptors = rest;
     }
     Ok(())
 }
 
-fn receive(stream: &UnixStream, count: usize) -> io::Result<Vec<OwnedFd>> {
-    let mut descriptors = Vec::with_capacity(count);
-    while descriptors.len() < count {
-        let due = count.min(descriptors.len() + DESCRIPTORS_PER_MESSAGE);
+fn receive(stream: &UnixStream) -> io::Result<Vec<OwnedFd>> {
+    let (mut descriptors, mut more) = (Vec::new(), [1]);
+    while more == [1] {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_PER_MESSAGE))];
-        let (mut control, mut byte) = (RecvAncillaryBuffer::new(&mut space), [0]);
-        let mut data = [IoSliceMut::new(&mut byte)];
+        let (mut control, mut data) = (RecvAncillaryBuffer::new(&mut space), [IoSliceMut::new(&mut more)]);
         let message =
             retry_on_intr(|| rustix::net::recvmsg(stream, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC))?;
         for message in control.drain() {
@@ -161,10 +182,11 @@ fn receive(stream: &UnixStream, count: usize) -> io::Result<Vec<OwnedFd>> {
                 descriptors.extend(some);
             }
         }
-        if descriptors.len() != due {
-            // The kernel drops a descriptor that does not fit the table, and delivers the byte without it.
+        // The kernel drops a descriptor that does not fit the table, and delivers the byte without it.
+        if message.bytes == 0 || message.flags.contains(ReturnFlags::CTRUNC) {
             return Err(if message.bytes == 0 { Errno::CONNRESET } else { Errno::MFILE }.into());
         }
+        retry_on_intr(|| rustix::net::send(stream, &[0], SendFlags::NOSIGNAL))?;
     }
     Ok(descriptors)
 }
@@ -172,7 +194,7 @@ fn receive(stream: &UnixStream, count: usize) -> io::Result<Vec<OwnedFd>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::io::{Read, Write};
+    use std::io::Write;
 
     const SECRET: Secret = Secret([7; 32]);
 
@@ -180,7 +202,8 @@ mod tests {
     fn strangers_get_nothing_and_keep_no_rank_from_its_descriptors() {
         let (handover, (mut reader, writer)) = (Handover::open().unwrap(), io::pipe().unwrap());
         let name = handover.name();
-        let giver = std::thread::spawn(move || handover.give(SECRET, &[2, 5], &[writer.as_fd(); 300]));
+        let giver =
+            std::thread::spawn(move || handover.give(SECRET, &[2, 5], &[writer.as_fd(); 300], &|| true));
         let call = || UnixStream::connect_addr(&address(name).unwrap()).unwrap();
 
         let silent: Vec<_> = (0..MOST_CALLERS + 8).map(|_| call()).collect();
@@ -192,7 +215,7 @@ mod tests {
             assert_eq!(refusal.kind(), ErrorKind::ConnectionReset);
         }
 
-        let descriptors = Handover::take(name, SECRET, 5, 2, 300).unwrap();
+        let descriptors = Handover::take(name, SECRET, 5, 2).unwrap();
         giver.join().unwrap().unwrap();
         rustix::io::write(&descriptors[299], b"ours").unwrap();
         drop((descriptors, silent));

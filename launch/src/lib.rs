@@ -12,6 +12,11 @@ mod process;
 mod server;
 mod wire;
 
+use amlink_nic::LIVENESS_PERIOD;
+use rustix::event::{PollFd, poll};
+use rustix::io::Errno;
+use std::time::Instant;
+
 pub use client::{Abort, Client, launched};
 pub use handover::{Handover, Place};
 pub use launcher::{Launcher, Outcome};
@@ -37,10 +42,27 @@ pub enum Error {
 /// For running out of descriptors, names the limit.
 pub fn hint(error: &std::io::Error) -> String {
     match rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
-        Some(limit) if error.raw_os_error() == Some(libc::EMFILE) => {
+        Some(limit) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ETOOMANYREFS)) => {
             format!("; the limit is {limit} descriptors (ulimit -n)")
         }
         _ => String::new(),
+    }
+}
+
+/// Says whether it is still worth waiting for the other ranks. It is not once one of them has died.
+pub type KeepWaiting<'a> = &'a dyn Fn() -> bool;
+
+/// Waits until one of `sockets` is ready, and asks `keep_waiting` after each [`LIVENESS_PERIOD`] in which none was.
+fn await_any(sockets: &mut [PollFd<'_>], keep_waiting: KeepWaiting<'_>) -> std::io::Result<()> {
+    let mut since = Instant::now();
+    loop {
+        let left = LIVENESS_PERIOD.saturating_sub(since.elapsed()).try_into().ok();
+        match poll(sockets, left.as_ref()) {
+            Ok(0) if keep_waiting() => since = Instant::now(),
+            Ok(0) => return Err(std::io::Error::other("one of them has ended")),
+            Err(Errno::INTR) => {}
+            ready => return Ok(ready.map(drop)?),
+        }
     }
 }
 

@@ -206,3 +206,29 @@ pub fn all_reduce_run(
         Order { plan, element_bytes, input, output, combiner: Some(combiner) },
     )?)
 }
+
+impl Communicator<'_> {
+    /// Collective. Gives every rank its own error, or else that of the first rank that has one.
+    #[track_caller]
+    pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
+        let team = &self.team;
+        let culprit =
+            team.allreduce_one(if outcome.is_err() { team.id() } else { usize::MAX }, amlink_am::Min)?;
+        if culprit == usize::MAX {
+            return outcome;
+        }
+        let mut failure = outcome
+            .as_ref()
+            .err()
+            .map(|error| (error.class() as usize, error.to_string()))
+            .unwrap_or_default();
+        team.broadcast_value(culprit, &mut failure)?;
+        let (class, message) = failure;
+        let class = crate::error::CLASSES
+            .iter()
+            .find(|(known, ..)| *known as usize == class)
+            .expect("it was a class")
+            .0;
+        outcome.and_then(|_| Err(class.because(format_args!("rank {culprit}: {message}"))))
+    }
+}

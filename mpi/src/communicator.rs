@@ -86,7 +86,7 @@ impl<'r> Communicator<'r> {
     pub fn attach(rank: &'r Rank) -> Result<Self> {
         layer::install(rank, Office::new(rank.ranks()))?;
         let (parent, number) =
-            layer::meet_parents(rank).map_err(processes::classify(ErrorClass::Spawn))?.unzip();
+            layer::meet_parents(rank).map_err(crate::error::classify(ErrorClass::Spawn))?.unzip();
         Ok(Self {
             parent: parent.into(),
             program_number: number.unwrap_or(0),

@@ -127,6 +127,11 @@ impl Error {
     }
 }
 
+/// Gives an error this class, unless it is the job's failure.
+pub(crate) fn classify(class: ErrorClass) -> impl Fn(am::Error) -> Error {
+    move |error| if error.failed_rank().is_some() { error.into() } else { class.because(error) }
+}
+
 impl From<am::Error> for Error {
     #[cold]
     fn from(error: am::Error) -> Self {

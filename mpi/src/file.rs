@@ -107,24 +107,6 @@ fn refused(action: &str, path: &Path, error: &io::Error) -> Error {
     class.because(format_args!("cannot {action} {}: {error}", path.display()))
 }
 
-/// Collective. Gives every rank its own error, or else that of the first rank that has one.
-#[track_caller]
-fn agree<T>(communicator: &Communicator<'_>, outcome: Result<T>) -> Result<T> {
-    let team = &communicator.team;
-    let culprit =
-        team.allreduce_one(if outcome.is_err() { team.id() } else { usize::MAX }, amlink_am::Min)?;
-    if culprit == usize::MAX {
-        return outcome;
-    }
-    let mut failure =
-        outcome.as_ref().err().map(|error| (error.class() as usize, error.to_string())).unwrap_or_default();
-    team.broadcast_value(culprit, &mut failure)?;
-    let (class, message) = failure;
-    let class =
-        crate::error::CLASSES.iter().find(|(known, ..)| *known as usize == class).expect("it was a class").0;
-    outcome.and_then(|_| Err(class.because(format_args!("rank {culprit}: {message}"))))
-}
-
 /// # Files
 impl<'r> Communicator<'r> {
     /// Collective. Opens a file, whose view is then all its bytes.
@@ -152,8 +134,8 @@ impl<'r> Communicator<'r> {
             });
             opened.map_err(|error| refused("open", path, &error))
         };
-        let first = agree(&communicator, (self.rank() == 0).then(|| open(true)).transpose())?;
-        let (file, start, path) = agree(&communicator, first.map_or_else(|| open(false), Ok))?;
+        let first = communicator.agree((self.rank() == 0).then(|| open(true)).transpose())?;
+        let (file, start, path) = communicator.agree(first.map_or_else(|| open(false), Ok))?;
         let (shared, view, is_atomic) =
             (communicator.allocate_window(1)?, RefCell::default(), Cell::new(false));
         let file =
@@ -176,7 +158,7 @@ impl File<'_> {
     #[track_caller]
     fn at_first(&self, act: impl FnOnce() -> Result<()>) -> Result<()> {
         self.communicator.team.barrier()?;
-        agree(&self.communicator, if self.communicator.rank() == 0 { act() } else { Ok(()) })
+        self.communicator.agree(if self.communicator.rank() == 0 { act() } else { Ok(()) })
     }
 
     #[track_caller]
@@ -224,7 +206,7 @@ impl File<'_> {
     /// Collective. Waits until what has been written is on the disk.
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
-        agree(&self.communicator, self.explain("write", self.file.sync_data()))
+        self.communicator.agree(self.explain("write", self.file.sync_data()))
     }
 
     /// Collective. In atomic mode, accesses exclude each other.
@@ -246,7 +228,7 @@ impl File<'_> {
     /// [`ErrorClass::Type`] unless the filetype is made of such elements, which lie in order.
     #[track_caller]
     pub fn set_view(&self, displacement: u64, element: &Datatype, filetype: &Datatype) -> Result<()> {
-        self.view.replace(agree(&self.communicator, View::new(displacement, element, filetype))?);
+        self.view.replace(self.communicator.agree(View::new(displacement, element, filetype))?);
         self.pointer.set(0);
         self.set_shared(|| Ok(0))
     }

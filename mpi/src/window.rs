@@ -5,6 +5,7 @@ pub mod epoch;
 pub mod memory;
 pub mod typed;
 
+use crate::error::classify;
 use crate::office::Office;
 use crate::office::exposure::Exposure;
 use crate::point::route::no_such;
@@ -225,26 +226,12 @@ fn share(
     unit: Unit,
 ) -> Result<Arc<Commons>> {
     let (rank, team) = (communicator.job_rank(), &communicator.team);
-    let near: Vec<usize> = (0..targets.len()).filter(|&target| targets[target].is_near).collect();
-    let agree = |failure: Option<&amlink_am::Error>| -> Result<()> {
-        let culprit = team.allreduce_one(failure.map_or(usize::MAX, |_| team.id()), amlink_am::Min)?;
-        match failure {
-            Some(error) => Err(ErrorClass::NoMem.because(error)),
-            None if culprit < usize::MAX => {
-                Err(ErrorClass::NoMem.because(format_args!("rank {culprit} has no memory for it")))
-            }
-            None => Ok(()),
-        }
-    };
-    let drawn = if near[0] == team.id() {
-        Deed::draw_up(rank, near.len(), targets.len(), bytes, unit)
-    } else {
-        Ok(Deed::zeroed())
-    };
-    agree(drawn.as_ref().err())?;
+    let first = targets.iter().position(|target| target.is_near).expect("a rank is near itself");
+    let no_memory = &classify(ErrorClass::NoMem);
+    let made = (first == team.id()).then(|| Commons::new(rank, targets.len(), bytes, unit)).transpose();
+    let made = communicator.agree(made.map_err(no_memory))?;
     let mut deeds = vec![Deed::zeroed(); targets.len()];
-    team.allgather(&[drawn?], &mut deeds)?;
-    let opened = deeds[near[0]].open(rank, unit);
-    agree(opened.as_ref().err())?;
-    Ok(Arc::new(opened?))
+    team.allgather(&[made.as_ref().map_or(Deed::zeroed(), Commons::deed)], &mut deeds)?;
+    let opened = made.map_or_else(|| deeds[first].open(rank, unit), Ok);
+    communicator.agree(opened.map_err(no_memory)).map(Arc::new)
 }

@@ -5,10 +5,10 @@
 //! endpoint, and opens no connection.
 
 use crate::fabric::Fabric;
-use std::sync::atomic::{AtomicU32, Ordering::*, fence};
+use std::sync::atomic::{AtomicU64, Ordering::*, fence};
 
 impl Fabric {
-    pub(crate) fn congestion(&self) -> &[AtomicU32] {
+    pub(crate) fn congestion(&self) -> &[AtomicU64] {
         self.array(self.offsets.congestion, self.geometry().endpoints)
     }
 
@@ -17,7 +17,7 @@ impl Fabric {
         self.learn_congestion(endpoint, self.congestion()[endpoint].load(Relaxed) + 1);
     }
 
-    pub(crate) fn learn_congestion(&self, endpoint: usize, changes: u32) {
+    pub(crate) fn learn_congestion(&self, endpoint: usize, changes: u64) {
         let known = self.congestion()[endpoint].fetch_max(changes, Relaxed);
         if changes <= known {
             return;
@@ -29,6 +29,22 @@ impl Fabric {
             self.header().congestion_changes.fetch_add(1, Release);
             fence(SeqCst);
             self.island.members().iter().for_each(|&member| self.bell(member).ring());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Fabric, Geometry, Island};
+
+    #[test]
+    fn congestion_still_ends_after_four_billion_changes() {
+        let fabric =
+            Fabric::create(Geometry { endpoints: 1, ring_bytes: 256 }, Island::new(&[()], 0, 0)).unwrap();
+        fabric.learn_congestion(0, u64::from(u32::MAX) - 1);
+        for is_clear in [false, true, false, true] {
+            fabric.toggle_congested(0);
+            assert_eq!(fabric.status().is_clear(), is_clear);
         }
     }
 }

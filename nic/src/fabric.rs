@@ -1,4 +1,4 @@
-//! The shared-memory file of an island, and safe views of its parts.
+//! The shared memory of an island, and safe views of its parts.
 
 use crate::bell::Sleeper;
 use crate::board::{BOARD_BYTES, Board};
@@ -10,24 +10,30 @@ use crate::layout::{
     Geometry, Header, Lane, Link, Offsets, POOL_BYTES, ProgressRequest, SLOT_BYTES, STAGE_BYTES, Shared,
     Station, WIRE_VERSION,
 };
+use crate::limits;
 use crate::mapping::Mapping;
 use crate::outbound::Outbound;
 use crate::ring::Mapped;
 use crate::status::{Note, Status};
 use crate::tcp::Network;
-use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use rustix::fs::{MemfdFlags, fstat, memfd_create};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*, fence};
 
+/// The most files that the layout is spread over when `ulimit -f` is less than its size.
+const MAX_FILES: usize = 256;
+
 /// The shared memory of the endpoints on one island. It has no name, and vanishes with its last user.
 pub struct Fabric {
     mapping: Mapping,
     geometry: Geometry,
     pub(crate) offsets: Offsets,
-    file: OwnedFd,
+    /// What `mapping` is made of.
+    files: Vec<OwnedFd>,
+    regions_file: OwnedFd,
     pub(crate) island: Island,
     /// By endpoint. There are none if the island is the whole job.
     knockers: Box<[Option<Knockers>]>,
@@ -41,14 +47,32 @@ pub struct Port {
     pub inbound: Inbound,
 }
 
+/// Makes as few equal files as can hold `bytes`, which is a whole number of pages.
+fn create_files(bytes: usize) -> io::Result<Vec<OwnedFd>> {
+    let (page, limit) = (rustix::param::page_size(), limits::max_file_bytes() as usize);
+    let least = bytes.div_ceil(MAX_FILES).next_multiple_of(page);
+    if limit < least {
+        let why = format!("it needs files of {least} bytes, and the limit is {limit} (ulimit -f)");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+    }
+    let file_bytes = bytes.min(limit / page * page);
+    let create = |_| {
+        let file = memfd_create("amlink", MemfdFlags::CLOEXEC)?;
+        limits::resize(file.as_fd(), file_bytes as u64).map(|()| file)
+    };
+    (0..bytes.div_ceil(file_bytes)).map(create).collect()
+}
+
 impl Fabric {
     /// Creates a fabric. The geometry must be within its stated limits.
     pub fn create(geometry: Geometry, island: Island) -> io::Result<Arc<Self>> {
         assert!(geometry.is_valid(), "{geometry:?} is outside the limits");
-        let file = memfd_create("amlink", MemfdFlags::CLOEXEC)?;
-        ftruncate(&file, geometry.offsets().end as u64)?;
-        let knockers = (1..island.descriptors()).map(|_| Knockers::one()).collect::<io::Result<_>>()?;
-        let fabric = Self::map(file, knockers, geometry, island)?;
+        let mut descriptors = create_files(geometry.offsets().end)?;
+        descriptors.push(memfd_create("amlink-regions", MemfdFlags::CLOEXEC)?);
+        for _ in 0..island.knockers() {
+            descriptors.push(Knockers::one()?);
+        }
+        let fabric = Self::map(descriptors, geometry, island)?;
         let header = fabric.header();
         header.endpoints.store(geometry.endpoints as u64, Relaxed);
         header.ring_bytes.store(geometry.ring_bytes as u64, Relaxed);
@@ -59,10 +83,9 @@ impl Fabric {
     }
 
     /// Maps the fabric whose [`Self::descriptors`] another process sent.
-    pub fn open(mut descriptors: Vec<OwnedFd>, island: Island) -> io::Result<Arc<Self>> {
-        assert_eq!(descriptors.len(), island.descriptors());
-        let (file, mut start) = (descriptors.remove(0), [0u64; 3]);
-        rustix::io::pread(&file, bytemuck::bytes_of_mut(&mut start), 0)?;
+    pub fn open(descriptors: Vec<OwnedFd>, island: Island) -> io::Result<Arc<Self>> {
+        let mut start = [0u64; 3];
+        rustix::io::pread(&descriptors[0], bytemuck::bytes_of_mut(&mut start), 0)?;
         let [version, endpoints, ring_bytes] = start;
         let geometry = Geometry { endpoints: endpoints as usize, ring_bytes: ring_bytes as usize };
         if version != WIRE_VERSION || !geometry.is_valid() {
@@ -70,27 +93,30 @@ impl Fabric {
                 "it has wire version {version}, and this build {WIRE_VERSION}"
             )));
         }
-        Self::map(file, descriptors, geometry, island)
+        Self::map(descriptors, geometry, island)
     }
 
-    fn map(file: OwnedFd, events: Vec<OwnedFd>, geometry: Geometry, island: Island) -> io::Result<Arc<Self>> {
+    fn map(mut files: Vec<OwnedFd>, geometry: Geometry, island: Island) -> io::Result<Arc<Self>> {
         assert_eq!(geometry.endpoints, island.endpoints());
-        let (offsets, mut events) = (geometry.offsets(), events.into_iter());
-        let mapping = Mapping::new(file.as_fd(), 0, offsets.end)?;
+        let (offsets, mut events) =
+            (geometry.offsets(), files.split_off(files.len() - island.knockers()).into_iter());
+        let regions_file = files.pop().expect("it comes before the knockers");
+        let mapping = Mapping::of_files(&files, fstat(&files[0])?.st_size as usize, offsets.end)?;
+        mapping.exclude_from_dumps();
         let pair =
             |endpoint| island.has(endpoint).then(|| Some(Knockers([events.next()?, events.next()?])))?;
         let knockers = (0..if island.is_whole() { 0 } else { geometry.endpoints }).map(pair).collect();
-        Ok(Arc::new(Self { mapping, geometry, offsets, file, island, knockers }))
+        Ok(Arc::new(Self { mapping, geometry, offsets, files, regions_file, island, knockers }))
     }
 
     /// What to hand to the island's other processes.
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let events = self.knockers.iter().flatten().flat_map(|knockers| &knockers.0);
-        [&self.file].into_iter().chain(events).map(AsFd::as_fd).collect()
+        self.files.iter().chain([&self.regions_file]).chain(events).map(AsFd::as_fd).collect()
     }
 
-    pub(crate) fn file(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+    pub(crate) fn regions_file(&self) -> BorrowedFd<'_> {
+        self.regions_file.as_fd()
     }
 
     /// The endpoints that share this fabric.
@@ -109,7 +135,6 @@ impl Fabric {
     pub fn port(self: &Arc<Self>, endpoint: usize, network: Option<&Arc<Network>>) -> Option<Port> {
         assert!(self.island.has(endpoint) && network.is_none() == self.island.is_whole());
         (!self.station(endpoint).claimed.swap(true, Relaxed)).then(|| {
-            self.station(endpoint).process.store(std::process::id(), Relaxed);
             // SAFETY: the flag lets one caller in the job get here for this endpoint.
             unsafe {
                 Port {
@@ -216,11 +241,15 @@ impl Fabric {
     }
 
     #[inline(always)]
+    pub(crate) fn raw_array<T>(&self, offset: usize, len: usize) -> NonNull<[T]> {
+        NonNull::slice_from_raw_parts(self.mapping.at(offset, len * size_of::<T>()).cast(), len)
+    }
+
+    #[inline(always)]
     pub(crate) fn array<T: Shared>(&self, offset: usize, len: usize) -> &[T] {
-        let start = self.mapping.at(offset, len * size_of::<T>());
         // SAFETY: the range is mapped for as long as `self` lives, the layout aligns it to a page and gives it
         // this one type, and a `Shared` type allows any thread's access.
-        unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), len) }
+        unsafe { self.raw_array(offset, len).as_ref() }
     }
 
     #[inline(always)]

@@ -1,13 +1,9 @@
 //! Which endpoints share memory.
 
 use crate::fabric::Fabric;
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
+use crate::liveness::Liveness;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
-
-/// Each endpoint looks after this many that follow it, which bounds the cost on a large host.
-const WATCHED: usize = 64;
 
 /// The endpoints that share one fabric: a host's, or a single one if the job is told to use TCP alone.
 #[derive(Clone, Debug)]
@@ -80,9 +76,9 @@ impl Island {
         self.numbers[endpoint].into()
     }
 
-    /// The length of [`Fabric::descriptors`].
-    pub fn descriptors(&self) -> usize {
-        1 + if self.is_whole() { 0 } else { 2 * self.members.len() }
+    /// The wake-up descriptors that its fabric has.
+    pub(crate) fn knockers(&self) -> usize {
+        if self.is_whole() { 0 } else { 2 * self.members.len() }
     }
 
     pub(crate) fn memory_bytes(&self) -> u64 {
@@ -91,19 +87,19 @@ impl Island {
 }
 
 impl Fabric {
+    /// Says which process an endpoint is. The creator does this, so that one that dies before it has joined is missed too.
+    pub fn expect(&self, endpoint: usize, process: u32) {
+        self.station(endpoint).process.store(process, SeqCst);
+    }
+
     /// Says that an endpoint is leaving, so that the end of its process is no news.
     pub fn leave(&self, endpoint: usize) {
         self.station(endpoint).process.store(0, SeqCst);
     }
 
-    /// An endpoint, among those that `watcher` looks after, whose process has ended without [`Self::leave`].
-    pub fn vanished(&self, watcher: usize) -> Option<usize> {
-        let members = self.island.members();
-        let (before, after) = members.split_at(members.partition_point(|&member| member <= watcher));
-        after.iter().chain(before).copied().take(WATCHED).find(|&member| {
-            let process = || Pid::from_raw(self.station(member).process.load(SeqCst) as i32);
-            process().is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH)) && process().is_some()
-        })
+    /// An endpoint, among those that `watcher` watches, whose process has ended without [`Self::leave`].
+    pub fn find_dead(&self, watcher: usize, liveness: &Liveness) -> Option<usize> {
+        liveness.find_dead(self.island.members(), watcher, |member| self.station(member).process.load(SeqCst))
     }
 }
 
@@ -116,6 +112,6 @@ mod tests {
         let island = Island::new(&["b", "a", "b", "c", "a"], 4, 10);
         assert_eq!((island.leaders(), island.members(), island.number()), (&[0, 1, 3][..], &[1, 4][..], 1));
         assert_eq!([0, 1, 5].map(|endpoint| island.has(endpoint)), [false, true, false]);
-        assert_eq!((island.memory_bytes(), island.descriptors()), (20, 5));
+        assert_eq!((island.memory_bytes(), island.knockers()), (20, 4));
     }
 }

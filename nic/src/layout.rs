@@ -2,7 +2,7 @@
 //!
 //! In order: the [`Header`]; a congestion word, a [`Station`], an arrival list and a board for each endpoint, and a
 //! board for other islands' news; a [`Link`] and a ring for each receiver, lane and sender; a pool for each sender and
-//! lane; two stages for each endpoint; the directory. Regions follow at higher offsets.
+//! lane; two stages for each endpoint; the directory; and the allocator of regions, which lie in a file of their own.
 //!
 //! There is room for every endpoint of the job, on this island or not. The file is sparse, so a part costs memory only
 //! once used.
@@ -54,10 +54,8 @@ pub struct Header {
     pub wire_version: AtomicU64,
     pub endpoints: AtomicU64,
     pub ring_bytes: AtomicU64,
-    /// How much of the file, beyond the fixed parts, has ever been given to regions.
-    pub region_bytes: AtomicU64,
-    /// How much of that has not been released.
-    pub live_bytes: AtomicU64,
+    /// The process that holds the allocator's lock, or 0.
+    pub allocator_lock: AtomicU32,
     /// Entries taken in the directory.
     pub listed: AtomicU64,
     /// Random, and written before any other process has the file.
@@ -117,11 +115,26 @@ pub struct Link {
     pub consumed: CachePadded<AtomicU64>,
 }
 
+/// The allocator's counters, under its lock.
+#[repr(C)]
+pub struct AllocatorState {
+    /// The number of free ranges before `end`, from where all is free.
+    pub holes: usize,
+    pub end: u64,
+    /// The number of slots that are free again, and of those ever used.
+    pub free_slots: usize,
+    pub used_slots: usize,
+    /// What counts against the island's memory.
+    pub live_bytes: u64,
+    pub file_bytes: u64,
+}
+
 /// A region in the directory.
 #[repr(C)]
 pub struct Entry {
-    /// Its extent's offset and size, its owner and its length.
-    pub shape: [AtomicU64; 4],
+    pub extent: [AtomicU64; 5],
+    pub owner: AtomicU64,
+    pub len: AtomicU64,
     /// Written last, with release.
     pub element_bytes: AtomicU64,
 }
@@ -146,6 +159,10 @@ pub struct Offsets {
     pub pools: usize,
     pub stages: usize,
     pub directory: usize,
+    pub allocator: usize,
+    pub extent_slots: usize,
+    pub free_slots: usize,
+    pub holes: usize,
     pub end: usize,
 }
 
@@ -159,6 +176,11 @@ impl Geometry {
     /// The rings that can lead to one endpoint.
     pub(crate) fn inlets(self) -> usize {
         self.endpoints * Lane::ALL.len()
+    }
+
+    /// The regions that can exist at once. A process cannot usually map more than 2¹⁶.
+    pub(crate) fn extents(self) -> usize {
+        self.endpoints.min(16) << 16
     }
 
     /// The longest payload that fits in a ring itself.
@@ -175,7 +197,7 @@ impl Geometry {
         };
         let rings = self.endpoints * self.inlets();
         Offsets {
-            congestion: place(self.endpoints * size_of::<AtomicU32>()),
+            congestion: place(self.endpoints * size_of::<AtomicU64>()),
             stations: place(self.endpoints * size_of::<Station>()),
             arrivals: place(rings * size_of::<AtomicU32>()),
             boards: place((self.endpoints + 1) * size_of::<Slots>()),
@@ -184,6 +206,10 @@ impl Geometry {
             pools: place(self.inlets() * POOL_BYTES),
             stages: place(self.endpoints * 2 * STAGE_BYTES),
             directory: place(DIRECTORY_ENTRIES * size_of::<Entry>()),
+            allocator: place(size_of::<AllocatorState>()),
+            extent_slots: place(self.extents() * size_of::<AtomicU64>()),
+            free_slots: place(self.extents() * size_of::<u32>()),
+            holes: place(self.extents() * size_of::<[u64; 2]>()),
             end: place(0),
         }
     }
@@ -204,5 +230,7 @@ unsafe impl Shared for Link {}
 unsafe impl Shared for Slots {}
 // SAFETY: as above.
 unsafe impl Shared for AtomicU32 {}
+// SAFETY: as above.
+unsafe impl Shared for AtomicU64 {}
 // SAFETY: as above.
 unsafe impl Shared for Entry {}

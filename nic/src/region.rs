@@ -3,71 +3,16 @@
 //! Another process may write a region at any time, so it is only ever touched through atomics. They all have
 //! one size, the region's unit, because atomics of mixed sizes on one location are undefined.
 
-use crate::fabric::Fabric;
+use crate::extent::Allocation;
 use crate::mapping::Mapping;
-use bytemuck::{Pod, Zeroable};
-use rustix::fs::{FallocateFlags, fallocate};
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::*};
 
-/// The host's physical memory, or the container's limit if that is less.
-pub fn host_memory_bytes() -> u64 {
-    let info = rustix::system::sysinfo();
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limits =
-        limits.into_iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
-    limits.fold(info.totalram * u64::from(info.mem_unit), u64::min)
-}
-
-/// A range of the fabric's file. Offsets are never used twice, so a stale extent aliases nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Extent {
-    offset: u64,
-    bytes: u64,
-}
-
-impl Extent {
-    /// The `index`th of `count` equal parts.
-    pub fn part(self, index: usize, count: usize) -> Self {
-        let bytes = self.bytes / count as u64;
-        Self { offset: self.offset + index as u64 * bytes, bytes }
-    }
-}
-
-impl Fabric {
-    /// Sets aside `parts` ranges of at least `part_bytes`, each starting on a page, of which `used` will be committed
-    /// or released. If the island would then hold more than its memory, it returns how many bytes are left instead.
-    pub fn reserve(&self, parts: usize, used: usize, part_bytes: usize) -> Result<Extent, u64> {
-        let (header, limit) = (self.header(), self.island.memory_bytes());
-        let stride = part_bytes.max(1).checked_next_multiple_of(rustix::param::page_size());
-        let [bytes, held] =
-            [parts, used].map(|n| (stride.unwrap_or(usize::MAX) as u64).saturating_mul(n as u64));
-        let grow = |live: u64| live.checked_add(held).filter(|&total| total <= limit);
-        header.live_bytes.fetch_update(Relaxed, Relaxed, grow).map_err(|live| limit.saturating_sub(live))?;
-        Ok(Extent { offset: self.offsets.end as u64 + header.region_bytes.fetch_add(bytes, Relaxed), bytes })
-    }
-
-    /// Backs an extent with zeroed memory near the caller. This must happen before anyone touches it.
-    pub fn commit(&self, extent: Extent) -> io::Result<()> {
-        Ok(rustix::io::retry_on_intr(|| {
-            fallocate(self.file(), FallocateFlags::empty(), extent.offset, extent.bytes)
-        })?)
-    }
-
-    /// Gives an extent's memory back to the kernel.
-    pub fn release(&self, extent: Extent) -> io::Result<()> {
-        self.header().live_bytes.fetch_sub(extent.bytes, Relaxed);
-        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        Ok(fallocate(self.file(), flags, extent.offset, extent.bytes)?)
-    }
-}
-
 /// A mapped extent: an array of `len` elements for each of its owners. Clones share the mapping.
 ///
-/// All who map an extent must have it from [`Fabric::reserve`], by a way that no program can forge, and must agree on the size
+/// All who map an extent must have it from [`crate::Fabric::reserve`], by a way that no program can forge, and must agree on the size
 /// of an element.
 #[derive(Clone)]
 pub struct Region {
@@ -77,7 +22,8 @@ pub struct Region {
     parts: usize,
     len: usize,
     element_bytes: usize,
-    _mapping: Arc<Mapping>,
+    /// The mapping ends first.
+    backing: Arc<(Mapping, Allocation)>,
 }
 
 // SAFETY: every safe access is atomic, and the mapping lives as long as any clone.
@@ -105,20 +51,25 @@ macro_rules! with_unit {
 impl Region {
     /// Maps an extent that was reserved for this shape. Every endpoint must give the same `element_bytes`.
     pub fn map(
-        fabric: &Fabric,
-        extent: Extent,
+        allocation: Allocation,
         owners: std::ops::Range<usize>,
         len: usize,
         element_bytes: usize,
     ) -> io::Result<Self> {
-        let (first, parts) = (owners.start, owners.len());
+        let (first, parts, extent) = (owners.start, owners.len(), allocation.extent());
         let stride = extent.bytes as usize / parts;
         assert!(
             element_bytes > 0 && len <= stride / element_bytes && stride.is_multiple_of(8),
             "a wrong shape"
         );
-        let mapping = Arc::new(Mapping::new(fabric.file(), extent.offset, extent.bytes as usize)?);
-        Ok(Self { base: mapping.base(), stride, first, parts, len, element_bytes, _mapping: mapping })
+        let mapping = Mapping::new(allocation.fabric.regions_file(), extent.offset, extent.bytes as usize)?;
+        let (base, backing) = (mapping.base(), Arc::new((mapping, allocation)));
+        Ok(Self { base, stride, first, parts, len, element_bytes, backing })
+    }
+
+    /// Whether it has a clone. What a clone did is visible only to a caller that shares a lock with whoever dropped it.
+    pub fn has_clones(&self) -> bool {
+        Arc::strong_count(&self.backing) > 1
     }
 
     /// The endpoints that have a part.

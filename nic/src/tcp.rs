@@ -67,7 +67,7 @@ pub struct Config {
 pub enum Fault {
     /// A peer says that it has failed, or that another endpoint has.
     Told { culprit: usize, code: u32, cause: String },
-    /// A connection ended or could not be made. `TimedOut` means that the link is dead.
+    /// A connection ended or could not be made. `TimedOut` with no number of the kernel's means that the link timeout has passed.
     Lost { peer: usize, address: SocketAddr, error: io::Error },
     /// The kernel refuses this endpoint's listener.
     CannotAccept(io::Error),
@@ -213,6 +213,11 @@ impl Network {
         let mut switch = self.switch();
         switch.push(to, if urgency == Urgency::Awaited { Kind::Letter } else { Kind::Aside }, letter);
         switch.transmit();
+    }
+
+    /// Connects to an endpoint that is to send first, so that its death is noticed even if it never does.
+    pub fn require(&self, endpoint: usize) {
+        self.switch().require(endpoint);
     }
 
     /// Takes the first letter that is `wanted`, with its sender. A letter's arrival wakes the program's threads.

@@ -99,28 +99,25 @@ impl Coprocessor {
     ) -> io::Result<Self> {
         let (stop, endpoint) = (Arc::new(AtomicBool::new(false)), duty.endpoint);
         let (flag, shared) = (stop.clone(), fabric.clone());
-        let thread = std::thread::Builder::new()
-            .name(format!("amlink-co-{endpoint}"))
-            .stack_size(STACK_BYTES)
-            .spawn(move || {
-                let _pinned = (!duty.cores.is_empty()).then(|| scheduler::pin(&duty.cores));
-                if !duty.alone {
-                    scheduler::ask_for_slice(duty.policy.slice());
-                }
-                let thread = Thread {
-                    stepper: &*stepper,
-                    duty: &duty,
-                    fabric: &shared,
-                    network: network.as_deref(),
-                    bell: shared.bell(endpoint),
-                    presence: Presence(shared.presence(endpoint)),
-                    stop: &flag,
-                };
-                match duty.policy {
-                    Policy::Always | Policy::OnArrival => on_arrival::run(&thread),
-                    Policy::OnDemand => on_demand::run(&thread),
-                }
-            })?;
+        let thread = amlink_nic::spawn(format!("amlink-co-{endpoint}"), STACK_BYTES, move || {
+            let _pinned = (!duty.cores.is_empty()).then(|| scheduler::pin(&duty.cores));
+            if !duty.alone {
+                scheduler::ask_for_slice(duty.policy.slice());
+            }
+            let thread = Thread {
+                stepper: &*stepper,
+                duty: &duty,
+                fabric: &shared,
+                network: network.as_deref(),
+                bell: shared.bell(endpoint),
+                presence: Presence(shared.presence(endpoint)),
+                stop: &flag,
+            };
+            match duty.policy {
+                Policy::Always | Policy::OnArrival => on_arrival::run(&thread),
+                Policy::OnDemand => on_demand::run(&thread),
+            }
+        })?;
         Ok(Self { thread: Some(thread), stop, fabric, endpoint })
     }
 }

@@ -13,9 +13,9 @@ mod scheduler;
 mod yields;
 
 pub use coprocessor::{Coprocessor, Duty, Policy, STACK_BYTES, Step, Stepper, follow_up_time};
-pub use host::{allowed_cores, by_topology, cpu_quota};
+pub use host::{allowed_cores, by_topology, cpu_quota, joint_quota};
 pub use idle::{Advice, Idler, SECOND_LOOK};
 pub use patience::Patience;
 pub use placement::{CoprocessorCores, Request, Seat, place};
 pub use presence::Presence;
-pub use scheduler::{Pinned, pin};
+pub use scheduler::{MAX_CORES, Pinned, pin};

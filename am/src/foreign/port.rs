@@ -9,6 +9,7 @@ use amlink_nic::{Gate, Parley, Secret};
 use std::net::SocketAddr;
 use std::panic::Location;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 /// A port's name is this, its address, a slash and its secret.
 const SCHEME: &str = "amlink://";
@@ -55,9 +56,17 @@ fn parse(name: &str) -> Option<(SocketAddr, Secret)> {
     Some((address.parse().ok()?, Secret(from_hex(secret)?.try_into().ok()?)))
 }
 
-fn parley(rank: &Rank, gate: &Mutex<Gate>, at: Place) -> Result<std::io::Result<Parley>> {
-    let made = await_socket(rank, "another job at a port", at, || lock(gate).advance())?;
-    Ok(made.map(|(_, socket)| Parley::new(socket, rank.hub.member.settings.link_timeout)))
+/// Waits for a connection whose other end has proved itself. It gives `None` once `limit` has passed.
+fn parley(
+    rank: &Rank,
+    gate: &Mutex<Gate>,
+    limit: Duration,
+    at: Place,
+) -> Result<std::io::Result<Option<Parley>>> {
+    let start = Instant::now();
+    let look = || Ok(lock(gate).advance()?.map(Some).or((start.elapsed() >= limit).then_some(None)));
+    let made = await_socket(rank, "another job at a port", at, look)?;
+    Ok(made.map(|made| made.map(|(_, socket)| Parley::new(socket, rank.hub.member.settings.link_timeout))))
 }
 
 fn talk(rank: &Rank, parley: &mut Parley, speech: &[u8], at: Place) -> Result<Vec<u8>> {
@@ -82,8 +91,9 @@ pub(super) fn receive(team: &Team<'_>, leader: usize, port: Result<&Doorway>) ->
         }
         let port = port.clone()?;
         loop {
-            let guest = parley(rank, &port.gate, at)?;
-            let guest = open.insert(guest.map_err(|error| Error::system("accept at the port", &error))?);
+            let guest = parley(rank, &port.gate, Duration::MAX, at)?;
+            let guest = guest.map_err(|error| Error::system("accept at the port", &error))?;
+            let guest = open.insert(guest.expect("it has no time limit"));
             // A guest that has given up meanwhile is nobody's concern.
             if let Ok(heard) = talk(rank, guest, speech, at) {
                 return Ok(heard);
@@ -92,9 +102,9 @@ pub(super) fn receive(team: &Team<'_>, leader: usize, port: Result<&Doorway>) ->
     })
 }
 
-/// Collective. Waits until a team accepts at the port. Only the leader's `name` is looked at.
+/// Collective. Waits until a team accepts at the port, for at most `limit`. Only the leader's `name` and `limit` are looked at.
 #[track_caller]
-pub fn connect(team: &Team<'_>, leader: usize, name: &str) -> Result<Acquaintance> {
+pub fn connect(team: &Team<'_>, leader: usize, name: &str, limit: Duration) -> Result<Acquaintance> {
     let (rank, at, mut open) = (team.rank(), Location::caller(), None);
     let dial = || {
         let malformed = || {
@@ -106,7 +116,10 @@ pub fn connect(team: &Team<'_>, leader: usize, name: &str) -> Result<Acquaintanc
             |error| Error::system("connect to the port, which is closed or has another secret", &error);
         let mut gate = gate(rank, None, address, secret)?;
         gate.dial(HOST).map_err(refused)?;
-        parley(rank, &gate.into(), at)?.map_err(refused)
+        let late = || {
+            Error::new(ErrorKind::TimedOut, format!("the port is open, but nobody accepted within {limit:?}"))
+        };
+        parley(rank, &gate.into(), limit, at)?.map_err(refused)?.ok_or_else(late)
     };
     introduce(team, leader, false, &mut |speech| match &mut open {
         Some(open) => talk(rank, open, speech, at),

@@ -44,5 +44,5 @@ pub fn spawn(team: &Team<'_>, leader: usize, programs: Vec<Program>) -> Result<A
 pub fn meet_parents(rank: &Rank) -> Result<Option<(Acquaintance, usize)>> {
     let Some(launcher) = &rank.hub.member.fate.launcher else { return Ok(None) };
     let Some((port, program)) = launcher.take_parent().map_err(Error::launch)? else { return Ok(None) };
-    Ok(Some((connect(&rank.world(), 0, &port)?, program)))
+    Ok(Some((connect(&rank.world(), 0, &port, std::time::Duration::MAX)?, program)))
 }

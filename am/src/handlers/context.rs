@@ -210,7 +210,7 @@ impl<R: Message> Outcome for R {
 
     #[inline(always)]
     fn deliver(self, cx: &mut Context<'_>) {
-        if let Some(ticket) = cx.ticket {
+        if let Some(ticket) = cx.ticket.take() {
             cx.post_value(cx.outbox.member.key, cx.sender, Tag::new(Kind::Reply, ANSWERED, ticket), self);
         }
     }
@@ -223,7 +223,7 @@ impl<R: Message> Outcome for Deferred<R> {
     #[inline(always)]
     fn deliver(self, cx: &mut Context<'_>) {
         // Only a `Deferred` kept from an earlier message leaves a ticket here.
-        if let Some(ticket) = cx.ticket {
+        if let Some(ticket) = cx.ticket.take() {
             cx.outbox.member.jilt(cx.sender, ticket);
         }
     }

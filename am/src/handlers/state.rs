@@ -10,15 +10,26 @@ use std::marker::PhantomData;
 pub struct State<T> {
     key: u32,
     index: usize,
+    /// Tells it from the other values that have had its slot.
+    pub(crate) serial: u64,
     _type: PhantomData<fn() -> T>,
 }
-handle_traits!(State[T][T] key, index);
+handle_traits!(State[T][T] key, index, serial);
 
-/// A rank's states. An index is never used twice.
+#[derive(Default)]
+struct Slot {
+    serial: u64,
+    value: Option<Box<dyn Any + Send>>,
+}
+
+/// A rank's states. Slots are used again, and serial numbers are not.
 #[derive(Default)]
 pub struct Store {
     pub(crate) key: u32,
-    slots: Vec<Option<Box<dyn Any + Send>>>,
+    slots: Vec<Slot>,
+    free: Vec<usize>,
+    /// The number of states ever made.
+    pub(crate) made: u64,
 }
 
 #[cold]
@@ -28,31 +39,47 @@ fn taken() -> Error {
 
 impl Store {
     pub(crate) fn insert<T: Send + 'static>(&mut self, value: T) -> State<T> {
-        self.slots.push(Some(Box::new(value)));
-        State { key: self.key, index: self.slots.len() - 1, _type: PhantomData }
+        let index = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() - 1
+        });
+        self.made += 1;
+        self.slots[index] = Slot { serial: self.made, value: Some(Box::new(value)) };
+        State { key: self.key, index, serial: self.made, _type: PhantomData }
     }
 
     pub(crate) fn remove<T: 'static>(&mut self, state: State<T>) -> Result<T> {
-        let [slot] = self.slots([(state.key, state.index)])?;
-        slot.take().and_then(|value| value.downcast().ok()).map(|value| *value).ok_or_else(taken)
+        let [slot] = self.slots([state.name()])?;
+        let value = std::mem::take(slot).value.and_then(|value| value.downcast().ok());
+        self.free.push(state.index);
+        value.map(|value| *value).ok_or_else(taken)
     }
 
     #[inline(always)]
-    fn slots<const N: usize>(
-        &mut self,
-        names: [(u32, usize); N],
-    ) -> Result<[&mut Option<Box<dyn Any + Send>>; N]> {
-        if names.iter().any(|&(key, _)| key != self.key) {
+    fn slots<const N: usize>(&mut self, names: [(u32, usize, u64); N]) -> Result<[&mut Slot; N]> {
+        if names.iter().any(|&(key, ..)| key != self.key) {
             return Err(Error::foreign("state"));
+        } else if names
+            .iter()
+            .any(|&(_, index, serial)| self.slots.get(index).is_none_or(|slot| slot.serial != serial))
+        {
+            return Err(taken());
         }
         let twice = |_| Error::new(ErrorKind::Stale, "the same state is named twice");
-        self.slots.get_disjoint_mut(names.map(|(_, index)| index)).map_err(twice)
+        self.slots.get_disjoint_mut(names.map(|(_, index, _)| index)).map_err(twice)
+    }
+}
+
+impl<T> State<T> {
+    #[inline(always)]
+    fn name(self) -> (u32, usize, u64) {
+        (self.key, self.index, self.serial)
     }
 }
 
 #[inline(always)]
-fn open<T: 'static>(slot: &mut Option<Box<dyn Any + Send>>) -> Result<&mut T> {
-    slot.as_mut().and_then(|value| value.downcast_mut()).ok_or_else(taken)
+fn open<T: 'static>(slot: &mut Slot) -> Result<&mut T> {
+    slot.value.as_mut().and_then(|value| value.downcast_mut()).ok_or_else(taken)
 }
 
 /// The state that a handler or a closure works on: one [`State`], a tuple of up to four, or `()`.
@@ -84,7 +111,7 @@ impl<T: 'static> States for State<T> {
 
     #[inline(always)]
     fn fetch(self, store: &mut Store) -> Result<&mut T> {
-        let [slot] = store.slots([(self.key, self.index)])?;
+        let [slot] = store.slots([self.name()])?;
         open(slot)
     }
 
@@ -102,7 +129,7 @@ macro_rules! tuple_of_states {
 
             #[inline(always)]
             fn fetch(self, store: &mut Store) -> Result<Self::Refs<'_>> {
-                let [$($slot),*] = store.slots([$((self.$index.key, self.$index.index)),*])?;
+                let [$($slot),*] = store.slots([$(self.$index.name()),*])?;
                 Ok(($(open($slot)?,)*))
             }
 

@@ -2,20 +2,23 @@
 //!
 //! Processes need only an all-gather. They exchange cards, which say who shares memory; then, if there are several hosts,
 //! their addresses; and last where they listen. A rank that fails on the way says so in the next exchange, so that nobody
-//! waits for it.
+//! waits for it. One that dies is missed by those on its host once they have its card. Before that, only its launcher can know.
 
 use super::address;
 use super::notation::show_cores;
 use super::seating::Neighbours;
 use super::settings::Settings;
 use crate::progress::fate::{self, Fate};
-use crate::progress::member::Member;
+use crate::progress::member::{ENDED_EARLY, Member};
 use crate::{Error, ErrorKind, Offload, Result, TcpBackend, Transport};
-use amlink_launch::{Client, Handover, Place};
-use amlink_nic::{Config, Fabric, Geometry, Island, Network, Secret, WIRE_VERSION, host_memory_bytes};
-use amlink_offload::allowed_cores;
+use amlink_launch::{Client, Handover, KeepWaiting, Place};
+use amlink_nic::{
+    Config, CpuQuota, Fabric, Geometry, Island, Liveness, Network, Secret, WIRE_VERSION, host_memory_bytes,
+};
+use amlink_offload::{allowed_cores, joint_quota};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::cell::Cell;
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
@@ -31,18 +34,44 @@ struct Card {
     processes: String,
     /// False if it is told to use TCP.
     shares_memory: bool,
+    process: u32,
     cores: String,
+    /// The group and cores of each of its CPU quotas.
+    quotas: Vec<(u64, f64)>,
     handover: u128,
     /// From rank 0.
     secret: Option<[u8; 32]>,
 }
 
-type AllGather<'a> = dyn FnMut(&[u8]) -> Result<Vec<Vec<u8>>> + 'a;
+type AllGather<'a> = dyn FnMut(&[u8], KeepWaiting<'_>) -> Result<Vec<Vec<u8>>> + 'a;
 
 /// A process's place in the exchanges.
 struct Exchange<'a> {
     rank: usize,
     all_gather: &'a mut AllGather<'a>,
+    watch: Watch,
+}
+
+/// The ranks whose processes this one can see, and the first that it has found dead.
+#[derive(Default)]
+struct Watch {
+    ranks: Vec<usize>,
+    /// For every rank of the job.
+    processes: Vec<u32>,
+    liveness: Liveness,
+    dead: Cell<Option<usize>>,
+}
+
+impl Watch {
+    fn are_all_alive(&self, watcher: usize) -> bool {
+        let find = || self.liveness.find_dead(&self.ranks, watcher, |rank| self.processes[rank]);
+        self.dead.set(self.dead.get().or_else(find));
+        self.dead.get().is_none()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.dead.get().map_or(Ok(()), |dead| Err(Error::of_rank(ErrorKind::Unreachable, dead, ENDED_EARLY)))
+    }
 }
 
 /// All that a process has once the exchanges are over.
@@ -82,7 +111,10 @@ impl Exchange<'_> {
     /// Every rank's value, or the first rank's error. Only another rank's error has a `failed_rank`.
     fn share<T: Serialize + DeserializeOwned>(&mut self, mine: Result<T, &Error>) -> Result<Vec<T>> {
         let part = (WIRE_VERSION, mine.map_err(|error| (error.kind() as u32, error.to_string())));
-        let parts = (self.all_gather)(&postcard::to_allocvec(&part).expect("plain data can be encoded"))?;
+        let part = postcard::to_allocvec(&part).expect("plain data can be encoded");
+        self.watch.check()?;
+        let parts = (self.all_gather)(&part, &|| self.watch.are_all_alive(self.rank));
+        let parts = self.watch.check().and(parts)?;
         let read = |(rank, part): (usize, &Vec<u8>)| {
             let (version, rest) = postcard::take_from_bytes::<u64>(part).map_err(|_| garbled())?;
             if version != WIRE_VERSION {
@@ -113,6 +145,7 @@ impl Exchange<'_> {
     fn run(&mut self, settings: Result<Settings>) -> Result<Found> {
         let rank = self.rank;
         let start = settings.and_then(|settings| {
+            allow_descriptors(settings.ranks, 1);
             let secret = (rank == 0).then(secret).transpose()?;
             Ok((
                 settings,
@@ -128,7 +161,9 @@ impl Exchange<'_> {
                 network: place.network.clone(),
                 processes: place.processes.clone(),
                 shares_memory: settings.transport != Transport::Tcp,
+                process: std::process::id(),
                 cores: show_cores(&allowed_cores()),
+                quotas: amlink_nic::cpu_quotas().iter().map(|quota| (quota.group, quota.cores)).collect(),
                 handover: handover.name(),
                 secret: secret.map(|secret| secret.0),
             })?;
@@ -139,21 +174,29 @@ impl Exchange<'_> {
             (hosts[card.rank], card.processes.clone(), (!card.shares_memory).then_some(card.rank))
         };
         let near = cards.iter().filter(|card| card.machine == cards[rank].machine);
-        let neighbours = Arc::new(Neighbours::of_lists(near.map(|card| (card.rank, &*card.cores))));
+        let visible = near.clone().filter(|card| card.processes == cards[rank].processes);
+        self.watch.ranks = visible.map(|card| card.rank).collect();
+        self.watch.processes = cards.iter().map(|card| card.process).collect();
+        let quotas =
+            |card: &Card| card.quotas.iter().map(|&(group, cores)| CpuQuota { group, cores }).collect();
+        let quota = joint_quota(&near.clone().map(quotas).collect::<Vec<_>>());
+        let neighbours = Arc::new(Neighbours::of_lists(near.map(|card| (card.rank, &*card.cores)), quota));
         let island =
             Island::new(&cards.iter().map(name).collect::<Vec<_>>(), rank, share_of_memory(&neighbours));
 
         let (leader, other) = (island.members()[0], island.leaders().get(1).copied());
         let fabric = if rank == leader {
             create(&settings, island).and_then(|fabric| {
+                let members = fabric.island().members();
+                members.iter().for_each(|&member| fabric.expect(member, cards[member].process));
                 handover
-                    .give(secret, fabric.island().members(), &fabric.descriptors())
+                    .give(secret, members, &fabric.descriptors(), &|| self.watch.are_all_alive(rank))
                     .map_err(Error::launch)?;
                 Ok(fabric)
             })
         } else {
             drop(handover);
-            let taken = Handover::take(cards[leader].handover, secret, rank, leader, island.descriptors());
+            let taken = Handover::take(cards[leader].handover, secret, rank, leader);
             let open = |taken| {
                 Fabric::open(taken, island).map_err(|error| Error::system("map the shared memory", &error))
             };
@@ -199,7 +242,7 @@ impl Found {
         let network =
             sockets.map(|sockets| Network::new(&fabric, rank, sockets, &config, report)).transpose();
         let network = network.map_err(|error| Error::system("set up TCP", &error))?;
-        Ok(Member::new(rank, (fabric, network), identity, settings, neighbours, fate.clone()))
+        Member::new(rank, (fabric, network), identity, settings, neighbours, fate.clone())
     }
 
     fn into_process(self, rank: usize, launcher: Option<Client>) -> Result<Arc<Member>> {
@@ -211,6 +254,12 @@ impl Found {
 
 fn secret() -> Result<Secret> {
     Secret::random().map_err(|error| Error::system("draw the job's secret", &error))
+}
+
+/// Makes room for the descriptors that `hosted` ranks of a job may need: for each other rank a socket, or two by which to wake
+/// it. The rest is for the program.
+fn allow_descriptors(ranks: usize, hosted: usize) {
+    amlink_nic::allow_descriptors(512 + hosted * (2 * ranks + 16));
 }
 
 fn share_of_memory(neighbours: &Neighbours) -> u64 {
@@ -239,8 +288,8 @@ fn listen(settings: &Settings, address: IpAddr) -> Result<(Sockets, Bound)> {
 /// The members of a job that lives in this process.
 pub fn found(settings: &Settings) -> Result<Vec<Arc<Member>>> {
     let (ranks, apart) = (settings.ranks, settings.transport == Transport::Tcp && settings.ranks > 1);
-    let neighbours =
-        Arc::new(Neighbours { ranks: (0..ranks).collect(), masks: vec![allowed_cores(); ranks] });
+    let neighbours = Arc::new(Neighbours::of_threads(ranks));
+    allow_descriptors(ranks, if apart { ranks } else { 0 });
     let names: Vec<usize> = (0..ranks).map(|rank| if apart { rank } else { 0 }).collect();
     let island = |rank| Island::new(&names, rank, share_of_memory(&neighbours));
     let fabrics =
@@ -261,12 +310,16 @@ pub fn found(settings: &Settings) -> Result<Vec<Arc<Member>>> {
 
 /// This process's member of a launched job.
 pub fn enlist(client: Client, settings: Result<Settings>) -> Result<Arc<Member>> {
-    let (rank, all_gather) =
-        (client.rank(), &mut |mine: &[u8]| client.all_gather(mine).map_err(Error::launch));
-    let found = Exchange { rank, all_gather }.run(settings).inspect_err(|error| match error.failed_rank() {
-        Some(culprit) => fate::abort(&client, culprit, error.kind(), error.cause()),
-        None => fate::abort(&client, rank, error.kind(), &format!("could not join: {error}")),
+    let (rank, all_gather) = (client.rank(), &mut |mine: &[u8], keep_waiting: KeepWaiting<'_>| {
+        client.all_gather(mine, keep_waiting).map_err(Error::launch)
     });
+    let found =
+        Exchange { rank, all_gather, watch: Watch::default() }.run(settings).inspect_err(|error| match error
+            .failed_rank()
+        {
+            Some(culprit) => fate::abort(&client, culprit, error.kind(), error.cause()),
+            None => fate::abort(&client, rank, error.kind(), &format!("could not join: {error}")),
+        });
     found?.into_process(rank, Some(client))
 }
 
@@ -283,7 +336,7 @@ pub fn enlist_with<E: Display>(
             |error| Error::new(ErrorKind::System, format!("the program's all-gather failed: {error}"));
         all_gather(mine, &mut all).map(|()| all).map_err(failed)
     };
-    let all_gather = &mut |mine: &[u8]| {
+    let all_gather = &mut |mine: &[u8], _: KeepWaiting<'_>| {
         let lens: Vec<u64> = bytemuck::pod_collect_to_vec(&evenly(&(mine.len() as u64).to_ne_bytes())?);
         let sound =
             lens[rank] == mine.len() as u64 && lens.iter().all(|len| (1..=MAX_PART_BYTES).contains(len));
@@ -294,5 +347,5 @@ pub fn enlist_with<E: Display>(
     };
     // A size that is refused is the same at every rank, and too large to exchange anything in.
     let settings = if ranks > amlink_nic::MAX_ENDPOINTS { Ok(settings?) } else { settings };
-    Exchange { rank, all_gather }.run(settings)?.into_process(rank, None)
+    Exchange { rank, all_gather, watch: Watch::default() }.run(settings)?.into_process(rank, None)
 }

@@ -1,9 +1,6 @@
 //! How people write sizes and lists of cores.
 
-use amlink_offload::CoprocessorCores;
-
-/// The size of the kernel's usual affinity mask.
-pub const MAX_CORES: usize = 1024;
+use amlink_offload::{CoprocessorCores, MAX_CORES};
 
 /// Reads `4096`, `64KiB`, `64k` or `1.5 MiB`. `kB`, `MB` and `GB` are powers of 1,000, and bare letters of 1,024.
 pub fn parse_size(text: &str) -> Option<usize> {

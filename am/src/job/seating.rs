@@ -5,7 +5,8 @@ use super::settings::Settings;
 use crate::rank::meeting::{Agenda, Purpose};
 use crate::{Error, ErrorKind, Offload, Rank, Result};
 use amlink_offload::{
-    Coprocessor, CoprocessorCores, Duty, Policy, Request, Seat, by_topology, cpu_quota, pin, place,
+    Coprocessor, CoprocessorCores, Duty, Policy, Request, Seat, allowed_cores, by_topology, cpu_quota, pin,
+    place,
 };
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,13 +37,24 @@ pub struct Placement {
 
 /// The ranks that share a machine, in order, and their affinity masks.
 pub struct Neighbours {
-    pub ranks: Vec<usize>,
-    pub masks: Vec<Vec<usize>>,
+    pub(crate) ranks: Vec<usize>,
+    masks: Vec<Vec<usize>>,
+    /// How many cores' worth of time they can use together, if that is limited.
+    quota: Option<usize>,
 }
 
 impl Neighbours {
+    /// Ranks that are threads of this process.
+    pub fn of_threads(ranks: usize) -> Self {
+        Self {
+            ranks: (0..ranks).collect(),
+            masks: vec![allowed_cores(); ranks],
+            quota: cpu_quota(usize::MAX),
+        }
+    }
+
     /// From ranks with their lists of cores, as `show_cores` writes them.
-    pub fn of_lists<'a>(lists: impl Iterator<Item = (usize, &'a str)>) -> Self {
+    pub(crate) fn of_lists<'a>(lists: impl Iterator<Item = (usize, &'a str)>, quota: Option<usize>) -> Self {
         let mut known = HashMap::new();
         let read = |list| match parse_cores(list) {
             Some(CoprocessorCores::Listed(cores)) => by_topology(cores),
@@ -50,12 +62,12 @@ impl Neighbours {
         };
         let (ranks, masks) =
             lists.map(|(rank, list)| (rank, known.entry(list).or_insert_with(|| read(list)).clone())).unzip();
-        Self { ranks, masks }
+        Self { ranks, masks, quota }
     }
 }
 
-/// Seats ranks that have these affinity masks.
-pub fn seats(settings: &Settings, masks: Vec<Vec<usize>>) -> Result<Vec<Seat>> {
+/// Seats the ranks of one machine.
+pub fn seats(settings: &Settings, Neighbours { masks, quota, .. }: &Neighbours) -> Result<Vec<Seat>> {
     let coprocessors = (settings.offload != Offload::Off).then(|| settings.offload_cores.clone());
     let mut usable = masks.concat();
     usable.sort_unstable();
@@ -69,7 +81,7 @@ pub fn seats(settings: &Settings, masks: Vec<Vec<usize>>) -> Result<Vec<Seat>> {
         );
         return Err(Error::new(ErrorKind::Setting, message));
     }
-    let quota = cpu_quota(masks[0].len()).unwrap_or(usize::MAX);
+    let (masks, quota) = (masks.clone(), quota.filter(|&quota| quota < usable.len()).unwrap_or(usize::MAX));
     Ok(place(&Request { masks, quota, cores_per_rank: settings.cores_per_rank, coprocessors }))
 }
 
@@ -77,9 +89,9 @@ impl Rank {
     /// Collective. Pins this thread if `pins` is set, and starts the co-processor.
     pub(super) fn take_seat(&mut self, pins: bool) -> Result<()> {
         let member = &self.hub.member;
-        let Neighbours { ranks: near, masks } = &*member.neighbours;
+        let Neighbours { ranks: near, masks, .. } = &*member.neighbours;
         let host_rank = near.binary_search(&self.id).expect("a rank is its own neighbour");
-        let seat = seats(&member.settings, masks.clone())?.swap_remove(host_rank);
+        let seat = seats(&member.settings, &member.neighbours)?.swap_remove(host_rank);
         let offload = self.hub.offload;
         let policy = match offload {
             Offload::Off => None,

@@ -1,11 +1,11 @@
 //! A job's settings: their names, their allowed values and their defaults.
 
 use super::address::Interface;
-use super::notation::{MAX_CORES, parse_cores, parse_size, show_cores, show_size};
+use super::notation::{parse_cores, parse_size, show_cores, show_size};
 use crate::{Error, ErrorKind, Result};
 use amlink_collective::{Forced, Policy};
 use amlink_nic::{MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, host_memory_bytes};
-use amlink_offload::CoprocessorCores;
+use amlink_offload::{CoprocessorCores, MAX_CORES};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -155,7 +155,7 @@ pub static SETTINGS: [Setting; 15] = [
         flag: "offload-cores",
         variable: "AMLINK_OFFLOAD_CORES",
         help: "The cores for co-processors",
-        values: "a list of cores below 1024 such as 3,8-11, or none for no pinning",
+        values: "a list of cores below 8192 such as 3,8-11, or none for no pinning",
         apply: |to, text| set(&mut to.offload_cores, parse_cores(text)),
         show: |settings| match &settings.offload_cores {
             CoprocessorCores::Chosen => "chosen".into(),
@@ -167,7 +167,7 @@ pub static SETTINGS: [Setting; 15] = [
         flag: "cores-per-rank",
         variable: "AMLINK_CORES_PER_RANK",
         help: "Cores for each rank and the threads that it starts",
-        values: "a whole number from 1 to 1024",
+        values: "a whole number from 1 to 8192",
         apply: |to, text| {
             set(&mut to.cores_per_rank, text.parse().ok().filter(|n| (1..=MAX_CORES).contains(n)))
         },

@@ -1,15 +1,21 @@
 //! Running a job's ranks, as threads or as launched processes, and seeing them to their end.
 
+use super::notation::show_cores;
+use crate::error::warn;
 use crate::layer::Place;
 use crate::progress::member::Member;
 use crate::progress::stall::describe;
 use crate::{Error, ErrorKind, Rank, Result};
+use amlink_nic::{SMALL_STACK_BYTES, start_within_limits};
 use amlink_offload::STACK_BYTES;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+/// A failure is printed if some thread is still running between once and twice this long after it.
+const REPORT_PERIOD: Duration = Duration::from_millis(200);
 
 /// Makes a member's rank, on the calling thread.
 pub fn join(member: &Arc<Member>, pins: bool) -> Result<Rank> {
@@ -39,6 +45,75 @@ fn live<T, E: Display>(
     }
 }
 
+fn run_launched<T, E>(
+    member: &Arc<Member>,
+    timeout: Option<Duration>,
+    live: impl Fn(&Arc<Member>) -> Result<T, Option<E>>,
+) -> Result<T, Option<E>> {
+    let ((running, over), watched) = (channel(), member.clone());
+    let keep_time = move || watch(&watched, timeout, &over, || ());
+    let timer = timeout.map(|_| amlink_nic::spawn("amlink-timer".into(), SMALL_STACK_BYTES, keep_time));
+    let timer =
+        timer.transpose().inspect_err(|error| _ = member.fail_with(&Error::system("start a timer", error)));
+    let end = live(member);
+    drop(running);
+    timer.ok().flatten().map(std::thread::JoinHandle::join);
+    end
+}
+
+fn run_threads<T: Send, E: Send>(
+    members: &[Arc<Member>],
+    timeout: Option<Duration>,
+    live: impl Fn(&Arc<Member>) -> Result<T, Option<E>> + Sync,
+) -> Vec<Result<T, Option<E>>> {
+    std::thread::scope(|scope| {
+        let ((running, over), live) = (channel(), &live);
+        let start = |member| {
+            let start = || {
+                let (running, member): (_, &Arc<Member>) = (running.clone(), member);
+                let builder = std::thread::Builder::new().name(format!("rank-{}", member.rank));
+                builder.stack_size(STACK_BYTES).spawn_scoped(scope, move || (running, live(member)).1)
+            };
+            let started = start_within_limits(STACK_BYTES, start);
+            started
+                .inspect_err(|error| _ = Member::fail_with(member, &Error::system("start a rank", error)))
+                .ok()
+        };
+        let threads: Vec<_> = members.iter().map(start).collect();
+        drop(running);
+        watch(&members[0], timeout, &over, || {
+            let is_running =
+                |&rank: &usize| threads[rank].as_ref().is_some_and(|thread| !thread.is_finished());
+            let (late, failure) = (Vec::from_iter((0..threads.len()).filter(is_running)), members[0].check());
+            if let (Err(failure), [_, more @ ..]) = (failure, &late[..]) {
+                let (who, late) = (if more.is_empty() { "rank" } else { "ranks" }, show_cores(&late));
+                warn(format_args!(
+                    "{failure}; the job now waits for {who} {late} to call the library or return"
+                ));
+            }
+        });
+        threads
+            .into_iter()
+            .map(|thread| thread.and_then(|thread| thread.join().ok()).unwrap_or(Err(None)))
+            .collect()
+    })
+}
+
+/// Keeps a job's time limit until its ranks have ended, which closes `over`. If they go on after it has failed, it calls `report`.
+fn watch(member: &Member, timeout: Option<Duration>, over: &Receiver<()>, report: impl FnOnce()) {
+    let (start, limit) = (Instant::now(), timeout.unwrap_or(Duration::MAX));
+    let outlasts = |time: Duration| over.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+    while member.check().is_ok() {
+        if !outlasts(limit.saturating_sub(start.elapsed()).min(REPORT_PERIOD)) {
+            return;
+        } else if start.elapsed() >= limit {
+            let cause = format!("ended the job at its time limit of {limit:?}: {}", describe(member, &[]));
+            member.fail(ErrorKind::TimedOut, &cause);
+        }
+    }
+    outlasts(REPORT_PERIOD).then(report);
+}
+
 /// Runs this process's `members`. A launched one runs on the calling thread.
 #[track_caller]
 pub fn run<T: Send, E: From<Error> + Display + Send>(
@@ -47,27 +122,13 @@ pub fn run<T: Send, E: From<Error> + Display + Send>(
     timeout: Option<Duration>,
     body: impl Fn(&Rank) -> Result<T, E> + Sync,
 ) -> Result<Vec<T>, E> {
-    let (first, body, at) = (&members[0], &body, std::panic::Location::caller());
-    let mut ends: Vec<_> = std::thread::scope(|scope| {
-        let (_running, over) = channel::<()>();
-        if let Some(limit) = timeout {
-            scope.spawn(move || {
-                (over.recv_timeout(limit) == Err(RecvTimeoutError::Timeout)).then(|| time_out(first, limit))
-            });
-        }
-        if first.fate.launcher.is_some() {
-            return vec![live(first, (pins, at), body)];
-        }
-        let mut threads = Vec::new();
-        for member in members {
-            let builder =
-                std::thread::Builder::new().name(format!("rank-{}", member.rank)).stack_size(STACK_BYTES);
-            let started = builder.spawn_scoped(scope, move || live(member, (pins, at), body));
-            threads.push(started.map_err(|error| member.fail_with(&Error::system("start a thread", &error))));
-        }
-        let end = |thread: Result<std::thread::ScopedJoinHandle<'_, _>>| thread.ok()?.join().ok();
-        threads.into_iter().map(|thread| end(thread).unwrap_or(Err(None))).collect()
-    });
+    let (first, at) = (&members[0], std::panic::Location::caller());
+    let live = |member: &Arc<Member>| live(member, (pins, at), &body);
+    let mut ends = if first.fate.launcher.is_some() {
+        vec![run_launched(first, timeout, live)]
+    } else {
+        run_threads(members, timeout, live)
+    };
     if ends.iter().all(Result::is_ok) {
         return Ok(ends.into_iter().flatten().collect());
     }
@@ -80,11 +141,4 @@ pub fn run<T: Send, E: From<Error> + Display + Send>(
         // The launcher and the culprit say what happened, once.
         None => std::process::exit(1),
     }
-}
-
-fn time_out(member: &Member, limit: Duration) {
-    member.fail(
-        ErrorKind::TimedOut,
-        &format!("ended the job at its time limit of {limit:?}: {}", describe(member, &[])),
-    );
 }

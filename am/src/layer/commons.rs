@@ -3,10 +3,10 @@
 //! Another rank may write it at any time. Safe code touches it only by atomics of one size, its unit, as it does a region.
 
 use super::loan::Loan;
+use crate::memory::segment::no_room;
 use crate::{Error, ErrorKind, Rank, Result};
-use amlink_nic::{Extent, Fabric, Region, Span};
+use amlink_nic::{Allocation, Extent, Fabric, Region, Span};
 use bytemuck::{Pod, Zeroable};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
@@ -45,15 +45,14 @@ pub struct Deed {
     extents: [Extent; 2],
     words: usize,
     bytes: usize,
-    /// On all the rest. One that is replayed gives the same memory with the same unit, or else an error.
+    unit: usize,
+    /// On all the rest. One that is replayed gives the same memory with the same unit, or an error once that has been freed.
     seal: [u8; 32],
 }
 
 /// Some bytes, and some words beside them. An access out of bounds, or not in whole units, panics.
 pub struct Commons {
-    fabric: Arc<Fabric>,
     deed: Deed,
-    /// The first counts the sharers, and the next is the unit.
     words: Region,
     data: Region,
     unit: Unit,
@@ -79,64 +78,61 @@ macro_rules! with_atomic {
 }
 
 impl Deed {
-    /// Sets zeroed memory aside. Exactly `sharers` ranks of this island must then open it.
-    pub fn draw_up(rank: &Rank, sharers: usize, words: usize, bytes: usize, unit: Unit) -> Result<Self> {
-        let (fabric, words) = (&rank.hub.member.fabric, (words + 1) * SPACING);
-        let full = |left| {
-            Error::new(ErrorKind::Limit, format!("{bytes} bytes are wanted, and this host has {left} left"))
-        };
-        let reserve = |bytes| {
-            let extent = fabric.reserve(1, 1, bytes).map_err(full)?;
-            let refused = |error| {
-                Error::system("allocate shared memory", &fabric.release(extent).err().unwrap_or(error))
-            };
-            fabric.commit(extent).map(|()| extent).map_err(refused)
-        };
-        let deed = Self { extents: [reserve(bytes)?, reserve(8 * words)?], words, bytes, seal: [0; 32] };
-        let deed = Self { seal: deed.due_seal(fabric), ..deed };
-        let header = deed.map(fabric, 1, words, 8)?;
-        word(&header, 0).store(sharers as u64, Relaxed);
-        word(&header, 1).store(unit.0 as u64, Release);
-        Ok(deed)
-    }
-
     fn due_seal(self, fabric: &Fabric) -> [u8; 32] {
         fabric.seal(bytemuck::bytes_of(&Self { seal: [0; 32], ..self }))
     }
 
-    fn map(&self, fabric: &Fabric, which: usize, len: usize, element_bytes: usize) -> Result<Region> {
-        Region::map(fabric, self.extents[which], 0..1, len, element_bytes)
-            .map_err(|error| Error::system("map shared memory", &error))
-    }
-
-    /// Maps the memory, if it was drawn up on this island.
+    /// Maps the memory, if it is on this island and some rank still has it.
     pub fn open(self, rank: &Rank, unit: Unit) -> Result<Commons> {
-        let fabric = rank.hub.member.fabric.clone();
-        if self.seal != self.due_seal(&fabric) {
+        let fabric = &rank.hub.member.fabric;
+        if self.seal != self.due_seal(fabric) {
             return Err(Error::new(ErrorKind::Mismatch, "another rank is not making the same window"));
-        }
-        let words = self.map(&fabric, 1, self.words, 8)?;
-        if word(&words, 1).load(Acquire) != unit.0 as u64 {
+        } else if self.unit != unit.0 {
             return Err(Error::new(
                 ErrorKind::Mismatch,
                 "ranks disagree about the elements of shared memory",
             ));
         }
-        let data = self.map(&fabric, 0, self.bytes / unit.bytes(), unit.bytes())?;
-        Ok(Commons { fabric, deed: self, words, data, unit })
+        let map = |extent, len, element_bytes| {
+            let mapped = fabric.hold(extent).and_then(|memory| Region::map(memory, 0..1, len, element_bytes));
+            mapped.map_err(|error| Error::system("map shared memory", &error))
+        };
+        let data = map(self.extents[0], self.bytes / unit.bytes(), unit.bytes())?;
+        Ok(Commons { deed: self, words: map(self.extents[1], self.words, 8)?, data, unit })
     }
 }
 
-#[inline]
-fn word(words: &Region, index: usize) -> &AtomicU64 {
-    words.span(0, index, 1, 8).and_then(Span::as_u64).expect("there is such a word")
-}
-
 impl Commons {
+    /// Allocates zeroed memory. Other ranks of this island can open its deed for as long as any rank has it.
+    pub fn new(rank: &Rank, words: usize, bytes: usize, unit: Unit) -> Result<Self> {
+        let (fabric, words) = (&rank.hub.member.fabric, words * SPACING);
+        let allocate = |bytes| -> Result<Allocation> {
+            let memory = fabric
+                .reserve(1, 1, bytes)
+                .map_err(|shortage| no_room(format_args!("{bytes} bytes"), shortage))?;
+            memory.commit(0, 1).map_err(|error| Error::system("allocate shared memory", &error))?;
+            Ok(memory)
+        };
+        let memory = [allocate(bytes)?, allocate(8 * words)?];
+        let deed = Deed {
+            extents: memory.each_ref().map(Allocation::extent),
+            words,
+            bytes,
+            unit: unit.0,
+            seal: [0; 32],
+        };
+        Deed { seal: deed.due_seal(fabric), ..deed }.open(rank, unit)
+    }
+
+    /// What other ranks need to share it.
+    pub fn deed(&self) -> Deed {
+        self.deed
+    }
+
     /// One of its words.
     #[inline]
     pub fn word(&self, index: usize) -> &AtomicU64 {
-        word(&self.words, (index + 1) * SPACING)
+        self.words.span(0, index * SPACING, 1, 8).and_then(Span::as_u64).expect("there is such a word")
     }
 
     #[inline(always)]
@@ -209,13 +205,4 @@ impl Commons {
 unsafe fn shift(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe { if len == 8 { std::ptr::copy(from, to, 8) } else { std::ptr::copy(from, to, len) } }
-}
-
-impl Drop for Commons {
-    fn drop(&mut self) {
-        if word(&self.words, 0).fetch_sub(1, AcqRel) == 1 {
-            // If the kernel refuses, the memory stays until the job ends.
-            self.deed.extents.iter().for_each(|&extent| drop(self.fabric.release(extent)));
-        }
-    }
 }

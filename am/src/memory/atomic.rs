@@ -3,7 +3,7 @@
 use super::service::Service;
 use crate::handlers::sealed::Sealed;
 use crate::profile::Way;
-use crate::progress::record::{Kind, Payload, Tag};
+use crate::progress::record::{Kind, Payload, Tag, token_of};
 use crate::{GlobalPtr, Rank, Result};
 use amlink_nic::{Sleeper, Span};
 use bytemuck::Pod;
@@ -179,7 +179,7 @@ impl Rank {
         {
             return Ok(true);
         }
-        let tag = Tag::new(Kind::Service, Service::Update.with(operation), ptr.segment);
+        let tag = Tag::new(Kind::Service, Service::Update.with(operation), token_of(ptr.segment));
         self.post_value(self.key.get(), ptr.rank(), tag, [ptr.index, operand.to_word()]).map(|()| false)
     }
 

@@ -1,17 +1,21 @@
 //! Chunks: segments that one rank allocates alone. They never yield slices and are never unmapped, so all of a rank's
 //! threads can share one table of them with no lock.
 
-use super::segment::no_memory;
+use super::segment::no_room;
+use crate::progress::record::FIRST_CHUNK;
 use crate::{Error, ErrorKind, GlobalPtr, Rank, Result};
 use amlink_nic::{DIRECTORY_ENTRIES, Fabric, Region};
 use bytemuck::Pod;
 use std::sync::{Arc, OnceLock};
 
-/// Chunks are numbered from here, above every collective segment.
-pub const FIRST_CHUNK: u32 = crate::progress::record::MAX_SEGMENTS as u32 + 1;
 const PAGE: usize = 256;
 
 type Page = Box<[OnceLock<Region>; PAGE]>;
+
+/// A chunk's place in the directory, if that is what `segment` names.
+pub fn chunk_number(segment: u32) -> Option<usize> {
+    Some(segment.checked_sub(FIRST_CHUNK)? as usize).filter(|&number| number < DIRECTORY_ENTRIES)
+}
 
 pub struct Chunks {
     fabric: Arc<Fabric>,
@@ -26,7 +30,7 @@ impl Chunks {
     /// Maps the chunk on its first use.
     #[inline(never)]
     pub fn region(&self, segment: u32) -> Option<&Region> {
-        let number = segment.checked_sub(FIRST_CHUNK)? as usize;
+        let number = chunk_number(segment)?;
         let slot =
             &self.pages.get(number / PAGE)?.get_or_init(|| Box::new([const { OnceLock::new() }; PAGE]))
                 [number % PAGE];
@@ -35,7 +39,7 @@ impl Chunks {
 
     /// Why a chunk that exists cannot be mapped.
     pub fn obstacle(&self, segment: u32) -> Option<Error> {
-        let error = self.fabric.listed(segment.checked_sub(FIRST_CHUNK)? as usize)?.err()?;
+        let error = self.fabric.listed(chunk_number(segment)?)?.err()?;
         Some(Error::system("map another rank's memory", &error))
     }
 }
@@ -46,20 +50,17 @@ impl Rank {
         const { assert!(size_of::<T>() > 0, "global memory cannot hold zero-sized elements") };
         self.hub.member.check()?;
         let (fabric, size) = (&self.hub.member.fabric, size_of::<T>());
-        let extent =
-            fabric.reserve(1, 1, len.saturating_mul(size)).map_err(|left| no_memory(len, size, "", left))?;
+        let memory = fabric.reserve(1, 1, len.saturating_mul(size));
+        let memory =
+            memory.map_err(|shortage| no_room(format_args!("{len} elements of {size} bytes"), shortage))?;
         let full = || {
             Error::new(
                 ErrorKind::Limit,
                 format!("the ranks' heaps have grown {DIRECTORY_ENTRIES} times, which is the limit"),
             )
         };
-        let committed = fabric.commit(extent).map_err(|error| Error::system("grow the heap", &error));
-        match committed.and_then(|()| fabric.list(extent, self.id, len, size).ok_or_else(full)) {
-            Ok(number) => Ok(GlobalPtr::new(FIRST_CHUNK + number as u32, self.id, 0)),
-            Err(error) => Err(fabric
-                .release(extent)
-                .map_or_else(|error| Error::system("free memory", &error), |()| error)),
-        }
+        memory.commit(0, 1).map_err(|error| Error::system("grow the heap", &error))?;
+        let number = fabric.list(memory, self.id, len, size).ok_or_else(full)?;
+        Ok(GlobalPtr::new(FIRST_CHUNK + number as u32, self.id, 0))
     }
 }

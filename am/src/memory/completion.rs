@@ -55,6 +55,7 @@ impl Rank {
         #[cold]
         #[inline(never)]
         fn poll(rank: &Rank) {
+            rank.hub.member.check_for_dead_ranks();
             if rank.hub.is_self_driven() && !InHandler::now() {
                 rank.hub.poll(Role::Rank);
             }

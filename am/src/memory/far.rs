@@ -1,7 +1,7 @@
 //! Checking an access to a chunk on another island, whose directory this rank cannot read. Its shape is asked for on its
 //! first use, and never changes.
 
-use super::chunk::FIRST_CHUNK;
+use super::chunk::chunk_number;
 use super::service::Service;
 use super::{Shape, Table, explain};
 use crate::progress::record::{Kind, Payload};
@@ -30,8 +30,7 @@ impl Rank {
         };
         self.may_wait("an access to remote memory")?;
         let island = self.hub.member.fabric.island();
-        let home =
-            ptr.segment.checked_sub(FIRST_CHUNK).map(|number| number as usize % island.leaders().len());
+        let home = chunk_number(ptr.segment).map(|number| number % island.leaders().len());
         let Some(home) = home.filter(|&home| home != island.number()) else {
             return refuse(self.memory.segments.borrow().explain(ptr, count, self.ranks));
         };

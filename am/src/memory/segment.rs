@@ -1,12 +1,13 @@
 //! Allocating and freeing segments.
 
+use super::Table;
 use crate::handlers::handle_traits;
 use crate::job::notation::show_size;
-use crate::progress::record::MAX_SEGMENTS;
+use crate::progress::wait::{Wait, Waiter};
 use crate::rank::meeting::{Agenda, Purpose};
 use crate::rank::quiesce::Census;
 use crate::{Error, ErrorKind, GlobalPtr, Rank, Result};
-use amlink_nic::{Extent, Region};
+use amlink_nic::{Allocation, Extent, Region, Shortage};
 use bytemuck::{Pod, Zeroable};
 use std::marker::PhantomData;
 
@@ -15,7 +16,6 @@ pub struct Segment<T> {
     key: u32,
     id: u32,
     len: usize,
-    extent: Extent,
     _type: PhantomData<fn() -> T>,
 }
 handle_traits!(Segment[T][T] key, id, len);
@@ -41,25 +41,36 @@ struct Offer {
     /// Its `busy` is 1 from a leader whose island has no room.
     refusals: Census,
     shape: [u64; 2],
-    /// From an island's leader: the extent, or else how much memory is left.
+    /// From an island's leader: the extent, or else its error's message, padded with zeros.
     extent: Extent,
-    left_bytes: u64,
+    refusal: [u8; 256],
 }
 
+/// The error for shared memory that cannot be had. `wanted` is a plural, such as "100 bytes".
 #[cold]
-pub(super) fn no_memory(len: usize, element_bytes: usize, place: &str, left_bytes: u64) -> Error {
-    let left = show_size(left_bytes as usize >> 20 << 20);
-    let message = format!(
-        "{len} elements of {element_bytes} bytes{place} do not fit the {left} left of this host's memory"
-    );
-    Error::new(ErrorKind::Limit, message)
+pub fn no_room(wanted: impl std::fmt::Display, shortage: Shortage) -> Error {
+    let room = match shortage {
+        Shortage::Memory { left_bytes } => {
+            format!("the {} left of this host's memory", show_size(left_bytes as usize >> 20 << 20))
+        }
+        Shortage::FileSize { needed_bytes, limit_bytes } => format!(
+            "in shared memory, whose file would need {} KiB, and the limit is {} (ulimit -f)",
+            needed_bytes >> 10,
+            limit_bytes >> 10
+        ),
+        Shortage::Slots { limit } => {
+            format!("on this host, which has {limit} pieces of shared memory already")
+        }
+        Shortage::System(error) => return Error::system("allocate shared memory", &error),
+    };
+    Error::new(ErrorKind::Limit, format!("{wanted} do not fit {room}"))
 }
 
 impl Rank {
     /// Collective. Allocates `len` zeroed elements at every rank. They last until [`Rank::free`] or the job's end.
     ///
     /// # Errors
-    /// [`ErrorKind::Limit`], on every rank, if the job's segments would exceed a host's memory.
+    /// [`ErrorKind::Limit`], on every rank, if the job's segments would exceed a host's memory, or `ulimit -f`.
     #[track_caller]
     pub fn segment<T: Pod>(&self, len: usize) -> Result<Segment<T>> {
         self.allocate(len, &format!("{len} elements"))
@@ -70,60 +81,65 @@ impl Rank {
     pub(crate) fn allocate<T: Pod>(&self, len: usize, what: &str) -> Result<Segment<T>> {
         const { assert!(size_of::<T>() > 0, "a segment cannot hold zero-sized elements") };
         self.may_wait("allocating a segment")?;
-        let (id, member) = (self.memory.allocated.get() + 1, &self.hub.member);
-        if id as usize > MAX_SEGMENTS {
-            return Err(Error::new(
+        let used_up = || {
+            Error::new(
                 ErrorKind::Limit,
-                format!("a job can allocate at most {MAX_SEGMENTS} segments"),
-            ));
-        }
-        let extent =
+                "the job has allocated over two billion segments, and has no number left",
+            )
+        };
+        let (id, member) =
+            (self.memory.segments.borrow().next_number().ok_or_else(used_up)?, &self.hub.member);
+        // The leader's hold lasts until the meeting below, by when every rank has its own.
+        let (extent, _reserved) =
             self.reserve(len, size_of::<T>(), &format!("{what} of `{}`", std::any::type_name::<T>()))?;
-        let mapped = member.fabric.commit(extent.part(self.id, self.ranks));
-        let mapped =
-            mapped.and_then(|()| Region::map(&member.fabric, extent, 0..self.ranks, len, size_of::<T>()));
+        let mapped = member.fabric.hold(extent).and_then(|memory| {
+            memory.commit(self.id, self.ranks)?;
+            Region::map(memory, 0..self.ranks, len, size_of::<T>())
+        });
         let region =
             mapped.map_err(|error| member.fail_with(&Error::system("allocate a segment", &error)))?;
-        self.memory.allocated.set(id);
         self.memory.names.borrow_mut().insert(id, what.into());
-        self.hub.engine().targets.memory.segments.replace(id, Some(region.clone()));
-        self.meet(Agenda::new(Purpose::Allocate), &[])?;
-        self.memory.segments.borrow_mut().replace(id, Some(region));
-        Ok(Segment { key: member.key, id, len, extent, _type: PhantomData })
+        self.in_both_tables(|table| table.add(id));
+        self.restore(id, region, Agenda::new(Purpose::Allocate))?;
+        Ok(Segment { key: member.key, id, len, _type: PhantomData })
     }
 
+    fn in_both_tables(&self, change: impl Fn(&mut Table)) {
+        change(&mut self.hub.engine().targets.memory.segments);
+        change(&mut self.memory.segments.borrow_mut());
+    }
+
+    /// Collective. The island's extent, and at its leader the first hold on it.
     #[track_caller]
-    fn reserve(&self, len: usize, element_bytes: usize, name: &str) -> Result<Extent> {
+    fn reserve(&self, len: usize, element_bytes: usize, name: &str) -> Result<(Extent, Option<Allocation>)> {
         let (member, shape) = (&self.hub.member, [len as u64, element_bytes as u64]);
-        let mut offer = Offer { shape, ..Offer::zeroed() };
+        let (mut offer, mut reserved) = (Offer { shape, ..Offer::zeroed() }, None);
+        let wanted = format_args!("{len} elements of {element_bytes} bytes at each of {} ranks", self.ranks);
         // The extent has room for every rank, and only the parts on this island get memory.
         let (near, leader) = (member.fabric.island().members(), self.leader());
         if self.id == leader {
             match member.fabric.reserve(self.ranks, near.len(), len.saturating_mul(element_bytes)) {
-                Ok(extent) => offer.extent = extent,
-                Err(left) => (offer.left_bytes, offer.refusals.busy) = (left, 1),
+                Ok(memory) => (offer.extent, reserved) = (memory.extent(), Some(memory)),
+                Err(shortage) => {
+                    let message = no_room(wanted, shortage).to_string();
+                    offer.refusal.iter_mut().zip(message.bytes()).for_each(|(to, byte)| *to = byte);
+                    offer.refusals.busy = 1;
+                }
             }
         }
         let detail = format_args!("{name}");
         let agenda = Agenda::hashed(Purpose::Allocate, (shape, name), detail);
         let (refusals, board) = self.count(agenda, bytemuck::bytes_of(&offer), None)?;
         board.read(leader, bytemuck::bytes_of_mut(&mut offer));
-        let place = format!(" at each of {} ranks", self.ranks);
         if offer.shape != shape {
             let cause = format!("allocates a segment of another shape than rank {leader}'s");
             Err(member.fail(ErrorKind::Mismatch, &cause))
         } else if offer.refusals.busy > 0 {
-            Err(no_memory(len, element_bytes, &place, offer.left_bytes))
+            Err(Error::new(ErrorKind::Limit, String::from_utf8_lossy(&offer.refusal).trim_end_matches('\0')))
         } else if refusals.busy > 0 {
-            for &rank in near.iter().filter(|_| self.id == leader) {
-                let released = member.fabric.release(offer.extent.part(rank, self.ranks));
-                released.map_err(|error| member.fail_with(&Error::system("free memory", &error)))?;
-            }
-            let message =
-                format!("{len} elements of {element_bytes} bytes{place} do not fit another host's memory");
-            Err(Error::new(ErrorKind::Limit, message))
+            Err(Error::new(ErrorKind::Limit, format!("{wanted} do not fit another host's memory")))
         } else {
-            Ok(offer.extent)
+            Ok((offer.extent, reserved))
         }
     }
 
@@ -133,9 +149,7 @@ impl Rank {
     pub fn free<T>(&self, segment: Segment<T>) -> Result<()> {
         drop(self.withdraw(&segment, Purpose::Free)?);
         self.memory.names.borrow_mut().remove(&segment.id);
-        let fabric = &self.hub.member.fabric;
-        let released = fabric.release(segment.extent.part(self.id, self.ranks));
-        released.map_err(|error| Error::system("free a segment", &error))?;
+        self.in_both_tables(|table| table.remove(segment.id));
         // What was freed counts as free in whatever any rank allocates next.
         self.meet(Agenda::new(Purpose::Free), &[]).map(drop)
     }
@@ -153,16 +167,23 @@ impl Rank {
         // ever does. A rank's handlers get the segment back sooner, but touch only their own rank's part.
         // The meetings order the plain accesses with the atomic ones on either side.
         let result = visit(bytemuck::cast_slice_mut(unsafe { part.as_ptr().as_mut() }));
-        self.hub.engine().targets.memory.segments.replace(id, Some(region.clone()));
-        self.meet(Agenda::about(Purpose::EndSlices, id.into(), format_args!("segment {id}")), &[])?;
-        self.memory.segments.borrow_mut().replace(id, Some(region));
+        self.restore(id, region, Agenda::about(Purpose::EndSlices, id.into(), format_args!("segment {id}")))?;
         Ok(result)
+    }
+
+    /// Collective. Makes a withdrawn segment reachable: first for handlers, and then, once all ranks' can, for the program.
+    fn restore(&self, id: u32, region: Region, agenda: Agenda<'_>) -> Result<()> {
+        self.hub.engine().targets.memory.segments.replace(id, Some(region.clone()));
+        self.meet(agenda, &[])?;
+        self.memory.segments.borrow_mut().replace(id, Some(region));
+        Ok(())
     }
 
     /// Collective. Once this returns, nothing else in the job can touch this rank's part of the segment.
     ///
     /// Each rank completes what it has shipped and takes the segment out of its initiator's table before it posts,
-    /// and the segment's number is compared exactly. What remains is this rank's handlers, which lose it last.
+    /// and the segment's number is compared exactly. What remains is this rank's handlers, which lose it last, and
+    /// the replies that still stream from it. Those answer gets that a handler began after its rank had completed the rest.
     #[track_caller]
     fn withdraw<T>(&self, segment: &Segment<T>, purpose: Purpose) -> Result<Region> {
         self.complete()?;
@@ -174,6 +195,8 @@ impl Rank {
         drop(table);
         self.meet(Agenda::about(purpose, id.into(), format_args!("segment {id}")), &[])?;
         self.hub.engine().targets.memory.segments.replace(id, None);
+        let is_sole = |waiter: &mut Waiter<'_>| waiter.engine().is_some() && !region.has_clones();
+        self.wait(Wait::new("the replies that read a segment"), |waiter| Ok(is_sole(waiter).then_some(())))?;
         Ok(region)
     }
 }

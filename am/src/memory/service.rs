@@ -7,7 +7,7 @@ use super::atomic::Operation;
 use super::{Memory, Table};
 use crate::handlers::state::Store;
 use crate::progress::outbox::Outbox;
-use crate::progress::record::{ANSWERED, Kind, Payload, Tag, WORD, split_words};
+use crate::progress::record::{ANSWERED, Kind, Payload, Tag, WORD, split_words, token_of};
 use crate::progress::transfer::Source;
 use crate::{Error, ErrorKind, Result};
 use amlink_nic::{Copier, Inlet, Region, Sleeper, Span};
@@ -31,7 +31,7 @@ pub enum Service {
     Get,
     /// A ticket; nothing. Its reply follows those to all earlier records of the lane.
     Flush,
-    /// A loan; a byte offset, then data.
+    /// Nothing; a loan, a byte offset, then data.
     Land,
     /// A segment; a ticket and the byte offset of a word.
     GetWord,
@@ -44,7 +44,7 @@ impl Service {
 
     #[inline(always)]
     pub fn tag(self, token: u32) -> Tag {
-        Tag::new(Kind::Service, self as u32, token)
+        Tag::new(Kind::Service, self as u32, token_of(token))
     }
 
     #[inline(always)]
@@ -82,8 +82,9 @@ fn part(region: &Region, me: usize) -> Span<'_> {
 
 #[inline(always)]
 fn element(table: &Table, segment: u32, me: usize, index: u64) -> Result<Span<'_>> {
-    let span =
-        table.region(segment).and_then(|region| region.span(me, index as usize, 1, region.element_bytes()));
+    let span = table
+        .region_of_token(segment)
+        .and_then(|region| region.span(me, index as usize, 1, region.element_bytes()));
     span.ok_or_else(|| gone(segment))
 }
 
@@ -103,7 +104,7 @@ pub fn run_all(tag: Tag, inlet: &mut Inlet, memory: &Memory, states: &mut Store,
     let (table, operation) = (&memory.segments, Operation::from_code(tag.target() >> Service::BITS));
     let service = Service::of(tag);
     let segment = matches!(service, Service::Put | Service::GetWord | Service::Update)
-        .then(|| table.region(tag.token()))
+        .then(|| table.region_of_token(tag.token()))
         .flatten();
     match (service, segment.map(|region| part(region, me))) {
         (Service::Put, Some(part)) => inlet.take_run(
@@ -165,7 +166,7 @@ fn serve(
     outbox: &mut Outbox,
 ) -> Result<()> {
     let (table, me, token) = (&memory.segments, outbox.member.rank, tag.token());
-    let region = |segment| table.region(segment).ok_or_else(|| gone(segment));
+    let region = |segment| table.region_of_token(segment).ok_or_else(|| gone(segment));
     let (reply, operation) =
         (Tag::new(Kind::Reply, ANSWERED, token), Operation::from_code(tag.target() >> Service::BITS));
     match Service::of(tag) {
@@ -210,8 +211,8 @@ fn serve(
             outbox.send(sender, reply, Payload::default())?;
         }
         Service::Land => {
-            let ([offset], data) = split_words(payload);
-            memory.loans.land(token, states, offset as usize, data, sender)?;
+            let ([loan, offset], data) = split_words(payload);
+            memory.loans.land(loan, states, offset as usize, data, sender)?;
         }
     }
     Ok(())
@@ -225,7 +226,7 @@ fn get_word(part: Span<'_>, payload: &[u8], sender: usize, outbox: &mut Outbox) 
     outbox.send(sender, Tag::new(Kind::Reply, WORD, 0), Payload { head, body: &word })
 }
 
-/// Some bytes of this rank's part, which a long reply streams from.
+/// Some bytes of this rank's part, which a long reply streams from. Withdrawing the segment waits for it.
 struct Stretch {
     region: Region,
     me: usize,

@@ -2,11 +2,13 @@
 
 use super::format::{FORMAT, SourceLine, Summary, summary_path, trace_path};
 use super::{MAX_EVENTS, MAX_LINES, Profiler, Streak, Way};
+use crate::error::warn;
 use crate::locks::lock;
 use crate::{Error, Offload, Result};
+use amlink_nic::SMALL_STACK_BYTES;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
@@ -15,14 +17,18 @@ use std::time::Duration;
 
 const PERIOD: Duration = Duration::from_millis(250);
 
+/// Dropping it writes once more. Once the job runs, a profile that cannot be written costs a warning and no more.
 pub struct Writer {
-    folder: PathBuf,
-    running: Sender<()>,
-    thread: JoinHandle<io::Result<()>>,
+    running: Option<Sender<()>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 fn refused(folder: &Path, error: &io::Error) -> Error {
     Error::system(&format!("write a profile in {} (AMLINK_PROFILE, --profile)", folder.display()), error)
+}
+
+fn give_up(rank: usize, folder: &Path, error: &io::Error) {
+    warn(format_args!("warning: rank {rank} {}; the job goes on without it", refused(folder, error)));
 }
 
 impl Profiler {
@@ -73,25 +79,37 @@ impl Profiler {
 }
 
 impl Writer {
-    pub fn start(profiler: Arc<Profiler>, folder: &Path, offload: Offload) -> Result<Self> {
-        let (own, (running, over)) = (folder.to_owned(), channel());
-        let start = || {
-            fs::create_dir_all(folder)?;
-            let mut trace = BufWriter::new(File::create(trace_path(folder, profiler.rank))?);
-            profiler.write(folder, offload, &mut trace)?;
-            std::thread::Builder::new().name("amlink-profile".into()).spawn(move || {
-                while over.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-                    profiler.write(&own, offload, &mut trace)?;
+    /// Returns once the first files are there. A folder that cannot be used is an error, unless it is merely full.
+    pub fn start(profiler: Arc<Profiler>, folder: &Path, offload: Offload) -> Result<Option<Self>> {
+        let mut trace =
+            match fs::create_dir_all(folder).and_then(|()| File::create(trace_path(folder, profiler.rank))) {
+                Ok(file) => BufWriter::new(file),
+                Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                    give_up(profiler.rank, folder, &error);
+                    return Ok(None);
                 }
-                profiler.write(&own, offload, &mut trace)
-            })
+                Err(error) => return Err(refused(folder, &error)),
+            };
+        let (own, (running, over), (starting, started)) = (folder.to_owned(), channel(), channel::<()>());
+        let keep_writing = move || {
+            let (mut outcome, mut is_running) = (profiler.write(&own, offload, &mut trace), true);
+            drop(starting);
+            while outcome.is_ok() && is_running {
+                is_running = over.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout);
+                outcome = profiler.write(&own, offload, &mut trace);
+            }
+            outcome.unwrap_or_else(|error| give_up(profiler.rank, &own, &error));
         };
-        Ok(Self { folder: folder.into(), running, thread: start().map_err(|error| refused(folder, &error))? })
+        let thread = amlink_nic::spawn("amlink-profile".into(), SMALL_STACK_BYTES, keep_writing);
+        let thread = thread.map_err(|error| refused(folder, &error))?;
+        started.recv().expect_err("nothing is sent on it");
+        Ok(Some(Self { running: Some(running), thread: Some(thread) }))
     }
+}
 
-    /// Writes once more.
-    pub fn stop(self) -> Result<()> {
-        drop(self.running);
-        self.thread.join().expect("writing does not panic").map_err(|error| refused(&self.folder, &error))
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.running = None;
+        self.thread.take().map(JoinHandle::join);
     }
 }

@@ -82,6 +82,9 @@ impl Fate {
             }
             Fault::Lost { peer, address, error } => {
                 let why = match error.kind() {
+                    io::ErrorKind::TimedOut if error.raw_os_error().is_some() => {
+                        "its host was silent until the kernel gave up (net.ipv4.tcp_retries2)".into()
+                    }
                     io::ErrorKind::TimedOut => {
                         format!(
                             "its host was silent for {link_timeout:?} (AMLINK_LINK_TIMEOUT, --link-timeout)"

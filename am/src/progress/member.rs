@@ -7,11 +7,12 @@ use crate::job::settings::Settings;
 use crate::locks::lock;
 use crate::memory::chunk::Chunks;
 use crate::{Error, ErrorKind, Result};
-use amlink_nic::{Fabric, Network};
+use amlink_nic::{Fabric, LIVENESS_PERIOD, Liveness, Network};
 use std::any::Any;
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*, fence};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 /// Shared by all of a rank's threads. It holds nothing of the user's, so a user's value may hold it.
 pub struct Member {
@@ -33,6 +34,19 @@ pub struct Member {
     /// Callers, with their tickets, whose `Reply` was dropped. The next step tells them.
     jilted: Mutex<Vec<(usize, u32)>>,
     any_jilted: AtomicBool,
+    liveness: Liveness,
+    /// The last period since `born` in which some thread looked for dead ranks.
+    checked_period: AtomicU64,
+    born: Instant,
+}
+
+/// The cause that the others give for a rank whose process has gone.
+pub const ENDED_EARLY: &str = "ended before the job had finished";
+
+/// A key that no other rank of this process has had. It leaves room for the values that a rank's own copy takes.
+fn fresh_key(last: &AtomicU32) -> Result<u32> {
+    let used_up = |_| Error::new(ErrorKind::Limit, "this process has run 2^30 ranks, which is the limit");
+    last.fetch_update(Relaxed, Relaxed, |last| last.checked_add(4)).map(|last| last | 1).map_err(used_up)
 }
 
 impl Member {
@@ -43,11 +57,11 @@ impl Member {
         settings: Settings,
         neighbours: Arc<Neighbours>,
         fate: Arc<Fate>,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>> {
         static KEYS: AtomicU32 = AtomicU32::new(0);
-        let (key, ranks) = (KEYS.fetch_add(4, Relaxed) | 1, fabric.geometry().endpoints);
+        let (key, ranks) = (fresh_key(&KEYS)?, fabric.geometry().endpoints);
         let (jilted, any_jilted) = Default::default();
-        Arc::new(Self {
+        Ok(Arc::new(Self {
             chunks: Chunks::new(fabric.clone()),
             fabric,
             network,
@@ -61,7 +75,10 @@ impl Member {
             fate,
             jilted,
             any_jilted,
-        })
+            liveness: Liveness::default(),
+            checked_period: AtomicU64::new(0),
+            born: Instant::now(),
+        }))
     }
 
     /// What a rank's `key` is while no state is borrowed.
@@ -138,10 +155,17 @@ impl Member {
         self.network.iter().for_each(|network| network.transmit());
     }
 
-    /// Ends the job if a neighbour's process has gone. Not every launcher would.
-    pub fn look_after_neighbours(&self) {
-        if let Some(gone) = self.fate.is_spread.then(|| self.fabric.vanished(self.rank)).flatten() {
-            self.fate.seal(gone, ErrorKind::Unreachable, "ended before the job had finished");
+    /// Ends the job if the process of a rank on this host has gone. Not every launcher would, so every wait and every loop of
+    /// polls calls this now and then. It costs a look at the clock, and does more only once in each period.
+    #[inline(never)]
+    pub fn check_for_dead_ranks(&self) {
+        let period = (self.born.elapsed().as_millis() / LIVENESS_PERIOD.as_millis()) as u64;
+        if !self.fate.is_spread || self.checked_period.load(Relaxed) == period {
+            return;
+        }
+        self.checked_period.store(period, Relaxed);
+        if let Some(dead) = self.fabric.find_dead(self.rank, &self.liveness) {
+            self.fate.seal(dead, ErrorKind::Unreachable, ENDED_EARLY);
         }
     }
 
@@ -182,5 +206,16 @@ impl Member {
     pub fn take_jilted(&self) -> Vec<(usize, u32)> {
         self.any_jilted.swap(false, Acquire);
         std::mem::take(&mut lock(&self.jilted))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_run_out_with_an_error_and_never_come_round() {
+        let last = AtomicU32::new(u32::MAX - 7);
+        assert_eq!([(); 3].map(|()| fresh_key(&last).ok()), [Some(u32::MAX - 6), None, None]);
     }
 }

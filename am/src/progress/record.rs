@@ -13,8 +13,14 @@ const _: () = assert!(KIND_SHIFT + 3 == amlink_nic::TAG_BITS);
 pub const MAX_HANDLERS: usize = 1 << TARGET_BITS;
 /// The calls and gets that one rank can have outstanding.
 pub const MAX_CALLS: usize = 1 << TOKEN_BITS;
-/// The segments that one job can ever allocate. The tokens above them name chunks.
-pub const MAX_SEGMENTS: usize = (1 << TOKEN_BITS) - amlink_nic::DIRECTORY_ENTRIES - 1;
+/// The last tokens name chunks. Any other names the live segment whose number ends in those bits.
+pub const FIRST_CHUNK: u32 = (1 << TOKEN_BITS) - amlink_nic::DIRECTORY_ENTRIES as u32;
+
+/// The token that names a segment or a chunk.
+#[inline(always)]
+pub fn token_of(segment: u32) -> u32 {
+    segment % (1 << TOKEN_BITS)
+}
 
 /// The kinds of record, with the meaning of their target, token and payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

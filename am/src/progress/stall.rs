@@ -25,8 +25,8 @@ use std::time::Duration;
 
 /// A wait counts as a stall after this long.
 pub const PATIENCE: Duration = Duration::from_secs(1);
-/// The longest sleep of a waiting rank.
-pub const BEAT: Duration = Duration::from_millis(250);
+/// The longest sleep of a waiting thread.
+pub const BEAT: Duration = amlink_nic::LIVENESS_PERIOD;
 const BEATS: u64 = u32::MAX as u64;
 
 #[derive(Default)]

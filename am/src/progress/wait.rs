@@ -26,6 +26,9 @@ const MAX_VAIN_WAKES: u32 = 8;
 /// A nap adds at most this share to the time waited so far.
 const NAP_SHARE: u32 = 32;
 
+/// A wait that other traffic keeps from sleeping looks for dead ranks after this many steps that did work.
+const STEPS_PER_CHECK: u64 = 64;
+
 /// Who is waiting.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -110,7 +113,7 @@ pub struct Waiter<'h> {
     ticket: Option<Ticket>,
     looked_again: bool,
     /// The steps that did work during this wait.
-    steps: u32,
+    steps: u64,
     vain_wakes: u32,
     max_sleep: Option<Duration>,
     /// Nothing has happened for `BLOCKED_AFTER`.
@@ -248,8 +251,12 @@ impl<'h> Waiter<'h> {
                 self.engine = None;
                 hub.tell_rank();
             }
-            self.steps = self.steps.saturating_add(1);
-            if self.steps > CLOSE_STEPS && self.engine.as_ref().is_some_and(|engine| engine.is_close_behind())
+            self.steps += 1;
+            if self.steps.is_multiple_of(STEPS_PER_CHECK) {
+                hub.member.check_for_dead_ranks();
+            }
+            if self.steps > CLOSE_STEPS.into()
+                && self.engine.as_ref().is_some_and(|engine| engine.is_close_behind())
             {
                 keep_distance();
             }
@@ -300,11 +307,11 @@ impl<'h> Waiter<'h> {
             return;
         }
         self.engine = None;
+        if advice == Advice::Sleep {
+            self.hub.member.check_for_dead_ranks();
+        }
         if let Some(turns) = self.hub.turns.get().filter(|_| self.wait.role == Role::Rank) {
             // A bell has room for one sleeper, so these nap.
-            if self.idler.idle_for() >= stall::BEAT {
-                self.hub.member.look_after_neighbours();
-            }
             turns.give_way(
                 (advice == Advice::Sleep).then(|| (self.idler.idle_for() / NAP_SHARE).min(SECOND_LOOK)),
             );
@@ -352,12 +359,8 @@ impl<'h> Waiter<'h> {
         if may_stall && self.noted && !missed && self.idler.idle_for() >= stall::PATIENCE {
             self.stall.get_or_insert_default().beat(self.hub, &self.wait);
         }
-        if may_stall && self.idler.idle_for() >= stall::BEAT {
-            member.look_after_neighbours();
-        }
         let before = self.hub.work_done();
-        let limit =
-            [nap, brief, self.max_sleep.take(), may_stall.then_some(stall::BEAT)].into_iter().flatten().min();
+        let limit = [nap, brief, self.max_sleep.take(), Some(stall::BEAT)].into_iter().flatten().min();
         let woken = match network {
             Some(network) if !is_deaf => network.sleep(ticket, !missed, limit),
             _ => bell.sleep(ticket, limit),

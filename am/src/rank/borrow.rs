@@ -36,7 +36,10 @@ impl Rank {
     /// Takes state back from the handlers. A message for a handler that uses it then fails the job.
     pub fn take<T: 'static>(&self, state: State<T>) -> Result<T> {
         self.may_wait("`take`")?;
-        self.hub.engine().targets.states.remove(state)
+        let targets = &mut self.hub.engine().targets;
+        let value = targets.states.remove(state)?;
+        targets.memory.loans.end(state.serial);
+        Ok(value)
     }
 
     /// Borrows state, while no handler runs.

@@ -5,7 +5,7 @@ use crate::handlers::message::{Message, Slice};
 use crate::progress::engine::{Engine, InHandler};
 use crate::progress::record::{Kind, MAX_CALLS, Payload, Tag};
 use crate::progress::replies::Words;
-use crate::progress::wait::{Role, Wait};
+use crate::progress::wait::Wait;
 use crate::{Error, ErrorKind, Handler, Result, SliceHandler};
 use bytemuck::Pod;
 use std::marker::PhantomData;
@@ -110,7 +110,7 @@ impl Rank {
     #[cold]
     fn new_ticket(&self) -> Result<u32> {
         let Tickets { free, words, abandoned, sweep_at } = &mut *self.tickets.borrow_mut();
-        if abandoned.len() > *sweep_at && !InHandler::now() {
+        if (abandoned.len() > *sweep_at || words.0.len() == MAX_CALLS) && !InHandler::now() {
             let replies = &mut self.hub.engine().targets.replies;
             free.extend(
                 abandoned.extract_if(.., |&mut ticket| words.take(replies, ticket, |_| ()).is_some()),
@@ -177,7 +177,7 @@ impl<'r, R> Pending<'r, R> {
     pub fn wait_timeout(&self, limit: Duration) -> Result<bool> {
         self.rank.may_wait("waiting for a reply")?;
         let start = Instant::now();
-        self.rank.hub.poll(Role::Rank);
+        self.rank.poll_once();
         self.rank.wait(Wait { timed: true, ..Wait::on("a reply", self.peer()) }, |waiter| {
             if waiter.engine().is_some_and(|engine| self.rank.has_reply(engine, self.ticket())) {
                 return Ok(Some(true));
@@ -234,5 +234,27 @@ impl<R> Drop for Pending<'_, R> {
             rank.tickets.borrow_mut().abandoned.push(ticket);
         }
         abandon(self.rank, self.ticket());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_ticket_is_used_again_once_its_call_has_ended_even_if_that_was_dropped() {
+        crate::testing::job(1, |rank| {
+            let echo = rank.handler((), |(), x: u64, _| x)?;
+            rank.tickets.borrow_mut().words.0.resize(MAX_CALLS - 1, None);
+            for x in 0..3 {
+                let last = rank.call(echo, 0, x)?;
+                assert_eq!(rank.call(echo, 0, x).unwrap_err().kind(), ErrorKind::Limit);
+                assert_eq!(last.wait()?, x);
+                drop(rank.call(echo, 0, 9)?);
+                rank.quiesce()?;
+            }
+            Ok(())
+        })
+        .unwrap();
     }
 }

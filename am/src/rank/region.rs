@@ -4,9 +4,10 @@ pub mod format;
 
 use super::Rank;
 use crate::Result;
+use crate::error::warn;
+use amlink_nic::SMALL_STACK_BYTES;
 use format::{FORMAT, Timings, Totals};
 use std::collections::HashMap;
-use std::io::Write;
 use std::time::Instant;
 
 /// Regions with further names are added up as one.
@@ -130,12 +131,16 @@ impl Rank {
             job,
             regions: regions.entries.iter().map(closed).collect(),
         };
-        if let Err(error) = timings.write(folder, member.job) {
-            let (rank, folder) = (self.id, folder.display());
-            let _ = writeln!(
-                std::io::stderr(),
-                "amlink: warning: rank {rank} cannot write its timings in {folder}: {error}"
-            );
+        // On a thread of ours, a write past `ulimit -f` gives an error and no signal.
+        let (own, job) = (folder.clone(), member.job);
+        let thread =
+            amlink_nic::spawn("amlink-timings".into(), SMALL_STACK_BYTES, move || timings.write(&own, job));
+        if let Err(error) = thread.and_then(|thread| thread.join().expect("writing does not panic")) {
+            warn(format_args!(
+                "warning: rank {} cannot write its timings in {}: {error}",
+                self.id,
+                folder.display()
+            ));
         }
     }
 }

@@ -166,3 +166,23 @@ impl Rank {
         self.meet(Agenda::hashed(Purpose::Register, (id, types, at, build), detail), &[]).map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_handler_works_and_can_be_defined_again_and_the_next_is_refused() {
+        crate::testing::job(2, |rank| {
+            rank.declared.set(MAX_HANDLERS as u32 - 1);
+            let last = rank.declare::<Handler<u8, u8>>()?;
+            assert_eq!(rank.declare::<Handler<u8>>().unwrap_err().kind(), ErrorKind::Limit);
+            (1..3).try_for_each(|factor| {
+                rank.define(last, (), move |(), x, _| factor * x)?;
+                assert_eq!(rank.call(last, 1 - rank.id(), 7)?.wait()?, factor * 7);
+                rank.drop_handler(last)
+            })
+        })
+        .unwrap();
+    }
+}

@@ -69,6 +69,15 @@ fn moves(me: usize, leaders: usize) -> impl Iterator<Item = Move> {
     first.into_iter().chain(doubling).chain(last)
 }
 
+/// A leader learns of another's death from their connection. Sending makes one, so this is for the leader that hears first.
+pub fn connect(network: &Network, island: &Island, rank: usize) {
+    if let Some(Move::Merge(from)) = moves(island.number(), island.leaders().len()).next()
+        && rank == island.members()[0]
+    {
+        network.require(island.leaders()[from]);
+    }
+}
+
 /// Makes the moves that can be made now, after the first `made`, and returns whether none is left.
 pub fn relay(
     network: &Network,

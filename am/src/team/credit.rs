@@ -10,7 +10,7 @@ use crate::progress::record::{Kind, Payload, Tag};
 /// What keeping a message costs, beyond its data.
 const MESSAGE_CHARGE: usize = 512;
 
-/// A record's target. Its payload starts with the collective's key, its signature and the message's length.
+/// A record's target. Its payload starts with the collective's key in two words, its signature and the message's length.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     /// A piece of a message that spent credit.
@@ -76,7 +76,7 @@ impl Ledger {
         outbox.send(
             peer,
             Part::Credit.tag(),
-            Payload::words(&[0, 0, std::mem::take(&mut self.owed[peer]) as u64]),
+            Payload::words(&[0, 0, 0, std::mem::take(&mut self.owed[peer]) as u64]),
         )
     }
 }

@@ -1,5 +1,6 @@
 //! Teams and collectives as MPI needs them: made from lists, and on loans whose types are known only at run time.
 
+use super::exchange::Key;
 use super::operands::{Held, Operands};
 use super::plan::Plan;
 use super::reduction::{Combine, Reducer, Reduction, erase};
@@ -92,7 +93,7 @@ impl Operands for Leased {
 
 /// Names a collective that [`start`] began.
 #[derive(Clone, Copy, Debug)]
-pub struct Underway(u64);
+pub struct Underway(Key);
 
 /// Runs a blocking collective.
 #[inline(always)]

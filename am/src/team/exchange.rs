@@ -9,43 +9,36 @@ use crate::progress::outbox::Outbox;
 use crate::progress::record::{Tag, split_words};
 use crate::{Error, ErrorKind, Result};
 use amlink_collective::{Algorithm, Call, Schedule, Step};
-use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasherDefault, Hasher};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 /// The largest scratch kept for the next collective, which saves it the page faults of a new one.
 const MAX_SPARE_BYTES: usize = 64 << 20;
 
-/// Keys are our own counters, so one multiplication spreads them well enough.
-#[derive(Default)]
-struct KeyHasher(u64);
-
-impl Hasher for KeyHasher {
-    fn finish(&self) -> u64 {
-        self.0
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        let key: u64 = bytemuck::pod_read_unaligned(bytes);
-        self.0 = (key ^ key >> 24 ^ key >> 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
+/// Names a collective, the same way at every member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub team: u64,
+    /// The collectives that the team began before it. At one a nanosecond, this would last for centuries.
+    pub sequence: u64,
 }
 
 #[derive(Default)]
 struct Runs {
-    live: HashMap<u64, Box<Run>, BuildHasherDefault<KeyHasher>>,
+    live: FxHashMap<Key, Box<Run>>,
     #[allow(clippy::vec_box, reason = "they move to and from `live` as they are")]
     spare: Vec<Box<Run>>,
     spare_scratch: Vec<u8>,
 }
 
 impl Runs {
-    fn entry(&mut self, key: u64) -> &mut Run {
+    fn entry(&mut self, key: Key) -> &mut Run {
         let run = self.live.entry(key).or_insert_with(|| self.spare.pop().unwrap_or_default());
         run.key = key;
         run
     }
 
-    fn remove(&mut self, key: u64) -> Option<Held> {
+    fn remove(&mut self, key: Key) -> Option<Held> {
         let mut run = self.live.remove(&key)?;
         let (held, scratch) = (run.clear(), std::mem::take(&mut run.scratch));
         if (self.spare_scratch.len() + 1..=MAX_SPARE_BYTES).contains(&scratch.len()) {
@@ -60,16 +53,16 @@ pub struct Exchange {
     runs: Runs,
     ledger: Ledger,
     /// The keys of the runs that may be able to advance.
-    queue: VecDeque<u64>,
+    queue: VecDeque<Key>,
     /// The keys of the unfinished runs whose operation only the program's own thread may run.
-    attended: Vec<u64>,
+    attended: Vec<Key>,
     /// That thread is advancing them.
     by_program: bool,
 }
 
 /// All that a rank knows when it starts a collective.
 pub struct Start<'a> {
-    pub key: u64,
+    pub key: Key,
     pub call: &'a Call<'a>,
     pub algorithm: Algorithm,
     pub signature: Signature,
@@ -104,6 +97,9 @@ impl Exchange {
     pub fn start(&mut self, start: &Start<'_>, held: Held) -> Result<()> {
         let mut scratch = std::mem::take(&mut self.runs.spare_scratch);
         let run = self.runs.entry(start.key);
+        if run.is_started() {
+            return Err(disagreement("two teams have been given the same number".into()));
+        }
         run.agree(start.signature, start.members[start.me])?;
         match start.schedule {
             Some(schedule) => run.schedule.clone_from(schedule),
@@ -134,11 +130,12 @@ impl Exchange {
     }
 
     pub fn accept(&mut self, tag: Tag, payload: &[u8], sender: usize, outbox: &mut Outbox) -> Result<()> {
-        let (([key, signature, bytes], data), part) = (split_words(payload), Part::of(tag));
+        let (([team, sequence, signature, bytes], data), part) = (split_words(payload), Part::of(tag));
         if part == Part::Credit {
             self.ledger.spent[sender] -= bytes as usize;
             return Ok(());
         }
+        let key = Key { team, sequence };
         let run = self.runs.entry(key);
         run.agree(Signature(signature), sender)?;
         run.accept(sender, part, bytes as usize, data, &mut self.ledger, outbox)?;
@@ -203,7 +200,7 @@ impl Exchange {
     }
 
     /// The rank and length of each message that a run is to send.
-    pub fn sends(&self, key: u64) -> impl Iterator<Item = (usize, usize)> {
+    pub fn sends(&self, key: Key) -> impl Iterator<Item = (usize, usize)> {
         let run = &self.runs.live[&key];
         run.schedule.steps.iter().filter_map(|step| match *step {
             Step::Send { peer, from } => Some((peer, from.len * run.element_bytes)),
@@ -211,17 +208,17 @@ impl Exchange {
         })
     }
 
-    pub fn is_finished(&self, key: u64) -> bool {
+    pub fn is_finished(&self, key: Key) -> bool {
         self.runs.live.get(&key).is_some_and(|run| run.is_finished())
     }
 
     /// Ends a run, finished or not, and returns its operands.
-    pub fn remove(&mut self, key: u64) -> Option<Held> {
+    pub fn remove(&mut self, key: Key) -> Option<Held> {
         self.runs.remove(key)
     }
 
     /// Lets a run end by itself.
-    pub fn abandon(&mut self, key: u64) {
+    pub fn abandon(&mut self, key: Key) {
         if self.is_finished(key) {
             self.runs.remove(key);
         } else if let Some(run) = self.runs.live.get_mut(&key) {

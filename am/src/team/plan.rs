@@ -1,7 +1,7 @@
 //! From a call's arguments to a collective under way.
 
 use super::Team;
-use super::exchange::Start;
+use super::exchange::{Key, Start};
 use super::operands::{Borrowed, Held};
 use super::reduction::{Reducer, is_attended, kind};
 use super::signature::Signature;
@@ -68,7 +68,7 @@ fn refuse(collective: Collective, why: std::fmt::Arguments<'_>) -> Error {
 }
 
 /// Takes a blocking call's operands back from the engine, however the call ends.
-struct Recall<'r>(&'r Rank, u64);
+struct Recall<'r>(&'r Rank, Key);
 
 impl Drop for Recall<'_> {
     fn drop(&mut self) {
@@ -132,6 +132,13 @@ impl Team<'_> {
                 let end = offsets[offsets.len() - 1].checked_add(count).filter(fits);
                 offsets.push(end.ok_or_else(too_long)?);
             }
+        }
+        if let [Some(sends), Some(receives)] = plan.counts.map(|counts| Some(counts?[self.id()]))
+            && sends != receives
+        {
+            let why =
+                format_args!("sends {sends} elements from this rank to itself, and receives {receives}");
+            return Err(refuse(collective, why));
         }
         let (sends, receives) = offsets.split_at(ranks + 1);
         let receives = plan.counts[1].map(|_| Counts::Offsets(receives));
@@ -244,7 +251,7 @@ impl Team<'_> {
     /// Starts a collective and takes its first steps. If that finishes a blocking one, it is removed.
     pub(super) fn launch(
         &self,
-        key: u64,
+        key: Key,
         call: &Call<'_>,
         schedule: Option<&Schedule>,
         code: u8,
@@ -276,6 +283,9 @@ impl Team<'_> {
             schedule,
         };
         let mut engine = hub.engine();
+        for dropped in self.rank.teams.abandoned.take() {
+            engine.targets.exchange.abandon(dropped);
+        }
         engine.targets.exchange.start(&start, held).map_err(|error| hub.member.fail_with(&error))?;
         if let Some(profiler) = &hub.profiler {
             engine
@@ -304,7 +314,7 @@ impl Team<'_> {
 
 impl Rank {
     /// Waits until a collective is finished, and takes back its operands.
-    pub(super) fn await_collective(&self, key: u64, wait: Wait) -> Result<Held> {
+    pub(super) fn await_collective(&self, key: Key, wait: Wait) -> Result<Held> {
         self.wait(wait, |waiter| {
             let exchange = waiter.engine().map(|engine| &mut engine.targets.exchange);
             Ok(exchange

@@ -1,6 +1,7 @@
 //! One collective at one rank: its schedule, run a piece at a time by whichever thread holds the engine.
 
 use super::credit::{Ledger, Part};
+use super::exchange::Key;
 use super::operands::{Held, Operands};
 use super::reduction::Combine;
 use super::signature::Signature;
@@ -39,7 +40,7 @@ struct Early {
 
 #[derive(Default)]
 pub struct Run {
-    pub key: u64,
+    pub key: Key,
     /// The first signature seen, and the rank that it came from.
     pub claim: Option<(Signature, usize)>,
     pub schedule: Schedule,
@@ -112,8 +113,13 @@ impl Run {
         }
     }
 
-    fn head(&self, message_bytes: usize) -> [u64; 3] {
-        [self.key, self.claim.map_or(0, |(signature, _)| signature.0), message_bytes as u64]
+    fn head(&self, message_bytes: usize) -> [u64; 4] {
+        [
+            self.key.team,
+            self.key.sequence,
+            self.claim.map_or(0, |(signature, _)| signature.0),
+            message_bytes as u64,
+        ]
     }
 
     /// Takes a record from `peer`.
@@ -138,7 +144,7 @@ impl Run {
         };
         let (head, expected) = (self.head(message_bytes), self.receives[index].into.len * self.element_bytes);
         if message_bytes != expected {
-            let (me, call) = (outbox.member.rank, Signature(head[1]));
+            let (me, call) = (outbox.member.rank, Signature(head[2]));
             return Err(disagreement(format!(
                 "in {call}, rank {peer} sends {message_bytes} bytes where rank {me} expects {expected}"
             )));
@@ -229,7 +235,7 @@ impl Run {
         let (buffers, _) = open(&mut self.held, &mut self.scratch, self.element_bytes);
         self.sends.retain_mut(|send| {
             let data = buffers.read(send.from);
-            head[2] = data.len() as u64;
+            head[3] = data.len() as u64;
             for _ in (0..PIECES).filter(|_| send.part != Part::Envelope) {
                 let Some(sent) = outbox.push_piece(send.peer, send.part.tag(), &head, &data[send.done..])
                 else {

@@ -1,6 +1,7 @@
 //! The non-blocking collectives. Each owns its buffers until it ends.
 
 use super::Team;
+use super::exchange::Key;
 use super::operands::{Held, Operands};
 use super::plan::{Plan, element_bytes};
 use super::reduction::{Combine, Reducer, Reduction, erase};
@@ -30,7 +31,7 @@ impl<T: Pod + Send> Operands for Owned<T> {
 #[derive(Debug)]
 pub struct Started<'r, T> {
     rank: &'r Rank,
-    key: u64,
+    key: Key,
     signature: Signature,
     _type: PhantomData<fn() -> T>,
 }
@@ -88,9 +89,6 @@ impl<'r> Team<'r> {
             } else {
                 (data, bytemuck::try_zeroed_vec(len).map_err(full)?)
             };
-            for key in self.rank.teams.abandoned.take() {
-                self.rank.hub.engine().targets.exchange.abandon(key);
-            }
             let key = self.next_key();
             let (signature, _) = self.launch(
                 key,

@@ -57,3 +57,18 @@ fn a_held_reply_delays_no_quiescence_and_can_be_answered_or_dropped() {
         Ok(())
     });
 }
+
+#[test]
+fn a_call_gets_one_reply_however_often_its_handler_delivers() {
+    use amlink_am::Outcome;
+    suite(2).passes(|rank| {
+        let twice = rank.handler((), |(), x: u64, cx| {
+            x.deliver(cx);
+            x + 100
+        })?;
+        (0..3).try_for_each(|x| {
+            assert_eq!(rank.call(twice, 1 - rank.id(), x)?.wait()?, x);
+            rank.quiesce()
+        })
+    });
+}

@@ -216,6 +216,9 @@ fn bad_arguments_are_refused_before_anything_starts() {
             ErrorKind::OutOfRange,
             "no memory could hold",
         );
+        let to_itself = "sends 2 elements from this rank to itself, and receives 1";
+        refused(world.alltoallv(&[1u64; 4], &[2, 2], &mut [0; 2], &[1, 1]), ErrorKind::OutOfRange, to_itself);
+        refused(world.start_alltoallv(vec![1u64; 4], &[2, 2], &[1, 1]), ErrorKind::OutOfRange, to_itself);
         assert_eq!(world.allreduce_one(next(rank), Sum)?, 1);
         Ok(())
     });

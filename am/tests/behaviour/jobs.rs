@@ -40,9 +40,9 @@ fn bad_settings_are_refused_with_the_values_allowed() {
     refused(job(1).ring_bytes(1000).run(id), ErrorKind::Setting, "a power of two");
     refused(job(1).overflow_bytes(1).run(id), ErrorKind::Setting, "4KiB or more");
     refused(
-        job(1).offload(Offload::On).offload_cores(&[1023]).run(id),
+        job(1).offload(Offload::On).offload_cores(&[8191]).run(id),
         ErrorKind::Setting,
-        "names core 1023",
+        "names core 8191",
     );
     refused("sideways".parse::<Offload>(), ErrorKind::Setting, "auto, on or off");
 }

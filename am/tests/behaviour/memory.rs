@@ -1,6 +1,8 @@
 use crate::suite::{next, previous, refused, suite};
 use amlink_am::AtomicOp::*;
-use amlink_am::{ErrorKind, GlobalPtr, Landing, Pod, Rank, Result, bytemuck};
+use amlink_am::{ErrorKind, GetSlice, GlobalPtr, Landing, Offload, Pod, Rank, Result, bytemuck};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 fn ranges_of<T: Pod + PartialEq>(rank: &Rank, make: fn(usize) -> T) -> Result<()> {
     let segment = rank.segment::<T>(70_003)?;
@@ -147,5 +149,40 @@ fn a_transfer_lands_in_a_lent_buffer_before_the_next_message_runs() {
         let landing = rank.lend(buffer)?;
         rank.with(buffer, Vec::clear)?;
         rank.put_into(landing, &[1])
+    });
+}
+
+#[test]
+fn a_long_get_that_a_handler_begins_during_completion_never_reads_a_part_that_is_lent() {
+    const LEN: usize = 1 << 20;
+    static IS_SERVED: AtomicBool = AtomicBool::new(false);
+    thread_local! {
+        static RANK: Cell<Option<&'static Rank>> = const { Cell::new(None) };
+        static GET: Cell<Option<GetSlice<'static, u64>>> = const { Cell::new(None) };
+    }
+    if crate::suite::over_tcp() {
+        // The handler below waits for its peer, and nobody would take its records to the socket meanwhile.
+        return;
+    }
+    suite(2).threads().modes(&[Offload::Off]).with(|job| job.direct(false)).passes(|rank| {
+        let segment = rank.segment::<u64>(LEN)?;
+        let served = rank.handler((), |(), (), _| IS_SERVED.store(true, SeqCst))?;
+        let meddle = rank.handler((), move |(), (), _| {
+            let rank = RANK.take().unwrap();
+            GET.set(Some(rank.get_slice(segment.at(1, 0), vec![1; LEN]).unwrap()));
+            rank.send(served, 1, ()).unwrap();
+            while !IS_SERVED.load(SeqCst) {}
+        })?;
+        if rank.id() == 0 {
+            // SAFETY: it is taken out, and the get ends, before this closure does. A program could own its rank there.
+            RANK.set(Some(unsafe { &*std::ptr::from_ref(rank) }));
+            rank.put(segment.at(1, 0), 0)?;
+            rank.with((), |()| rank.send(meddle, 0, ()))??;
+        }
+        rank.with_part(&segment, |part| part.fill(7))?;
+        if rank.id() == 0 {
+            assert!(GET.take().unwrap().wait()?.iter().all(|&word| word == 0));
+        }
+        Ok(())
     });
 }

@@ -94,3 +94,17 @@ fn handles_of_another_job_are_refused() {
         Ok(())
     });
 }
+
+#[test]
+fn a_state_that_was_taken_is_not_confused_with_the_next_in_its_place() {
+    suite(1).threads().passes(|rank| {
+        let old = rank.state(1u8)?;
+        rank.take(old)?;
+        let new = rank.state(2u8)?;
+        refused(rank.with(old, |_| ()), ErrorKind::Stale, "taken back");
+        refused(rank.with((old, new), |_| ()), ErrorKind::Stale, "taken back");
+        refused(rank.take(old), ErrorKind::Stale, "taken back");
+        assert!(old != new && rank.take(new)? == 2);
+        Ok(())
+    });
+}

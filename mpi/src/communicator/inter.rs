@@ -1,8 +1,8 @@
 //! Inter-communicators: two groups that talk to each other.
 
 use super::Communicator;
-use super::processes::classify;
 use crate::data::Data;
+use crate::error::classify;
 use crate::point::route::{Peer, Route, SendMode};
 use crate::point::transfer;
 use crate::{Error, ErrorClass, Group, Result};

@@ -1,12 +1,16 @@
 //! Dynamic processes: spawning jobs, and connecting to others through ports.
 
 use super::Communicator;
+use crate::error::classify;
 use crate::point::route::no_such;
-use crate::{Error, ErrorClass, Result};
-use amlink_am as am;
+use crate::{ErrorClass, Result};
 use amlink_am::internal::{self as layer, Acquaintance, Doorway};
 use std::ffi::OsStr;
 use std::path::Path;
+use std::time::Duration;
+
+/// How long a group waits for another to accept, unless it says otherwise. MPICH waits as long.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// A program to spawn. It inherits the root's environment and working directory, and has no standard input.
 #[derive(Clone, Debug)]
@@ -52,11 +56,6 @@ impl std::fmt::Debug for Port {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Port").finish_non_exhaustive()
     }
-}
-
-/// Gives an error this class, unless it is the job's failure.
-pub(super) fn classify(class: ErrorClass) -> impl Fn(am::Error) -> Error {
-    move |error| if error.failed_rank().is_some() { error.into() } else { class.because(error) }
 }
 
 /// # Dynamic processes
@@ -119,11 +118,19 @@ impl<'r> Communicator<'r> {
     /// Collective. Waits until a group accepts at the port that the root names, and gives an inter-communicator with it.
     ///
     /// # Errors
-    /// As [`Communicator::accept`], and [`ErrorClass::Port`] if no open port has that name.
+    /// As [`Communicator::accept`], and [`ErrorClass::Port`] if no open port has that name or nobody accepts within three
+    /// minutes.
     #[track_caller]
     pub fn connect(&self, root: usize, name: &str) -> Result<Self> {
+        self.connect_timeout(root, name, CONNECT_TIMEOUT)
+    }
+
+    /// Collective. [`Communicator::connect`] with the root's own time limit.
+    #[track_caller]
+    pub fn connect_timeout(&self, root: usize, name: &str, limit: Duration) -> Result<Self> {
         self.require_root("connecting", ErrorClass::Root, root)?;
-        Ok(self.acquainted(layer::connect(&self.team, root, name).map_err(classify(ErrorClass::Port))?))
+        Ok(self
+            .acquainted(layer::connect(&self.team, root, name, limit).map_err(classify(ErrorClass::Port))?))
     }
 
     /// Collective. Frees it, and waits until its processes of other jobs have too. Messages that were sent still arrive.

@@ -1,7 +1,7 @@
 //! Reads and writes: where they start, and those that a rank makes by itself.
 
 use super::view::View;
-use super::{File, Pointer, agree, gather};
+use super::{File, Pointer, gather};
 use crate::data::Data;
 use crate::{ErrorClass, Lock, Result, Status, Sum};
 use std::io::{self, ErrorKind};
@@ -19,7 +19,7 @@ impl File<'_> {
                 .because(format_args!("{len} bytes are not whole elements of the view, of {size}"))
         };
         let len = len.and_then(|len| if len.is_multiple_of(size) { Ok(len) } else { Err(ragged(len)) });
-        let len = if is_collective { agree(&self.communicator, len) } else { len }?;
+        let len = if is_collective { self.communicator.agree(len) } else { len }?;
         let elements = (len / size) as u64;
         let offset = match pointer {
             Pointer::Shared if is_collective => {
@@ -108,7 +108,7 @@ pub fn read(file: &File<'_>, pointer: Pointer, is_collective: bool, data: &mut D
     };
     let start = file.claim(view, pointer, is_collective, allowed)?;
     let outcome = view.check(start, len).and_then(|()| file.exclusively(|| file.read_own(view, start, data)));
-    if is_collective { agree(&file.communicator, outcome) } else { outcome }.map(Status::of_bytes)
+    if is_collective { file.communicator.agree(outcome) } else { outcome }.map(Status::of_bytes)
 }
 
 /// Writes data of any shape.
@@ -119,8 +119,10 @@ pub fn write(file: &File<'_>, pointer: Pointer, is_collective: bool, data: &Data
         || view.check(start, len).and_then(|()| file.exclusively(|| file.write_own(view, start, data)));
     match is_collective {
         false => alone(),
-        true if file.is_atomic() => agree(&file.communicator, alone()),
-        true => agree(&file.communicator, view.check(start, len))
+        true if file.is_atomic() => file.communicator.agree(alone()),
+        true => file
+            .communicator
+            .agree(view.check(start, len))
             .and_then(|()| gather::write(file, view, start, data)),
     }
     .map(|()| Status::of_bytes(len))

@@ -3,8 +3,8 @@
 //! In each round every rank looks after one stripe of the file. It gets the runs that the others have there, and writes
 //! those that touch as one. It never reads, so holes stay as they are, whoever else writes them.
 
+use super::File;
 use super::view::View;
-use super::{File, agree};
 use crate::Result;
 use crate::data::Data;
 use amlink_am::{Min, Team};
@@ -61,7 +61,7 @@ pub fn write(file: &File<'_>, view: &View, start: u64, data: &Data<'_>) -> Resul
     let Some(mut first) =
         first_interleaved(team, [next(0), len.checked_sub(1).map_or(0, |last| next(last) + 1)])?
     else {
-        return agree(&file.communicator, file.write_own(view, start, data));
+        return file.communicator.agree(file.write_own(view, start, data));
     };
     let (ranks, width) =
         (team.ranks(), (ROUND_BYTES / team.ranks()).next_power_of_two().max(MIN_STRIPE_BYTES));
@@ -89,5 +89,5 @@ pub fn write(file: &File<'_>, view: &View, start: u64, data: &Data<'_>) -> Resul
         outcome = outcome.and_then(|()| stripe.write(&incoming, &file.file, place(team.id())));
         first = team.allreduce_one(next(done), Min)?;
     }
-    agree(&file.communicator, file.explain("write", outcome))
+    file.communicator.agree(file.explain("write", outcome))
 }

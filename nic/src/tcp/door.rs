@@ -19,13 +19,24 @@ pub const TOKEN: u64 = 1 << 32;
 const STRANGERS: usize = 64;
 /// An acceptor may drop a slow dialler for a stranger. It then dials again, this often.
 const REDIALS: u32 = 100;
+/// A connection that fails later than this was not refused: the kernel has stopped waiting, as it does within two minutes.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
 
 struct Attempt {
     socket: OwnedFd,
     handshake: Handshake,
     since: Instant,
-    /// If we dialled: whom, and how often before.
-    dialled: Option<(usize, u32)>,
+    dialled: Option<Dial>,
+}
+
+/// The attempts to connect to one endpoint.
+#[derive(Clone, Copy)]
+struct Dial {
+    to: usize,
+    /// How often the endpoint has dropped one.
+    dropped: u32,
+    /// Since when its host has been silent, if that is so.
+    since: Instant,
 }
 
 /// What an attempt came to.
@@ -62,19 +73,18 @@ impl Door {
         Ok(Self { listener, attempts: Vec::new(), poller, endpoint, secret, addresses, limit })
     }
 
-    pub fn dial(&mut self, to: usize, earlier: u32) -> Option<News> {
+    pub fn dial(&mut self, to: usize) -> Option<News> {
+        self.redial(Dial { to, dropped: 0, since: Instant::now() })
+    }
+
+    fn redial(&mut self, dial @ Dial { to, .. }: Dial) -> Option<News> {
         let socket = socket::connect(self.addresses[to], self.limit);
         let handshake = Handshake::dial(self.secret, self.endpoint, to);
-        let entered = socket.and_then(|socket| self.enter(socket, handshake, Some((to, earlier))));
+        let entered = socket.and_then(|socket| self.enter(socket, handshake, Some(dial)));
         entered.err().map(|error| News::Unreachable(to, error))
     }
 
-    fn enter(
-        &mut self,
-        socket: OwnedFd,
-        handshake: Handshake,
-        dialled: Option<(usize, u32)>,
-    ) -> io::Result<()> {
+    fn enter(&mut self, socket: OwnedFd, handshake: Handshake, dialled: Option<Dial>) -> io::Result<()> {
         watch(&self.poller, &socket)?;
         self.attempts.push(Attempt { socket, handshake, since: Instant::now(), dialled });
         Ok(())
@@ -88,7 +98,7 @@ impl Door {
     }
 
     fn dial_to(&self, peer: usize) -> Option<usize> {
-        self.attempts.iter().position(|attempt| attempt.dialled.is_some_and(|(to, _)| to == peer))
+        self.attempts.iter().position(|attempt| attempt.dialled.is_some_and(|dial| dial.to == peer))
     }
 
     fn oldest_guest(&self) -> Option<usize> {
@@ -110,7 +120,7 @@ impl Door {
         {
             return None;
         }
-        let Attempt { socket, handshake, .. } = self.remove(index);
+        let Attempt { socket, handshake, since, .. } = self.remove(index);
         match (outcome, dialled) {
             (Ok(to), Some(_)) => Some(News::Linked(to, socket)),
             (Ok(from), None) => {
@@ -118,11 +128,14 @@ impl Door {
                 self.dial_to(from).map(|own| self.remove(own));
                 Some(News::Linked(from, socket))
             }
-            (Err(error), Some((to, earlier))) => match error.kind() {
-                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe if earlier < REDIALS => {
-                    self.dial(to, earlier + 1)
+            (Err(error), Some(dial)) => match error.kind() {
+                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe if dial.dropped < REDIALS => {
+                    self.redial(Dial { dropped: dial.dropped + 1, since: Instant::now(), ..dial })
                 }
-                _ => Some(News::Unreachable(to, error)),
+                ErrorKind::TimedOut | ErrorKind::HostUnreachable if since.elapsed() > REFUSAL_TIME => {
+                    self.redial(dial)
+                }
+                _ => Some(News::Unreachable(dial.to, error)),
             },
             (Err(_), None) => None,
         }
@@ -155,9 +168,9 @@ impl Door {
             self.remove(old);
         }
         let is_dead = |one: &Attempt| {
-            one.dialled.is_some() && socket::is_dead(&one.socket, one.since.elapsed(), self.limit)
+            one.dialled.is_some_and(|dial| socket::is_dead(&one.socket, dial.since.elapsed(), self.limit))
         };
-        let (to, _) = self.remove(self.attempts.iter().position(is_dead)?).dialled?;
+        let Dial { to, .. } = self.remove(self.attempts.iter().position(is_dead)?).dialled?;
         Some(News::Unreachable(to, ErrorKind::TimedOut.into()))
     }
 

@@ -123,6 +123,7 @@ impl Drop for Link {
     fn drop(&mut self) {
         // A forked child may hold a copy. This fails only if the connection has ended already.
         let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
+        socket::abandon(&self.socket);
     }
 }
 

@@ -29,7 +29,7 @@ pub enum Kind {
     Letter,
     /// A letter that only asks or tells how the job is doing.
     Aside,
-    /// Pairs of 32-bit numbers: an endpoint and its congestion word.
+    /// Pairs of 64-bit numbers: an endpoint and its congestion word.
     Congestion,
     /// The culprit and a code, of 32 bits each, and then the cause.
     Failure,
@@ -57,7 +57,8 @@ impl Kind {
     fn allows(self, len: usize) -> bool {
         len <= MAX_FRAME_BYTES
             && match self {
-                Self::Records(_) | Self::Congestion => len > 0 && len.is_multiple_of(8),
+                Self::Records(_) => len > 0 && len.is_multiple_of(8),
+                Self::Congestion => len > 0 && len.is_multiple_of(16),
                 Self::Credit(_) => len == 8,
                 Self::Letter | Self::Aside => len > 0,
                 Self::Failure => len >= 8,

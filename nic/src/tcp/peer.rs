@@ -32,6 +32,8 @@ pub struct Peer {
     pub inlets: [Option<usize>; 3],
     /// The frames that have arrived, apart from asides.
     pub frames_heard: u64,
+    /// The endpoint waits for it, although nothing may have gone either way yet.
+    pub is_required: bool,
     /// The socket is full, and the poller will say when it is not.
     pub blocked: bool,
     /// What a send was told. The receive that follows finds the end of the stream, after any last frame.
@@ -62,9 +64,9 @@ impl Peer {
         matches!(self.link, Link::Down)
     }
 
-    /// Whether anything but asides has gone either way.
+    /// Whether it is required, or anything but asides has gone either way.
     pub fn matters(&self) -> bool {
-        self.queue.frames + self.frames_heard > 0
+        self.is_required || self.queue.frames + self.frames_heard > 0
     }
 
     pub fn is_settled(&self) -> bool {
@@ -91,6 +93,7 @@ impl Peer {
     pub fn disconnect(&mut self, office: &Office) {
         if let Link::Up(socket) = std::mem::replace(&mut self.link, Link::Down) {
             epoll::delete(&*office.poller, &socket).expect("it was added");
+            super::socket::abandon(&socket);
             // A forked child may hold a copy. This fails only if the connection has ended already.
             let _ = rustix::net::shutdown(&socket, rustix::net::Shutdown::Both);
         }
@@ -162,12 +165,9 @@ impl Sink for Delivery<'_> {
 
     fn accept(&mut self, kind: Kind, bytes: &[u8]) -> Result<(), Malformed> {
         let (Office { fabric, endpoint, mail, report, .. }, peer) = (self.office, &mut *self.peer);
-        let pair = |bytes: &[u8]| {
-            let [endpoint, number]: [u32; 2] = bytemuck::pod_read_unaligned(&bytes[..8]);
+        let known = |endpoint: u64| {
             let exists = (endpoint as usize) < fabric.geometry().endpoints;
-            exists
-                .then_some((endpoint as usize, number))
-                .ok_or(Malformed("news of a rank that does not exist"))
+            exists.then_some(endpoint as usize).ok_or(Malformed("news of a rank that does not exist"))
         };
         peer.frames_heard += u64::from(kind != Kind::Aside);
         match kind {
@@ -183,12 +183,14 @@ impl Sink for Delivery<'_> {
                 fabric.bell(*endpoint).wake(Sleeper::Program);
             }
             Kind::Congestion => {
-                for entry in bytes.chunks(8) {
-                    pair(entry).map(|(endpoint, changes)| fabric.learn_congestion(endpoint, changes))?;
+                for entry in bytes.chunks(16) {
+                    let [endpoint, changes] = bytemuck::pod_read_unaligned(entry);
+                    fabric.learn_congestion(known(endpoint)?, changes);
                 }
             }
             Kind::Failure => {
-                let ((culprit, code), cause) = (pair(bytes)?, String::from_utf8_lossy(&bytes[8..]).into());
+                let [culprit, code]: [u32; 2] = bytemuck::pod_read_unaligned(&bytes[..8]);
+                let (culprit, cause) = (known(culprit.into())?, String::from_utf8_lossy(&bytes[8..]).into());
                 report(Fault::Told { culprit, code, cause });
                 peer.heard_last = true;
             }

@@ -2,7 +2,7 @@
 //!
 //! The peer's kernel answers keep-alive and window probes even while its process computes or is stopped. So a link is dead
 //! when that kernel has long been silent although it owes an answer. `TCP_USER_TIMEOUT` cannot say this: it also ends a
-//! connection whose window merely stays shut (tcp(7)).
+//! connection whose window merely stays shut (tcp(7)). It is set only to stop the kernel from giving up before we do.
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
@@ -14,6 +14,8 @@ use std::time::Duration;
 pub const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// From `linux/tcp.h`. Before Linux 6.15 it is refused, and the pauses between probes of a shut window grow to two minutes.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
+/// Twenty days, near the most that the kernel takes. It replaces `tcp_retries2`, which gives up after about 15 minutes.
+const USER_TIMEOUT_MS: u32 = 20 * 86_400_000;
 const TCP_SYN_SENT: u8 = 2;
 /// One probe may be on its way, and another lost.
 const UNANSWERED_PROBES: u8 = 3;
@@ -48,7 +50,7 @@ pub fn tune(socket: &OwnedFd, limit: Duration) -> io::Result<()> {
     sockopt::set_tcp_keepintvl(socket, pause)?;
     sockopt::set_tcp_keepcnt(socket, 127)?;
     sockopt::set_socket_keepalive(socket, true)?;
-    // The kernel gives up after about 15 retries, which at this pace take longer than `limit`.
+    sockopt::set_tcp_user_timeout(socket, USER_TIMEOUT_MS)?;
     let longest_ms = (2 * pause.as_millis()).min(120_000) as libc::c_int;
     // SAFETY: it gets an integer's address and size.
     unsafe {
@@ -61,6 +63,12 @@ pub fn tune(socket: &OwnedFd, limit: Duration) -> io::Result<()> {
         )
     };
     Ok(())
+}
+
+/// For a socket that is about to be closed: lets the kernel give up on it as soon as it would by default.
+pub fn abandon(socket: &OwnedFd) {
+    // It fails only for what is not a TCP socket.
+    let _ = sockopt::set_tcp_user_timeout(socket, 0);
 }
 
 /// Whether the other end's kernel has owed an answer for `limit`, on a socket that was made `age` ago.

@@ -85,7 +85,7 @@ impl Switch {
     /// The place of `to`, which is dialled on its first use.
     fn reach(&mut self, to: usize) -> usize {
         let (index, new) = self.place(to);
-        if let Some(news) = new.then(|| self.door.dial(to, 0)).flatten() {
+        if let Some(news) = new.then(|| self.door.dial(to)).flatten() {
             self.hear(news);
         }
         index
@@ -104,6 +104,12 @@ impl Switch {
     pub fn push(&mut self, to: usize, kind: Kind, body: &[u8]) {
         let index = self.reach(to);
         self.peers[index].push(kind, body);
+    }
+
+    pub fn require(&mut self, endpoint: usize) {
+        let index = self.reach(endpoint);
+        self.peers[index].is_required = true;
+        self.report_if_needed(index);
     }
 
     fn hear(&mut self, news: News) {

@@ -39,7 +39,7 @@ impl Gate {
 
     /// Starts to connect.
     pub fn dial(&mut self, to: usize) -> io::Result<()> {
-        self.door.dial(to, 0).map_or(Ok(()), |news| self.judge(news).map(drop))
+        self.door.dial(to).map_or(Ok(()), |news| self.judge(news).map(drop))
     }
 
     fn judge(&self, news: News) -> io::Result<(usize, OwnedFd)> {

@@ -4,6 +4,7 @@
 //! sees the other, on Arm as on x86. The list itself is under a lock.
 
 use crate::fabric::Fabric;
+use crate::thread::{SMALL_STACK_BYTES, spawn};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use std::io;
@@ -64,9 +65,9 @@ impl Watcher {
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
         epoll::add(&poller, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
         let shared = Arc::new(Shared { poller, news: Mutex::default(), has_news: AtomicBool::new(false) });
-        let (builder, theirs) =
-            (std::thread::Builder::new().name(format!("links-{endpoint}")), shared.clone());
-        Ok(Self { shared, stop, thread: Some(builder.spawn(move || theirs.keep_watch(&fabric, endpoint))?) })
+        let (name, theirs) = (format!("links-{endpoint}"), shared.clone());
+        let thread = spawn(name, SMALL_STACK_BYTES, move || theirs.keep_watch(&fabric, endpoint))?;
+        Ok(Self { shared, stop, thread: Some(thread) })
     }
 
     /// It tells of each change once, so the socket must then be read until it is empty.

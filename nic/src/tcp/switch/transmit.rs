@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::*;
 
 /// What this endpoint has told its peers of congestion.
 pub struct Gossip {
-    words: Box<[u32]>,
+    words: Box<[u64]>,
     changes: u64,
 }
 
@@ -43,7 +43,7 @@ impl Gossip {
     }
 }
 
-fn tell(peer: &mut Peer, news: &[[u32; 2]]) {
+fn tell(peer: &mut Peer, news: &[[u64; 2]]) {
     if peer.socket().is_some() && !news.is_empty() {
         peer.push(Kind::Congestion, bytemuck::cast_slice(news));
     }
