@@ -26,6 +26,7 @@ pub use crate::team::plan::Plan;
 pub use amlink_collective::{Between, Collective, Root, Side};
 pub use amlink_launch::Program;
 pub use amlink_nic::MAX_ENDPOINTS as MAX_RANKS;
+pub use amlink_nic::file;
 pub use amlink_offload::{Seat, allowed_cores, cpu_quota, pin};
 
 use crate::profile::Way;
@@ -64,6 +65,13 @@ pub fn wait_for_memory<T>(
 #[track_caller]
 pub fn wait_for_word(rank: &Rank, what: &'static str, word: GlobalPtr<u64>) -> Result<u64> {
     rank.wait_as(what, word, |value| value != 0)
+}
+
+/// Ends the sleep of any of `peers`, which are on this host, in a [`wait_for_memory`] for what the caller has just written.
+pub fn wake(rank: &Rank, peers: &[usize]) {
+    // A sleeper prepares its bell, fences and looks again; we have written, and now fence and read its bell.
+    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+    peers.iter().for_each(|&peer| rank.hub.member.fabric.bell(peer).wake(amlink_nic::Sleeper::Program));
 }
 
 /// A job with settings as people spell them.

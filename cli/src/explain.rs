@@ -11,7 +11,6 @@ use amlink_collective::{
 };
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::json;
-use std::io::Write;
 use std::path::PathBuf;
 
 const MAX_RANKS: u64 = 1 << 22;
@@ -151,7 +150,8 @@ fn save(path: &std::path::Path, call: &Call<'_>, algorithm: Algorithm) -> Result
     }
     let write = || {
         let mut file = std::io::BufWriter::new(std::fs::File::create(path)?);
-        write_goal(&mut file, call, algorithm).and_then(|()| file.flush())
+        write_goal(&mut file, call, algorithm)?;
+        amlink_am::internal::file::close(file.into_inner()?)
     };
     write().map_err(unwritable(path))
 }

@@ -90,7 +90,7 @@ pub fn unwritable(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Fail
 
 /// Writes a file of results.
 pub fn save(path: &std::path::Path, text: &str) -> Result {
-    std::fs::write(path, text).map_err(unwritable(path))
+    amlink_am::internal::file::write(path, text).map_err(unwritable(path))
 }
 
 /// Finds out that a file cannot be written before the work for it is done, and leaves one that exists as it is.

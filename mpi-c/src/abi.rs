@@ -9,6 +9,10 @@ pub type Int = c_int;
 pub trait CType {
     /// The declaration of `name` as one.
     fn declare(name: &str) -> String;
+
+    /// What a call that has failed does with such an argument, before the error handler runs.
+    #[inline(always)]
+    fn after_failure(&self) {}
 }
 
 macro_rules! spell {

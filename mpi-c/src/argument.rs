@@ -42,6 +42,31 @@ pointers! {
     Target(*mut c_void) |name| format!("void {name}");
 }
 
+/// The place for a handle that the call makes. It gets the null handle if the call fails.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct New<H>(Out<H>);
+
+impl<H: Handle + CType> CType for New<H> {
+    fn declare(name: &str) -> String {
+        Out::<H>::declare(name)
+    }
+
+    fn after_failure(&self) {
+        // A null place may be the very reason for the failure.
+        let _ = self.put(H::NULL);
+    }
+}
+
+impl<H> std::ops::Deref for New<H> {
+    type Target = Out<H>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Out<H> {
+        &self.0
+    }
+}
+
 #[cold]
 fn null() -> Failure {
     ErrorClass::Arg.because("a pointer is null").into()

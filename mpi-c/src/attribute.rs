@@ -26,7 +26,7 @@ impl Keyval {
         copy: Option<CopyFunction>,
         delete: Option<DeleteFunction>,
         extra: Target,
-        out: Out<Self>,
+        out: New<Self>,
     ) -> Result<()> {
         out.checked()?.put(Self::make(Key {
             kind: H::KIND,
@@ -92,8 +92,8 @@ impl Attributes {
             .try_for_each(|(keyval, _)| self.delete(owner, keyval))
     }
 
-    /// Gives a duplicate those whose keys say so.
-    pub fn copy_to<H: Handle>(&self, owner: H, duplicate: &Self) -> Result<()> {
+    /// Gives a duplicate those whose keys say so. If a callback fails, the duplicate is freed.
+    pub fn copy_to<H: Handle>(&self, owner: H, (made, duplicate): (H, &Self)) -> Result<()> {
         let all = self.0.borrow().clone();
         for (keyval, value) in all {
             let Some((copy, extra)) = keyval.find().and_then(|key| Some((key.copy?, key.extra))) else {
@@ -105,7 +105,11 @@ impl Attributes {
                 let code = outside(|| unsafe {
                     copy(owner.number(), keyval.0, extra, value, &mut copied, &mut flag)
                 });
-                Failure::of_callback(code, "an attribute's copy function")?;
+                Failure::of_callback(code, "an attribute's copy function").inspect_err(|_| {
+                    // The first error is the one to report.
+                    let _ = duplicate.delete_all(made);
+                    made.release();
+                })?;
             }
             duplicate.0.borrow_mut().extend((flag != 0).then(|| (keyval.retain(), copied)));
         }
@@ -130,8 +134,15 @@ impl Name {
         name.bytes().map(|name| *self.0.borrow_mut() = name.trim_ascii_end().into())
     }
 
-    pub fn get(&self, name: Out<c_char>, len: Out<Int>) -> Result<()> {
-        len.put_number(name.put_text(MAX_OBJECT_NAME as usize, &self.0.borrow())?)
+    /// Reports the name that `of` finds in an object. The null handle has one too.
+    pub fn report<H: Handle>(
+        (handle, null_name): (H, &str),
+        of: impl FnOnce(&H::Object) -> &Self,
+        name: Out<c_char>,
+        len: Out<Int>,
+    ) -> Result<()> {
+        let text = if handle == H::NULL { null_name.into() } else { of(&*handle.get()?).0.borrow().clone() };
+        len.put_number(name.put_text(MAX_OBJECT_NAME as usize, &text)?)
     }
 }
 
@@ -153,7 +164,7 @@ fn get(comm: Comm, keyval: Keyval, value: Target, flag: Out<Int>) -> Result<()> 
 }
 
 functions! {
-    fn Comm_create_keyval(copy_fn: CommCopy, delete_fn: CommDelete, keyval: Out<Keyval>, extra_state: Target) {
+    fn Comm_create_keyval(copy_fn: CommCopy, delete_fn: CommDelete, keyval: New<Keyval>, extra_state: Target) {
         Keyval::create::<Comm>(copy_fn.0, delete_fn.0, extra_state, keyval)
     }
     fn Comm_free_keyval(keyval: Out<Keyval>) { Keyval::free::<Comm>(keyval) }
@@ -161,9 +172,11 @@ functions! {
     fn Comm_get_attr(comm: Comm, keyval: Keyval, value: Target, flag: Out<Int>) on comm { get(comm, keyval, value, flag) }
     fn Comm_delete_attr(comm: Comm, keyval: Keyval) on comm { comm.get()?.attributes.delete(comm, keyval) }
     fn Comm_set_name(comm: Comm, name: In<c_char>) on comm { comm.get()?.name.set(name) }
-    fn Comm_get_name(comm: Comm, name: Out<c_char>, resultlen: Out<Int>) on comm { comm.get()?.name.get(name, resultlen) }
+    fn Comm_get_name(comm: Comm, name: Out<c_char>, resultlen: Out<Int>) on comm {
+        Name::report((comm, "MPI_COMM_NULL"), |object| &object.name, name, resultlen)
+    }
 
-    fn Keyval_create(copy_fn: CommCopy, delete_fn: CommDelete, keyval: Out<Keyval>, extra_state: Target) {
+    fn Keyval_create(copy_fn: CommCopy, delete_fn: CommDelete, keyval: New<Keyval>, extra_state: Target) {
         Keyval::create::<Comm>(copy_fn.0, delete_fn.0, extra_state, keyval)
     }
     fn Keyval_free(keyval: Out<Keyval>) { Keyval::free::<Comm>(keyval) }
@@ -171,7 +184,7 @@ functions! {
     fn Attr_get(comm: Comm, keyval: Keyval, value: Target, flag: Out<Int>) on comm { get(comm, keyval, value, flag) }
     fn Attr_delete(comm: Comm, keyval: Keyval) on comm { comm.get()?.attributes.delete(comm, keyval) }
 
-    fn Type_create_keyval(copy_fn: TypeCopy, delete_fn: TypeDelete, keyval: Out<Keyval>, extra_state: Target) {
+    fn Type_create_keyval(copy_fn: TypeCopy, delete_fn: TypeDelete, keyval: New<Keyval>, extra_state: Target) {
         Keyval::create::<Datatype>(copy_fn.0, delete_fn.0, extra_state, keyval)
     }
     fn Type_free_keyval(keyval: Out<Keyval>) { Keyval::free::<Datatype>(keyval) }
@@ -183,5 +196,7 @@ functions! {
     }
     fn Type_delete_attr(datatype: Datatype, keyval: Keyval) { datatype.get()?.attributes.delete(datatype, keyval) }
     fn Type_set_name(datatype: Datatype, name: In<c_char>) { datatype.get()?.name.set(name) }
-    fn Type_get_name(datatype: Datatype, name: Out<c_char>, resultlen: Out<Int>) { datatype.get()?.name.get(name, resultlen) }
+    fn Type_get_name(datatype: Datatype, name: Out<c_char>, resultlen: Out<Int>) {
+        Name::report((datatype, "MPI_DATATYPE_NULL"), |object| &object.name, name, resultlen)
+    }
 }

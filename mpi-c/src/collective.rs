@@ -1,9 +1,10 @@
 //! The collectives. An argument that the standard ignores at this rank is not looked at.
 
 use crate::communicator::CommObject;
+use crate::operation::Applied;
 use crate::prelude::*;
 use amlink_am::internal::{Collective, Root, Scope};
-use amlink_mpi::internal::{self as mpi, Call, Data, Operation};
+use amlink_mpi::internal::{self as mpi, Call, Data};
 
 /// A buffer, unless it is in place or ignored, with the bytes of each block if they vary.
 type Part = (Option<Data<'static>>, Vec<usize>);
@@ -109,13 +110,15 @@ impl Role {
         kind: Collective,
         (send, sends): Part,
         (receive, receives): Part,
-        operation: Option<&Operation>,
+        applied: Option<Applied>,
     ) -> Result<()> {
+        let operation = applied.as_ref().map(|applied| &applied.operation);
         let call = Call { kind, root: self.root, send, receive, sends, receives, operation };
         match self.request {
             None => Ok(call.run(&self.comm)?),
             Some(request) => {
-                request.put(Request::of(call.start(&self.comm, &Scope::forever())?, self.handle, false))
+                let ticket = call.start(&self.comm, &Scope::forever())?;
+                request.put(Request::of_collective(ticket, self.handle, applied))
             }
         }
     }
@@ -157,7 +160,7 @@ impl Role {
             true => (Some(sendbuf.data(count, datatype)?.copied()?), Vec::new()),
             false => self.even(1, recvbuf, count, datatype)?,
         };
-        self.go(kind, self.own(sendbuf, count, datatype)?, receive, operation.as_ref())
+        self.go(kind, self.own(sendbuf, count, datatype)?, receive, operation)
     }
 
     fn reduce_scatter(
@@ -177,12 +180,7 @@ impl Role {
             total
         })?)?;
         let bytes = counts.iter().map(|count| count * size).collect();
-        self.go(
-            Collective::ReduceScatter,
-            (send, Vec::new()),
-            (Some(receive), bytes),
-            Some(&op.on(datatype)?),
-        )
+        self.go(Collective::ReduceScatter, (send, Vec::new()), (Some(receive), bytes), Some(op.on(datatype)?))
     }
 }
 
@@ -194,8 +192,8 @@ functions! {
     fn Barrier(comm: Comm) on comm {
         Role::new(comm, None)?.go(Collective::Barrier, Part::default(), Part::default(), None)
     }
-    fn Ibarrier(comm: Comm, request: Out<Request>) on comm {
-        Role::new(comm, Some(request))?.go(Collective::Barrier, Part::default(), Part::default(), None)
+    fn Ibarrier(comm: Comm, request: New<Request>) on comm {
+        Role::new(comm, Some(*request))?.go(Collective::Barrier, Part::default(), Part::default(), None)
     }
 }
 
@@ -207,8 +205,8 @@ macro_rules! both {
                 let $role = Role::new(comm, None)?;
                 $body
             }
-            fn $immediate($($argument: $type,)* comm: Comm, request: Out<Request>) on comm {
-                let $role = Role::new(comm, Some(request))?;
+            fn $immediate($($argument: $type,)* comm: Comm, request: New<Request>) on comm {
+                let $role = Role::new(comm, Some(*request))?;
                 $body
             }
         )*}

@@ -54,13 +54,13 @@ pub fn predefine(world: Communicator<'static>) -> Result<()> {
 
 impl Comm {
     pub fn blamed(self) -> Option<Blamed> {
-        self.find().map(|object| Blamed(self.0, object.errors.get()))
+        self.find().map(|object| Blamed::new(self, object.errors.get()))
     }
 
     /// Makes a communicator from this one.
     pub fn derive<M: Into<Option<Communicator<'static>>>>(
         self,
-        out: Out<Self>,
+        out: New<Self>,
         make: impl FnOnce(&CommObject) -> Result<M>,
     ) -> Result<()> {
         let (object, out) = (self.get()?, out.checked()?);
@@ -75,46 +75,43 @@ impl Comm {
     }
 }
 
-fn duplicate(comm: Comm, newcomm: Out<Comm>) -> Result<()> {
+fn duplicate(comm: Comm, newcomm: New<Comm>) -> Result<()> {
     comm.derive(newcomm, |comm| Ok(comm.duplicate()?))?;
     let made = newcomm.read()?;
-    comm.get()?.attributes.copy_to(comm, &made.get()?.attributes).or_else(|failure| {
-        made.free()?;
-        newcomm.put(COMM_NULL).and(Err(failure))
-    })
+    comm.get()?.attributes.copy_to(comm, (made, &made.get()?.attributes))
 }
 
-fn get_errhandler(comm: Comm, errhandler: Out<Errhandler>) -> Result<()> {
+fn get_errhandler(comm: Comm, errhandler: New<Errhandler>) -> Result<()> {
     errhandler.checked()?.put(comm.get()?.errors.get().retain())
 }
 
 functions! {
     fn Comm_rank(comm: Comm, rank: Out<Int>) on comm { rank.put_number(comm.get()?.rank()) }
     fn Comm_size(comm: Comm, size: Out<Int>) on comm { size.put_number(comm.get()?.size()) }
-    fn Comm_group(comm: Comm, group: Out<Group>) on comm { Group::give(comm.get()?.group().clone(), group) }
+    fn Comm_group(comm: Comm, group: New<Group>) on comm { Group::give(comm.get()?.group().clone(), group) }
     fn Comm_test_inter(comm: Comm, flag: Out<Int>) on comm { flag.put(comm.get()?.remote_group().is_some().into()) }
     fn Comm_remote_size(comm: Comm, size: Out<Int>) on comm { size.put_number(comm.get()?.remote()?.size()) }
-    fn Comm_remote_group(comm: Comm, group: Out<Group>) on comm { Group::give(comm.get()?.remote()?.clone(), group) }
+    fn Comm_remote_group(comm: Comm, group: New<Group>) on comm { Group::give(comm.get()?.remote()?.clone(), group) }
     fn Comm_compare(comm1: Comm, comm2: Comm, result: Out<Int>) on comm1 {
         result.put(relation(comm1.get()?.compare(&*comm2.get()?)))
     }
-    fn Comm_dup(comm: Comm, newcomm: Out<Comm>) on comm { duplicate(comm, newcomm) }
-    fn Comm_dup_with_info(comm: Comm, _info: Info, newcomm: Out<Comm>) on comm { duplicate(comm, newcomm) }
-    fn Comm_split(comm: Comm, color: Int, key: Int, newcomm: Out<Comm>) on comm {
+    fn Comm_dup(comm: Comm, newcomm: New<Comm>) on comm { duplicate(comm, newcomm) }
+    fn Comm_dup_with_info(comm: Comm, _info: Info, newcomm: New<Comm>) on comm { duplicate(comm, newcomm) }
+    fn Comm_split(comm: Comm, color: Int, key: Int, newcomm: New<Comm>) on comm {
         let color = (color != UNDEFINED).then(|| color.natural(ErrorClass::Arg)).transpose()?;
         comm.derive(newcomm, |comm| Ok(comm.split_by_color_with_key(color, key.into())?))
     }
-    fn Comm_split_type(comm: Comm, split_type: Int, key: Int, _info: Info, newcomm: Out<Comm>) on comm {
+    fn Comm_split_type(comm: Comm, split_type: Int, key: Int, _info: Info, newcomm: New<Comm>) on comm {
         comm.derive(newcomm, |comm| Ok(match split_type {
             COMM_TYPE_SHARED => comm.split_shared(key.into()),
             UNDEFINED => comm.split_by_color(None),
             _ => Err(ErrorClass::Arg.because("the only type of split is MPI_COMM_TYPE_SHARED")),
         }?))
     }
-    fn Comm_create(comm: Comm, group: Group, newcomm: Out<Comm>) on comm {
+    fn Comm_create(comm: Comm, group: Group, newcomm: New<Comm>) on comm {
         comm.derive(newcomm, |comm| Ok(comm.split_by_subgroup_collective(&*group.get()?)?))
     }
-    fn Comm_create_group(comm: Comm, group: Group, tag: Int, newcomm: Out<Comm>) on comm {
+    fn Comm_create_group(comm: Comm, group: Group, tag: Int, newcomm: New<Comm>) on comm {
         comm.derive(newcomm, |comm| Ok(comm.split_by_subgroup(&*group.get()?, tag)?))
     }
     fn Comm_free(comm: Out<Comm>) {
@@ -123,23 +120,23 @@ functions! {
         comm.put(COMM_NULL)
     }
     fn Intercomm_create(
-        local_comm: Comm, local_leader: Int, peer_comm: Comm, remote_leader: Int, tag: Int, newintercomm: Out<Comm>,
+        local_comm: Comm, local_leader: Int, peer_comm: Comm, remote_leader: Int, tag: Int, newintercomm: New<Comm>,
     ) on local_comm {
         let (bridge, leaders) = (peer_comm.find(), [local_leader as usize, remote_leader as usize]);
         let bridge = bridge.as_deref().map(|bridge| &bridge.inner);
         local_comm.derive(newintercomm, |comm| Ok(comm.create_inter(leaders[0], bridge, leaders[1], tag)?))
     }
-    fn Intercomm_merge(intercomm: Comm, high: Int, newintracomm: Out<Comm>) on intercomm {
+    fn Intercomm_merge(intercomm: Comm, high: Int, newintracomm: New<Comm>) on intercomm {
         intercomm.derive(newintracomm, |comm| Ok(comm.merge(high != 0)?))
     }
 
-    fn Comm_create_errhandler(function: CommErrors, errhandler: Out<Errhandler>) { Errhandler::create::<Comm>(function.0, errhandler) }
+    fn Comm_create_errhandler(function: CommErrors, errhandler: New<Errhandler>) { Errhandler::create::<Comm>(function.0, errhandler) }
     fn Comm_set_errhandler(comm: Comm, errhandler: Errhandler) on comm { comm.get()?.errors.set::<Comm>(errhandler) }
-    fn Comm_get_errhandler(comm: Comm, errhandler: Out<Errhandler>) on comm { get_errhandler(comm, errhandler) }
+    fn Comm_get_errhandler(comm: Comm, errhandler: New<Errhandler>) on comm { get_errhandler(comm, errhandler) }
     fn Comm_call_errhandler(comm: Comm, errorcode: Int) on comm {
         comm.get().map(|_| invoke(comm.blamed(), errorcode, &format!("raised error {errorcode}")))
     }
-    fn Errhandler_create(function: CommErrors, errhandler: Out<Errhandler>) { Errhandler::create::<Comm>(function.0, errhandler) }
+    fn Errhandler_create(function: CommErrors, errhandler: New<Errhandler>) { Errhandler::create::<Comm>(function.0, errhandler) }
     fn Errhandler_set(comm: Comm, errhandler: Errhandler) on comm { comm.get()?.errors.set::<Comm>(errhandler) }
-    fn Errhandler_get(comm: Comm, errhandler: Out<Errhandler>) on comm { get_errhandler(comm, errhandler) }
+    fn Errhandler_get(comm: Comm, errhandler: New<Errhandler>) on comm { get_errhandler(comm, errhandler) }
 }

@@ -78,6 +78,16 @@ impl Datatype {
         Some(self.get()?).filter(|object| object.is_committed.get()).ok_or_else(uncommitted)
     }
 
+    /// Lets go of the handle. The last holder deletes its attributes first.
+    #[inline]
+    pub fn free(self) -> Result<()> {
+        if self.slot().is_some() && self.is_last_holder() {
+            self.get()?.attributes.delete_all(self)?;
+        }
+        self.release();
+        Ok(())
+    }
+
     /// That of `count` items. With none, programs pass any datatype, even the null one.
     #[inline(always)]
     pub fn shape(self, count: usize) -> Result<Shape> {
@@ -128,9 +138,8 @@ functions! {
         datatype.read()?.get().map(|object| object.is_committed.set(true))
     }
     fn Type_free(datatype: Out<Datatype>) {
-        let handle = datatype.read()?;
-        handle.get_made()?.attributes.delete_all(handle)?;
-        handle.release();
+        datatype.read()?.get_made()?;
+        datatype.read()?.free()?;
         datatype.put(DATATYPE_NULL)
     }
     fn Get_address(location: Source, result: Out<isize>) { address(location, result) }

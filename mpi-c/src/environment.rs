@@ -141,7 +141,8 @@ functions! {
         Ok(())
     }
     fn Alloc_mem(size: isize, _info: Info, baseptr: Target) {
-        let (size, place) = (size.natural(ErrorClass::Arg)?, baseptr.cast::<Raw>().checked()?);
+        let place = baseptr.cast::<Raw>();
+        let size = place.put(std::ptr::null_mut()).and_then(|()| size.natural(ErrorClass::Arg))?;
         // SAFETY: the size is a multiple of the alignment, which is a power of two.
         match unsafe { libc::aligned_alloc(64, size.max(1).next_multiple_of(64)) } {
             memory if memory.is_null() => Err(ErrorClass::NoMem.because(format_args!("{size} bytes cannot be had")).into()),

@@ -1,6 +1,7 @@
 //! Error handlers, and the way from a failure to one.
 
 use crate::environment::abort;
+use crate::handle::Retained;
 use crate::lock;
 use crate::prelude::*;
 use amlink_mpi::internal::CLASSES;
@@ -24,8 +25,20 @@ struct Details {
 }
 
 /// An object, and its error handler.
-#[derive(Clone, Copy)]
-pub struct Blamed(pub usize, pub Errhandler);
+#[derive(Clone)]
+pub struct Blamed {
+    object: usize,
+    handler: Retained<Errhandler>,
+    /// A handler may make calls on its communicator, even if the program has freed that.
+    _comm: Retained<Comm>,
+}
+
+impl Blamed {
+    pub fn new<H: Handle>(object: H, handler: Errhandler) -> Self {
+        let comm = if H::KIND == Comm::KIND { Comm(object.number()) } else { COMM_NULL };
+        Self { object: object.number(), handler: Retained::new(handler), _comm: Retained::new(comm) }
+    }
+}
 
 impl From<amlink_mpi::Error> for Failure {
     #[cold]
@@ -103,7 +116,7 @@ impl Errhandler {
         [ERRORS_ARE_FATAL, ERRORS_ABORT, ERRORS_RETURN].contains(&self)
     }
 
-    pub fn create<H: Handle>(function: Option<ErrorFunction>, handler: Out<Self>) -> Result<()> {
+    pub fn create<H: Handle>(function: Option<ErrorFunction>, handler: New<Self>) -> Result<()> {
         let function = function.ok_or_else(|| ErrorClass::Arg.because("the function is null"))?;
         handler.checked()?.put(Self::make(Custom(function, H::KIND)))
     }
@@ -114,32 +127,37 @@ static ADDED: Mutex<Vec<Int>> = Mutex::new(Vec::new());
 static TEXTS: Mutex<BTreeMap<Int, Vec<u8>>> = Mutex::new(BTreeMap::new());
 pub static LAST_CLASS: AtomicI32 = AtomicI32::new(ERR_LASTCODE);
 
-/// Runs the body of a function.
+/// Runs the body of a function. If that fails, `failed` sees to its arguments and gives the call's own object.
 #[inline(always)]
-pub fn guard(name: &str, blamed: impl FnOnce() -> Option<Blamed>, body: impl FnOnce() -> Result<()>) -> Int {
+pub fn guard(name: &str, failed: impl FnOnce() -> Option<Blamed>, body: impl FnOnce() -> Result<()>) -> Int {
     let _entered = lock::enter();
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SUCCESS,
-        Ok(Err(failure)) => raise(name, failure.0.blamed.or_else(blamed), failure),
+        Ok(Err(failure)) => raise(name, failed(), failure),
         Err(_) => abort(101, &format!("panicked in {name}")),
     }
 }
 
 #[cold]
-fn raise(name: &str, blamed: Option<Blamed>, failure: Failure) -> Int {
-    let Details { code, cause, .. } = *failure.0;
+fn raise(name: &str, object: Option<Blamed>, failure: Failure) -> Int {
+    let Details { code, cause, blamed } = *failure.0;
     if code < ERR_LASTCODE {
         TEXTS.lock().insert(code, format!("{name}: {cause}").into());
     }
     // An error with no object goes to the world; or, as in later standards, to this process's own communicator if that has
     // been given a handler.
-    let own = || COMM_SELF.blamed().filter(|blamed| blamed.1 != ERRORS_ARE_FATAL);
-    invoke(blamed.or_else(own).or_else(|| COMM_WORLD.blamed()), code, &format!("failed in {name}: {cause}"));
+    let own = || COMM_SELF.blamed().filter(|blamed| *blamed.handler != ERRORS_ARE_FATAL);
+    invoke(
+        blamed.or(object).or_else(own).or_else(|| COMM_WORLD.blamed()),
+        code,
+        &format!("failed in {name}: {cause}"),
+    );
     code
 }
 
 pub fn invoke(blamed: Option<Blamed>, mut code: Int, cause: &str) {
-    let Blamed(mut object, handler) = blamed.unwrap_or(Blamed(0, ERRORS_ARE_FATAL));
+    let (mut object, handler) =
+        blamed.as_ref().map_or((0, ERRORS_ARE_FATAL), |blamed| (blamed.object, *blamed.handler));
     match handler.with(|custom| custom.0) {
         // SAFETY: the program gave it as an error handler for this kind of object.
         Some(function) => lock::outside(|| unsafe { function(&mut object, &mut code) }),

@@ -46,8 +46,11 @@ macro_rules! functions {
                     $(let _ = $blamed;)?
                     $body
                 }
-                let blamed = || None $(.or($blamed.blamed()))?;
-                $crate::error::guard(concat!($prefix, stringify!($name), $suffix), blamed, || body($($argument),*))
+                let failed = || {
+                    $(CType::after_failure(&$argument);)*
+                    None $(.or($blamed.blamed()))?
+                };
+                $crate::error::guard(concat!($prefix, stringify!($name), $suffix), failed, || body($($argument),*))
             })
         ),*];
     };

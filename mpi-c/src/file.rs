@@ -32,7 +32,7 @@ handle!(File(FileObject), 11, FILE_NULL, File, "file");
 
 impl File {
     pub fn blamed(self) -> Option<Blamed> {
-        Some(Blamed(self.0, self.find().map_or(DEFAULT_ERRORS.0.get(), |object| object.errors.get())))
+        Some(Blamed::new(self, self.find().map_or(DEFAULT_ERRORS.0.get(), |object| object.errors.get())))
     }
 
     fn with_errors<T>(self, visit: impl FnOnce(&Errors) -> Result<T>) -> Result<T> {
@@ -72,8 +72,8 @@ fn mode(amode: Int) -> Result<Mode> {
     Ok(flags.into_iter().filter(|&(is_set, _)| is_set).fold(mode, |mode, (_, set)| set(mode)))
 }
 
-fn open(comm: Comm, filename: In<c_char>, amode: Int, fh: Out<File>) -> Result<()> {
-    fh.put(FILE_NULL)?;
+fn open(comm: Comm, filename: In<c_char>, amode: Int, fh: New<File>) -> Result<()> {
+    fh.checked()?;
     let inner = comm.get()?.open_file(OsStr::from_bytes(filename.bytes()?), mode(amode)?)?;
     let (types, errors) = (RefCell::new([BYTE.get()?, BYTE.get()?]), Errors::new(DEFAULT_ERRORS.0.get()));
     fh.put(File::make(FileObject { inner, amode, types, split: Cell::new(None), errors }))
@@ -110,12 +110,12 @@ counted! {
 }
 
 functions! {
-    fn File_open(comm: Comm, filename: In<c_char>, amode: Int, _info: Info, fh: Out<File>) {
+    fn File_open(comm: Comm, filename: In<c_char>, amode: Int, _info: Info, fh: New<File>) {
         open(comm, filename, amode, fh).map_err(|failure| failure.blaming(FILE_NULL.blamed()))
     }
     fn File_close(fh: Out<File>) {
-        let handle = fh.read()?;
-        close(fh).map_err(|failure| failure.blaming(handle.blamed()))
+        let blamed = fh.read()?.blamed();
+        close(fh).map_err(|failure| failure.blaming(blamed))
     }
     fn File_delete(filename: In<c_char>, _info: Info) {
         let deleted = amlink_mpi::File::delete(OsStr::from_bytes(filename.bytes()?));
@@ -125,13 +125,13 @@ functions! {
     fn File_set_size(fh: File, size: Offset) on fh { Ok(fh.get()?.inner.set_size(size.natural()?)?) }
     fn File_preallocate(fh: File, size: Offset) on fh { Ok(fh.get()?.inner.preallocate(size.natural()?)?) }
     fn File_sync(fh: File) on fh { Ok(fh.get()?.inner.sync()?) }
-    fn File_get_group(fh: File, group: Out<Group>) on fh { Group::give(fh.get()?.inner.group().clone(), group) }
+    fn File_get_group(fh: File, group: New<Group>) on fh { Group::give(fh.get()?.inner.group().clone(), group) }
     fn File_get_amode(fh: File, amode: Out<Int>) on fh { amode.put(fh.get()?.amode) }
     fn File_set_atomicity(fh: File, flag: Int) on fh { Ok(fh.get()?.inner.set_atomic(flag != 0)?) }
     fn File_get_atomicity(fh: File, flag: Out<Int>) on fh { flag.put(fh.get()?.inner.is_atomic().into()) }
     // The library follows no hints, and so reports none.
     fn File_set_info(fh: File, _info: Info) on fh { fh.get().map(drop) }
-    fn File_get_info(fh: File, info_used: Out<Info>) on fh {
+    fn File_get_info(fh: File, info_used: New<Info>) on fh {
         fh.get()?;
         info_used.checked()?.put(Info::make(Hints::default()))
     }
@@ -152,12 +152,12 @@ functions! {
         file.types.replace(types);
         Ok(())
     }
-    fn File_get_view(fh: File, disp: Out<Offset>, etype: Out<Datatype>, filetype: Out<Datatype>, datarep: Out<c_char>) on fh {
+    fn File_get_view(fh: File, disp: Out<Offset>, etype: New<Datatype>, filetype: New<Datatype>, datarep: Out<c_char>) on fh {
         let file = fh.get()?;
         give(file.inner.view().0, disp)?;
-        etype.checked()?.put(file.types.borrow()[0].another_handle())?;
-        filetype.checked()?.put(file.types.borrow()[1].another_handle())?;
-        datarep.put_text(MAX_DATAREP_STRING as usize, b"native").map(drop)
+        datarep.put_text(MAX_DATAREP_STRING as usize, b"native")?;
+        let places = [etype.checked()?, filetype.checked()?];
+        places.into_iter().zip(&*file.types.borrow()).try_for_each(|(place, object)| place.put(object.another_handle()))
     }
     fn File_seek(fh: File, offset: Offset, from: Int) on fh { Ok(fh.get()?.inner.seek(whence(offset, from)?)?) }
     fn File_seek_shared(fh: File, offset: Offset, from: Int) on fh { Ok(fh.get()?.inner.seek_shared(whence(offset, from)?)?) }
@@ -167,9 +167,9 @@ functions! {
         give(fh.get()?.inner.byte_offset(offset.natural()?)?, disp)
     }
 
-    fn File_create_errhandler(function: FileErrors, errhandler: Out<Errhandler>) { Errhandler::create::<File>(function.0, errhandler) }
+    fn File_create_errhandler(function: FileErrors, errhandler: New<Errhandler>) { Errhandler::create::<File>(function.0, errhandler) }
     fn File_set_errhandler(fh: File, errhandler: Errhandler) on fh { fh.with_errors(|errors| errors.set::<File>(errhandler)) }
-    fn File_get_errhandler(fh: File, errhandler: Out<Errhandler>) on fh {
+    fn File_get_errhandler(fh: File, errhandler: New<Errhandler>) on fh {
         fh.with_errors(|errors| errhandler.checked()?.put(errors.get().retain()))
     }
     fn File_call_errhandler(fh: File, errorcode: Int) on fh {

@@ -6,7 +6,7 @@ use amlink_mpi::Relation;
 handle!(Group(amlink_mpi::Group), 4, GROUP_NULL, Group, "group");
 
 impl Group {
-    pub fn give(group: amlink_mpi::Group, out: Out<Self>) -> Result<()> {
+    pub fn give(group: amlink_mpi::Group, out: New<Self>) -> Result<()> {
         out.checked()?.put(if group.size() == 0 { GROUP_EMPTY } else { Self::make(group) })
     }
 }
@@ -45,25 +45,25 @@ functions! {
     fn Group_compare(group1: Group, group2: Group, result: Out<Int>) {
         result.put(relation(group1.get()?.compare(&*group2.get()?)))
     }
-    fn Group_union(group1: Group, group2: Group, newgroup: Out<Group>) {
+    fn Group_union(group1: Group, group2: Group, newgroup: New<Group>) {
         Group::give(group1.get()?.union(&*group2.get()?), newgroup)
     }
-    fn Group_intersection(group1: Group, group2: Group, newgroup: Out<Group>) {
+    fn Group_intersection(group1: Group, group2: Group, newgroup: New<Group>) {
         Group::give(group1.get()?.intersection(&*group2.get()?), newgroup)
     }
-    fn Group_difference(group1: Group, group2: Group, newgroup: Out<Group>) {
+    fn Group_difference(group1: Group, group2: Group, newgroup: New<Group>) {
         Group::give(group1.get()?.difference(&*group2.get()?), newgroup)
     }
-    fn Group_incl(group: Group, n: Int, ranks: In<Int>, newgroup: Out<Group>) {
+    fn Group_incl(group: Group, n: Int, ranks: In<Int>, newgroup: New<Group>) {
         Group::give(group.get()?.include(listed(n, ranks)?)?, newgroup)
     }
-    fn Group_excl(group: Group, n: Int, ranks: In<Int>, newgroup: Out<Group>) {
+    fn Group_excl(group: Group, n: Int, ranks: In<Int>, newgroup: New<Group>) {
         Group::give(group.get()?.exclude(listed(n, ranks)?)?, newgroup)
     }
-    fn Group_range_incl(group: Group, n: Int, ranges: Out<[Int; 3]>, newgroup: Out<Group>) {
+    fn Group_range_incl(group: Group, n: Int, ranges: Out<[Int; 3]>, newgroup: New<Group>) {
         Group::give(group.get()?.include(ranged(n, ranges)?)?, newgroup)
     }
-    fn Group_range_excl(group: Group, n: Int, ranges: Out<[Int; 3]>, newgroup: Out<Group>) {
+    fn Group_range_excl(group: Group, n: Int, ranges: Out<[Int; 3]>, newgroup: New<Group>) {
         Group::give(group.get()?.exclude(ranged(n, ranges)?)?, newgroup)
     }
     fn Group_free(group: Out<Group>) {

@@ -97,18 +97,26 @@ pub trait Handle: Copy + PartialEq {
     }
 
     /// Counts one more holder of the handle.
+    #[inline]
     fn retain(self) -> Self {
-        let _held = Self::exclude();
-        self.slot()
-            .and_then(|slot| Self::table().borrow_mut().made.get_mut(slot).map(|(_, holders)| *holders += 1));
+        if let Some(slot) = self.slot() {
+            let _held = Self::exclude();
+            Self::table().borrow_mut().made.get_mut(slot).into_iter().for_each(|(_, holders)| *holders += 1);
+        }
         self
+    }
+
+    /// Whether [`Self::release`] would end the handle.
+    fn is_last_holder(self) -> bool {
+        let (_held, table) = (Self::exclude(), Self::table().borrow());
+        self.slot().and_then(|slot| table.made.get(slot)).is_some_and(|&(_, holders)| holders == 1)
     }
 
     /// Counts one less. The object lives on for as long as a call or a request uses it.
     #[inline]
     fn release(self) {
-        let _held = Self::exclude();
         let Some(slot) = self.slot() else { return };
+        let _held = Self::exclude();
         let mut table = Self::table().borrow_mut();
         let Some((_, holders)) = table.made.get_mut(slot) else { return };
         *holders -= 1;
@@ -131,6 +139,37 @@ pub trait Handle: Copy + PartialEq {
     fn clear() {
         let _held = Self::exclude();
         drop(Self::table().replace(Table::new()));
+    }
+}
+
+/// Keeps a handle's number valid and its own, although the program may free it.
+pub struct Retained<H: Handle>(H);
+
+impl<H: Handle> Retained<H> {
+    #[inline]
+    pub fn new(handle: H) -> Self {
+        Self(handle.retain())
+    }
+}
+
+impl<H: Handle> Clone for Retained<H> {
+    fn clone(&self) -> Self {
+        Self::new(self.0)
+    }
+}
+
+impl<H: Handle> std::ops::Deref for Retained<H> {
+    type Target = H;
+
+    fn deref(&self) -> &H {
+        &self.0
+    }
+}
+
+impl<H: Handle> Drop for Retained<H> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.release();
     }
 }
 

@@ -18,8 +18,15 @@ impl Hints {
         self.0.borrow().iter().position(|[known, _]| known == key)
     }
 
-    pub fn value(&self, key: &[u8]) -> Option<Vec<u8>> {
+    fn value(&self, key: &[u8]) -> Option<Vec<u8>> {
         self.place(key).map(|place| self.0.borrow()[place][1].clone())
+    }
+}
+
+impl Info {
+    /// The value of a key, where the null handle stands for no hints.
+    pub fn hint(self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        if self == INFO_NULL { Ok(None) } else { self.look(|hints| hints.value(key)) }
     }
 }
 
@@ -50,10 +57,10 @@ fn look_up(
 }
 
 functions! {
-    fn Info_create(info: Out<Info>) {
+    fn Info_create(info: New<Info>) {
         info.checked()?.put(Info::make(Hints::default()))
     }
-    fn Info_dup(info: Info, newinfo: Out<Info>) {
+    fn Info_dup(info: Info, newinfo: New<Info>) {
         newinfo.checked()?.put(Info::make(info.look(Hints::clone)?))
     }
     fn Info_free(info: Out<Info>) {

@@ -16,6 +16,19 @@ pub fn predefine() {
         .for_each(|&(_, number, operation)| Op(number).predefine(OpObject::Predefined(operation)));
 }
 
+/// An operation on one datatype. The program's function gets that handle, so it lives as long as this, with its attributes.
+pub struct Applied {
+    pub operation: Operation,
+    datatype: Datatype,
+}
+
+impl Drop for Applied {
+    fn drop(&mut self) {
+        // The call that freed it has returned, so nobody can be told that an attribute's callback has failed.
+        self.datatype.free().unwrap_or_else(|_| self.datatype.release());
+    }
+}
+
 fn foreign<N: Number + 'static>(
     function: UserFunction<N>,
     commutes: bool,
@@ -47,26 +60,25 @@ impl Op {
     }
 
     #[inline(always)]
-    pub fn on(self, datatype: Datatype) -> Result<Operation> {
-        match *self.get()? {
-            OpObject::Predefined(operation) => {
-                Ok(Operation::predefined(operation, &datatype.get()?.datatype)?)
-            }
-            OpObject::Narrow(function, commutes) => foreign(function, commutes, datatype),
-            OpObject::Wide(function, commutes) => foreign(function, commutes, datatype),
-        }
+    pub fn on(self, datatype: Datatype) -> Result<Applied> {
+        let operation = match *self.get()? {
+            OpObject::Predefined(operation) => Operation::predefined(operation, &datatype.get()?.datatype)?,
+            OpObject::Narrow(function, commutes) => foreign(function, commutes, datatype)?,
+            OpObject::Wide(function, commutes) => foreign(function, commutes, datatype)?,
+        };
+        Ok(Applied { operation, datatype: datatype.retain() })
     }
 }
 
-fn create(object: Option<OpObject>, op: Out<Op>) -> Result<()> {
+fn create(object: Option<OpObject>, op: New<Op>) -> Result<()> {
     op.checked()?.put(Op::make(object.ok_or_else(|| ErrorClass::Arg.because("the function is null"))?))
 }
 
 functions! {
-    fn Op_create(user_fn: User, commute: Int, op: Out<Op>) {
+    fn Op_create(user_fn: User, commute: Int, op: New<Op>) {
         create(user_fn.0.map(|function| OpObject::Narrow(function, commute != 0)), op)
     }
-    fn Op_create_c(user_fn: UserWide, commute: Int, op: Out<Op>) {
+    fn Op_create_c(user_fn: UserWide, commute: Int, op: New<Op>) {
         create(user_fn.0.map(|function| OpObject::Wide(function, commute != 0)), op)
     }
     fn Op_commutative(op: Op, commute: Out<Int>) {
@@ -81,6 +93,6 @@ functions! {
 
 counted! {
     fn Reduce_local(inbuf: Source, inoutbuf: Target, count: Count, datatype: Datatype, op: Op) {
-        Ok(op.on(datatype)?.apply(&inbuf.data(count, datatype)?, &mut inoutbuf.data(count, datatype)?)?)
+        Ok(op.on(datatype)?.operation.apply(&inbuf.data(count, datatype)?, &mut inoutbuf.data(count, datatype)?)?)
     }
 }

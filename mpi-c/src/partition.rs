@@ -19,7 +19,7 @@ impl Partition {
 
 functions! {
     FUNCTIONS "MPIX_" ""
-    fn Partition_create(grid: Comm, extents: In<Int>, partition: Out<Partition>) on grid {
+    fn Partition_create(grid: Comm, extents: In<Int>, partition: New<Partition>) on grid {
         let (grid, out) = (grid.get()?, partition.checked()?);
         let made = grid.partition(&lengths(grid.cartesian()?.dims().len() as Int, extents)?)?;
         let (index, groups) = (made.index(), made.groups());
@@ -46,7 +46,7 @@ functions! {
         partition.read()?.release();
         partition.put(Partition::NULL)
     }
-    fn Comm_two_phase(grid: Comm, newcomm: Out<Comm>) on grid {
+    fn Comm_two_phase(grid: Comm, newcomm: New<Comm>) on grid {
         grid.derive(newcomm, |grid| Ok(grid.two_phase()?))
     }
 }

@@ -1,6 +1,7 @@
 //! Sends, receives and probes.
 
 use crate::environment::rank;
+use crate::handle::Retained;
 use crate::lock::Global;
 use crate::prelude::*;
 use amlink_am::internal::Scope;
@@ -14,7 +15,7 @@ const BUFFER_AUTOMATIC: usize = 2;
 /// The buffer that the program has attached. Only its size matters, since messages are copied elsewhere.
 static ATTACHED: Global<Cell<Raw>> = Global(Cell::new(std::ptr::null_mut()));
 
-pub struct MessageObject(Cell<Option<Matched<'static>>>, Comm);
+pub struct MessageObject(Cell<Option<Matched<'static>>>, Retained<Comm>);
 handle!(Message(MessageObject), 8, MESSAGE_NULL, Request, "message");
 
 #[inline(always)]
@@ -59,12 +60,12 @@ fn receive(
     )
 }
 
-fn start(comm: Comm, route: Route, data: Data<'static>, request: Out<Request>) -> Result<()> {
+fn start(comm: Comm, route: Route, data: Data<'static>, request: New<Request>) -> Result<()> {
     route.note(rank()?, data.bytes(), Location::caller());
     request.checked()?.put(Request::of(Ticket::start(rank()?, route, data, &Scope::forever())?, comm, false))
 }
 
-fn prepare(comm: Comm, route: Route, data: Data<'static>, request: Out<Request>) -> Result<()> {
+fn prepare(comm: Comm, route: Route, data: Data<'static>, request: New<Request>) -> Result<()> {
     request.checked()?.put(Request::of(Ticket::persistent(rank()?, route, data), comm, true))
 }
 
@@ -85,23 +86,25 @@ fn match_message(
     message: Out<Message>,
     status: Out<Status>,
 ) -> Result<Int> {
-    message.checked()?;
+    message.put(MESSAGE_NULL)?;
     let Some(matched) = Matched::probe(rank()?, &from(comm, source, tag)?, waits)? else { return Ok(0) };
     status.report(matched.status());
     message.put(if source == PROC_NULL {
         MESSAGE_NO_PROC
     } else {
-        Message::make(MessageObject(Some(matched).into(), comm))
+        Message::make(MessageObject(Some(matched).into(), Retained::new(comm)))
     })?;
     Ok(1)
 }
 
 /// Takes a message out of its handle, with its communicator.
-fn take(message: Out<Message>) -> Result<(Matched<'static>, Comm)> {
+fn take(message: Out<Message>) -> Result<(Matched<'static>, Retained<Comm>)> {
     let handle = message.read()?;
     let (matched, comm) = match handle {
-        MESSAGE_NO_PROC => (Matched::probe(rank()?, &from(COMM_SELF, PROC_NULL, 0)?, true)?, COMM_SELF),
-        _ => handle.get().map(|object| (object.0.take(), object.1))?,
+        MESSAGE_NO_PROC => {
+            (Matched::probe(rank()?, &from(COMM_SELF, PROC_NULL, 0)?, true)?, Retained::new(COMM_SELF))
+        }
+        _ => handle.get().map(|object| (object.0.take(), object.1.clone()))?,
     };
     handle.release();
     message.put(MESSAGE_NULL).map(|()| (matched.expect("a handle holds its message"), comm))
@@ -114,11 +117,11 @@ functions! {
     fn Iprobe(source: Int, tag: Int, comm: Comm, flag: Out<Int>, status: Out<Status>) on comm {
         flag.put(probe(from(comm, source, tag)?, false, status)?)
     }
-    fn Mprobe(source: Int, tag: Int, comm: Comm, message: Out<Message>, status: Out<Status>) on comm {
-        match_message(source, tag, comm, true, message, status).map(drop)
+    fn Mprobe(source: Int, tag: Int, comm: Comm, message: New<Message>, status: Out<Status>) on comm {
+        match_message(source, tag, comm, true, *message, status).map(drop)
     }
-    fn Improbe(source: Int, tag: Int, comm: Comm, flag: Out<Int>, message: Out<Message>, status: Out<Status>) on comm {
-        flag.checked()?.put(match_message(source, tag, comm, false, message, status)?)
+    fn Improbe(source: Int, tag: Int, comm: Comm, flag: Out<Int>, message: New<Message>, status: Out<Status>) on comm {
+        flag.checked()?.put(match_message(source, tag, comm, false, *message, status)?)
     }
 }
 
@@ -131,12 +134,12 @@ macro_rules! with_sends {
                     send(to(comm, dest, tag, $mode)?, buf, count, datatype)
                 }
                 fn $immediate(
-                    buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: Out<Request>,
+                    buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: New<Request>,
                 ) on comm {
                     start(comm, to(comm, dest, tag, $mode)?, buf.data(count, datatype)?, request)
                 }
                 fn $persistent(
-                    buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: Out<Request>,
+                    buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: New<Request>,
                 ) on comm {
                     prepare(comm, to(comm, dest, tag, $mode)?, buf.data(count, datatype)?, request)
                 }
@@ -161,11 +164,11 @@ with_sends! {
             mpi::receive_run(rank()?, &route, run, &Scope::forever(), &mut ended, Location::caller())?;
             conclude(ended, status)
         }
-        fn Irecv(buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: Out<Request>) on comm {
+        fn Irecv(buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: New<Request>) on comm {
             start(comm, from(comm, source, tag)?, buf.data(count, datatype)?, request)
         }
         fn Recv_init(
-            buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: Out<Request>,
+            buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: New<Request>,
         ) on comm {
             prepare(comm, from(comm, source, tag)?, buf.data(count, datatype)?, request)
         }
@@ -185,12 +188,12 @@ with_sends! {
         }
         fn Mrecv(buf: Target, count: Count, datatype: Datatype, message: Out<Message>, status: Out<Status>) {
             let (data, (matched, comm)) = (buf.data(count, datatype)?, take(message)?);
-            let received = matched.receive(data, &Scope::forever(), Location::caller())?;
-            conclude(received, status).map_err(|failure| failure.blaming(comm.blamed()))
+            let received = matched.receive(data, &Scope::forever(), Location::caller()).map_err(Failure::from);
+            received.and_then(|received| conclude(received, status)).map_err(|failure| failure.blaming(comm.blamed()))
         }
-        fn Imrecv(buf: Target, count: Count, datatype: Datatype, message: Out<Message>, request: Out<Request>) {
+        fn Imrecv(buf: Target, count: Count, datatype: Datatype, message: Out<Message>, request: New<Request>) {
             let (data, request, (matched, comm)) = (buf.data(count, datatype)?, request.checked()?, take(message)?);
-            request.put(Request::of(matched.start(data, &Scope::forever())?, comm, false))
+            request.put(Request::of(matched.start(data, &Scope::forever())?, *comm, false))
         }
         fn Buffer_attach(buffer: Target, size: Count) {
             let is_automatic = buffer.pointer().addr() == BUFFER_AUTOMATIC;

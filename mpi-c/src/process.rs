@@ -7,6 +7,7 @@ use amlink_mpi::{Communicator, Port, Program};
 use std::cell::{Cell, RefCell};
 use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 static PARENT: Global<Cell<Comm>> = Global(Cell::new(COMM_NULL));
 static PORTS: Global<RefCell<Vec<Rc<Port>>>> = Global(RefCell::new(Vec::new()));
@@ -40,14 +41,24 @@ fn program(command: In<c_char>, argv: Out<Out<c_char>>, maxprocs: Int, info: Inf
             argument => program = program.args([OsStr::from_bytes(argument.to_read().bytes()?)]),
         }
     }
-    let directory = if info == INFO_NULL { None } else { info.look(|hints| hints.value(b"wdir"))? };
-    Ok(program.current_dir(OsStr::from_bytes(&directory.unwrap_or_default())))
+    Ok(program.current_dir(OsStr::from_bytes(&info.hint(b"wdir")?.unwrap_or_default())))
+}
+
+/// The info key `timeout`, in seconds.
+fn timeout(info: Info) -> Result<Option<Duration>> {
+    let parse = |text: Vec<u8>| {
+        let text = String::from_utf8_lossy(&text);
+        let limit = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let why = || format!("`timeout` cannot be {text:?}: it takes seconds, such as 30 or 0.5");
+        limit.ok_or_else(|| ErrorClass::InfoValue.because(why()).into())
+    };
+    info.hint(b"timeout")?.map(parse).transpose()
 }
 
 /// `programs` gives those, and how many processes they have. Only the root calls it.
 fn spawn(
     (root, comm): (Int, Comm),
-    (intercomm, errcodes): (Out<Comm>, Out<Int>),
+    (intercomm, errcodes): (New<Comm>, Out<Int>),
     programs: impl FnOnce() -> Result<(Vec<Program>, usize)>,
 ) -> Result<()> {
     let (object, intercomm) = (comm.get()?, intercomm.checked()?);
@@ -60,20 +71,20 @@ fn spawn(
         Err(_) => (asked, ErrorClass::Spawn as Int),
     };
     errcodes.fill(if errcodes.is_null() { 0 } else { count }, std::iter::repeat(code))?;
-    intercomm.put(COMM_NULL).and(wanted)?;
+    wanted?;
     intercomm.put(object.beget(made?))
 }
 
 functions! {
     fn Comm_spawn(
-        command: In<c_char>, argv: Out<Out<c_char>>, maxprocs: Int, info: Info, root: Int, comm: Comm, intercomm: Out<Comm>,
+        command: In<c_char>, argv: Out<Out<c_char>>, maxprocs: Int, info: Info, root: Int, comm: Comm, intercomm: New<Comm>,
         array_of_errcodes: Out<Int>,
     ) on comm {
         spawn((root, comm), (intercomm, array_of_errcodes), || Ok((vec![program(command, argv, maxprocs, info)?], maxprocs as usize)))
     }
     fn Comm_spawn_multiple(
         count: Int, array_of_commands: Out<Out<c_char>>, array_of_argv: Out<Out<Out<c_char>>>, array_of_maxprocs: In<Int>,
-        array_of_info: In<Info>, root: Int, comm: Comm, intercomm: Out<Comm>, array_of_errcodes: Out<Int>,
+        array_of_info: In<Info>, root: Int, comm: Comm, intercomm: New<Comm>, array_of_errcodes: Out<Int>,
     ) on comm {
         spawn((root, comm), (intercomm, array_of_errcodes), || {
             let count = count.natural(ErrorClass::Arg)?;
@@ -99,16 +110,24 @@ functions! {
         PORTS.0.borrow_mut().retain(|open| !Rc::ptr_eq(open, &port));
         Ok(())
     }
-    fn Comm_accept(port_name: In<c_char>, _info: Info, root: Int, comm: Comm, newcomm: Out<Comm>) on comm {
+    fn Comm_accept(port_name: In<c_char>, _info: Info, root: Int, comm: Comm, newcomm: New<Comm>) on comm {
         comm.derive(newcomm, |comm| {
             let port = (comm.rank() == root as usize).then(|| port(port_name)).flatten();
             Ok(comm.accept(root as usize, port.as_deref())?)
         })
     }
-    fn Comm_connect(port_name: In<c_char>, _info: Info, root: Int, comm: Comm, newcomm: Out<Comm>) on comm {
+    fn Comm_connect(port_name: In<c_char>, info: Info, root: Int, comm: Comm, newcomm: New<Comm>) on comm {
         comm.derive(newcomm, |comm| {
-            let name = (comm.rank() == root as usize).then(|| port_name.bytes().ok()).flatten();
-            Ok(comm.connect(root as usize, &String::from_utf8_lossy(name.unwrap_or_default()))?)
+            let is_root = comm.rank() == root as usize;
+            let limit = if is_root { timeout(info) } else { Ok(None) };
+            // A root with a bad argument names no port, which is refused at every rank.
+            let name = (is_root && limit.is_ok()).then(|| port_name.bytes().ok()).flatten();
+            let name = String::from_utf8_lossy(name.unwrap_or_default());
+            let made = match limit {
+                Ok(Some(limit)) => comm.connect_timeout(root as usize, &name, limit),
+                _ => comm.connect(root as usize, &name),
+            };
+            limit.and_then(|_| Ok(made?))
         })
     }
     fn Comm_disconnect(comm: Out<Comm>) {

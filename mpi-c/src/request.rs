@@ -3,6 +3,8 @@
 pub mod generalised;
 
 use crate::error::Blamed;
+use crate::handle::Retained;
+use crate::operation::Applied;
 use crate::prelude::*;
 use amlink_mpi::internal::{self as mpi, EMPTY_STATUS, Ticket};
 use generalised::Callbacks;
@@ -14,35 +16,56 @@ pub struct RequestObject {
     is_persistent: bool,
     /// Those of a generalised request.
     callbacks: Option<Box<Callbacks>>,
+    /// That of a reduction.
+    _operation: Option<Box<Applied>>,
 }
 handle!(Request(RequestObject), 9, REQUEST_NULL, Request, "request");
 
-macro_rules! owners {
-    ($($kind:ident)*) => {
-        #[derive(Clone, Copy)]
-        pub enum Owner {
-            $($kind($kind),)*
-        }
-
-        impl Owner {
-            fn blamed(self) -> Option<Blamed> {
-                match self { $(Self::$kind(owner) => owner.blamed(),)* }
-            }
-        }
-
-        $(impl From<$kind> for Owner {
-            fn from(owner: $kind) -> Self {
-                Self::$kind(owner)
-            }
-        })*
-    };
+/// What a request was made on.
+pub enum Owner {
+    /// The program may free it, or change its error handler, while the request is pending.
+    Comm(Retained<Comm>),
+    /// A window or a file, whose accesses are complete before it can be freed.
+    Other(Option<Blamed>),
 }
-owners!(Comm Win File);
+
+impl Owner {
+    fn blamed(&self) -> Option<Blamed> {
+        match self {
+            Self::Comm(comm) => comm.blamed(),
+            Self::Other(blamed) => blamed.clone(),
+        }
+    }
+}
+
+impl From<Comm> for Owner {
+    #[inline]
+    fn from(comm: Comm) -> Self {
+        Self::Comm(Retained::new(comm))
+    }
+}
+
+impl From<Option<Blamed>> for Owner {
+    fn from(blamed: Option<Blamed>) -> Self {
+        Self::Other(blamed)
+    }
+}
 
 impl Request {
     #[inline]
     pub fn of(ticket: Ticket<'static>, owner: impl Into<Owner>, is_persistent: bool) -> Self {
-        Self::make(RequestObject { ticket, owner: owner.into(), is_persistent, callbacks: None })
+        Self::make(RequestObject {
+            ticket,
+            owner: owner.into(),
+            is_persistent,
+            callbacks: None,
+            _operation: None,
+        })
+    }
+
+    pub fn of_collective(ticket: Ticket<'static>, comm: Comm, operation: Option<Applied>) -> Self {
+        let (owner, _operation) = (comm.into(), operation.map(Box::new));
+        Self::make(RequestObject { ticket, owner, is_persistent: false, callbacks: None, _operation })
     }
 
     /// Releases one that the program has freed, unless it is generalised and has yet to be completed through this handle.
@@ -104,6 +127,13 @@ impl Active {
         self.0.iter().map(|(_, object)| &object.ticket).collect()
     }
 
+    /// An error of the wait itself goes to the first one's handler.
+    fn blame<T>(&self, outcome: amlink_mpi::Result<T>) -> Result<T> {
+        outcome.map_err(|error| {
+            Failure::from(error).blaming(self.0.first().and_then(|(_, first)| first.owner.blamed()))
+        })
+    }
+
     /// Concludes some of them, each given by its index here and the place of its status, which also gets its error.
     fn conclude(&self, ended: impl Iterator<Item = (usize, Out<Status>)> + Clone) -> Result<()> {
         let mut failures = Vec::new();
@@ -144,7 +174,7 @@ fn all(
     statuses: Out<Status>,
 ) -> Result<()> {
     let active = Active::of(count, requests)?;
-    if !mpi::finish_all(&active.tickets(), waits)? {
+    if !active.blame(mpi::finish_all(&active.tickets(), waits))? {
         return flag(false);
     }
     flag(true)?;
@@ -164,7 +194,8 @@ fn any(
     status: Out<Status>,
 ) -> Result<()> {
     let active = Active::of(count, requests)?;
-    let ended = mpi::finish_some(&active.tickets(), 1, waits)?
+    let ended = active
+        .blame(mpi::finish_some(&active.tickets(), 1, waits))?
         .map(|ended| ended.first().map(|&index| &active.0[index]));
     index.put_number(ended.flatten().map(|&(place, _)| place))?;
     flag(!matches!(ended, Some(None)))?;
@@ -183,7 +214,7 @@ fn some(
     statuses: Out<Status>,
 ) -> Result<()> {
     let active = Active::of(count, requests)?;
-    let ended = mpi::finish_some(&active.tickets(), usize::MAX, waits)?;
+    let ended = active.blame(mpi::finish_some(&active.tickets(), usize::MAX, waits))?;
     outcount.put_number(ended.as_ref().map(Vec::len))?;
     let ended = ended.unwrap_or_default();
     indices.fill(ended.len(), ended.iter().map(|&index| active.0[index].0 as Int))?;

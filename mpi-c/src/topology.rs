@@ -59,7 +59,7 @@ functions! {
         status.put(kinds.into_iter().find(|&(holds, _)| holds).map_or(UNDEFINED, |(_, kind)| kind))
     }
 
-    fn Cart_create(comm: Comm, ndims: Int, dims: In<Int>, periods: In<Int>, _reorder: Int, comm_cart: Out<Comm>) on comm {
+    fn Cart_create(comm: Comm, ndims: Int, dims: In<Int>, periods: In<Int>, _reorder: Int, comm_cart: New<Comm>) on comm {
         let dims = lengths(ndims, dims)?;
         comm.derive(comm_cart, |comm| Ok(comm.create_cartesian_communicator(&dims, &flags(dims.len(), periods)?)?))
     }
@@ -89,11 +89,11 @@ functions! {
         rank_source.put(source.map_or(PROC_NULL, |rank| rank as Int))?;
         rank_dest.put(destination.map_or(PROC_NULL, |rank| rank as Int))
     }
-    fn Cart_sub(comm: Comm, remain_dims: In<Int>, newcomm: Out<Comm>) on comm {
+    fn Cart_sub(comm: Comm, remain_dims: In<Int>, newcomm: New<Comm>) on comm {
         comm.derive(newcomm, |comm| Ok(comm.subgroup(&flags(comm.cartesian()?.dims().len(), remain_dims)?)?))
     }
 
-    fn Graph_create(comm: Comm, nnodes: Int, indx: In<Int>, edges: In<Int>, _reorder: Int, comm_graph: Out<Comm>) on comm {
+    fn Graph_create(comm: Comm, nnodes: Int, indx: In<Int>, edges: In<Int>, _reorder: Int, comm_graph: New<Comm>) on comm {
         let ends = indx.counts(nnodes.natural(ErrorClass::Arg)?)?;
         if !ends.is_sorted() {
             return Err(ErrorClass::Arg.because("the index of a graph must not decrease").into());
@@ -126,17 +126,18 @@ functions! {
 
     fn Dist_graph_create_adjacent(
         comm: Comm, indegree: Int, sources: In<Int>, sourceweights: In<Int>,
-        outdegree: Int, destinations: In<Int>, destweights: In<Int>, _info: Info, _reorder: Int, comm_dist_graph: Out<Comm>,
+        outdegree: Int, destinations: In<Int>, destweights: In<Int>, _info: Info, _reorder: Int, comm_dist_graph: New<Comm>,
     ) on comm {
         let (sources, destinations) = (edges(indegree, sources, sourceweights)?, edges(outdegree, destinations, destweights)?);
-        comm.derive(comm_dist_graph, |comm| Ok(comm.create_distributed_graph_communicator(Neighbours { sources, destinations })?))
+        let is_weighted = sourceweights.address() != UNWEIGHTED;
+        comm.derive(comm_dist_graph, |comm| Ok(comm.lay_out_neighbours(Neighbours { sources, destinations }, is_weighted)?))
     }
     fn Dist_graph_neighbors_count(comm: Comm, indegree: Out<Int>, outdegree: Out<Int>, weighted: Out<Int>) on comm {
         let comm = comm.get()?;
         let Neighbours { sources, destinations } = comm.distributed_graph()?;
         indegree.put_number(sources.len())?;
         outdegree.put_number(destinations.len())?;
-        weighted.put(sources.iter().chain(destinations).any(|(_, weight)| weight.is_some()).into())
+        weighted.put(comm.is_weighted().into())
     }
     fn Dist_graph_neighbors(
         comm: Comm, maxindegree: Int, sources: Out<Int>, sourceweights: Out<Int>,

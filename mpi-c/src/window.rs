@@ -25,7 +25,7 @@ handle!(Win(WinObject), 10, WIN_NULL, Win, "window");
 
 impl Win {
     pub fn blamed(self) -> Option<Blamed> {
-        self.find().map(|object| Blamed(self.0, object.errors.get()))
+        self.find().map(|object| Blamed::new(self, object.errors.get()))
     }
 
     /// Does something that names a rank, unless that is the null process.
@@ -40,7 +40,7 @@ impl Win {
 }
 
 /// Makes a window, and returns its base.
-fn create(comm: Comm, backing: Backing, given: Raw, unit: impl Number, win: Out<Win>) -> Result<Raw> {
+fn create(comm: Comm, backing: Backing, given: Raw, unit: impl Number, win: New<Win>) -> Result<Raw> {
     let (comm, out) = (comm.get()?, win.checked()?);
     let flavor = match backing {
         Backing::Given(_) => WIN_FLAVOR_CREATE,
@@ -66,10 +66,16 @@ fn allocate(
     size: isize,
     unit: impl Number,
     baseptr: Target,
-    win: Out<Win>,
+    win: New<Win>,
 ) -> Result<()> {
-    let (place, backing) = (baseptr.cast().checked()?, backing(size.natural(ErrorClass::Size)?));
-    place.put(create(comm, backing, std::ptr::null_mut(), unit, win)?)
+    baseptr.cast::<Raw>().put(std::ptr::null_mut())?;
+    baseptr.cast().put(create(
+        comm,
+        backing(size.natural(ErrorClass::Size)?),
+        std::ptr::null_mut(),
+        unit,
+        win,
+    )?)
 }
 
 /// Whether an assertion has `flag`, if it has only what is `allowed`.
@@ -81,14 +87,14 @@ fn asserts(assert: Int, flag: Int, allowed: Int) -> Result<bool> {
 }
 
 counted! {
-    fn Win_create(base: Target, size: isize, disp_unit: Displacement, _info: Info, comm: Comm, win: Out<Win>) on comm {
+    fn Win_create(base: Target, size: isize, disp_unit: Displacement, _info: Info, comm: Comm, win: New<Win>) on comm {
         let memory = Backing::Given(base.loan(size.natural(ErrorClass::Size)?)?);
         create(comm, memory, base.pointer().cast(), disp_unit, win).map(drop)
     }
-    fn Win_allocate(size: isize, disp_unit: Displacement, _info: Info, comm: Comm, baseptr: Target, win: Out<Win>) on comm {
+    fn Win_allocate(size: isize, disp_unit: Displacement, _info: Info, comm: Comm, baseptr: Target, win: New<Win>) on comm {
         allocate(comm, Backing::Allocated, size, disp_unit, baseptr, win)
     }
-    fn Win_allocate_shared(size: isize, disp_unit: Displacement, _info: Info, comm: Comm, baseptr: Target, win: Out<Win>) on comm {
+    fn Win_allocate_shared(size: isize, disp_unit: Displacement, _info: Info, comm: Comm, baseptr: Target, win: New<Win>) on comm {
         allocate(comm, Backing::Shared, size, disp_unit, baseptr, win)
     }
     fn Win_shared_query(win: Win, rank: Int, size: Out<isize>, disp_unit: Out<Displacement>, baseptr: Target) on win {
@@ -103,7 +109,7 @@ counted! {
 }
 
 functions! {
-    fn Win_create_dynamic(_info: Info, comm: Comm, win: Out<Win>) on comm {
+    fn Win_create_dynamic(_info: Info, comm: Comm, win: New<Win>) on comm {
         create(comm, Backing::Dynamic, std::ptr::null_mut(), 1, win).map(drop)
     }
     fn Win_attach(win: Win, base: Target, size: isize) on win {
@@ -117,7 +123,7 @@ functions! {
         handle.release();
         win.put(WIN_NULL)
     }
-    fn Win_get_group(win: Win, group: Out<Group>) on win { Group::give(win.get()?.inner.group().clone(), group) }
+    fn Win_get_group(win: Win, group: New<Group>) on win { Group::give(win.get()?.inner.group().clone(), group) }
 
     fn Win_fence(assert: Int, win: Win) on win {
         Ok(win.get()?.inner.fence(!asserts(assert, MODE_NOSUCCEED, MODE_NOSTORE | MODE_NOPUT | MODE_NOPRECEDE | MODE_NOCHECK)?)?)
@@ -151,7 +157,7 @@ functions! {
     fn Win_flush_local_all(win: Win) on win { Ok(win.get()?.inner.flush(None, true)?) }
     fn Win_sync(win: Win) on win { Ok(win.get()?.inner.sync()?) }
 
-    fn Win_create_keyval(copy_fn: WinCopy, delete_fn: WinDelete, keyval: Out<Keyval>, extra_state: Target) {
+    fn Win_create_keyval(copy_fn: WinCopy, delete_fn: WinDelete, keyval: New<Keyval>, extra_state: Target) {
         Keyval::create::<Win>(copy_fn.0, delete_fn.0, extra_state, keyval)
     }
     fn Win_free_keyval(keyval: Out<Keyval>) { Keyval::free::<Win>(keyval) }
@@ -170,10 +176,12 @@ functions! {
         report(Some(found.cast_mut().cast()), value, flag)
     }
     fn Win_set_name(win: Win, name: In<c_char>) on win { win.get()?.name.set(name) }
-    fn Win_get_name(win: Win, name: Out<c_char>, resultlen: Out<Int>) on win { win.get()?.name.get(name, resultlen) }
-    fn Win_create_errhandler(function: WinErrors, errhandler: Out<Errhandler>) { Errhandler::create::<Win>(function.0, errhandler) }
+    fn Win_get_name(win: Win, name: Out<c_char>, resultlen: Out<Int>) on win {
+        Name::report((win, "MPI_WIN_NULL"), |object| &object.name, name, resultlen)
+    }
+    fn Win_create_errhandler(function: WinErrors, errhandler: New<Errhandler>) { Errhandler::create::<Win>(function.0, errhandler) }
     fn Win_set_errhandler(win: Win, errhandler: Errhandler) on win { win.get()?.errors.set::<Win>(errhandler) }
-    fn Win_get_errhandler(win: Win, errhandler: Out<Errhandler>) on win {
+    fn Win_get_errhandler(win: Win, errhandler: New<Errhandler>) on win {
         errhandler.checked()?.put(win.get()?.errors.get().retain())
     }
     fn Win_call_errhandler(win: Win, errorcode: Int) on win {

@@ -57,6 +57,12 @@ impl<'a> Data<'a> {
         }
     }
 
+    /// No more than its first `bytes`.
+    pub(crate) fn truncated(mut self, bytes: usize) -> Self {
+        self.shape.truncate(bytes);
+        Self { loan: self.loan.narrow(0, self.shape.span), shape: self.shape }
+    }
+
     /// The loan of its span.
     pub fn into_loan(self) -> Loan<'a> {
         self.loan

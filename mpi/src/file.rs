@@ -6,10 +6,12 @@ mod immediate;
 mod view;
 
 use crate::{
-    Buffer, BufferMut, Communicator, Datatype, Error, ErrorClass, Group, Op, Result, Status, Window,
+    Buffer, BufferMut, Communicator, Datatype, Error, ErrorClass, Group, Lock, Op, Result, Status, Window,
 };
+use amlink_am::internal::{self as layer, file};
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, SeekFrom};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use view::View;
 
@@ -87,6 +89,8 @@ pub struct File<'r> {
     pointer: Cell<u64>,
     /// Rank 0's one element is the shared pointer, and its lock is that of atomic mode.
     shared: Window<'r, u64>,
+    /// A rank can ask for that lock only once at a time, so its threads take turns: the turns taken, and those finished.
+    turns: [Cell<u64>; 2],
     is_atomic: Cell<bool>,
 }
 
@@ -138,8 +142,17 @@ impl<'r> Communicator<'r> {
         let (file, start, path) = communicator.agree(first.map_or_else(|| open(false), Ok))?;
         let (shared, view, is_atomic) =
             (communicator.allocate_window(1)?, RefCell::default(), Cell::new(false));
-        let file =
-            File { communicator, file, path, mode, view, pointer: Cell::new(start), shared, is_atomic };
+        let file = File {
+            communicator,
+            file,
+            path,
+            mode,
+            view,
+            pointer: Cell::new(start),
+            shared,
+            turns: Default::default(),
+            is_atomic,
+        };
         file.set_shared(|| Ok(start)).map(|()| file)
     }
 }
@@ -195,12 +208,14 @@ impl File<'_> {
     /// Collective. Makes sure that its first `bytes` have room on the disk.
     #[track_caller]
     pub fn preallocate(&self, bytes: u64) -> Result<()> {
-        let allocate =
-            || Ok(rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, bytes)?);
-        self.at_first(|| {
-            self.require_writing()
-                .and_then(|()| self.explain("make room in", if bytes > 0 { allocate() } else { Ok(()) }))
-        })
+        let allocate = || match file::allocate(self.file.as_fd(), 0..bytes) {
+            // Without the file system's help, that reads what the file has. If it is open only for writing, the rest gets room.
+            Err(error) if error.raw_os_error() == Some(libc::EBADF) => {
+                file::allocate(self.file.as_fd(), self.file.metadata()?.len()..bytes)
+            }
+            allocated => allocated,
+        };
+        self.at_first(|| self.require_writing().and_then(|()| self.explain("make room in", allocate())))
     }
 
     /// Collective. Waits until what has been written is on the disk.
@@ -225,17 +240,23 @@ impl File<'_> {
     /// of `element`. Both pointers go to 0.
     ///
     /// # Errors
-    /// [`ErrorClass::Type`] unless the filetype is made of such elements, which lie in order.
+    /// [`ErrorClass::Type`] unless the filetype is made of such elements. They must lie in order, and may overlap
+    /// only if the file is open only for reading.
     #[track_caller]
     pub fn set_view(&self, displacement: u64, element: &Datatype, filetype: &Datatype) -> Result<()> {
-        self.view.replace(self.communicator.agree(View::new(displacement, element, filetype))?);
+        self.view.replace(self.communicator.agree(View::new(
+            displacement,
+            element,
+            filetype,
+            self.mode.writes,
+        ))?);
         self.pointer.set(0);
         self.set_shared(|| Ok(0))
     }
 
     /// Those three.
     pub fn view(&self) -> (u64, Datatype, Datatype) {
-        let View { displacement, element, tile } = self.view.borrow().clone();
+        let View { displacement, element, tile, .. } = self.view.borrow().clone();
         (displacement, element, tile)
     }
 
@@ -248,10 +269,24 @@ impl File<'_> {
         }
     }
 
+    /// Runs `act` under the lock of the shared pointer.
+    fn locked<T>(&self, lock: Lock, act: impl FnOnce() -> Result<T>) -> Result<T> {
+        let [taken, finished] = &self.turns;
+        let turn = taken.replace(taken.get() + 1);
+        if finished.get() != turn {
+            let look = || Ok((finished.get() == turn).then_some(()));
+            layer::wait_for_memory(self.communicator.job_rank(), "another thread's access to a file", look)?;
+        }
+        let outcome = self.shared.lock(0, lock).and_then(|()| {
+            let outcome = act();
+            self.shared.unlock(0).and(outcome)
+        });
+        finished.set(turn + 1);
+        outcome
+    }
+
     fn advance_shared(&self, elements: u64) -> Result<u64> {
-        self.shared.lock(0, crate::Lock::Shared)?;
-        let before = self.shared.at(0, 0).fetch_and_op(elements, Op::Sum);
-        self.shared.unlock(0).and(before)
+        self.locked(Lock::Shared, || self.shared.at(0, 0).fetch_and_op(elements, Op::Sum))
     }
 
     /// Where in the file an offset of the view is.
@@ -311,11 +346,16 @@ impl File<'_> {
         access::write(self, to, true, &buffer.lend()?)
     }
 
-    /// Collective. Closes it. Dropping it also does that, but keeps a little shared memory until the job ends.
+    /// Collective. Closes it at every rank before any goes on. A network file system may report a failed write only here.
+    ///
+    /// Dropping it also closes it, but reports nothing, and keeps a little shared memory until the job ends.
     #[track_caller]
     pub fn close(self) -> Result<()> {
-        let deleted = self.at_first(|| if self.mode.deletes { Self::delete(&self.path) } else { Ok(()) });
-        self.shared.free().and(deleted)
+        let Self { communicator, file, path, mode, shared, .. } = self;
+        let closed = communicator.agree(file::close(file).map_err(|error| refused("close", &path, &error)));
+        let deletes = mode.deletes && communicator.rank() == 0;
+        let deleted = communicator.agree(if deletes { Self::delete(&path) } else { Ok(()) });
+        shared.free().and(closed).and(deleted)
     }
 }
 

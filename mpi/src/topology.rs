@@ -8,7 +8,8 @@ use std::rc::Rc;
 pub enum Topology {
     Cartesian(Rc<Cartesian>),
     Graph(Rc<Graph>),
-    Neighbours(Rc<Neighbours>),
+    /// With whether the graph has weights, which a rank with no edges cannot tell from them.
+    Neighbours(Rc<Neighbours>, bool),
 }
 
 /// A grid of ranks, numbered with the last coordinate varying fastest.
@@ -196,12 +197,21 @@ impl Communicator<'_> {
     /// [`ErrorClass::Rank`] for a neighbour that does not exist.
     #[track_caller]
     pub fn create_distributed_graph_communicator(&self, neighbours: Neighbours) -> Result<Self> {
+        self.lay_out_neighbours(neighbours, false)
+    }
+
+    /// The same for C, where a rank says whether the graph has weights even if it has no edges.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn lay_out_neighbours(&self, neighbours: Neighbours, mut is_weighted: bool) -> Result<Self> {
+        is_weighted |=
+            neighbours.sources.iter().chain(&neighbours.destinations).any(|(_, weight)| weight.is_some());
         let mut ends = neighbours.sources.iter().chain(&neighbours.destinations);
         if let Some(&(stray, _)) = ends.find(|&&(rank, _)| rank >= self.size()) {
             return Err(no_such(ErrorClass::Rank, stray, self.size()));
         }
         Ok(self
-            .lay_out(self.size(), Topology::Neighbours(neighbours.into()))?
+            .lay_out(self.size(), Topology::Neighbours(neighbours.into(), is_weighted))?
             .expect("it has a place for all"))
     }
 
@@ -211,9 +221,14 @@ impl Communicator<'_> {
     /// [`ErrorClass::Topology`] if it has none.
     pub fn distributed_graph(&self) -> Result<&Neighbours> {
         match &self.topology {
-            Some(Topology::Neighbours(neighbours)) => Ok(neighbours),
+            Some(Topology::Neighbours(neighbours, _)) => Ok(neighbours),
             _ => Err(ErrorClass::Topology.because("the communicator is not laid out on a distributed graph")),
         }
+    }
+
+    #[doc(hidden)]
+    pub fn is_weighted(&self) -> bool {
+        matches!(self.topology, Some(Topology::Neighbours(_, true)))
     }
 
     /// Its grid.

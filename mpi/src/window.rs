@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod epoch;
+mod lock;
 pub mod memory;
 pub mod typed;
 
@@ -217,7 +218,7 @@ impl<'r> Untyped<'r> {
     }
 }
 
-/// Collective. Allocates `bytes` for the near targets, with a word for each one's lock. If any rank fails, all do.
+/// Collective. Allocates `bytes` for the near targets, with a pair of words for each one's lock. If any rank fails, all do.
 #[track_caller]
 fn share(
     communicator: &Communicator<'_>,

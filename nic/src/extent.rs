@@ -10,19 +10,17 @@ mod free_list;
 
 use crate::fabric::Fabric;
 use crate::layout::AllocatorState;
-use crate::{limits, liveness};
+use crate::{file, limits, liveness};
 use bytemuck::{Pod, Zeroable};
 use free_list::FreeList;
 use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::retry_on_intr;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 /// The low bits of a slot count its holders.
 const GENERATION: u64 = 1 << 20;
-/// The most that one call backs with memory.
-const COMMIT_BYTES: u64 = 2 << 20;
 
 /// Names a range of the file. It is plain data, for other endpoints to [`Fabric::hold`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -182,21 +180,10 @@ impl Allocation {
 
     /// Backs the `index`th of `count` equal parts with zeroed memory near the caller. This must happen before anyone touches
     /// that part.
-    ///
-    /// Before Linux 6.11, any signal undoes the whole call that it interrupts. So the pieces shrink until one fits between
-    /// two ticks of a profiler's timer.
     pub fn commit(&self, index: usize, count: usize) -> io::Result<()> {
         let part_bytes = self.extent.bytes / count as u64;
-        let (mut at, mut piece) = (self.extent.offset + index as u64 * part_bytes, COMMIT_BYTES);
-        let end = at + part_bytes;
-        while at < end {
-            match fallocate(self.fabric.regions_file(), FallocateFlags::empty(), at, piece.min(end - at)) {
-                Ok(()) => at += piece,
-                Err(Errno::INTR) => piece = (piece / 2).max(rustix::param::page_size() as u64),
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(())
+        let start = self.extent.offset + index as u64 * part_bytes;
+        file::allocate(self.fabric.regions_file(), start..start + part_bytes)
     }
 }
 

@@ -17,6 +17,7 @@ mod directory;
 mod doorbell;
 mod extent;
 mod fabric;
+pub mod file;
 mod handshake;
 mod inbound;
 mod island;

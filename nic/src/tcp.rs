@@ -10,6 +10,7 @@ mod foreign;
 mod frame;
 mod inbox;
 mod peer;
+mod poller;
 mod queue;
 mod socket;
 mod switch;

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-/// Each word has a pair of cache lines to itself.
+/// Each pair of words has two cache lines to itself.
 const SPACING: usize = 16;
 
 /// The size of every access to some memory.
@@ -50,7 +50,7 @@ pub struct Deed {
     seal: [u8; 32],
 }
 
-/// Some bytes, and some words beside them. An access out of bounds, or not in whole units, panics.
+/// Some bytes, and some pairs of words beside them. An access out of bounds, or not in whole units, panics.
 pub struct Commons {
     deed: Deed,
     words: Region,
@@ -104,8 +104,8 @@ impl Deed {
 
 impl Commons {
     /// Allocates zeroed memory. Other ranks of this island can open its deed for as long as any rank has it.
-    pub fn new(rank: &Rank, words: usize, bytes: usize, unit: Unit) -> Result<Self> {
-        let (fabric, words) = (&rank.hub.member.fabric, words * SPACING);
+    pub fn new(rank: &Rank, pairs: usize, bytes: usize, unit: Unit) -> Result<Self> {
+        let (fabric, words) = (&rank.hub.member.fabric, pairs * SPACING);
         let allocate = |bytes| -> Result<Allocation> {
             let memory = fabric
                 .reserve(1, 1, bytes)
@@ -129,10 +129,11 @@ impl Commons {
         self.deed
     }
 
-    /// One of its words.
+    /// One of its pairs of words.
     #[inline]
-    pub fn word(&self, index: usize) -> &AtomicU64 {
-        self.words.span(0, index * SPACING, 1, 8).and_then(Span::as_u64).expect("there is such a word")
+    pub fn pair(&self, index: usize) -> &[AtomicU64; 2] {
+        let words = self.words.span(0, index * SPACING, 2, 8).and_then(Span::as_words);
+        words.and_then(<[_]>::first_chunk).expect("there is such a pair")
     }
 
     #[inline(always)]

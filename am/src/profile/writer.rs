@@ -68,7 +68,7 @@ impl Profiler {
             direct,
         };
         let path = summary_path(folder, self.rank);
-        fs::write(path.with_extension("part"), serde_json::to_vec(&summary)?)?;
+        amlink_nic::file::write(path.with_extension("part"), serde_json::to_vec(&summary)?)?;
         fs::rename(path.with_extension("part"), path)?;
         for event in events {
             serde_json::to_writer(&mut *trace, &event)?;
@@ -98,7 +98,8 @@ impl Writer {
                 is_running = over.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout);
                 outcome = profiler.write(&own, offload, &mut trace);
             }
-            outcome.unwrap_or_else(|error| give_up(profiler.rank, &own, &error));
+            let closed = outcome.and_then(|()| amlink_nic::file::close(trace.into_parts().0));
+            closed.unwrap_or_else(|error| give_up(profiler.rank, &own, &error));
         };
         let thread = amlink_nic::spawn("amlink-profile".into(), SMALL_STACK_BYTES, keep_writing);
         let thread = thread.map_err(|error| refused(folder, &error))?;

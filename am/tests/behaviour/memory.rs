@@ -171,7 +171,9 @@ fn a_long_get_that_a_handler_begins_during_completion_never_reads_a_part_that_is
             let rank = RANK.take().unwrap();
             GET.set(Some(rank.get_slice(segment.at(1, 0), vec![1; LEN]).unwrap()));
             rank.send(served, 1, ()).unwrap();
-            while !IS_SERVED.load(SeqCst) {}
+            while !IS_SERVED.load(SeqCst) {
+                std::hint::spin_loop()
+            }
         })?;
         if rank.id() == 0 {
             // SAFETY: it is taken out, and the get ends, before this closure does. A program could own its rank there.

@@ -1,10 +1,13 @@
-//! What other kernels and machines do, and what signals and core dumps see.
+//! What other kernels and machines do, and what signals, core dumps and valgrind see.
 
-use crate::prepared;
 use crate::seccomp::{self, Test};
-use crate::suite::next;
+use crate::suite::{itself, next};
+use crate::{CASE, case, prepared};
+use amlink_am::Job;
 use amlink_am::internal::allowed_cores;
+use amlink_launch::{Launcher, Outcome};
 use std::fs::{read_dir, read_to_string};
+use std::process::Command;
 
 #[test]
 fn a_segment_is_allocated_although_a_timer_interrupts_every_long_call() {
@@ -90,4 +93,31 @@ fn a_forked_child_that_exits_disturbs_nothing() {
         assert_eq!((status, rank.read(segment.at(next(rank), 0))?), (0, 7));
         Ok(())
     });
+}
+
+#[test]
+fn valgrind_finds_no_error_in_a_job_of_processes_or_of_threads() {
+    if case().is_some() {
+        return drop(Job::new().ranks(2).run(crate::limits::exercise).unwrap());
+    }
+    let Some([valgrind, options @ ..]) = crate::valgrind::prefix() else { return };
+    let command = |transport| {
+        let (mut command, inner) = (Command::new(valgrind), itself());
+        command.args(options).args(inner.get_args()).env(CASE, "any").env("AMLINK_TRANSPORT", transport);
+        command
+    };
+    let (launcher, mut said) =
+        (Launcher { ranks: 2, command: || command("shm"), time_limit: None }, Vec::new());
+    let outcome = launcher.run(&mut std::io::sink(), &mut said).unwrap();
+    assert!(
+        outcome == Outcome::Succeeded && said.is_empty(),
+        "{outcome:?}: {}",
+        String::from_utf8_lossy(&said)
+    );
+    let threads = command("tcp").output().unwrap();
+    assert!(
+        threads.status.success() && threads.stderr.is_empty(),
+        "{}",
+        String::from_utf8_lossy(&threads.stderr)
+    );
 }

@@ -25,7 +25,7 @@ fn hard(resource: Resource, value: u64) -> impl Fn() {
 }
 
 /// Uses the rings, the pools, the stages and a segment.
-fn exercise(rank: &Rank) -> Result<()> {
+pub fn exercise(rank: &Rank) -> Result<()> {
     let sum = rank.slice_handler((), |(), (), bytes: &[u8], _| {
         bytes.iter().map(|&byte| u64::from(byte)).sum::<u64>()
     })?;

@@ -8,6 +8,8 @@ mod reports;
 mod seccomp;
 #[path = "../suite/mod.rs"]
 mod suite;
+#[path = "../suite/valgrind.rs"]
+mod valgrind;
 
 use amlink_am::{Job, Offload};
 

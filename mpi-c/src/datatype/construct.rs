@@ -43,7 +43,7 @@ impl Contents {
         self
     }
 
-    fn make(self, out: Out<Datatype>, make: impl FnOnce(&[&Typed]) -> Result<Typed>) -> Result<()> {
+    fn make(self, out: New<Datatype>, make: impl FnOnce(&[&Typed]) -> Result<Typed>) -> Result<()> {
         let made = make(&self.datatypes.iter().map(|object| &object.datatype).collect::<Vec<_>>())?;
         out.checked()?.put(Datatype::make(TypeObject::new(made, Some(self.into()), false, "")))
     }
@@ -54,7 +54,7 @@ fn hvector<N: Argument>(
     block: N,
     stride: impl Argument,
     old: Datatype,
-    out: Out<Datatype>,
+    out: New<Datatype>,
 ) -> Result<()> {
     let contents = Contents::of(COMBINER_HVECTOR, &[old])?.with(&[count, block]).with(&[stride]);
     contents.make(out, |of| {
@@ -69,7 +69,7 @@ fn indexed<N: Argument>(
     lens: &[N],
     starts: In<impl Argument>,
     old: Datatype,
-    out: Out<Datatype>,
+    out: New<Datatype>,
 ) -> Result<()> {
     let starts = starts.slice(count.count()?)?;
     let blocks = starts
@@ -94,7 +94,7 @@ fn structure<N: Argument>(
     lens: In<N>,
     starts: In<impl Argument>,
     types: In<Datatype>,
-    out: Out<Datatype>,
+    out: New<Datatype>,
 ) -> Result<()> {
     let (lens, starts, types) =
         (lens.slice(count.count()?)?, starts.slice(count.count()?)?, types.slice(count.count()?)?);
@@ -169,19 +169,19 @@ fn give(
 }
 
 functions! {
-    fn Type_dup(oldtype: Datatype, newtype: Out<Datatype>) {
+    fn Type_dup(oldtype: Datatype, newtype: New<Datatype>) {
         Contents::of(COMBINER_DUP, &[oldtype])?.make(newtype, |of| Ok(of[0].clone()))?;
         let (old, new) = (oldtype.get()?, newtype.read()?.get()?);
         new.is_committed.set(old.is_committed.get());
-        old.attributes.copy_to(oldtype, &new.attributes)
+        old.attributes.copy_to(oldtype, (newtype.read()?, &new.attributes))
     }
-    fn Type_hvector(count: Int, blocklength: Int, stride: isize, oldtype: Datatype, newtype: Out<Datatype>) {
+    fn Type_hvector(count: Int, blocklength: Int, stride: isize, oldtype: Datatype, newtype: New<Datatype>) {
         hvector(count, blocklength, stride, oldtype, newtype)
     }
-    fn Type_hindexed(count: Int, blocklengths: In<Int>, displacements: In<isize>, oldtype: Datatype, newtype: Out<Datatype>) {
+    fn Type_hindexed(count: Int, blocklengths: In<Int>, displacements: In<isize>, oldtype: Datatype, newtype: New<Datatype>) {
         indexed(COMBINER_HINDEXED, count, blocklengths.slice(count.count()?)?, displacements, oldtype, newtype)
     }
-    fn Type_struct(count: Int, blocklengths: In<Int>, displacements: In<isize>, types: In<Datatype>, newtype: Out<Datatype>) {
+    fn Type_struct(count: Int, blocklengths: In<Int>, displacements: In<isize>, types: In<Datatype>, newtype: New<Datatype>) {
         structure(count, blocklengths, displacements, types, newtype)
     }
     fn Type_get_envelope(datatype: Datatype, integers: Out<Int>, addresses: Out<Int>, datatypes: Out<Int>, combiner: Out<Int>) {
@@ -211,47 +211,47 @@ functions! {
 }
 
 counted! {
-    fn Type_contiguous(count: Count, oldtype: Datatype, newtype: Out<Datatype>) {
+    fn Type_contiguous(count: Count, oldtype: Datatype, newtype: New<Datatype>) {
         let contents = Contents::of(COMBINER_CONTIGUOUS, &[oldtype])?.with(&[count]);
         contents.make(newtype, |of| Ok(Typed::contiguous(count.count()?, of[0])?))
     }
-    fn Type_vector(count: Count, blocklength: Count, stride: Count, oldtype: Datatype, newtype: Out<Datatype>) {
+    fn Type_vector(count: Count, blocklength: Count, stride: Count, oldtype: Datatype, newtype: New<Datatype>) {
         let contents = Contents::of(COMBINER_VECTOR, &[oldtype])?.with(&[count, blocklength, stride]);
         contents.make(newtype, |of| Ok(Typed::vector(count.count()?, blocklength.count()?, stride.offset(), of[0])?))
     }
-    fn Type_create_hvector(count: Count, blocklength: Count, stride: Address, oldtype: Datatype, newtype: Out<Datatype>) {
+    fn Type_create_hvector(count: Count, blocklength: Count, stride: Address, oldtype: Datatype, newtype: New<Datatype>) {
         hvector(count, blocklength, stride, oldtype, newtype)
     }
-    fn Type_indexed(count: Count, blocklengths: In<Count>, displacements: In<Count>, oldtype: Datatype, newtype: Out<Datatype>) {
+    fn Type_indexed(count: Count, blocklengths: In<Count>, displacements: In<Count>, oldtype: Datatype, newtype: New<Datatype>) {
         indexed(COMBINER_INDEXED, count, blocklengths.slice(count.count()?)?, displacements, oldtype, newtype)
     }
     fn Type_create_hindexed(
-        count: Count, blocklengths: In<Count>, displacements: In<Address>, oldtype: Datatype, newtype: Out<Datatype>,
+        count: Count, blocklengths: In<Count>, displacements: In<Address>, oldtype: Datatype, newtype: New<Datatype>,
     ) {
         indexed(COMBINER_HINDEXED, count, blocklengths.slice(count.count()?)?, displacements, oldtype, newtype)
     }
     fn Type_create_indexed_block(
-        count: Count, blocklength: Count, displacements: In<Count>, oldtype: Datatype, newtype: Out<Datatype>,
+        count: Count, blocklength: Count, displacements: In<Count>, oldtype: Datatype, newtype: New<Datatype>,
     ) {
         indexed(COMBINER_INDEXED_BLOCK, count, &[blocklength], displacements, oldtype, newtype)
     }
     fn Type_create_hindexed_block(
-        count: Count, blocklength: Count, displacements: In<Address>, oldtype: Datatype, newtype: Out<Datatype>,
+        count: Count, blocklength: Count, displacements: In<Address>, oldtype: Datatype, newtype: New<Datatype>,
     ) {
         indexed(COMBINER_HINDEXED_BLOCK, count, &[blocklength], displacements, oldtype, newtype)
     }
     fn Type_create_struct(
-        count: Count, blocklengths: In<Count>, displacements: In<Address>, types: In<Datatype>, newtype: Out<Datatype>,
+        count: Count, blocklengths: In<Count>, displacements: In<Address>, types: In<Datatype>, newtype: New<Datatype>,
     ) {
         structure(count, blocklengths, displacements, types, newtype)
     }
-    fn Type_create_resized(oldtype: Datatype, lb: Address, extent: Address, newtype: Out<Datatype>) {
+    fn Type_create_resized(oldtype: Datatype, lb: Address, extent: Address, newtype: New<Datatype>) {
         let contents = Contents::of(COMBINER_RESIZED, &[oldtype])?.with(&[lb, extent]);
         contents.make(newtype, |of| Ok(Typed::resized(lb.offset(), extent.offset(), of[0])?))
     }
     fn Type_create_subarray(
         ndims: Int, sizes: In<Count>, subsizes: In<Count>, starts: In<Count>, order: Int, oldtype: Datatype,
-        newtype: Out<Datatype>,
+        newtype: New<Datatype>,
     ) {
         let len = ndims.natural(ErrorClass::Dims)?;
         let (sizes, subsizes, starts) = (sizes.slice(len)?, subsizes.slice(len)?, starts.slice(len)?);
@@ -262,7 +262,7 @@ counted! {
     }
     fn Type_create_darray(
         size: Int, rank: Int, ndims: Int, gsizes: In<Count>, distribs: In<Int>, dargs: In<Int>, psizes: In<Int>, order: Int,
-        oldtype: Datatype, newtype: Out<Datatype>,
+        oldtype: Datatype, newtype: New<Datatype>,
     ) {
         let len = ndims.natural(ErrorClass::Dims)?;
         let (sizes, kinds, blocks, grid) = (gsizes.slice(len)?, distribs.slice(len)?, dargs.slice(len)?, psizes.slice(len)?);

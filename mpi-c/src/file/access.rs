@@ -60,9 +60,9 @@ macro_rules! accesses {
     };
     (@ [$($done:tt)*] [immediate $name:ident $buffer:ident ($($offset:ident)?) $pointer:expr, $collective:literal] $($rest:tt)*) => {
         accesses!(@ [$($done)*
-            fn $name(fh: File, $($offset: Offset,)? buf: $buffer, count: Count, datatype: Datatype, request: Out<Request>) on fh {
+            fn $name(fh: File, $($offset: Offset,)? buf: $buffer, count: Count, datatype: Datatype, request: New<Request>) on fh {
                 let (request, ended) = (request.checked()?, access(fh, $pointer, $collective, (buf, count, datatype))?);
-                request.put(Request::of(Ticket::finished(rank()?, ended), fh, false))
+                request.put(Request::of(Ticket::finished(rank()?, ended), fh.blamed(), false))
             }
         ] $($rest)*);
     };

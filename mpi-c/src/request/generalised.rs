@@ -40,14 +40,14 @@ impl Callbacks {
 
 functions! {
     fn Grequest_start(
-        query_fn: QueryRequest, free_fn: FreeRequest, cancel_fn: CancelRequest, extra_state: Target, request: Out<Request>,
+        query_fn: QueryRequest, free_fn: FreeRequest, cancel_fn: CancelRequest, extra_state: Target, request: New<Request>,
     ) {
         let (Some(query), Some(free), Some(cancel)) = (query_fn.0, free_fn.0, cancel_fn.0) else {
             return Err(ErrorClass::Arg.because("a callback is null").into());
         };
         let callbacks = Callbacks { query, free, cancel, state: extra_state.pointer().cast(), is_let_go: Cell::new(false) };
         let (ticket, callbacks) = (Ticket::deferred(rank()?), Some(Box::new(callbacks)));
-        request.checked()?.put(Request::make(RequestObject { ticket, owner: COMM_SELF.into(), is_persistent: false, callbacks }))
+        request.checked()?.put(Request::make(RequestObject { ticket, owner: COMM_SELF.into(), is_persistent: false, callbacks, _operation: None }))
     }
     fn Grequest_complete(request: Request) {
         let object = request.get()?;

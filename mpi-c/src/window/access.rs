@@ -41,11 +41,11 @@ impl Aim {
             (None, PROC_NULL) => Ok(()),
             (None, _) => Ok(window.access(access, &Scope::forever())?),
             (Some(request), PROC_NULL) => {
-                request.put(Request::of(Ticket::finished(rank()?, EMPTY_STATUS), self.win, false))
+                request.put(Request::of(Ticket::finished(rank()?, EMPTY_STATUS), self.win.blamed(), false))
             }
             (Some(request), _) => request.put(Request::of(
                 window.request(access, &Scope::forever(), std::panic::Location::caller())?,
-                self.win,
+                self.win.blamed(),
                 false,
             )),
         }
@@ -125,9 +125,9 @@ macro_rules! both {
             }
             fn $requested(
                 $($before: $type,)* target_rank: Int, target_disp: isize, target_count: Count, $datatype: Datatype,
-                $($op: Op,)? win: Win, request: Out<Request>,
+                $($op: Op,)? win: Win, request: New<Request>,
             ) on win {
-                let $aim = Aim::new(win, target_rank, target_disp, target_count, $datatype, Some(request))?;
+                let $aim = Aim::new(win, target_rank, target_disp, target_count, $datatype, Some(*request))?;
                 $body
             }
         )*}

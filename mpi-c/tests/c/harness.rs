@@ -38,6 +38,10 @@ pub fn compiler(folder: &Path) -> Command {
     command
 }
 
+pub fn source(name: &str) -> String {
+    format!("{}/tests/programs/{name}.c", env!("CARGO_MANIFEST_DIR"))
+}
+
 pub struct Program {
     pub folder: PathBuf,
     ranks: usize,
@@ -45,17 +49,24 @@ pub struct Program {
 
 impl Program {
     pub fn build(name: &str, ranks: usize) -> Self {
-        let (folder, source) =
-            (folder(name), format!("{}/tests/programs/{name}.c", env!("CARGO_MANIFEST_DIR")));
-        output(compiler(&folder).args([&source, "-o", "program", "libmpi_abi.so.1", "-lm"]));
+        Self::build_in(folder(name), name, ranks)
+    }
+
+    pub fn build_in(folder: PathBuf, name: &str, ranks: usize) -> Self {
+        output(compiler(&folder).args([&source(name), "-o", "program", "libmpi_abi.so.1", "-lm"]));
         Self { folder, ranks }
     }
 
     /// Gives the outcome, with all that was printed.
     pub fn launch(&self, mode: &str, arguments: &[&str]) -> (Outcome, String) {
+        self.launch_under(&[], mode, arguments)
+    }
+
+    /// The same, behind the words of a `prefix`, which may start with variables.
+    pub fn launch_under(&self, prefix: &[&str], mode: &str, arguments: &[&str]) -> (Outcome, String) {
         let command = || {
-            let mut command = Command::new(self.folder.join("program"));
-            command.args(arguments).current_dir(&self.folder);
+            let mut command = Command::new("env");
+            command.args(prefix).arg(self.folder.join("program")).args(arguments).current_dir(&self.folder);
             command.env("LD_LIBRARY_PATH", &self.folder).env("AMLINK_OFFLOAD", mode);
             command
         };

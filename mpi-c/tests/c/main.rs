@@ -2,17 +2,23 @@
 
 mod harness;
 mod header;
+#[path = "../../../am/tests/suite/valgrind.rs"]
+mod valgrind;
 
 use amlink_launch::Outcome;
-use harness::Program;
+use harness::{Program, compiler, folder, output, source};
+use std::process::Command;
 
 macro_rules! programs {
-    ($($name:ident $ranks:literal $portable:literal,)*) => {$(
-        #[test]
-        fn $name() {
-            Program::build(stringify!($name), $ranks).agrees($portable);
-        }
-    )*};
+    ($($name:ident $ranks:literal $portable:literal,)*) => {
+        const PROGRAMS: &[&str] = &["endings", $(stringify!($name)),*];
+        $(
+            #[test]
+            fn $name() {
+                Program::build(stringify!($name), $ranks).agrees($portable);
+            }
+        )*
+    };
 }
 programs! {
     point 2 true,
@@ -25,7 +31,42 @@ programs! {
     files 3 true,
     windows 3 true,
     processes 2 true,
+    counts 3 true,
+    large_counts 3 true,
+    queries 2 true,
     extensions 6 false,
+    lifetimes 2 false,
+}
+
+/// Each `PMPI_` function is the body of its `MPI_` twin.
+#[test]
+fn every_exported_function_is_used_by_some_program() {
+    let folder = folder("coverage");
+    output(compiler(&folder).arg("-c").args(PROGRAMS.iter().map(|name| source(name))));
+    let nm = |arguments: &[String]| output(Command::new("nm").arg("-j").args(arguments).current_dir(&folder));
+    let objects = PROGRAMS.iter().map(|name| format!("{name}.o"));
+    let used = nm(&["--undefined-only".into()].into_iter().chain(objects).collect::<Vec<_>>());
+    let exported = nm(&["--dynamic", "--defined-only", "libmpi_abi.so.1"].map(String::from));
+    let untested: Vec<_> = exported
+        .lines()
+        .filter(|&name| name.starts_with("MPI") && !used.lines().any(|one| one == name))
+        .collect();
+    assert!(exported.lines().count() > 900 && untested.is_empty(), "no program calls {untested:?}");
+}
+
+#[test]
+fn threads_share_a_file_whose_lock_goes_through_handlers() {
+    let program = Program::build_in(folder("handlers"), "threads", 2);
+    let (outcome, printed) = program.launch_under(&["AMLINK_DIRECT=0"], "auto", &[]);
+    assert_eq!(outcome, Outcome::Succeeded, "{printed}");
+}
+
+#[test]
+fn valgrind_finds_no_error_in_a_program_that_uses_most_of_the_library() {
+    let Some(prefix) = valgrind::prefix() else { return };
+    let (outcome, printed) =
+        Program::build_in(folder("valgrind"), "counts", 3).launch_under(&prefix, "auto", &[]);
+    assert!(outcome == Outcome::Succeeded && printed.is_empty(), "{outcome:?}: {printed}");
 }
 
 #[test]

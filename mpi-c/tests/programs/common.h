@@ -12,6 +12,7 @@
 #define SAY_BYTES(data, len) SAY("%s %016llx", #data, digest(data, len))
 #define CHECK(holds) \
   ((holds) ? (void)0 : (void)(fprintf(stderr, "%s:%d: rank %d: %s\n", __FILE__, __LINE__, rank, #holds), MPI_Abort(WORLD, 9)))
+#define OK(call) CHECK((call) == MPI_SUCCESS)
 #define REFUSED(call, class) CHECK(class_of(call) == (class))
 
 static int rank, size, next, previous;

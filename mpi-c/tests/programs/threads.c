@@ -46,6 +46,27 @@ static void *cancel(void *request) {
   return NULL;
 }
 
+static MPI_File file;
+
+static void *append(void *thread) {
+  for (int round = 0; round < ROUNDS; round++) OK(MPI_File_write_shared(file, (int[]){1 + (int)(intptr_t)thread}, 1, MPI_INT, MPI_STATUS_IGNORE));
+  return NULL;
+}
+
+static void share_a_file(int is_atomic) {
+  pthread_t threads[THREADS];
+  int written[2 * THREADS * ROUNDS + 1] = {0}, sum = 0;
+  MPI_File_open(WORLD, "shared", MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file);
+  MPI_File_set_atomicity(file, is_atomic);
+  for (intptr_t thread = 0; thread < THREADS; thread++) pthread_create(&threads[thread], NULL, append, (void *)thread);
+  for (int thread = 0; thread < THREADS; thread++) pthread_join(threads[thread], NULL);
+  MPI_File_sync(file), MPI_Barrier(WORLD), MPI_File_sync(file);
+  MPI_File_read_at(file, 0, written, COUNT(written), MPI_INT, MPI_STATUS_IGNORE);
+  for (int at = 0; at < COUNT(written); at++) sum += written[at];
+  CHECK(sum == size * ROUNDS * THREADS * (THREADS + 1) / 2);
+  MPI_File_close(&file);
+}
+
 int main(void) {
   pthread_t threads[THREADS];
   MPI_Request request, same;
@@ -68,5 +89,6 @@ int main(void) {
   pthread_join(threads[0], NULL);
   MPI_Test_cancelled(&status, &got);
   CHECK(got);
+  share_a_file(0), share_a_file(1);
   return end();
 }

@@ -119,6 +119,21 @@ static void shared(void) {
   MPI_Win_free(&win);
 }
 
+/* A put may cover two attached regions that touch. */
+static void adjacent(void) {
+  static int cells[4];
+  MPI_Aint base;
+  int got[3];
+  MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+  MPI_Win_attach(win, cells, 6), MPI_Win_attach(win, (char *)cells + 6, 10), MPI_Get_address(cells, &base);
+  MPI_Allgather(&base, 1, MPI_AINT, bases, 1, MPI_AINT, WORLD);
+  MPI_Win_fence(0, win), MPI_Put((int[]){7, 65535, 9}, 3, MPI_INT, next, bases[next], 3, MPI_INT, win);
+  MPI_Win_fence(0, win), MPI_Accumulate((int[]){1, 1, 1}, 3, MPI_INT, next, bases[next], 3, MPI_INT, MPI_SUM, win);
+  MPI_Win_fence(0, win), MPI_Get(got, 3, MPI_INT, next, bases[next], 3, MPI_INT, win), MPI_Win_fence(0, win);
+  CHECK(got[0] == 8 && got[1] == 65536 && got[2] == 10 && !memcmp(got, cells, sizeof got) && cells[3] == 0);
+  MPI_Win_detach(win, cells), MPI_Win_detach(win, (char *)cells + 6), MPI_Win_free(&win);
+}
+
 int main(void) {
   begin(MPI_THREAD_SINGLE);
   for (int flavor = CREATED; flavor < SHARED; flavor++) {
@@ -141,6 +156,6 @@ int main(void) {
     MPI_Win_free(&win);
     CHECK(win == MPI_WIN_NULL);
   }
-  shared();
+  shared(), adjacent();
   return end();
 }

@@ -49,6 +49,12 @@ impl Shape {
         self.form.is_none()
     }
 
+    /// Drops all but its first `bytes`. Unless it is dense, its span stays as it was.
+    pub(crate) fn truncate(&mut self, bytes: usize) {
+        self.bytes = self.bytes.min(bytes);
+        self.span = if self.is_dense() { self.bytes } else { self.span };
+    }
+
     pub(crate) fn shift(self, by: isize) -> Result<Self> {
         let start = if self.bytes == 0 { 0 } else { fit(self.start as i128 + by as i128)? };
         fit(start as i128 + self.span as i128).map(|_| Self { start, ..self })

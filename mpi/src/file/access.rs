@@ -5,6 +5,7 @@ use super::{File, Pointer, gather};
 use crate::data::Data;
 use crate::{ErrorClass, Lock, Result, Status, Sum};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 /// The most that one system call moves.
@@ -39,12 +40,7 @@ impl File<'_> {
 
     /// Runs an access, alone if the file is in atomic mode.
     fn exclusively<T>(&self, access: impl FnOnce() -> Result<T>) -> Result<T> {
-        if !self.is_atomic() {
-            return access();
-        }
-        self.shared.lock(0, Lock::Exclusive)?;
-        let outcome = access();
-        self.shared.unlock(0).and(outcome)
+        if self.is_atomic() { self.locked(Lock::Exclusive, access) } else { access() }
     }
 
     pub(super) fn write_own(&self, view: &View, start: u64, data: &Data<'_>) -> Result<()> {
@@ -78,20 +74,29 @@ impl File<'_> {
         Ok(done)
     }
 
-    /// Reads runs that are close together, with the holes between them, in one call.
+    /// Reads runs that are close together, with the holes between them, in one call. They may overlap.
     fn read_own(&self, view: &View, start: u64, data: &mut Data<'_>) -> Result<usize> {
-        let (mut span, mut done) = (Vec::new(), 0);
+        let (mut runs, mut span, mut done) = (Vec::new(), Vec::new(), 0);
         while done < data.bytes() {
-            let (from, first) = (start + done as u64, view.place(start + done as u64));
-            let len = view.before(from, PIECE_BYTES.min(data.bytes() - done), first + PIECE_BYTES as u64);
-            span.resize((view.place(from + len as u64 - 1) + 1 - first) as usize, 0);
-            let found = self.explain("read", self.read_span(first, &mut span))?;
-            view.runs(from, view.before(from, len, first + found as u64), |at, len| {
-                data.unpack(done, &span[(at - first) as usize..][..len]);
-                done += len;
+            runs.clear();
+            view.runs(start + done as u64, PIECE_BYTES.min(data.bytes() - done), |at, len| {
+                runs.push(at..at + len as u64)
             });
-            if found < span.len() {
-                break;
+            let mut rest = &runs[..];
+            while let Some(&Range { start: first, mut end }) = rest.first() {
+                let is_near = |run: &&Range<u64>| run.start >= first && run.end - first <= PIECE_BYTES as u64;
+                let near = rest.iter().take_while(is_near).inspect(|run| end = end.max(run.end)).count();
+                span.resize((end - first) as usize, 0);
+                let found = self.explain("read", self.read_span(first, &mut span))?;
+                for run in rest.split_off(..near).expect("they were counted") {
+                    let [from, to] = [run.start, run.end].map(|at| (at - first) as usize);
+                    let bytes = &span[from.min(found)..to.min(found)];
+                    data.unpack(done, bytes);
+                    done += bytes.len();
+                    if to > found {
+                        return Ok(done);
+                    }
+                }
             }
         }
         Ok(done)

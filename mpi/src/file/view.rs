@@ -1,4 +1,4 @@
-//! Which of a file's bytes a rank sees. Those are its *stream*, and they lie in the file in order.
+//! Which of a file's bytes a rank sees. Those are its *stream*, and if it can write them they lie in the file in order.
 
 use crate::{Datatype, Equivalence, ErrorClass, Result, datatype};
 
@@ -10,16 +10,22 @@ pub struct View {
     pub displacement: u64,
     pub element: Datatype,
     pub tile: Datatype,
+    is_writable: bool,
 }
 
 impl Default for View {
     fn default() -> Self {
-        Self { displacement: 0, element: u8::equivalent_datatype(), tile: u8::equivalent_datatype() }
+        Self {
+            displacement: 0,
+            element: u8::equivalent_datatype(),
+            tile: u8::equivalent_datatype(),
+            is_writable: true,
+        }
     }
 }
 
 impl View {
-    pub fn new(displacement: u64, element: &Datatype, tile: &Datatype) -> Result<Self> {
+    pub fn new(displacement: u64, element: &Datatype, tile: &Datatype, is_writable: bool) -> Result<Self> {
         if element.size() == 0 || !tile.size().is_multiple_of(element.size()) {
             let why =
                 format!("a filetype of {} bytes is not made of elements of {}", tile.size(), element.size());
@@ -28,21 +34,21 @@ impl View {
         let (shape, mut end) = (datatype::shape(tile, 1)?, 0);
         let mut is_ordered = shape.start >= 0 && (shape.bytes == 0 || tile.extent() > 0);
         shape.walk(0, 0, shape.bytes, &mut |at, len| {
-            is_ordered &= at >= std::mem::replace(&mut end, at + len)
+            is_ordered &= at >= std::mem::replace(&mut end, if is_writable { at + len } else { at })
         });
         if !is_ordered {
             return Err(
-                ErrorClass::Type.because("a filetype's bytes must lie in order, from offset 0 or later")
+                ErrorClass::Type.because("a filetype's bytes must lie in order from offset 0 or later, and may overlap only for reading")
             );
         }
-        Ok(Self { displacement, element: element.clone(), tile: tile.clone() })
+        Ok(Self { displacement, element: element.clone(), tile: tile.clone(), is_writable })
     }
 
-    /// Refuses `len` bytes of the stream from `start` unless they all have a place, and those are in order.
+    /// Refuses `len` bytes of the stream from `start` unless they all have a place, which is their own if it is writable.
     pub fn check(&self, start: u64, len: usize) -> Result<()> {
         let (size, end) = (self.tile.size() as u128, u128::from(start) + len as u128);
         let is_tiled = self.tile.true_bounds().len() <= self.tile.extent().unsigned_abs();
-        if len > 0 && (size == 0 || (!is_tiled && end > size)) {
+        if len > 0 && (size == 0 || (self.is_writable && !is_tiled && end > size)) {
             return Err(ErrorClass::Type.because(
                 "the view has no place for that much: its filetype is empty, or overlaps the next",
             ));

@@ -13,6 +13,7 @@ use crate::point::plain::await_room;
 use crate::request::ticket::Ticket;
 use crate::{Datatype, ErrorClass, Op, Result};
 use amlink_am::internal::{self as layer, Commons, Loan, Place, Scope};
+use std::ops::Range;
 use std::panic::Location;
 
 /// The data in one record: of one run, which then fits a slot of the pool; and of many.
@@ -118,9 +119,24 @@ fn outside(access: &Access<'_, '_>, from: i128, target: &Target) -> crate::Error
     ))
 }
 
-#[cold]
-fn unequal(ours: usize, theirs: usize) -> crate::Error {
-    ErrorClass::Count.because(format_args!("the origin has {ours} bytes for an access of {theirs}"))
+impl Access<'_, '_> {
+    /// For one whose sides differ in size. Data need only fit its destination, whose rest is left alone.
+    #[cold]
+    fn fit(&mut self, given: usize) -> Result<()> {
+        let (len, room) = (self.shape.bytes, self.result.as_ref().map(Data::bytes));
+        if let Some(ours) =
+            room.filter(|&room| room < len).or((given > len * self.action.operands()).then_some(given))
+        {
+            return Err(
+                ErrorClass::Count.because(format_args!("the origin has {ours} bytes for an access of {len}"))
+            );
+        }
+        match self.result.take() {
+            Some(result) => self.result = Some(result.truncated(len)),
+            None => self.shape.truncate(given),
+        }
+        Ok(())
+    }
 }
 
 impl<'r> Untyped<'r> {
@@ -158,11 +174,10 @@ impl<'r> Untyped<'r> {
         if given != len * action.operands()
             || access.result.as_ref().is_some_and(|result| result.bytes() != len)
         {
-            return Err(unequal(
-                access.result.as_ref().map(Data::bytes).filter(|&bytes| bytes != len).unwrap_or(given),
-                len,
-            ));
-        } else if len == 0 {
+            access.fit(given)?;
+        }
+        let len = access.shape.bytes;
+        if len == 0 {
             return Ok(None);
         }
         let from =
@@ -257,7 +272,12 @@ impl<'r> Untyped<'r> {
                 });
             });
         }
-        if stray_bits != 0 || shape.bytes % size != 0 {
+        // An update that fetches may have fewer operands than elements, and then only reads the rest.
+        let (changed, rest) = match (action, &operands) {
+            (Action::Update(_, basic), Some(operands)) => (operands.bytes(), Action::Update(Op::Keep, basic)),
+            _ => (shape.bytes, action),
+        };
+        if stray_bits != 0 || shape.bytes % size != 0 || changed % size != 0 {
             return Err(ErrorClass::Type.because("the target's datatype cuts elements in two"));
         }
         self.make_sums();
@@ -270,8 +290,10 @@ impl<'r> Untyped<'r> {
         let whole = size.max(self.unit.bytes());
         let step = if shape.is_dense() { DENSE_BYTES } else { SCATTERED_BYTES } / whole * whole;
         let (mut runs, mut packed, mut old) = (Vec::<Run>::new(), Vec::new(), Vec::new());
-        for done in (0..shape.bytes).step_by(step) {
-            let len = step.min(shape.bytes - done);
+        let pieces = |action, range: Range<usize>| {
+            range.clone().step_by(step).map(move |done| (action, done, step.min(range.end - done)))
+        };
+        for (action, done, len) in pieces(action, 0..changed).chain(pieces(rest, changed..shape.bytes)) {
             runs.clear();
             shape.walk(at, done, len, &mut |at, len| runs.push([at, len]));
             let (skip, given) = (done * action.operands(), len * action.operands());

@@ -3,6 +3,7 @@
 //! Direct accesses are relaxed. Every call that completes them, or that begins an epoch, has a full fence; and the message,
 //! barrier or lock word that tells the other side is a release that its acquire pairs with. That holds on Arm too.
 
+use super::lock::LockWords;
 use super::{Target, Untyped};
 use crate::office::Office;
 use crate::office::exposure::Exposure;
@@ -13,10 +14,7 @@ use amlink_am::internal::{self as layer, Port};
 use std::cell::Cell;
 use std::sync::atomic::{Ordering::*, fence};
 
-/// A lock's word counts its sharers, or has this value.
-const EXCLUSIVE: u64 = u64::MAX;
-
-/// How a window is locked.
+/// How a window is locked. Locks are granted in the order in which they are asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lock {
     /// By one origin.
@@ -204,13 +202,12 @@ impl Untyped<'_> {
         match (lock, self.commons.as_deref().filter(|_| self.is_all_direct)) {
             (None, _) => {}
             (Some(lock), Some(commons)) => {
-                let take = |holders: u64| match lock {
-                    Lock::Exclusive => (holders == 0).then_some(EXCLUSIVE),
-                    Lock::Shared => holders.checked_add(1),
-                };
-                let take = |rank| commons.word(rank).fetch_update(Acquire, Relaxed, take).ok();
-                for rank in ranks.filter(|&rank| take(rank).is_none()) {
-                    layer::wait_for_memory(self.rank(), "the lock of a window", || Ok(take(rank)))?;
+                for words in ranks.map(|rank| LockWords(commons.pair(rank))) {
+                    let ticket = words.request(lock);
+                    let look = || Ok(words.is_granted(lock, ticket).then_some(()));
+                    if !words.is_granted(lock, ticket) {
+                        layer::wait_for_memory(self.rank(), "the lock of a window", look)?;
+                    }
                 }
             }
             (Some(lock), None) => {
@@ -232,8 +229,11 @@ impl Untyped<'_> {
         let settled = self.settle(peers, false);
         for (rank, peer) in ranks.zip(peers) {
             match (self.targets[rank].hold.take(), self.commons.as_deref().filter(|_| self.is_all_direct)) {
-                (Hold::Locked(Lock::Exclusive), Some(commons)) => commons.word(rank).store(0, Release),
-                (Hold::Locked(Lock::Shared), Some(commons)) => drop(commons.word(rank).fetch_sub(1, Release)),
+                (Hold::Locked(lock), Some(commons)) => {
+                    LockWords(commons.pair(rank))
+                        .release(lock)
+                        .then(|| layer::wake(self.rank(), self.communicator.peers()));
+                }
                 (Hold::Locked(_), None) => {
                     self.signal(&[*peer], Part::Unlock, 0)?;
                     // So that the window is not freed before this has run.

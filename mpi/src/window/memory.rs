@@ -124,16 +124,28 @@ impl Memory {
             }
             Self::Private(parts) => parts,
         };
-        let is_inside = |&[at, len]: &Run| {
-            parts.range(..=at).next_back().is_some_and(|(start, part)| at - start + len <= part.len())
+        let is_inside = |&[mut at, len]: &Run| {
+            let end = at + len;
+            // A run may go on in a part that touches the last.
+            while let Some(reach) = parts.range(..=at).next_back().map(|(start, part)| start + part.len()) {
+                if reach >= end || reach <= at {
+                    return reach >= end;
+                }
+                at = reach;
+            }
+            false
         };
         if let Some(&stray) = runs.iter().find(|run| !is_inside(run)) {
             return Err(stray);
         }
         let mut each = |visit: &mut dyn FnMut(&mut Loan<'_>, usize, std::ops::Range<usize>)| {
-            for (at, range) in packed(runs) {
-                let (start, part) = parts.range_mut(..=at).next_back().expect("it is inside");
-                visit(part, at - start, range);
+            for (mut at, mut range) in packed(runs) {
+                while !range.is_empty() {
+                    let (start, part) = parts.range_mut(..=at).next_back().expect("it is inside");
+                    let len = range.len().min(start + part.len() - at);
+                    visit(part, at - start, range.start..range.start + len);
+                    (at, range.start) = (at + len, range.start + len);
+                }
             }
         };
         if action != Action::Put {

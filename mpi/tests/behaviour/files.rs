@@ -1,5 +1,5 @@
-use crate::refused;
 use crate::suite::suite;
+use crate::{refused, seccomp};
 use amlink_mpi::{Communicator, Datatype, Equivalence, ErrorClass, Mode, Pointer, Result};
 use std::io::SeekFrom;
 
@@ -109,5 +109,55 @@ fn accesses_as_requests_move_the_same_pointers() {
         })?;
         assert_eq!((halves, statuses[1].bytes()), ([[0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 9, 9]], 4));
         file.close()
+    });
+}
+
+#[test]
+fn a_view_may_overlap_itself_only_for_reading() {
+    suite(1).threads().mpi(|world| {
+        let ((path, _folder), byte) = (path(world)?, u8::equivalent_datatype());
+        std::fs::write(&path, b"0123456").unwrap();
+        let (within, across) = (
+            Datatype::indexed(&[(0, 3), (1, 1), (1, 2)], &byte)?,
+            Datatype::resized(0, 2, &Datatype::contiguous(3, &byte)?)?,
+        );
+        let file = world.open_file(&path, Mode::read_only())?;
+        for (filetype, expected) in [(&within, &b"0121123454456"[..]), (&across, b"0122344566")] {
+            let mut read = [0u8; 20];
+            file.set_view(0, &byte, filetype)?;
+            let len = file.read_into(Pointer::Individual, &mut read)?.bytes();
+            assert_eq!(&read[..len], expected);
+        }
+        let file = world.open_file(&path, Mode::read_write())?;
+        refused(file.set_view(0, &byte, &within), ErrorClass::Type, "overlap only for reading");
+        file.set_view(0, &byte, &across)?;
+        refused(file.write(Pointer::At(0), &[0u8; 4]), ErrorClass::Type, "overlaps the next");
+        Ok(())
+    });
+}
+
+#[test]
+fn room_is_made_on_a_file_system_that_cannot_allocate_and_the_data_stays() {
+    suite(2).processes().modes(&[amlink_am::Offload::Off]).mpi(|world| {
+        let (path, _folder) = path(world)?;
+        let files =
+            [Mode::write_only().create(), Mode::read_write()].map(|mode| world.open_file(&path, mode));
+        seccomp::fail(libc::SYS_fallocate, &[], libc::EOPNOTSUPP);
+        for (file, bytes) in files.into_iter().zip([100_000, 300_001]) {
+            let file = file?;
+            file.write_all(Pointer::At(world.rank() as u64), &7u8)?;
+            file.preallocate(bytes)?;
+            let found = std::fs::read(&path).unwrap();
+            assert!(
+                found.len() as u64 == bytes
+                    && found[..2] == [7, 7]
+                    && found[2..].iter().all(|&byte| byte == 0)
+            );
+            assert!(
+                std::os::unix::fs::MetadataExt::blocks(&std::fs::metadata(&path).unwrap()) * 512 >= bytes
+            );
+            file.close()?;
+        }
+        Ok(())
     });
 }

@@ -1,5 +1,7 @@
 //! MPI's behaviour from Rust, in every mode, as threads and as processes.
 
+#[path = "../../../am/tests/suite/seccomp.rs"]
+mod seccomp;
 #[path = "../../../am/tests/suite/mod.rs"]
 mod suite;
 

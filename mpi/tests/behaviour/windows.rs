@@ -130,7 +130,92 @@ fn a_rank_that_imitates_the_making_of_a_window_cannot_aim_it_at_other_memory() {
         let agree = || copy.all_reduce(usize::MAX, amlink_mpi::Min);
         copy.all_gather_into(&[8usize, 8, 0, 1, 8], &mut [0usize; 10])?;
         agree()?;
-        copy.all_gather_into(&[0u64, 4096, 0, 4096, 48, 72, 0, 0, 0, 0], &mut [0u64; 20])?;
-        if agree()? == usize::MAX { copy.barrier() } else { Ok(()) }
+        let extent = [0u64, 4096, 4096, 0, 1];
+        copy.all_gather_into(&[&extent[..], &extent, &[48, 72, 0], &[0; 4]].concat()[..], &mut [0u64; 34])?;
+        if agree()? == usize::MAX {
+            return copy.barrier();
+        }
+        // Rank 1 broadcasts why it has refused.
+        let (refuser, mut len) = (copy.process_at_rank(1), 0usize);
+        refuser.broadcast_into(&mut len)?;
+        refuser.broadcast_into(&mut vec![0u8; len][..])
+    });
+}
+
+#[test]
+fn data_need_only_fit_its_destination() {
+    const LEN: usize = 20_000;
+    suite(2).both_routes().mpi(|world| {
+        let (window, int, peer) =
+            (world.allocate_window::<i32>(2 * LEN)?, i32::equivalent_datatype(), 1 - world.rank());
+        for (spacing, layout) in [(1, int.clone()), (2, Datatype::resized(0, 8, &int)?)] {
+            let (place, mut old) =
+                (window.at(peer, 0).with_count_and_datatype(LEN, &layout), vec![-1; LEN + 1]);
+            window.write_local(0, &[0; 2 * LEN])?;
+            window.fence()?;
+            place.put(&[5, 6, 7])?;
+            window.fence()?;
+            place.accumulate(&[10], Op::Sum)?;
+            place.get_accumulate(&[100, 100], &mut old, Op::Sum)?;
+            assert!(old[..4] == [15, 6, 7, 0] && old[LEN - 1..] == [0, -1]);
+            window.fence()?;
+            place.get_into(&mut old)?;
+            assert!(old[..4] == [115, 106, 7, 0] && old[LEN - 1..] == [0, -1]);
+            refused(place.put(&old), ErrorClass::Count, "80004 bytes for an access of 80000");
+            refused(place.get_into(&mut [0; 3]), ErrorClass::Count, "12 bytes for an access of 80000");
+            window.read_local(0, &mut old[..5])?;
+            assert_eq!(old[spacing], 106);
+            window.fence()?;
+        }
+        window.free().map(drop)
+    });
+}
+
+/// The others keep asking for the lock until they see the flag, and hold it long enough that it is never free.
+#[test]
+fn a_lock_is_granted_although_others_take_it_again_and_again() {
+    suite(4).modes(&[amlink_am::Offload::Auto]).both_routes().mpi(|world| {
+        for (theirs, ours) in [
+            (Lock::Shared, Lock::Exclusive),
+            (Lock::Exclusive, Lock::Shared),
+            (Lock::Exclusive, Lock::Exclusive),
+        ] {
+            let (window, mut flag) = (world.allocate_window::<u8>(1)?, 0);
+            if world.rank() == 0 {
+                (1..4).try_for_each(|other| world.process_at_rank(other).receive::<u8>().map(drop))?;
+                window.lock(0, ours)?;
+                window.at(0, 0).put(&1)?;
+                window.unlock(0)?;
+            }
+            for round in (0..).take_while(|_| world.rank() > 0) {
+                window.lock(0, theirs)?;
+                window.at(0, 0).get_into(&mut flag)?;
+                if round == 0 {
+                    world.process_at_rank(0).send(&0u8)?;
+                }
+                std::thread::sleep(std::time::Duration::from_micros(3000 + 700 * world.rank() as u64));
+                window.unlock(0)?;
+                if flag == 1 {
+                    break;
+                }
+            }
+            window.free()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_memory_of_freed_windows_is_used_again() {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    suite(2).processes().modes(&[amlink_am::Offload::Auto]).mpi(|world| {
+        setrlimit(Resource::Fsize, Rlimit { current: Some(8 << 20), maximum: Some(8 << 20) }).unwrap();
+        for _ in 0..30 {
+            let window = world.allocate_window::<u8>(1 << 20)?;
+            window.write_local(0, &[7])?;
+            assert_eq!(window.free()?[..2], [7, 0]);
+        }
+        refused(world.allocate_window::<u8>(5 << 20), ErrorClass::NoMem, "the limit is 8192 (ulimit -f)");
+        Ok(())
     });
 }

@@ -59,13 +59,21 @@ pub struct Timings {
 impl Timings {
     pub(super) fn write(&self, folder: &Path, job: u128) -> io::Result<()> {
         fs::create_dir_all(folder)?;
-        fs::write(folder.join(format!("job-{job:x}-rank-{}.json", self.rank)), serde_json::to_vec(self)?)
+        amlink_nic::file::write(
+            folder.join(format!("job-{job:x}-rank-{}.json", self.rank)),
+            serde_json::to_vec(self)?,
+        )
     }
 
     /// Reads a folder that holds nothing but such files, and sorts them by rank.
     pub fn read_all(folder: &Path) -> io::Result<Vec<Self>> {
         let read = |entry: io::Result<fs::DirEntry>| Ok(serde_json::from_slice(&fs::read(entry?.path())?)?);
         let mut all: Vec<Self> = fs::read_dir(folder)?.map(read).collect::<io::Result<_>>()?;
+        if let Some(Self { format, .. }) = all.iter().find(|timings| timings.format > FORMAT) {
+            return Err(io::Error::other(format!(
+                "they have format {format}, and this amlink reads up to {FORMAT}"
+            )));
+        }
         all.sort_by_key(|timings| timings.rank);
         Ok(all)
     }

@@ -2,8 +2,8 @@
 
 use crate::handshake::Secret;
 use crate::tcp::door::{Door, News};
-use crate::tcp::socket;
-use rustix::event::{Timespec, epoll};
+use crate::tcp::{poller, socket};
+use rustix::event::epoll;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use std::io::{self, ErrorKind};
@@ -56,9 +56,7 @@ impl Gate {
     pub fn advance(&mut self) -> io::Result<Option<(usize, OwnedFd)>> {
         for _ in 0..TURNS {
             let mut event = [MaybeUninit::uninit()];
-            // It can fail only by being interrupted.
-            let ready =
-                epoll::wait(&*self.poller, &mut event, Some(&Timespec::default())).unwrap_or_default().0;
+            let ready = poller::ready(&self.poller, &mut event, 0);
             let Some(token) = ready.first().map(|event| event.data.u64()) else { break };
             if let Some(news) = self.door.attend(token, |_| false) {
                 return self.judge(news).map(Some);

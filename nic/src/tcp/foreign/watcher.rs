@@ -4,9 +4,10 @@
 //! sees the other, on Arm as on x86. The list itself is under a lock.
 
 use crate::fabric::Fabric;
+use crate::tcp::poller;
 use crate::thread::{SMALL_STACK_BYTES, spawn};
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::event::{EventfdFlags, eventfd};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -16,7 +17,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 const STOP: u64 = u64::MAX;
-const TEND_PERIOD: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const TEND_PERIOD_MILLIS: libc::c_long = 1000;
 
 #[derive(Default)]
 pub struct News {
@@ -41,8 +42,7 @@ impl Shared {
     fn keep_watch(&self, fabric: &Fabric, endpoint: usize) {
         let (mut events, mut tended) = ([const { MaybeUninit::uninit() }; 64], Instant::now());
         loop {
-            // It can fail only by being interrupted.
-            let events = epoll::wait(&self.poller, &mut events, Some(&TEND_PERIOD)).unwrap_or_default().0;
+            let events = poller::ready(&self.poller, &mut events, TEND_PERIOD_MILLIS);
             if events.iter().any(|event| event.data.u64() == STOP) {
                 return;
             }

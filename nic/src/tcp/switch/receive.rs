@@ -3,10 +3,9 @@
 use super::Switch;
 use crate::inbound::Inlet;
 use crate::tcp::backend::{BATCH, Backend, Op};
-use crate::tcp::door;
 use crate::tcp::frame::Malformed;
 use crate::tcp::peer::{Delivery, Link};
-use rustix::event::Timespec;
+use crate::tcp::{door, poller};
 use rustix::event::epoll::{self, EventFlags};
 use rustix::io::Errno;
 use std::io::{self, ErrorKind};
@@ -59,10 +58,7 @@ impl Switch {
         }
         receiver.polled = now;
         let (mut events, mut ready, mut len) = ([const { MaybeUninit::uninit() }; BATCH], [0; BATCH], 0);
-        // It can fail only by being interrupted.
-        let events =
-            epoll::wait(&*self.office.poller, &mut events, Some(&Timespec::default())).unwrap_or_default().0;
-        for &epoll::Event { flags, data, .. } in &*events {
+        for &epoll::Event { flags, data, .. } in poller::ready(&self.office.poller, &mut events, 0) {
             if data.u64() >= door::TOKEN {
                 let is_linked = |endpoint: usize| {
                     self.peers
