@@ -215,7 +215,7 @@ fn the_memory_of_freed_windows_is_used_again() {
             window.write_local(0, &[7])?;
             assert_eq!(window.free()?[..2], [7, 0]);
         }
-        refused(world.allocate_window::<u8>(5 << 20), ErrorClass::NoMem, "the limit is 8192 (ulimit -f)");
+        refused(world.allocate_window::<u8>(9 << 20), ErrorClass::NoMem, "the limit is 8192 (ulimit -f)");
         Ok(())
     });
 }
