@@ -158,10 +158,15 @@ impl fmt::Display for Error {
     }
 }
 
-/// The same as `Display`, since this is what `main` and `unwrap` print.
+/// This is what `main` and `unwrap` print. The panic hook has printed a panic's text already, so that is left out.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        match self.0.message.split_once(": ") {
+            Some((subject, _)) if self.failed_rank().is_some() && self.cause().starts_with("panicked") => {
+                f.write_str(subject)
+            }
+            _ => fmt::Display::fmt(self, f),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ pub use crate::job::exit_if_anothers;
 pub use crate::job::notation::{parse_size, show_cores, show_size};
 pub use crate::job::seating::{Neighbours, TICK, seats};
 pub use crate::job::settings::{Choices, SETTINGS, Setting, Settings};
+pub use crate::job::variables::{KILL_AFTER_VARIABLE, WARNED_VARIABLE, warn_of_unknown_variables};
 pub use crate::layer::commons::{Commons, Deed, Unit};
 pub use crate::layer::line::{Line, Number};
 pub use crate::layer::loan::Loan;
@@ -24,13 +25,15 @@ pub use crate::rank::region::format as timings;
 pub use crate::team::erased as teams;
 pub use crate::team::plan::Plan;
 pub use amlink_collective::{Between, Collective, Root, Side};
-pub use amlink_launch::Program;
+pub use amlink_launch::{Program, finalize as leave_launcher, has_launcher};
 pub use amlink_nic::MAX_ENDPOINTS as MAX_RANKS;
 pub use amlink_nic::file;
 pub use amlink_offload::{Seat, allowed_cores, cpu_quota, pin};
 
 use crate::profile::Way;
+use crate::progress::fate::report;
 use crate::{Error, ErrorKind, GlobalPtr, Job, Pod, Rank, Result, Segment};
+use amlink_launch::{Abort, ProcessManager};
 
 /// An error of another layer's.
 pub fn error(kind: ErrorKind, message: String) -> Error {
@@ -103,7 +106,7 @@ pub fn check<T>(rank: &Rank, ptr: GlobalPtr<T>, count: usize) -> Result<()> {
 pub fn abort(rank: &Rank, status: u8, cause: &str) {
     let member = &rank.hub.member;
     if member.check().is_ok() {
-        member.fate.ask_launcher(rank.id, status, cause);
+        member.fate.tell_launcher(Abort { status, ..report(rank.id, ErrorKind::Failed, cause) });
     }
     member.fail(ErrorKind::Failed, cause);
     member.pass_on_failure();
@@ -112,6 +115,11 @@ pub fn abort(rank: &Rank, status: u8, cause: &str) {
 /// Whether a launcher started this process, and so reports its failure.
 pub fn is_launched(rank: &Rank) -> bool {
     rank.hub.member.fate.launcher.is_some()
+}
+
+/// What the launcher says, if there is one.
+pub fn ask_launcher<T>(rank: &Rank, ask: impl FnOnce(&mut dyn ProcessManager) -> Option<T>) -> Option<T> {
+    rank.hub.member.fate.launcher.as_ref()?.with(ask)
 }
 
 /// Whether memory on this host is to be reached by loads and stores.

@@ -6,6 +6,7 @@ pub mod notation;
 pub mod seating;
 pub mod settings;
 mod start;
+pub mod variables;
 
 use crate::progress::member::Member;
 use crate::{Error, Offload, Rank, Result, Rules, TcpBackend, Transport};
@@ -39,7 +40,6 @@ pub fn exit_if_anothers(error: &Error) {
 pub struct Job {
     pub(crate) stated: Vec<(&'static Setting, String)>,
     hermetic: bool,
-    pins: Option<bool>,
     timeout: Option<Duration>,
 }
 
@@ -52,7 +52,7 @@ impl Job {
     /// A job of this many threads, for tests. It ignores launchers, pins nothing unless asked, and never exits the
     /// process. Several can run at once.
     pub fn threads(ranks: usize) -> Self {
-        Self { hermetic: true, ..Self::default() }.ranks(ranks)
+        Self { hermetic: true, ..Self::default() }.ranks(ranks).pin(false)
     }
 
     fn set(mut self, variable: &str, value: impl Display) -> Self {
@@ -136,9 +136,9 @@ impl Job {
         self.set("AMLINK_TIMINGS", folder.as_ref().display())
     }
 
-    /// Whether threads are confined to their cores.
+    /// Whether threads are confined to their cores, which is the default.
     pub fn pin(self, pins: bool) -> Self {
-        Self { pins: Some(pins), ..self }
+        self.set("AMLINK_PIN", u8::from(pins))
     }
 
     /// Makes [`Job::run`] fail the job after this long, with an error that says what each rank waits for. A rank
@@ -159,7 +159,7 @@ impl Job {
         &self,
         body: impl Fn(&Rank) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, E> {
-        start::run(&self.members().inspect_err(exit_if_anothers)?, self.pins(), self.timeout, body)
+        start::run(&self.members().inspect_err(exit_if_anothers)?, self.hermetic, self.timeout, body)
     }
 
     /// Joins the launcher's job on this thread; a process started alone makes a job of one rank. End it with
@@ -169,7 +169,7 @@ impl Job {
     /// [`ErrorKind::Setting`](crate::ErrorKind), or [`ErrorKind::System`](crate::ErrorKind) if the launcher or the
     /// kernel refuses.
     pub fn join(&self) -> Result<Rank> {
-        start::join(&self.clone().ranks(1).members()?[0], self.pins())
+        start::join(&self.clone().ranks(1).members()?[0], self.hermetic)
     }
 
     /// Joins a job of processes that something else has started, such as an MPI program's launcher. End it with
@@ -199,18 +199,15 @@ impl Job {
             return Err(Error::no_such_rank(rank, ranks));
         }
         let settings = Settings::resolve(&self.clone().ranks(ranks).stated);
-        start::join(&bootstrap::enlist_with(rank, ranks, all_gather, settings)?, self.pins())
-    }
-
-    fn pins(&self) -> bool {
-        self.pins.unwrap_or(!self.hermetic)
+        start::join(&bootstrap::enlist_with(rank, ranks, all_gather, settings)?, self.hermetic)
     }
 
     fn members(&self) -> Result<Vec<Arc<Member>>> {
         match if self.hermetic { None } else { Client::begin().map_err(Error::launch)? } {
             None => bootstrap::found(&Settings::resolve(&self.stated)?),
             Some(client) => {
-                let settings = Settings::resolve(&self.clone().ranks(client.size()).stated);
+                let settings =
+                    Settings::resolve(&self.clone().ranks(client.with(|manager| manager.size())).stated);
                 Ok(vec![bootstrap::enlist(client, settings)?])
             }
         }

@@ -74,7 +74,7 @@ pub struct Rank {
     pub(crate) scopes: Cell<u64>,
     pub(crate) placement: Placement,
     pub(crate) coprocessor: Option<Coprocessor>,
-    pub(crate) pinned: Option<Pinned>,
+    pub(crate) pinned: Option<(Pinned, amlink_offload::Claims)>,
     writer: Option<Writer>,
     finished: bool,
 }

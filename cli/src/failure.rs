@@ -10,6 +10,9 @@ const BAD_USAGE: u8 = 2;
 /// What a shell reports for a process that SIGPIPE ended.
 const OUTPUT_CLOSED: u8 = 141;
 
+/// ETIMEDOUT, as under Open MPI.
+const TIMED_OUT: u8 = 110;
+
 #[derive(Debug)]
 pub struct Failure {
     status: u8,
@@ -39,8 +42,14 @@ impl Failure {
             Outcome::Succeeded => Ok(()),
             Outcome::Failed { status, message } => Err(Self { status, message: Some(message) }),
             Outcome::OutputClosed => Err(Self { status: OUTPUT_CLOSED, message: None }),
-            Outcome::TimedOut => Err(Self::new("the job ran past its time limit")),
+            Outcome::TimedOut => Err(Self { status: TIMED_OUT, message: None }),
+            Outcome::Interrupted(signal) => amlink_launch::die_of(signal),
         }
+    }
+
+    /// For a failure that has been reported already.
+    pub fn silent(self) -> Self {
+        Self { message: None, ..self }
     }
 }
 
@@ -70,6 +79,12 @@ impl From<amlink_launch::Error> for Failure {
     }
 }
 
+/// Says that something may not be what the user meant.
+pub fn warn(message: impl std::fmt::Display) {
+    // With standard error closed, there is nobody to tell.
+    let _ = writeln!(io::stderr(), "amlink: warning: {message}");
+}
+
 /// Writes a line of results.
 pub fn print(line: impl std::fmt::Display) -> Result {
     writeln!(io::stdout(), "{line}").map_err(|error| match error.kind() {
@@ -81,6 +96,15 @@ pub fn print(line: impl std::fmt::Display) -> Result {
 /// Text from the user's program, with nothing in it that a terminal would obey.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
+}
+
+/// A command's words as one would type them in a shell.
+pub fn as_typed(words: &[std::ffi::OsString]) -> String {
+    let quote = |word: &std::ffi::OsString| {
+        let word = plain(&word.to_string_lossy());
+        shlex::try_quote(&word).expect("it has no control characters").into_owned()
+    };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
 /// Names the file in an error from writing it.

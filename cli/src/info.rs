@@ -26,12 +26,16 @@ fn transports(wanted: TcpBackend) -> String {
 
 pub fn main(args: OneJob) -> Result {
     let settings = args.flags().resolve()?;
+    args.flags().warn_of_idle_flags(&settings);
     let mask = internal::allowed_cores();
     let seats = internal::seats(&settings, &internal::Neighbours::of_threads(settings.ranks))?;
     let quota =
         internal::cpu_quota(mask.len()).map_or("none".into(), |cores| format!("{cores} of those cores"));
-    let pinning =
-        if internal::pin(&mask).is_some() { "works" } else { "is denied here, so threads run unpinned" };
+    let pinning = match internal::pin(&mask) {
+        Some(_) if settings.pins => "works",
+        Some(_) => "is switched off, so threads run unpinned",
+        None => "is denied here, so threads run unpinned",
+    };
     print(format_args!("amlink {}", env!("CARGO_PKG_VERSION")))?;
     print(format_args!("Cores: {}. CPU quota: {quota}. Pinning {pinning}.", show_cores(&mask)))?;
     print(format_args!("Transports: {}.", transports(settings.tcp_backend)))?;

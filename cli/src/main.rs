@@ -21,6 +21,7 @@ mod validate;
 
 use clap::{Parser, Subcommand};
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 const EXAMPLES: &str = "\
@@ -60,7 +61,7 @@ enum Command {
     #[command(after_help = examples(&["bench fanin -n 2,8,32 --offload off,on --out fanin.html", "bench busy --slice-us 100,1000 --repeat 5 --json"]))]
     Bench(bench::Args),
     /// Start a program's ranks as processes on this host
-    #[command(after_help = examples(&["run -n 8 -- ./my-program --its-flag", "run -n 2 --offload on --no-direct --profile out -- ./my-program"]))]
+    // It has a parser of its own, and is here only to be listed.
     Run(run::Args),
     /// Show the cores, the placement, the settings and the limits
     #[command(after_help = examples(&["info -n 8 --offload on"]))]
@@ -85,23 +86,46 @@ enum Command {
     Rank { case: String },
 }
 
-/// MPI's users write `-np` for `-n`.
-fn arguments() -> Vec<OsString> {
-    let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    let first = arguments.iter().position(|word| ["-np", "-n", "--"].iter().any(|flag| word == flag));
-    let as_typed = Cli::try_parse_from(&arguments).is_ok();
-    first
-        .filter(|&at| arguments[at] == "-np" && !as_typed)
-        .into_iter()
-        .for_each(|at| arguments[at] = "-n".into());
-    arguments
+/// Parses a command line, in which MPI's users write `-np` for `-n`. The parser would read a word such as `-host` as `-h` and
+/// more, and then succeed at showing the help.
+fn parse(mut words: Vec<OsString>) -> Cli {
+    Cli::try_parse_from(&words).unwrap_or_else(|_| {
+        let flags = words.iter().position(|word| word == "--").unwrap_or(words.len());
+        let first_count = words[..flags].iter_mut().find(|word| *word == "-np" || *word == "-n");
+        first_count.into_iter().for_each(|word| *word = "-n".into());
+        Cli::try_parse_from(&words).unwrap_or_else(|_| {
+            let is_cluster = |word: &&mut OsString| {
+                word.len() > 2 && matches!(word.as_encoded_bytes(), [b'-', b'h' | b'V', ..])
+            };
+            words[..flags]
+                .iter_mut()
+                .filter(is_cluster)
+                .for_each(|word| *word = format!("-{}", word.display()).into());
+            Cli::parse_from(&words)
+        })
+    })
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse_from(arguments()).command {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    // Other MPI libraries' launchers are often installed with a suffix, as in `mpiexec.hydra`.
+    let name = words.first().and_then(|path| Path::new(path).file_stem()?.to_str());
+    let outcome = match run::Dialect::of(name.unwrap_or_default(), words.get(1)) {
+        Some((dialect, skipped)) => run::main(dialect, &words[skipped..]),
+        None => dispatch(parse(words).command),
+    };
+    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn dispatch(command: Command) -> failure::Result {
+    // Under a launcher, rank 0 warns for all.
+    if !amlink_launch::has_launcher() {
+        settings::warn_of_variables(std::iter::empty());
+    }
+    match command {
         Command::Compare(args) => compare::main(args),
         Command::Bench(args) => bench::main(args),
-        Command::Run(args) => run::main(args),
+        Command::Run(_) => unreachable!("`main` has taken it"),
         Command::Info(args) => info::main(args),
         Command::Explain(args) => explain::main(args),
         Command::Calibrate(args) => calibrate::main(args),
@@ -109,6 +133,5 @@ fn main() -> ExitCode {
         Command::Validate(args) => validate::main(args),
         Command::Report(args) => profile::main(args),
         Command::Rank { case } => runner::be_rank(&case),
-    };
-    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+    }
 }

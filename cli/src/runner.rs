@@ -47,7 +47,7 @@ impl Runner {
         let warning = format!(
             "Other programs are using this host's core{plural} {cores}, so the figures may be wrong."
         );
-        eprintln!("amlink: warning: {warning}");
+        crate::failure::warn(&warning);
         Some(warning)
     }
 
@@ -174,15 +174,16 @@ pub fn own_program() -> Result<PathBuf> {
 
 fn start(case: Case, flags: &Flags) -> Result<Record> {
     let program = own_program()?;
-    let (text, mut output) = (serde_json::to_string(&case).map_err(Failure::new)?, Vec::new());
+    let text = serde_json::to_string(&case).map_err(Failure::new)?;
     let command = || {
         let mut command = Command::new(&program);
         command.args(["rank", &text]).envs(flags.variables());
         command
     };
     // The launcher's verdict says all that a failed rank prints.
-    Failure::of_job(
-        Launcher { ranks: case.ranks, command, time_limit: None }.run(&mut output, &mut std::io::sink())?,
-    )?;
-    serde_json::from_slice(&output).map_err(|error| Failure::new(format!("rank 0 gave no record: {error}")))
+    let launcher =
+        Launcher { kill_after: Some(crate::run::DEFAULT_KILL_AFTER), ..Launcher::new(case.ranks, command) };
+    let (outcome, [output, _]) = launcher.capture()?;
+    Failure::of_job(outcome)?;
+    serde_json::from_str(&output).map_err(|error| Failure::new(format!("rank 0 gave no record: {error}")))
 }

@@ -1,13 +1,22 @@
 //! The job's settings as flags.
 
-use crate::failure::Result;
-use amlink_am::internal::{Choices, SETTINGS, Setting, Settings};
-use amlink_am::{Job, Offload};
+use crate::failure::{Result, warn};
+use amlink_am::internal::{Choices, SETTINGS, Setting, Settings, WARNED_VARIABLE, warn_of_unknown_variables};
+use amlink_am::{Job, Offload, Transport};
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use std::ffi::OsString;
+use std::sync::OnceLock;
 
 /// The settings that flags have stated. Each command has its own `-n` and `--offload`, which some take lists for.
 #[derive(Clone, Default)]
 pub struct Flags(Vec<(&'static Setting, String)>);
+
+static WARNED: OnceLock<String> = OnceLock::new();
+
+/// Warns of unknown variables in the environment, or among the `further` ones that ranks will get. The ranks are told not to.
+pub fn warn_of_variables(further: impl Iterator<Item = OsString>) {
+    WARNED.get_or_init(|| warn_of_unknown_variables(further));
+}
 
 fn shared() -> impl Iterator<Item = &'static Setting> {
     SETTINGS.iter().filter(|setting| !["ranks", "offload"].contains(&setting.flag))
@@ -27,12 +36,15 @@ impl clap::Args for Flags {
         command.args(shared().map(|setting| {
             let Setting { flag, variable, help, values, .. } = *setting;
             let arg = Arg::new(flag).long(flag).help_heading("Settings").value_parser(parser(setting));
+            let switch = |arg: Arg, help| {
+                arg.action(ArgAction::Set)
+                    .num_args(0)
+                    .default_missing_value("0")
+                    .help(format!("{help} [{variable}=0]"))
+            };
             match flag {
-                "no-direct" => {
-                    arg.action(ArgAction::Set).num_args(0).default_missing_value("0").help(format!(
-                        "Reach remote memory through handlers, even on one host [{variable}=0]"
-                    ))
-                }
+                "no-direct" => switch(arg, "Reach remote memory through handlers, even on one host"),
+                "no-pin" => switch(arg, "Leave ranks and co-processors wherever the kernel puts them"),
                 _ => arg.value_name("VALUE").help(format!("{help}: {values} [{variable}]")),
             }
         }))
@@ -79,9 +91,26 @@ impl Flags {
         Ok(Settings::resolve(&self.0)?)
     }
 
+    /// Warns of each flag that another setting makes pointless.
+    pub fn warn_of_idle_flags(&self, settings: &Settings) {
+        let (is_off, is_shm) = (settings.offload == Offload::Off, settings.transport == Transport::Shm);
+        for (flag, is_idle, cause) in [
+            ("offload-cores", is_off, "offload off"),
+            ("offload-cores", !settings.pins && !is_off, "pinning off"),
+            ("cores-per-rank", !settings.pins, "pinning off"),
+            ("tcp-backend", is_shm, "the transport shm"),
+        ] {
+            if is_idle && self.has(flag) {
+                warn(format_args!("--{flag} has no effect with {cause}"));
+            }
+        }
+    }
+
     /// What a child's environment needs.
     pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(setting, text)| (setting.variable, text.as_str()))
+        let warned =
+            WARNED.get().filter(|names| !names.is_empty()).map(|names| (WARNED_VARIABLE, names.as_str()));
+        self.0.iter().map(|(setting, text)| (setting.variable, text.as_str())).chain(warned)
     }
 
     pub fn job(&self) -> Job {
@@ -94,7 +123,7 @@ impl Flags {
 pub struct OneJob {
     /// The number of ranks [default: AMLINK_RANKS, or 4]
     #[arg(short = 'n', long, value_name = "N", value_parser = ranks)]
-    ranks: Option<usize>,
+    pub ranks: Option<usize>,
     /// Who runs handlers: auto, on or off [default: AMLINK_OFFLOAD, or auto]
     #[arg(long, value_name = "MODE")]
     offload: Option<Offload>,

@@ -1,15 +1,13 @@
 //! Internal to amlink: starting ranks and letting them find each other. It has no stable API.
 //!
-//! Both ends of PMI-1 (Flux RFC 13) are here: the [`Client`] that a rank uses under any launcher that speaks
-//! it, and the [`Launcher`] behind `amlink run`. A [`Handover`] then gives descriptors to the ranks of a host.
+//! A rank reaches whatever started it through a [`ProcessManager`], and a [`Client`] holds the one that its environment names. A
+//! [`Handover`] then gives descriptors to the ranks of a host. The [`Launcher`] is behind `amlink run` and `mpiexec`.
 
 mod client;
 mod handover;
 mod launcher;
+mod manager;
 mod order;
-mod output;
-mod process;
-mod server;
 mod wire;
 
 use amlink_nic::LIVENESS_PERIOD;
@@ -17,9 +15,10 @@ use rustix::event::{PollFd, poll};
 use rustix::io::Errno;
 use std::time::Instant;
 
-pub use client::{Abort, Client, launched};
+pub use client::{Client, finalize, has_launcher, launched};
 pub use handover::{Handover, Place};
-pub use launcher::{Launcher, Outcome};
+pub use launcher::{Labels, Launcher, Outcome, RankCommand, Sink, die_of};
+pub use manager::{Abort, CANNOT_SPAWN, CallersAllGather, PMIX_LIBRARY_VARIABLE, ProcessManager};
 pub use order::{Order, Program};
 pub use wire::{from_hex, to_hex};
 
@@ -34,7 +33,7 @@ pub enum Error {
         /// What the kernel said.
         source: std::io::Error,
     },
-    /// The launcher, or its environment, is not what PMI-1 describes.
+    /// The launcher, or its environment, is not what its protocol describes.
     #[error("{0}")]
     Protocol(String),
 }
@@ -52,6 +51,10 @@ pub fn hint(error: &std::io::Error) -> String {
 /// Says whether it is still worth waiting for the other ranks. It is not once one of them has died.
 pub type KeepWaiting<'a> = &'a dyn Fn() -> bool;
 
+fn gave_up() -> std::io::Error {
+    std::io::Error::other("one of them has ended")
+}
+
 /// Waits until one of `sockets` is ready, and asks `keep_waiting` after each [`LIVENESS_PERIOD`] in which none was.
 fn await_any(sockets: &mut [PollFd<'_>], keep_waiting: KeepWaiting<'_>) -> std::io::Result<()> {
     let mut since = Instant::now();
@@ -59,7 +62,7 @@ fn await_any(sockets: &mut [PollFd<'_>], keep_waiting: KeepWaiting<'_>) -> std::
         let left = LIVENESS_PERIOD.saturating_sub(since.elapsed()).try_into().ok();
         match poll(sockets, left.as_ref()) {
             Ok(0) if keep_waiting() => since = Instant::now(),
-            Ok(0) => return Err(std::io::Error::other("one of them has ended")),
+            Ok(0) => return Err(gave_up()),
             Err(Errno::INTR) => {}
             ready => return Ok(ready.map(drop)?),
         }

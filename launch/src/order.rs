@@ -1,5 +1,6 @@
 //! What a rank asks for when it spawns a job.
 
+use crate::RankCommand;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::Path;
@@ -38,13 +39,15 @@ impl Order {
             .flat_map(|(number, program)| std::iter::repeat_n(number, program.processes))
     }
 
-    pub(crate) fn commands(&self) -> Vec<Command> {
+    pub(crate) fn commands(&self) -> Vec<RankCommand> {
         let command = |Program { command, arguments, variables, directory, .. }: &Program| {
             let near = Path::new(directory).join(command);
             let mut command = Command::new(if near.is_file() { near.as_os_str() } else { command });
             command.args(arguments).env_clear().envs(variables.iter().cloned()).current_dir(directory);
             command
         };
-        self.numbers().map(|number| command(&self.programs[number])).collect()
+        let rank =
+            |program| RankCommand { command: command(&self.programs[program]), program, cores: Vec::new() };
+        self.numbers().map(rank).collect()
     }
 }

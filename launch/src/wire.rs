@@ -5,6 +5,9 @@ pub const MAX_LINE_BYTES: usize = 2048;
 /// The most in one value. Slurm reads a request with one read of 1,024 bytes, and hex doubles the text.
 pub const CHUNK_BYTES: usize = 420;
 
+/// The name of the store under our own launcher, by which a rank knows it.
+pub const OUR_STORE: &str = "amlink";
+
 /// The value of `key` in a line. Fields may come in any order, and others are ignored.
 pub fn field<'l>(line: &'l str, key: &str) -> Option<&'l str> {
     line.split_ascii_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
@@ -12,7 +15,8 @@ pub fn field<'l>(line: &'l str, key: &str) -> Option<&'l str> {
 
 /// Bytes as one word with no `=` in it.
 pub fn to_hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
+    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
 /// The same for as much of a text as one value holds.

@@ -147,7 +147,7 @@ impl Name {
 }
 
 fn get(comm: Comm, keyval: Keyval, value: Target, flag: Out<Int>) -> Result<()> {
-    static VALUES: [AtomicI32; 5] = [const { AtomicI32::new(0) }; 5];
+    static VALUES: [AtomicI32; 6] = [const { AtomicI32::new(0) }; 6];
     let (object, rank) = (comm.get()?, rank()?);
     let (place, number) = match keyval.0 {
         TAG_UB => (0, Int::MAX),
@@ -156,7 +156,10 @@ fn get(comm: Comm, keyval: Keyval, value: Target, flag: Out<Int>) -> Result<()> 
         WTIME_IS_GLOBAL => (3, (rank.transport() == amlink_am::Transport::Shm).into()),
         APPNUM => (4, COMM_WORLD.get()?.program_number() as Int),
         LASTUSEDCODE => return report(Some(crate::error::LAST_CLASS.as_ptr().cast()), value, flag),
-        UNIVERSE_SIZE => return report(None, value, flag),
+        UNIVERSE_SIZE => match COMM_WORLD.get()?.universe_size() {
+            Some(size) => (5, Int::try_from(size).unwrap_or(Int::MAX)),
+            None => return report(None, value, flag),
+        },
         _ => return object.attributes.get::<Comm>(keyval, value, flag),
     };
     VALUES[place].store(number, Relaxed);

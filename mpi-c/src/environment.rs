@@ -69,6 +69,7 @@ fn finalize() -> Result<()> {
     let is_launched = layer::is_launched(&rank);
     let finished = rank.finish();
     IS_FINALIZED.store(true, Release);
+    layer::leave_launcher();
     if is_launched && finished.is_err() {
         std::process::exit(1)
     }

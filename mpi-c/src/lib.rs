@@ -33,6 +33,7 @@ mod point;
 mod process;
 mod region;
 mod request;
+mod streams;
 mod topology;
 mod window;
 

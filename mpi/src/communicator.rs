@@ -76,7 +76,7 @@ pub struct Communicator<'r> {
     attributes: Attributes,
     /// Of a spawned world.
     parent: Cell<Option<Acquaintance>>,
-    program_number: usize,
+    program_number: std::cell::OnceCell<usize>,
 }
 
 impl<'r> Communicator<'r> {
@@ -89,7 +89,7 @@ impl<'r> Communicator<'r> {
             layer::meet_parents(rank).map_err(crate::error::classify(ErrorClass::Spawn))?.unzip();
         Ok(Self {
             parent: parent.into(),
-            program_number: number.unwrap_or(0),
+            program_number: number.map(Into::into).unwrap_or_default(),
             ..Self::of_team(rank, rank.world(), 0)
         })
     }
@@ -108,7 +108,7 @@ impl<'r> Communicator<'r> {
             topology: None,
             attributes: Attributes::default(),
             parent: Cell::new(None),
-            program_number: 0,
+            program_number: 0.into(),
         }
     }
 

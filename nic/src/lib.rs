@@ -57,4 +57,4 @@ pub use status::{Note, Status};
 pub use tcp::{
     Arrival, Config, Fault, Gate, Links, Network, Parley, Urgency, bind_waker, io_uring_works, listen,
 };
-pub use thread::{SMALL_STACK_BYTES, spawn};
+pub use thread::{SMALL_STACK_BYTES, spawn, with_signals_blocked};

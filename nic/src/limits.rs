@@ -81,8 +81,8 @@ pub(crate) fn map_within_limits<T>(bytes: usize, map: impl Fn() -> io::Result<T>
     }
 }
 
-/// Runs a call that starts a thread with a stack of `stack_bytes`. The C library gives one error for every limit.
-pub fn start_within_limits<T>(stack_bytes: usize, start: impl Fn() -> io::Result<T>) -> io::Result<T> {
+/// Runs a call that starts a process, or a thread with a stack of `stack_bytes`. The C library gives one error for every limit.
+pub fn start_within_limits<T>(stack_bytes: usize, mut start: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     match start() {
         Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
         Err(_) if raise(Resource::Nproc, u64::MAX) || raise(Resource::As, u64::MAX) => {
@@ -91,10 +91,12 @@ pub fn start_within_limits<T>(stack_bytes: usize, start: impl Fn() -> io::Result
         Err(error) => {
             let threads = || {
                 let limit = getrlimit(Resource::Nproc).current?;
-                Some(format!("a user can have {limit} threads (ulimit -u), or fewer in a cgroup (pids.max)"))
+                Some(format!(
+                    "a user can have {limit} processes and threads (ulimit -u), or fewer in a cgroup (pids.max)"
+                ))
             };
             let shortage = address_space_shortage(stack_bytes).or_else(mapping_shortage).or_else(threads);
-            Err(explain(&error, "the process cannot have one more thread", shortage))
+            Err(explain(&error, "the system refuses one more thread or process", shortage))
         }
         started => started,
     }

@@ -11,7 +11,7 @@ pub const SMALL_STACK_BYTES: usize = 512 << 10;
 const FAULTS: [libc::c_int; 7] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
 
-/// Starts a thread that blocks every other signal. It inherits the mask, so there is no moment at which it could take one.
+/// Starts a thread that blocks every other signal.
 pub fn spawn<T: Send + 'static>(
     name: String,
     stack_bytes: usize,
@@ -26,6 +26,12 @@ pub fn spawn<T: Send + 'static>(
             body.expect("only one attempt succeeds")()
         })
     };
+    with_signals_blocked(|| start_within_limits(stack_bytes, start))
+}
+
+/// Runs `start` with every signal but those of faults blocked. A thread that it starts inherits the mask, so there is no moment at
+/// which that thread could take one.
+pub fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
     // SAFETY: a signal set is plain integers, and each call gets the addresses of whole sets.
     let before = unsafe {
         let [mut blocked, mut before]: [libc::sigset_t; 2] = std::mem::zeroed();
@@ -34,7 +40,7 @@ pub fn spawn<T: Send + 'static>(
         libc::pthread_sigmask(libc::SIG_BLOCK, &raw const blocked, &raw mut before);
         before
     };
-    let started = start_within_limits(stack_bytes, start);
+    let started = start();
     // SAFETY: as above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut()) };
     started

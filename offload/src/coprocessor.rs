@@ -101,9 +101,8 @@ impl Coprocessor {
         let (flag, shared) = (stop.clone(), fabric.clone());
         let thread = amlink_nic::spawn(format!("amlink-co-{endpoint}"), STACK_BYTES, move || {
             let _pinned = (!duty.cores.is_empty()).then(|| scheduler::pin(&duty.cores));
-            if !duty.alone {
-                scheduler::ask_for_slice(duty.policy.slice());
-            }
+            // Even a spare core may get one of the program's threads, or another job's.
+            scheduler::ask_for_slice(duty.policy.slice());
             let thread = Thread {
                 stepper: &*stepper,
                 duty: &duty,

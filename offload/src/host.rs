@@ -2,22 +2,10 @@
 
 use amlink_nic::{CpuQuota, cpu_quotas};
 use std::collections::HashMap;
-use std::fs;
 
-/// The cores in the calling thread's affinity mask, [`by_topology`].
+/// The cores in the calling thread's affinity mask, with near ones next to each other.
 pub fn allowed_cores() -> Vec<usize> {
-    by_topology(crate::scheduler::affinity())
-}
-
-/// Puts cores that share a package, a last-level cache and a physical core next to each other, so neighbours in
-/// the list are near in the machine.
-pub fn by_topology(mut cores: Vec<usize>) -> Vec<usize> {
-    cores.sort_by_cached_key(|core| {
-        let read = |file| fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/{file}")).ok();
-        let number = |file| read(file)?.trim().parse::<i64>().ok();
-        (["topology/physical_package_id", "cache/index3/id", "topology/core_id"].map(number), *core)
-    });
-    cores
+    crate::describe(&crate::affinity()).iter().map(|cpu| cpu.id).collect()
 }
 
 /// How many whole cores' worth of time some ranks can use together, and at least one. Each has the quotas of its cgroups, and

@@ -1,4 +1,13 @@
-//! Which cores each rank and co-processor gets. A pure function of the request and the masks.
+//! Which cores each rank and co-processor gets. A pure function of the request and the machine.
+//!
+//! The ranks divide all the cores among themselves, and the kernel moves a rank within its share. So a job that fills the machine
+//! has one core for each rank, a smaller one leaves no core out, and several jobs load all cores evenly.
+
+#[cfg(test)]
+mod tests;
+
+use crate::{Cpu, Domain, domains};
+use std::collections::{HashMap, HashSet};
 
 /// Where co-processors may go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,14 +24,27 @@ pub enum CoprocessorCores {
 /// What a job asks of one host.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// Each rank's affinity mask, with near cores next to each other. Ranks with equal masks share it out.
-    pub masks: Vec<Vec<usize>>,
+    /// The ranks' different affinity masks, each sorted.
+    pub masks: Vec<Vec<Cpu>>,
+    /// For each rank, the index of its mask. Ranks with one mask share it out.
+    pub ranks: Vec<usize>,
     /// How many cores' worth of time the job may use.
     pub quota: usize,
-    /// `None` gives a fair share, or the whole mask if a launcher gave the rank one of its own.
+    /// How many cores to confine each rank to. With `None` it has its whole share.
     pub cores_per_rank: Option<usize>,
+    /// How many threads each rank is known to compute with.
+    pub threads_per_rank: Option<usize>,
     /// `None` if there are no co-processors.
     pub coprocessors: Option<CoprocessorCores>,
+}
+
+/// What a pinned thread does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It runs the program.
+    Rank,
+    /// It runs handlers.
+    Coprocessor,
 }
 
 /// Where one rank's threads run.
@@ -30,140 +52,137 @@ pub struct Request {
 pub struct Seat {
     /// The rank's cores.
     pub cores: Vec<usize>,
-    /// Its co-processor's core, if it has a pinned one.
+    /// Its co-processor's core, if it has a pinned one. It may be one of the rank's that the rank is not expected to use.
     pub coprocessor: Option<usize>,
-    /// No other rank, nor another's co-processor, competes for the rank's cores or its CPU time.
+    /// No other rank, nor another's co-processor, competes for the cores that the rank needs, or for its CPU time.
     pub rank_alone: bool,
     /// Nothing competes with the co-processor.
     pub coprocessor_alone: bool,
     /// The co-processor takes no time from any rank, though it may share its core with other co-processors.
     pub coprocessor_on_spare_core: bool,
+    /// The rank's share of the machine, in order of preference.
+    share: Vec<usize>,
+    /// How many of those, from the first, the rank is expected to keep busy.
+    busy: usize,
+    /// Whether its threads can move within the share without getting in the way of the job's other ranks.
+    is_movable: bool,
+}
+
+impl Seat {
+    /// Moves whatever is pinned to only a part of the share out of other jobs' way. `choose` picks one of some cores.
+    pub fn avoid_other_jobs(&mut self, mut choose: impl FnMut(Role, &[usize]) -> usize) {
+        if !self.is_movable {
+            return;
+        }
+        let (mut free, has_spare) =
+            (self.share.clone(), self.coprocessor.is_some_and(|core| self.spare().contains(&core)));
+        if self.cores.len() == free.len() {
+            free.rotate_left(self.busy);
+        } else {
+            for core in &mut self.cores {
+                *core = choose(Role::Rank, &free);
+                free.retain(|other| other != core);
+            }
+            self.cores.sort_unstable();
+        }
+        if has_spare {
+            self.coprocessor = Some(choose(Role::Coprocessor, &free));
+        }
+    }
+
+    fn needed(&self) -> &[usize] {
+        &self.share[..self.busy]
+    }
+
+    fn spare(&self) -> &[usize] {
+        &self.share[self.busy..]
+    }
 }
 
 /// Seats every rank.
 pub fn place(request: &Request) -> Vec<Seat> {
-    let masks = &request.masks;
-    let mut seats = vec![Seat::default(); masks.len()];
-    for (first, mask) in masks.iter().enumerate().filter(|&(rank, mask)| !masks[..rank].contains(mask)) {
-        let group: Vec<usize> = (first..masks.len()).filter(|&rank| masks[rank] == *mask).collect();
-        let bound = group.len() == 1 && masks.len() > 1;
-        let width = request.cores_per_rank.or(bound.then_some(mask.len()));
-        for (&rank, seat) in group.iter().zip(share(request, mask, group.len(), width)) {
+    let mut seats = vec![Seat::default(); request.ranks.len()];
+    for (index, mask) in request.masks.iter().enumerate() {
+        let group: Vec<usize> = (0..seats.len()).filter(|&rank| request.ranks[rank] == index).collect();
+        for (&rank, seat) in group.iter().zip(share_out(request, mask, group.len())) {
             seats[rank] = seat;
         }
     }
     if let Some(CoprocessorCores::Listed(cores)) = &request.coprocessors {
         seats.iter_mut().zip(cores.iter().cycle()).for_each(|(seat, &core)| seat.coprocessor = Some(core));
     }
-    let mut users = std::collections::HashMap::<usize, usize>::new();
+    let mut users = HashMap::<usize, usize>::new();
     for seat in &seats {
-        let own = seat.coprocessor.iter().filter(|core| !seat.cores.contains(core));
-        seat.cores.iter().chain(own).for_each(|&core| *users.entry(core).or_default() += 1);
+        let own = seat.coprocessor.iter().filter(|core| !seat.needed().contains(core));
+        seat.needed().iter().chain(own).for_each(|&core| *users.entry(core).or_default() += 1);
     }
-    let ranks = seats.len();
-    let taken: std::collections::HashSet<usize> = seats.iter().flat_map(|seat| seat.cores.clone()).collect();
+    let (ranks, taken): (_, HashSet<usize>) =
+        (seats.len(), seats.iter().flat_map(Seat::needed).copied().collect());
     for seat in &mut seats {
-        let alone = |core: &usize| users[core] == 1;
-        let apart = seat.coprocessor.is_some_and(|core| alone(&core) && !seat.cores.contains(&core));
-        seat.rank_alone = seat.cores.iter().all(alone) && ranks <= request.quota;
-        seat.coprocessor_alone = apart && 2 * ranks <= request.quota;
-        seat.coprocessor_on_spare_core =
-            seat.coprocessor.is_some_and(|core| !taken.contains(&core)) && ranks < request.quota;
+        let (alone, spare) =
+            (|core: &usize| users[core] == 1, seat.coprocessor.filter(|core| !taken.contains(core)));
+        seat.rank_alone = seat.needed().iter().all(alone) && ranks <= request.quota;
+        seat.coprocessor_alone = spare.is_some_and(|core| alone(&core)) && 2 * ranks <= request.quota;
+        seat.coprocessor_on_spare_core = spare.is_some() && ranks < request.quota;
     }
     seats
 }
 
-/// Shares one mask among `ranks`, giving each `width` cores if that is stated.
-fn share(request: &Request, mask: &[usize], ranks: usize, width: Option<usize>) -> Vec<Seat> {
-    let listed =
-        |core: &usize| matches!(&request.coprocessors, Some(CoprocessorCores::Listed(l)) if l.contains(core));
-    let unlisted: Vec<usize> = mask.iter().copied().filter(|core| !listed(core)).collect();
-    let mask = if unlisted.is_empty() { mask } else { &unlisted };
-    let choose = request.coprocessors == Some(CoprocessorCores::Chosen);
-    let fair = (mask.len() / ranks).saturating_sub(usize::from(choose));
-    let width = width.unwrap_or(fair).clamp(1, mask.len().max(1));
-    // With a spare core for each rank, it is the one right after the rank's own.
-    let stride = width + usize::from(choose && mask.len() >= ranks * (width + 1));
-    let spare = mask.get(ranks * stride..).unwrap_or_default();
-    let seat = |index: usize| {
-        let mut own = mask.iter().copied().cycle().skip(index * stride % mask.len().max(1));
-        let cores: Vec<usize> = own.by_ref().take(width).collect();
-        let coprocessor = match (stride > width, spare.len()) {
-            _ if !choose => None,
-            (true, _) => own.next(),
-            (false, 0) => cores.last().copied(),
-            (false, spares) => Some(spare[index * spares / ranks]),
-        };
-        Seat { cores, coprocessor, ..Seat::default() }
+/// Cuts a mask into one share for each rank, of at least `width` cores. Shares are whole physical cores if there are enough. If
+/// there are too few cores of any kind, the shares overlap.
+fn divide(mask: &[Cpu], ranks: usize, width: usize) -> Vec<Vec<Cpu>> {
+    let evenly = |domain| {
+        let parts = domains(mask, domain);
+        let share = |rank| parts[rank * parts.len() / ranks..(rank + 1) * parts.len() / ranks].concat();
+        Some(Vec::from_iter((0..ranks).map(share)))
+            .filter(|shares| shares.iter().all(|share| share.len() >= width))
     };
-    (0..ranks).map(seat).collect()
+    let in_turn =
+        |rank| mask.iter().copied().cycle().skip(rank * width % mask.len().max(1)).take(width).collect();
+    evenly(Domain::PhysicalCore)
+        .or_else(|| evenly(Domain::Core))
+        .unwrap_or_else(|| (0..ranks).map(in_turn).collect())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The numbers of some cores, with one of each physical core before a second of any.
+fn by_preference(share: &[Cpu]) -> Vec<usize> {
+    let mut cores = Vec::from_iter(
+        domains(share, Domain::PhysicalCore).into_iter().flat_map(|core| core.iter().enumerate()),
+    );
+    cores.sort_by_key(|&(sibling, _)| sibling);
+    cores.into_iter().map(|(_, cpu)| cpu.id).collect()
+}
 
-    fn request(cores: usize, ranks: usize) -> Request {
-        let masks = vec![(0..cores).collect(); ranks];
-        Request {
-            masks,
-            quota: usize::MAX,
-            cores_per_rank: None,
-            coprocessors: Some(CoprocessorCores::Chosen),
-        }
-    }
-
-    /// Each seat as its cores, then the co-processor's; a star marks a thread that is alone.
-    fn seats(request: Request) -> String {
-        let star = |alone| if alone { "*" } else { "" };
-        let show = |seat: &Seat| {
-            let coprocessor = seat.coprocessor.map_or("-".into(), |core| core.to_string());
-            format!("{:?}{}{coprocessor}{}", seat.cores, star(seat.rank_alone), star(seat.coprocessor_alone))
+/// Shares one mask among `ranks`.
+fn share_out(request: &Request, mask: &[Cpu], ranks: usize) -> Vec<Seat> {
+    let listed =
+        |cpu: &Cpu| matches!(&request.coprocessors, Some(CoprocessorCores::Listed(l)) if l.contains(&cpu.id));
+    let unlisted: Vec<Cpu> = mask.iter().copied().filter(|cpu| !listed(cpu)).collect();
+    let mask = if unlisted.is_empty() { mask } else { &unlisted };
+    let chooses = request.coprocessors == Some(CoprocessorCores::Chosen);
+    // A launcher binds a rank to two cores for the sake of its co-processor, and to more for the sake of its threads.
+    let is_bound = ranks == 1 && request.ranks.len() > 1;
+    let is_pair = is_bound && chooses && mask.len() == 2 && request.threads_per_rank.is_none();
+    let width = request.cores_per_rank.or(is_pair.then_some(1));
+    let busy = width.or(request.threads_per_rank).unwrap_or(if is_bound { mask.len() } else { 1 });
+    let seat = |share: Vec<Cpu>| {
+        let share = by_preference(&share);
+        let mut cores = share[..width.unwrap_or(usize::MAX).min(share.len())].to_vec();
+        cores.sort_unstable();
+        Seat { cores, busy: busy.min(share.len()), share, ..Seat::default() }
+    };
+    let mut seats: Vec<Seat> =
+        divide(mask, ranks, width.unwrap_or(1).min(mask.len())).into_iter().map(seat).collect();
+    let spare: Vec<usize> = seats.iter().flat_map(Seat::spare).copied().collect();
+    let all_have_spare = seats.iter().all(|seat| !seat.spare().is_empty());
+    for (index, seat) in seats.iter_mut().enumerate() {
+        seat.is_movable = !seat.spare().is_empty() && (all_have_spare || !chooses);
+        seat.coprocessor = match spare.len() {
+            _ if !chooses => None,
+            _ if all_have_spare => Some(seat.spare()[0]),
+            0 => seat.share.last().copied(),
+            spares => Some(spare[index * spares / ranks]),
         };
-        place(&request).iter().map(show).collect::<Vec<_>>().join(" ")
     }
-
-    #[test]
-    fn coprocessors_get_a_spare_core_then_a_shared_one_then_their_ranks() {
-        assert_eq!(seats(request(8, 2)), "[0, 1, 2]*3* [4, 5, 6]*7*");
-        assert_eq!(seats(request(6, 4)), "[0]*4 [1]*4 [2]*5 [3]*5");
-        assert_eq!(seats(request(2, 2)), "[0]*0 [1]*1");
-        assert_eq!(seats(request(2, 3)), "[0]0 [1]*1 [0]0");
-    }
-
-    #[test]
-    fn a_core_is_spare_if_no_rank_has_it_and_the_quota_leaves_time_for_it() {
-        let spare = |request| place(&request).iter().all(|seat| seat.coprocessor_on_spare_core);
-        assert!(spare(request(8, 2)) && spare(request(6, 4)));
-        assert!(!spare(request(2, 2)) && !spare(Request { quota: 2, ..request(4, 2) }));
-    }
-
-    #[test]
-    fn without_offload_ranks_get_every_core() {
-        assert_eq!(seats(Request { coprocessors: None, ..request(4, 2) }), "[0, 1]*- [2, 3]*-");
-    }
-
-    #[test]
-    fn a_stated_width_is_kept_even_if_it_leaves_no_spare() {
-        assert_eq!(seats(Request { cores_per_rank: Some(2), ..request(4, 2) }), "[0, 1]*1 [2, 3]*3");
-        assert_eq!(seats(Request { cores_per_rank: Some(2), ..request(2, 2) }), "[0, 1]1 [0, 1]1");
-    }
-
-    #[test]
-    fn ranks_keep_off_listed_cores() {
-        let coprocessors = Some(CoprocessorCores::Listed(vec![0]));
-        assert_eq!(seats(Request { coprocessors, ..request(3, 2) }), "[1]*0 [2]*0");
-    }
-
-    #[test]
-    fn a_launchers_binding_stays_whole() {
-        let masks = vec![vec![4, 5], vec![6, 7]];
-        assert_eq!(seats(Request { masks, ..request(4, 2) }), "[4, 5]*5 [6, 7]*7");
-    }
-
-    #[test]
-    fn under_a_small_quota_nobody_is_alone() {
-        assert_eq!(seats(Request { quota: 1, ..request(4, 2) }), "[0]1 [2]3");
-        assert_eq!(seats(Request { quota: 2, ..request(4, 2) }), "[0]*1 [2]*3");
-    }
+    seats
 }

@@ -3,7 +3,7 @@
 use super::introduction::Acquaintance;
 use super::port::{Doorway, accept, connect, receive};
 use crate::{Error, ErrorKind, Rank, Result, Team};
-use amlink_launch::{Order, Program};
+use amlink_launch::{CANNOT_SPAWN, Order, Program};
 use amlink_nic::MAX_ENDPOINTS;
 
 fn start(team: &Team<'_>, mut programs: Vec<Program>) -> Result<Doorway> {
@@ -13,11 +13,9 @@ fn start(team: &Team<'_>, mut programs: Vec<Program>) -> Result<Doorway> {
         let message = format!("these processes can spawn 1 to {room} others, not {count}");
         return Err(Error::new(ErrorKind::Limit, message));
     }
-    let message =
-        "only `amlink run`, or amlink's `mpiexec`, can spawn processes; start the program with that";
-    let launcher = rank.hub.member.fate.launcher.as_ref().filter(|launcher| launcher.can_spawn());
-    let (launcher, port) =
-        (launcher.ok_or_else(|| Error::new(ErrorKind::System, message))?, Doorway::open(rank)?);
+    let launcher =
+        rank.hub.member.fate.launcher.as_ref().ok_or_else(|| Error::new(ErrorKind::System, CANNOT_SPAWN))?;
+    let port = Doorway::open(rank)?;
     let here =
         std::env::current_dir().map_err(|error| Error::system("find the working directory", &error))?;
     for program in &mut programs {
@@ -26,7 +24,9 @@ fn start(team: &Team<'_>, mut programs: Vec<Program>) -> Result<Doorway> {
         program.variables.splice(..0, inherited);
         program.directory = here.join(&program.directory).into();
     }
-    launcher.spawn(&Order { programs, parent: port.name().into() }).map_err(Error::launch)?;
+    launcher
+        .with(|manager| manager.spawn(&Order { programs, parent: port.name().into() }))
+        .map_err(Error::launch)?;
     Ok(port)
 }
 
@@ -43,6 +43,8 @@ pub fn spawn(team: &Team<'_>, leader: usize, programs: Vec<Program>) -> Result<A
 #[track_caller]
 pub fn meet_parents(rank: &Rank) -> Result<Option<(Acquaintance, usize)>> {
     let Some(launcher) = &rank.hub.member.fate.launcher else { return Ok(None) };
-    let Some((port, program)) = launcher.take_parent().map_err(Error::launch)? else { return Ok(None) };
+    let Some((port, program)) = launcher.with(|manager| manager.take_parent()).map_err(Error::launch)? else {
+        return Ok(None);
+    };
     Ok(Some((connect(&rank.world(), 0, &port, std::time::Duration::MAX)?, program)))
 }

@@ -11,20 +11,17 @@ use super::settings::Settings;
 use crate::progress::fate::{self, Fate};
 use crate::progress::member::{ENDED_EARLY, Member};
 use crate::{Error, ErrorKind, Offload, Result, TcpBackend, Transport};
-use amlink_launch::{Client, Handover, KeepWaiting, Place};
+use amlink_launch::{CallersAllGather, Client, Handover, Place, ProcessManager};
 use amlink_nic::{
     Config, CpuQuota, Fabric, Geometry, Island, Liveness, Network, Secret, WIRE_VERSION, host_memory_bytes,
 };
-use amlink_offload::{allowed_cores, joint_quota};
+use amlink_offload::{affinity, joint_quota};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
-
-/// The most that a rank publishes in one exchange. A longer length is a fault of the all-gather.
-const MAX_PART_BYTES: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Card {
@@ -43,12 +40,13 @@ struct Card {
     secret: Option<[u8; 32]>,
 }
 
-type AllGather<'a> = dyn FnMut(&[u8], KeepWaiting<'_>) -> Result<Vec<Vec<u8>>> + 'a;
-
 /// A process's place in the exchanges.
 struct Exchange<'a> {
     rank: usize,
-    all_gather: &'a mut AllGather<'a>,
+    manager: &'a mut dyn ProcessManager,
+    /// The job's number in this process, and the exchanges so far. Together they make each exchange's key.
+    job: u64,
+    rounds: usize,
     watch: Watch,
 }
 
@@ -107,14 +105,20 @@ fn garbled() -> Error {
     Error::new(ErrorKind::System, "the all-gather did not return every rank's bytes in rank order")
 }
 
-impl Exchange<'_> {
+impl<'a> Exchange<'a> {
+    fn new(manager: &'a mut dyn ProcessManager, job: u64) -> Self {
+        Self { rank: manager.rank(), manager, job, rounds: 0, watch: Watch::default() }
+    }
+
     /// Every rank's value, or the first rank's error. Only another rank's error has a `failed_rank`.
     fn share<T: Serialize + DeserializeOwned>(&mut self, mine: Result<T, &Error>) -> Result<Vec<T>> {
         let part = (WIRE_VERSION, mine.map_err(|error| (error.kind() as u32, error.to_string())));
         let part = postcard::to_allocvec(&part).expect("plain data can be encoded");
         self.watch.check()?;
-        let parts = (self.all_gather)(&part, &|| self.watch.are_all_alive(self.rank));
-        let parts = self.watch.check().and(parts)?;
+        self.rounds += 1;
+        let key = format!("amlink-{}-{}", self.job, self.rounds);
+        let parts = self.manager.all_gather(&key, &part, &|| self.watch.are_all_alive(self.rank));
+        let parts = self.watch.check().and(parts.map_err(Error::launch))?;
         let read = |(rank, part): (usize, &Vec<u8>)| {
             let (version, rest) = postcard::take_from_bytes::<u64>(part).map_err(|_| garbled())?;
             if version != WIRE_VERSION {
@@ -162,7 +166,7 @@ impl Exchange<'_> {
                 processes: place.processes.clone(),
                 shares_memory: settings.transport != Transport::Tcp,
                 process: std::process::id(),
-                cores: show_cores(&allowed_cores()),
+                cores: show_cores(&affinity()),
                 quotas: amlink_nic::cpu_quotas().iter().map(|quota| (quota.group, quota.cores)).collect(),
                 handover: handover.name(),
                 secret: secret.map(|secret| secret.0),
@@ -310,16 +314,13 @@ pub fn found(settings: &Settings) -> Result<Vec<Arc<Member>>> {
 
 /// This process's member of a launched job.
 pub fn enlist(client: Client, settings: Result<Settings>) -> Result<Arc<Member>> {
-    let (rank, all_gather) = (client.rank(), &mut |mine: &[u8], keep_waiting: KeepWaiting<'_>| {
-        client.all_gather(mine, keep_waiting).map_err(Error::launch)
+    let (rank, found) =
+        client.with(|manager| (manager.rank(), Exchange::new(manager, client.job()).run(settings)));
+    let found = found.inspect_err(|error| {
+        let own = format!("could not join: {error}");
+        let (culprit, cause) = error.failed_rank().map_or((rank, &*own), |culprit| (culprit, error.cause()));
+        client.with(|manager| manager.abort(fate::report(culprit, error.kind(), cause)));
     });
-    let found =
-        Exchange { rank, all_gather, watch: Watch::default() }.run(settings).inspect_err(|error| match error
-            .failed_rank()
-        {
-            Some(culprit) => fate::abort(&client, culprit, error.kind(), error.cause()),
-            None => fate::abort(&client, rank, error.kind(), &format!("could not join: {error}")),
-        });
     found?.into_process(rank, Some(client))
 }
 
@@ -330,22 +331,10 @@ pub fn enlist_with<E: Display>(
     mut all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
     settings: Result<Settings>,
 ) -> Result<Arc<Member>> {
-    let mut evenly = |mine: &[u8]| {
-        let mut all = vec![0; mine.len() * ranks];
-        let failed =
-            |error| Error::new(ErrorKind::System, format!("the program's all-gather failed: {error}"));
-        all_gather(mine, &mut all).map(|()| all).map_err(failed)
-    };
-    let all_gather = &mut |mine: &[u8], _: KeepWaiting<'_>| {
-        let lens: Vec<u64> = bytemuck::pod_collect_to_vec(&evenly(&(mine.len() as u64).to_ne_bytes())?);
-        let sound =
-            lens[rank] == mine.len() as u64 && lens.iter().all(|len| (1..=MAX_PART_BYTES).contains(len));
-        let longest = lens.iter().max().filter(|_| sound).map(|&len| len as usize).ok_or_else(garbled)?;
-        let mut padded = mine.to_vec();
-        padded.resize(longest, 0);
-        Ok(evenly(&padded)?.chunks(longest).map(<[u8]>::to_vec).collect())
-    };
     // A size that is refused is the same at every rank, and too large to exchange anything in.
     let settings = if ranks > amlink_nic::MAX_ENDPOINTS { Ok(settings?) } else { settings };
-    Exchange { rank, all_gather, watch: Watch::default() }.run(settings)?.into_process(rank, None)
+    let all_gather = |mine: &[u8], all: &mut [u8]| all_gather(mine, all).map_err(|error| error.to_string());
+    Exchange::new(&mut CallersAllGather::new(rank, ranks, all_gather), 0)
+        .run(settings)?
+        .into_process(rank, None)
 }

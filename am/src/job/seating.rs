@@ -5,8 +5,8 @@ use super::settings::Settings;
 use crate::rank::meeting::{Agenda, Purpose};
 use crate::{Error, ErrorKind, Offload, Rank, Result};
 use amlink_offload::{
-    Coprocessor, CoprocessorCores, Duty, Policy, Request, Seat, allowed_cores, by_topology, cpu_quota, pin,
-    place,
+    Claims, Coprocessor, CoprocessorCores, Cpu, Duty, Policy, Request, Seat, affinity, cpu_quota, describe,
+    pin, place,
 };
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,7 +25,7 @@ pub struct Placement {
     pub pinned: bool,
     /// Whether other ranks, or their co-processors, compete for those cores.
     pub shares_cores: bool,
-    /// The co-processor's core, if there is a co-processor and it is pinned.
+    /// The co-processor's core, if there is a co-processor and it is pinned. It may be one of `cores`.
     pub coprocessor_core: Option<usize>,
     /// Whether there is a co-processor, and it competes for its core.
     pub coprocessor_shares_core: bool,
@@ -38,7 +38,9 @@ pub struct Placement {
 /// The ranks that share a machine, in order, and their affinity masks.
 pub struct Neighbours {
     pub(crate) ranks: Vec<usize>,
-    masks: Vec<Vec<usize>>,
+    /// The different masks, and for each rank the index of its own.
+    masks: Vec<Vec<Cpu>>,
+    mask_of: Vec<usize>,
     /// How many cores' worth of time they can use together, if that is limited.
     quota: Option<usize>,
 }
@@ -48,28 +50,42 @@ impl Neighbours {
     pub fn of_threads(ranks: usize) -> Self {
         Self {
             ranks: (0..ranks).collect(),
-            masks: vec![allowed_cores(); ranks],
+            masks: vec![describe(&affinity())],
+            mask_of: vec![0; ranks],
             quota: cpu_quota(usize::MAX),
         }
     }
 
     /// From ranks with their lists of cores, as `show_cores` writes them.
     pub(crate) fn of_lists<'a>(lists: impl Iterator<Item = (usize, &'a str)>, quota: Option<usize>) -> Self {
-        let mut known = HashMap::new();
-        let read = |list| match parse_cores(list) {
-            Some(CoprocessorCores::Listed(cores)) => by_topology(cores),
-            _ => Vec::new(),
+        let (mut known, mut masks) = (HashMap::new(), Vec::new());
+        let mut read = |list| {
+            masks.push(if let Some(CoprocessorCores::Listed(cores)) = parse_cores(list) {
+                describe(&cores)
+            } else {
+                Vec::new()
+            });
+            masks.len() - 1
         };
-        let (ranks, masks) =
-            lists.map(|(rank, list)| (rank, known.entry(list).or_insert_with(|| read(list)).clone())).unzip();
-        Self { ranks, masks, quota }
+        let (ranks, mask_of) =
+            lists.map(|(rank, list)| (rank, *known.entry(list).or_insert_with(|| read(list)))).unzip();
+        Self { ranks, masks, mask_of, quota }
     }
 }
 
+/// The size of OpenMP's outermost teams, if that is set. A value that says nothing clear counts as every core.
+fn openmp_threads() -> Option<usize> {
+    let list = std::env::var("OMP_NUM_THREADS").ok().filter(|list| !list.trim().is_empty())?;
+    Some(list.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0).unwrap_or(usize::MAX))
+}
+
 /// Seats the ranks of one machine.
-pub fn seats(settings: &Settings, Neighbours { masks, quota, .. }: &Neighbours) -> Result<Vec<Seat>> {
+pub fn seats(
+    settings: &Settings,
+    Neighbours { masks, mask_of, quota, .. }: &Neighbours,
+) -> Result<Vec<Seat>> {
     let coprocessors = (settings.offload != Offload::Off).then(|| settings.offload_cores.clone());
-    let mut usable = masks.concat();
+    let mut usable = Vec::from_iter(masks.iter().flatten().map(|cpu| cpu.id));
     usable.sort_unstable();
     usable.dedup();
     if let Some(CoprocessorCores::Listed(listed)) = &coprocessors
@@ -81,17 +97,28 @@ pub fn seats(settings: &Settings, Neighbours { masks, quota, .. }: &Neighbours) 
         );
         return Err(Error::new(ErrorKind::Setting, message));
     }
-    let (masks, quota) = (masks.clone(), quota.filter(|&quota| quota < usable.len()).unwrap_or(usize::MAX));
-    Ok(place(&Request { masks, quota, cores_per_rank: settings.cores_per_rank, coprocessors }))
+    Ok(place(&Request {
+        masks: masks.clone(),
+        ranks: mask_of.clone(),
+        quota: quota.filter(|&quota| quota < usable.len()).unwrap_or(usize::MAX),
+        cores_per_rank: settings.cores_per_rank,
+        threads_per_rank: openmp_threads(),
+        coprocessors,
+    }))
 }
 
 impl Rank {
-    /// Collective. Pins this thread if `pins` is set, and starts the co-processor.
-    pub(super) fn take_seat(&mut self, pins: bool) -> Result<()> {
+    /// Collective. Pins this thread, and starts the co-processor.
+    pub(super) fn take_seat(&mut self, is_test: bool) -> Result<()> {
         let member = &self.hub.member;
-        let Neighbours { ranks: near, masks, .. } = &*member.neighbours;
+        let Neighbours { ranks: near, masks, mask_of, .. } = &*member.neighbours;
         let host_rank = near.binary_search(&self.id).expect("a rank is its own neighbour");
-        let seat = seats(&member.settings, &member.neighbours)?.swap_remove(host_rank);
+        let (mut seat, pins) =
+            (seats(&member.settings, &member.neighbours)?.swap_remove(host_rank), member.settings.pins);
+        let (mask, mut claims) = (&masks[mask_of[host_rank]], Claims::default());
+        if pins {
+            seat.avoid_other_jobs(|role, cores| claims.choose(role, cores));
+        }
         let offload = self.hub.offload;
         let policy = match offload {
             Offload::Off => None,
@@ -101,7 +128,7 @@ impl Rank {
         };
         self.hub.self_driven.store(policy.is_none_or(|policy| policy == Policy::OnDemand), Relaxed);
         if let Some(policy) = policy {
-            let crowding = (near.len() / masks[host_rank].len().max(1)).max(1) as u32;
+            let crowding = (near.len() / mask.len().max(1)).max(1) as u32;
             let duty = Duty {
                 endpoint: self.id,
                 cores: seat.coprocessor.into_iter().filter(|_| pins).collect(),
@@ -115,12 +142,16 @@ impl Rank {
             self.coprocessor =
                 Some(started.map_err(|error| Error::system("start the co-processor", &error))?);
         }
-        self.pinned = pins.then(|| pin(&seat.cores)).flatten();
+        if pins && seat.coprocessor_on_spare_core {
+            // This moves the thread off its co-processor's core, and the kernel has no cause to move it back.
+            pin(&Vec::from_iter(seat.cores.iter().copied().filter(|&core| Some(core) != seat.coprocessor)));
+        }
+        self.pinned = pins.then(|| pin(&seat.cores)).flatten().map(|pinned| (pinned, claims));
         let pinned = self.pinned.is_some();
         // With `on`, whatever the rank waits for has to come through its co-processor.
-        let in_the_way =
-            offload == Offload::On && seat.coprocessor.is_none_or(|core| seat.cores.contains(&core));
-        self.hub.alone.store(pinned && seat.rank_alone && !in_the_way, Relaxed);
+        let in_the_way = offload == Offload::On && !seat.coprocessor_on_spare_core;
+        // A test's process runs several jobs at once, so a core that this one leaves free may not be.
+        self.hub.alone.store((pinned || !is_test) && seat.rank_alone && !in_the_way, Relaxed);
         self.hub.crowded.store(!seat.rank_alone, Relaxed);
         self.placement = Placement {
             pinned,

@@ -99,6 +99,7 @@ pub struct Choices {
     offload: Option<Offload>,
     offload_cores: Option<CoprocessorCores>,
     cores_per_rank: Option<usize>,
+    pins: Option<bool>,
     ring_bytes: Option<usize>,
     overflow_bytes: Option<usize>,
     transport: Option<Transport>,
@@ -134,7 +135,7 @@ fn set<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
 }
 
 /// Every setting.
-pub static SETTINGS: [Setting; 15] = [
+pub static SETTINGS: [Setting; 16] = [
     Setting {
         flag: "ranks",
         variable: "AMLINK_RANKS",
@@ -172,6 +173,14 @@ pub static SETTINGS: [Setting; 15] = [
             set(&mut to.cores_per_rank, text.parse().ok().filter(|n| (1..=MAX_CORES).contains(n)))
         },
         show: |settings| settings.cores_per_rank.map_or("a fair share".into(), |cores| cores.to_string()),
+    },
+    Setting {
+        flag: "no-pin",
+        variable: "AMLINK_PIN",
+        help: "Whether ranks and co-processors are confined to their cores",
+        values: "1 or 0",
+        apply: |to, text| set(&mut to.pins, parse_switch(text)),
+        show: |settings| u8::from(settings.pins).to_string(),
     },
     Setting {
         flag: "ring-bytes",
@@ -232,7 +241,7 @@ pub static SETTINGS: [Setting; 15] = [
         variable: "AMLINK_DIRECT",
         help: "Whether remote memory is reached by loads and stores, or else through handlers",
         values: "1 or 0",
-        apply: |to, text| set(&mut to.direct, ["0", "1"].contains(&text).then_some(text == "1")),
+        apply: |to, text| set(&mut to.direct, parse_switch(text)),
         show: |settings| u8::from(settings.direct).to_string(),
     },
     Setting {
@@ -271,6 +280,10 @@ pub static SETTINGS: [Setting; 15] = [
     },
 ];
 
+fn parse_switch(text: &str) -> Option<bool> {
+    ["0", "1"].contains(&text).then_some(text == "1")
+}
+
 fn show_folder(folder: Option<&Path>) -> String {
     folder.map_or("none".into(), |folder| folder.display().to_string())
 }
@@ -300,6 +313,7 @@ pub struct Settings {
     pub offload: Offload,
     pub offload_cores: CoprocessorCores,
     pub cores_per_rank: Option<usize>,
+    pub pins: bool,
     pub ring_bytes: usize,
     pub overflow_bytes: usize,
     pub transport: Transport,
@@ -332,6 +346,7 @@ impl Settings {
             offload: choices.offload.unwrap_or_default(),
             offload_cores: choices.offload_cores.unwrap_or_default(),
             cores_per_rank: choices.cores_per_rank,
+            pins: choices.pins.unwrap_or(true),
             ring_bytes: choices.ring_bytes.unwrap_or(ring_bytes),
             overflow_bytes: choices.overflow_bytes.unwrap_or((memory / 2 / ranks.clamp(2, 16)) >> 20 << 20),
             transport: choices.transport.unwrap_or_default(),

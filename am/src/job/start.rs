@@ -1,6 +1,7 @@
 //! Running a job's ranks, as threads or as launched processes, and seeing them to their end.
 
 use super::notation::show_cores;
+use super::variables::warn_of_unknown_variables;
 use crate::error::warn;
 use crate::layer::Place;
 use crate::progress::member::Member;
@@ -18,19 +19,22 @@ use std::time::{Duration, Instant};
 const REPORT_PERIOD: Duration = Duration::from_millis(200);
 
 /// Makes a member's rank, on the calling thread.
-pub fn join(member: &Arc<Member>, pins: bool) -> Result<Rank> {
+pub fn join(member: &Arc<Member>, is_test: bool) -> Result<Rank> {
+    if member.rank == 0 {
+        warn_of_unknown_variables(std::iter::empty());
+    }
     let mut rank = Rank::new(member.clone()).map_err(|error| member.fail_with(&error))?;
-    rank.take_seat(pins).map_err(|error| member.fail_with(&error))?;
+    rank.take_seat(is_test).map_err(|error| member.fail_with(&error))?;
     Ok(rank)
 }
 
 /// One rank's whole life. An `Err(None)` is the job's failure, and an `Err(Some)` the program's own error.
 fn live<T, E: Display>(
     member: &Arc<Member>,
-    (pins, at): (bool, Place),
+    (is_test, at): (bool, Place),
     body: impl Fn(&Rank) -> Result<T, E>,
 ) -> Result<T, Option<E>> {
-    let rank = join(member, pins).map_err(|_| None)?;
+    let rank = join(member, is_test).map_err(|_| None)?;
     match catch_unwind(AssertUnwindSafe(|| body(&rank))) {
         Ok(Ok(value)) => rank.finish_at(at).map(|()| value).map_err(|_| None),
         Ok(Err(error)) => {
@@ -118,12 +122,12 @@ fn watch(member: &Member, timeout: Option<Duration>, over: &Receiver<()>, report
 #[track_caller]
 pub fn run<T: Send, E: From<Error> + Display + Send>(
     members: &[Arc<Member>],
-    pins: bool,
+    is_test: bool,
     timeout: Option<Duration>,
     body: impl Fn(&Rank) -> Result<T, E> + Sync,
 ) -> Result<Vec<T>, E> {
     let (first, at) = (&members[0], std::panic::Location::caller());
-    let live = |member: &Arc<Member>| live(member, (pins, at), &body);
+    let live = |member: &Arc<Member>| live(member, (is_test, at), &body);
     let mut ends = if first.fate.launcher.is_some() {
         vec![run_launched(first, timeout, live)]
     } else {

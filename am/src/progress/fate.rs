@@ -18,11 +18,11 @@ pub struct Fate {
     told: AtomicBool,
 }
 
-/// Tells a launcher of a failure.
-pub fn abort(launcher: &Client, culprit: usize, kind: ErrorKind, cause: &str) {
+/// What a launcher is told of a failure.
+pub fn report(culprit: usize, kind: ErrorKind, cause: &str) -> Abort<'_> {
     // Rust's own status for a panic.
     let status = if cause.starts_with("panicked") { 101 } else { kind.exit_status() };
-    launcher.abort(Abort { culprit, status, cause, hearsay: kind == ErrorKind::Unreachable });
+    Abort { culprit, status, cause, hearsay: kind == ErrorKind::Unreachable, is_repeat: false }
 }
 
 impl Fate {
@@ -39,7 +39,7 @@ impl Fate {
     #[cold]
     pub fn seal(&self, culprit: usize, kind: ErrorKind, cause: &str) {
         let first = self.fabrics[0].status();
-        first.fail(culprit, kind as u32, cause, || self.tell_launcher(culprit, kind, cause));
+        first.fail(culprit, kind as u32, cause, || self.tell_launcher(report(culprit, kind, cause)));
         let (culprit, code, cause) = first.failure().expect("it has failed");
         for fabric in &self.fabrics {
             fabric.status().fail(culprit, code, &cause, || ());
@@ -55,16 +55,9 @@ impl Fate {
     }
 
     /// Every process that leaves a failed job says this, so the launcher names the right one whoever it hears first.
-    pub fn tell_launcher(&self, culprit: usize, kind: ErrorKind, cause: &str) {
+    pub fn tell_launcher(&self, abort: Abort<'_>) {
         if let Some(launcher) = self.launcher.as_ref().filter(|_| !self.told.swap(true, Relaxed)) {
-            abort(launcher, culprit, kind, cause);
-        }
-    }
-
-    /// Tells the launcher of a failure whose status the program has chosen.
-    pub fn ask_launcher(&self, culprit: usize, status: u8, cause: &str) {
-        if let Some(launcher) = self.launcher.as_ref().filter(|_| !self.told.swap(true, Relaxed)) {
-            launcher.abort(Abort { culprit, status, cause, hearsay: false });
+            launcher.with(|manager| manager.abort(abort));
         }
     }
 

@@ -1,12 +1,13 @@
 //! A rank's membership of its job: who it is, and how it fails.
 
-use super::fate::Fate;
+use super::fate::{Fate, report};
 use crate::job::notation::show_size;
 use crate::job::seating::Neighbours;
 use crate::job::settings::Settings;
 use crate::locks::lock;
 use crate::memory::chunk::Chunks;
 use crate::{Error, ErrorKind, Result};
+use amlink_launch::Abort;
 use amlink_nic::{Fabric, LIVENESS_PERIOD, Liveness, Network};
 use std::any::Any;
 use std::net::IpAddr;
@@ -125,7 +126,10 @@ impl Member {
     /// Tells the launcher who ended the job.
     pub fn pass_on_failure(&self) {
         if let Some((culprit, code, cause)) = self.fabric.status().failure() {
-            self.fate.tell_launcher(culprit, ErrorKind::of_code(code), &cause);
+            self.fate.tell_launcher(Abort {
+                is_repeat: true,
+                ..report(culprit, ErrorKind::of_code(code), &cause)
+            });
         }
     }
 

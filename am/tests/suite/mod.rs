@@ -118,10 +118,9 @@ impl Suite {
             command.env(JOB_NUMBER, number).envs(self.variables.iter().cloned());
             command
         };
-        let (launcher, mut errors) =
-            (Launcher { ranks: self.ranks, command, time_limit: Some(2 * WATCHDOG) }, Vec::new());
-        let outcome = launcher.run(&mut std::io::sink(), &mut errors).unwrap();
-        eprint!("{}", String::from_utf8_lossy(&errors));
+        let (outcome, [_, errors]) =
+            Launcher::new(self.ranks, command).within(2 * WATCHDOG).capture().unwrap();
+        eprint!("{errors}");
         match outcome {
             Outcome::Succeeded => None,
             Outcome::Failed { status, message } => Some(format!("{message} [status {status}]")),

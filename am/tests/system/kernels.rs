@@ -106,14 +106,9 @@ fn valgrind_finds_no_error_in_a_job_of_processes_or_of_threads() {
         command.args(options).args(inner.get_args()).env(CASE, "any").env("AMLINK_TRANSPORT", transport);
         command
     };
-    let (launcher, mut said) =
-        (Launcher { ranks: 2, command: || command("shm"), time_limit: None }, Vec::new());
-    let outcome = launcher.run(&mut std::io::sink(), &mut said).unwrap();
-    assert!(
-        outcome == Outcome::Succeeded && said.is_empty(),
-        "{outcome:?}: {}",
-        String::from_utf8_lossy(&said)
-    );
+    let (outcome, [_, said]) =
+        Launcher::new(2, || command("shm")).within(std::time::Duration::from_secs(240)).capture().unwrap();
+    assert!(outcome == Outcome::Succeeded && said.is_empty(), "{outcome:?}: {said}");
     let threads = command("tcp").output().unwrap();
     assert!(
         threads.status.success() && threads.stderr.is_empty(),

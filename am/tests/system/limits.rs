@@ -121,7 +121,8 @@ fn the_limit_on_threads_is_raised_or_named() {
         }
     };
     prepared(1, one_thread(None)).passes(Rank::barrier);
-    prepared(1, one_thread(Some(1))).fails(&["one more thread", "1 threads (ulimit -u)"], Rank::barrier);
+    prepared(1, one_thread(Some(1)))
+        .fails(&["one more thread", "1 processes and threads (ulimit -u)"], Rank::barrier);
 }
 
 #[test]

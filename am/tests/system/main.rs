@@ -1,5 +1,6 @@
 //! Jobs among the things that real machines have: limits, signals, other kernels, and launchers that do not clean up.
 
+mod cores;
 mod dead_ranks;
 mod kernels;
 mod limits;

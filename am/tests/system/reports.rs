@@ -80,3 +80,50 @@ fn a_profile_that_cannot_be_written_costs_a_warning_with_the_cause() {
         assert!(output.status.code() == Some(42) && said.lines().any(is_warning), "{case}: {said}");
     }
 }
+
+#[test]
+fn an_error_or_a_panic_is_printed_once_under_the_launcher() {
+    if let Some(case) = case() {
+        let ran = Job::new().run(|rank| match rank.id() {
+            1 if case == "panic" => panic!("the input is missing"),
+            1 => Err(Error::other("the input is missing")),
+            _ => rank.barrier(),
+        });
+        // As `main` does.
+        std::process::Termination::report(ran.map(drop));
+        std::process::exit(1);
+    }
+    for case in ["error", "panic"] {
+        let command = || {
+            let mut command = itself();
+            command.env(CASE, case).env("RUST_BACKTRACE", "0");
+            command
+        };
+        let (_, [_, said]) =
+            amlink_launch::Launcher::new(3, command).within(Duration::from_secs(240)).capture().unwrap();
+        assert_eq!(
+            (said.matches("the input is missing").count(), said.matches("rank 1").count()),
+            (1, 1),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn a_rank_that_fails_between_jobs_is_reported_to_those_that_wait_for_the_next() {
+    if case().is_some() {
+        let id = Job::new().run(|rank| Ok::<_, Error>(rank.id())).unwrap()[0];
+        std::process::exit(if id == 1 { 7 } else { Job::new().run(Rank::barrier).is_ok().into() });
+    }
+    let command = || {
+        let mut command = itself();
+        command.env(CASE, "any");
+        command
+    };
+    let (outcome, _) =
+        amlink_launch::Launcher::new(2, command).within(Duration::from_secs(240)).capture().unwrap();
+    assert_eq!(
+        outcome,
+        amlink_launch::Outcome::Failed { status: 7, message: "rank 1 exited with status 7".into() }
+    );
+}

@@ -87,11 +87,7 @@ impl<'a> Program<'a> {
 
     /// The program and its arguments, as one would type them.
     pub fn command_line(&self) -> String {
-        let quote = |word: &OsString| {
-            let word = plain(&word.to_string_lossy());
-            shlex::try_quote(&word).expect("it has no control characters").into_owned()
-        };
-        self.words.iter().map(quote).collect::<Vec<_>>().join(" ")
+        crate::failure::as_typed(self.words)
     }
 
     fn command(&self, ranks: Option<usize>) -> Result<Command> {

@@ -4,9 +4,12 @@ mod bench;
 mod compare;
 mod explain;
 mod model;
+mod mpiexec;
 mod run;
 #[path = "../../../am/tests/suite/seccomp.rs"]
 mod seccomp;
+mod signals;
+mod terminal;
 
 use std::process::{Command, Output};
 
@@ -72,6 +75,7 @@ fn bad_usage_exits_with_2_and_names_the_cause() {
         ("info --interface 10.0.0.0/33", "a subnet such as"),
         ("bench fanin --transport tcp --interface no-such-net0", "this host's addresses are"),
         ("info --link-timeout 1", "from 5 to"),
+        ("bench fanin -host a", "'--host'"),
         ("run -n 0 true", "from 1 to 1024"),
         ("run -n 2 -- /no/such/program", "/no/such/program"),
         ("bench fanin -n 1", "at least 2 ranks"),
@@ -83,4 +87,26 @@ fn bad_usage_exits_with_2_and_names_the_cause() {
         fails(&mut amlink(words), 2, piece);
     }
     fails(amlink("bench fanin").env("AMLINK_DIRECT", "perhaps"), 2, "AMLINK_DIRECT");
+}
+
+#[test]
+fn a_misspelt_variable_or_an_idle_flag_gets_one_warning() {
+    let inner = format!("run -n 2 {AMLINK} bench barrier --count 1");
+    for words in ["info", "run -n 2 true", &inner] {
+        let said =
+            String::from_utf8(amlink(words).env("AMLINK_OFLOAD", "on").output().unwrap().stderr).unwrap();
+        assert_eq!(
+            said.matches(
+                "AMLINK_OFLOAD is set, but amlink has no such variable; the nearest is AMLINK_OFFLOAD"
+            )
+            .count(),
+            1
+        );
+    }
+    fails(&mut amlink("run -n 1 -genv AMLINK_RANK 2 true"), 0, "the nearest is AMLINK_RANKS");
+    fails(
+        &mut amlink("run --offload off --offload-cores 0 true"),
+        0,
+        "--offload-cores has no effect with offload off",
+    );
 }

@@ -77,7 +77,86 @@ fn no_rank_or_child_of_one_outlives_a_launcher_that_gets_a_signal() {
 #[test]
 fn too_few_descriptors_is_an_error_that_names_the_limit() {
     let script = format!("ulimit -n 30; exec timeout 200 {AMLINK} run -n 20 true");
-    fails(Command::new("sh").args(["-c", &script]), 1, "the limit is 30 descriptors");
+    fails(
+        Command::new("sh").args(["-c", &script]),
+        1,
+        "about 96 descriptors: Too many open files (os error 24); the limit is 30",
+    );
+}
+
+#[test]
+fn the_soft_limit_on_descriptors_is_raised_for_the_launcher_alone() {
+    let script = format!("ulimit -Sn 64; exec timeout 200 {AMLINK} run -n 100 sh -c 'ulimit -Sn'");
+    assert_eq!(output(Command::new("sh").args(["-c", &script])), "64\n".repeat(100));
+}
+
+#[test]
+fn one_thread_serves_every_rank() {
+    assert_eq!(output(&mut shell(40, "grep Threads /proc/$PPID/status")), "Threads:\t1\n".repeat(40));
+}
+
+#[test]
+fn too_few_processes_is_an_error_that_names_the_limit() {
+    // Root is exempt from this limit. Another user may not reach the build folder, so the command is run from a descriptor.
+    let as_user = if rustix::process::getuid().is_root() {
+        "setpriv --reuid=61234 --regid=61234 --clear-groups"
+    } else {
+        ""
+    };
+    let script = format!(
+        "exec timeout 200 {as_user} prlimit --nproc=3 /proc/self/fd/3 run -n 20 sleep 100 3<{AMLINK}"
+    );
+    fails(
+        Command::new("sh").args(["-c", &script]).current_dir("/"),
+        1,
+        "3 processes and threads (ulimit -u)",
+    );
+}
+
+#[test]
+fn a_reader_that_takes_nothing_does_not_delay_the_time_limit() {
+    let mut child = amlink("run -n 2 --timeout 0.3 yes").stdout(Stdio::piped()).spawn().unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(110));
+}
+
+#[test]
+fn a_prompt_arrives_before_its_answer() {
+    let script = r#"[ $PMI_RANK = 1 ] || { printf 'Size? '; read -r size; echo "It is $size"; }"#;
+    let mut child = shell(2, script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut prompt = [0; 6];
+    child.stdout.as_mut().unwrap().read_exact(&mut prompt).unwrap();
+    child.stdin.take().unwrap().write_all(b"7\n").unwrap();
+    assert_eq!([&prompt[..], &child.wait_with_output().unwrap().stdout].concat(), b"Size? It is 7\n");
+}
+
+#[test]
+fn binary_output_of_one_rank_is_unchanged() {
+    let copied = amlink(&format!("run -n 1 head -c 20000000 {AMLINK}")).output().unwrap().stdout;
+    assert!(copied.iter().eq(std::fs::read(AMLINK).unwrap().iter().take(20_000_000)));
+}
+
+#[test]
+fn a_failure_of_the_library_is_printed_once() {
+    let mut command =
+        amlink(&format!("run -n 3 {AMLINK} bench barrier --transport tcp --interface no-such-net0"));
+    let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert_eq!(
+        (said.matches("this host's addresses are").count(), said.matches("rank 0").count()),
+        (1, 1),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_missing_pmix_library_is_an_error_that_says_what_to_install() {
+    for library in ["/no/such/libpmix.so.2", "libc.so.6"] {
+        let mut command = amlink("bench pingpong");
+        fails(
+            command.env("PMIX_NAMESPACE", "job").env("AMLINK_PMIX_LIBRARY", library),
+            2,
+            "Install the PMIx client library",
+        );
+    }
 }
 
 #[test]

@@ -70,10 +70,8 @@ impl Program {
             command.env("LD_LIBRARY_PATH", &self.folder).env("AMLINK_OFFLOAD", mode);
             command
         };
-        let (mut out, mut errors) = (Vec::new(), Vec::new());
-        let outcome =
-            Launcher { ranks: self.ranks, command, time_limit: Some(WATCHDOG) }.run(&mut out, &mut errors);
-        (outcome.unwrap(), String::from_utf8_lossy(&[out, errors].concat()).into())
+        let (outcome, printed) = Launcher::new(self.ranks, command).within(WATCHDOG).capture().unwrap();
+        (outcome, printed.concat())
     }
 
     /// Takes the files that a run has left, other than the program's own.

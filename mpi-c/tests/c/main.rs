@@ -70,6 +70,36 @@ fn valgrind_finds_no_error_in_a_program_that_uses_most_of_the_library() {
 }
 
 #[test]
+fn a_rank_that_fails_after_finalizing_leaves_the_others_to_finish() {
+    let program = Program::build_in(folder("late"), "launched", 2);
+    for (how, status) in
+        [("late-return", Some(7)), ("late-crash", Some(137)), ("late-_exit", None), ("late-exec", None)]
+    {
+        let (outcome, printed) = program.launch("auto", &[how]);
+        let is_right = match outcome {
+            Outcome::Failed { status: got, .. } => Some(got) == status && printed.contains("amlink: rank 1"),
+            ref other => *other == Outcome::Succeeded && status.is_none(),
+        };
+        assert!(is_right && printed.contains("results\n"), "{how}: {outcome:?}, {printed}");
+    }
+}
+
+#[test]
+fn no_line_is_lost_when_a_rank_crashes_or_aborts_with_0() {
+    let program = Program::build_in(folder("lines"), "launched", 3);
+    for (arguments, expected) in [(&["crash"][..], 137), (&["abort", "0"], 0)] {
+        let (Outcome::Failed { status, .. }, printed) = program.launch("auto", arguments) else {
+            panic!("{arguments:?}")
+        };
+        assert_eq!(
+            (status, printed.matches("of 3, program 0, universe 3\n").count()),
+            (expected, 3),
+            "{printed}"
+        );
+    }
+}
+
+#[test]
 fn a_job_that_ends_badly_says_who_and_why() {
     let program = Program::build("endings", 3);
     for (how, expected, pieces) in [
@@ -83,6 +113,7 @@ fn a_job_that_ends_badly_says_who_and_why() {
             panic!("{how}")
         };
         let all = format!("{message}\n{printed}");
+        assert!(how == "early" || printed.matches(pieces[0]).count() == 1, "{how}: {printed}");
         assert!(
             status == expected && pieces.iter().all(|piece| all.contains(piece)),
             "{how}: {status}, {all}"

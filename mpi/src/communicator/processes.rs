@@ -90,9 +90,18 @@ impl<'r> Communicator<'r> {
         self.parent.take().map(|parent| self.acquainted(parent))
     }
 
-    /// For the world of a spawned job: the place of this rank's program among those given. Otherwise 0.
+    /// For a world: the place of this rank's program among those that were launched or spawned together. Otherwise 0.
+    #[doc(alias = "MPI_APPNUM")]
     pub fn program_number(&self) -> usize {
-        self.program_number
+        *self
+            .program_number
+            .get_or_init(|| layer::ask_launcher(self.rank, |manager| manager.program_number()).unwrap_or(0))
+    }
+
+    /// How many processes the job can usefully have, those that it spawns included. It is `None` if no launcher says.
+    #[doc(alias = "MPI_UNIVERSE_SIZE")]
+    pub fn universe_size(&self) -> Option<usize> {
+        layer::ask_launcher(self.rank, |manager| Some(manager.universe_size()?.max(manager.size())))
     }
 
     /// Opens a port at this rank. It listens on loopback, unless the job spans hosts or has an interface set.

@@ -8,7 +8,7 @@ mod messages;
 mod point;
 mod program;
 
-use amlink_launch::{Launcher, Outcome};
+use amlink_launch::{Launcher, Outcome, Sink};
 use clap::Parser;
 use program::{Fault, Program};
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
@@ -61,11 +61,12 @@ fn launch(program: &Program) -> Result<&'static str, String> {
         command.args(["--as-rank", "--seed", &program.seed.to_string()]);
         command
     };
-    let ((output, mut sink), mut errors) = (std::io::pipe().unwrap(), Vec::new());
+    let ((output, sink), mut errors) = (std::io::pipe().unwrap(), Vec::new());
     let (outcome, struck) = std::thread::scope(|scope| {
         let striker = scope.spawn(|| strike(program, BufReader::new(output)));
-        let outcome = Launcher { ranks: program.ranks, command, time_limit: Some(2 * WATCHDOG) }
-            .run(&mut sink, &mut errors);
+        let outcome = Launcher::new(program.ranks, command)
+            .within(2 * WATCHDOG)
+            .run(Sink::Descriptor(sink.as_fd()), Sink::Memory(&mut errors));
         drop(sink);
         (outcome.unwrap(), striker.join().unwrap())
     });

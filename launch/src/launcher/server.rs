@@ -7,8 +7,7 @@
 mod tests;
 
 use crate::Order;
-use crate::client::OUR_STORE;
-use crate::wire::{field, from_hex};
+use crate::wire::{OUR_STORE, field, from_hex};
 use amlink_nic::MAX_ENDPOINTS;
 use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
@@ -26,13 +25,17 @@ pub struct Failure {
 struct Progress {
     /// Between `init` and `finalize`.
     joined: bool,
+    /// After `finalize`, until another `init`.
+    finalized: bool,
     in_barrier: bool,
     aborted: bool,
     exited: bool,
     /// What has come of its next order.
     order: Vec<u8>,
-    /// In a spawned process that has not asked for its parent: the number of its program.
-    program: Option<usize>,
+    /// The place of its program among those of the job.
+    program: usize,
+    /// It was spawned, and has not yet asked for its parent.
+    is_awaited: bool,
 }
 
 pub struct Server {
@@ -42,26 +45,27 @@ pub struct Server {
     /// All that is known of the failure is that a rank lost touch with some process. Any cause that is known at first hand replaces it.
     pub hearsay: bool,
     parent: String,
+    universe_size: usize,
     /// For the launcher to carry out, and to answer.
     pub order: Option<Order>,
 }
 
 impl Server {
-    pub fn new(ranks: usize) -> Self {
-        let store = HashMap::from([("PMI_process_mapping".into(), format!("(vector,(0,1,{ranks}))"))]);
+    /// For ranks that run these `programs`. A spawned job has a `parent`.
+    pub fn new(programs: impl Iterator<Item = usize>, universe_size: usize, parent: Option<String>) -> Self {
+        let progress = |program| Progress { program, is_awaited: parent.is_some(), ..Progress::default() };
+        let ranks: Vec<_> = programs.map(progress).collect();
+        let store =
+            HashMap::from([("PMI_process_mapping".into(), format!("(vector,(0,1,{}))", ranks.len()))]);
         Self {
-            ranks: vec![Progress::default(); ranks],
+            ranks,
             store,
             failure: None,
             hearsay: false,
-            parent: String::new(),
+            parent: parent.unwrap_or_default(),
+            universe_size,
             order: None,
         }
-    }
-
-    pub fn for_order(order: &Order) -> Self {
-        let ranks = order.numbers().map(|number| Progress { program: Some(number), ..Progress::default() });
-        Self { ranks: ranks.collect(), parent: order.parent.clone(), ..Self::new(order.numbers().count()) }
     }
 
     pub fn has_exited(&self, rank: usize) -> bool {
@@ -86,12 +90,12 @@ impl Server {
     pub fn request(&mut self, rank: usize, line: &str) -> Vec<(usize, String)> {
         let reply = match (field(line, "cmd").unwrap_or_default(), field(line, "key")) {
             ("init", _) => {
-                self.ranks[rank].joined = true;
+                (self.ranks[rank].joined, self.ranks[rank].finalized) = (true, false);
                 "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0".into()
             }
             ("get_maxes", _) => "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into(),
-            ("get_appnum", _) => "cmd=appnum appnum=0 rc=0".into(),
-            ("get_universe_size", _) => format!("cmd=universe_size size={} rc=0", self.ranks.len()),
+            ("get_appnum", _) => format!("cmd=appnum appnum={} rc=0", self.ranks[rank].program),
+            ("get_universe_size", _) => format!("cmd=universe_size size={} rc=0", self.universe_size),
             ("get_my_kvsname", _) => format!("cmd=my_kvsname kvsname={OUR_STORE} rc=0"),
             ("put", Some(key)) => {
                 self.store.insert(key.into(), field(line, "value").unwrap_or_default().into());
@@ -120,17 +124,18 @@ impl Server {
                 }
                 return Vec::new();
             }
-            ("amlink_parent", _) => match self.ranks[rank].program.take() {
-                Some(number) => format!("cmd=parent rc=0 appnum={number} value={}", self.parent),
-                None => "cmd=parent rc=0".into(),
+            ("amlink_parent", _) => match std::mem::take(&mut self.ranks[rank].is_awaited) {
+                true => format!("cmd=parent rc=0 appnum={} value={}", self.ranks[rank].program, self.parent),
+                false => "cmd=parent rc=0".into(),
             },
             ("finalize", _) => {
-                self.ranks[rank].joined = false;
+                (self.ranks[rank].joined, self.ranks[rank].finalized) = (false, true);
                 "cmd=finalize_ack rc=0".into()
             }
             ("abort", _) => {
-                let status =
-                    field(line, "exitcode").and_then(|code| code.parse().ok()).filter(|&code| code != 0);
+                // A status has eight bits, and must not come out as success by chance.
+                let code = field(line, "exitcode").and_then(|code| code.parse::<i32>().ok());
+                let status = code.filter(|&code| code == 0 || code as u8 != 0).map(|code| code as u8);
                 let cause =
                     field(line, "cause").and_then(from_hex).and_then(|text| String::from_utf8(text).ok());
                 let culprit = field(line, "culprit").and_then(|rank| rank.parse().ok());
@@ -179,20 +184,29 @@ impl Server {
         }
     }
 
-    pub fn exited(&mut self, rank: usize, status: ExitStatus) {
+    /// Notes a rank's exit. A failure after `finalize` does not fail the job, and is returned instead.
+    pub fn exited(&mut self, rank: usize, status: ExitStatus) -> Option<Failure> {
         self.ranks[rank].exited = true;
-        match (status.code(), status.signal()) {
-            _ if self.ranks[rank].aborted => {}
-            (_, Some(signal)) => self.fail(rank, 128 + signal as u8, format!("was killed ({status})")),
-            (Some(0), _) if self.ranks[rank].joined => {
-                self.fail(rank, 1, "exited before the job had finished".into())
+        let Progress { aborted, joined, finalized, is_awaited, .. } = self.ranks[rank];
+        let failure = match (status.code(), status.signal()) {
+            _ if aborted => return None,
+            (_, Some(signal)) => Some((128 + signal as u8, format!("was killed ({status})"))),
+            (Some(0), _) if joined => Some((1, "exited before the job had finished".into())),
+            (Some(0), _) if is_awaited => {
+                Some((1, "exited without starting MPI, while its parents waited for it".into()))
             }
-            (Some(0), _) if self.ranks[rank].program.is_some() => {
-                self.fail(rank, 1, "exited without starting MPI, while its parents waited for it".into())
-            }
-            (Some(0), _) => self.check_barrier(),
             (code, _) => {
-                self.fail(rank, code.unwrap_or(1) as u8, format!("exited with status {}", code.unwrap_or(1)))
+                code.filter(|&code| code != 0).map(|code| (code as u8, format!("exited with status {code}")))
+            }
+        };
+        match failure {
+            Some((status, cause)) if !finalized || is_awaited => {
+                self.fail(rank, status, cause);
+                None
+            }
+            late => {
+                self.check_barrier();
+                late.map(|(status, cause)| Failure { rank, status, cause })
             }
         }
     }
