@@ -105,21 +105,24 @@ impl<'a> Output<'a> {
         self.queue.write();
     }
 
-    /// The pipe must be ready, or the limit zero, which closes it.
+    /// The pipe must be ready.
     fn read(&mut self, source: Source, limit: usize) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(limit);
-        if limit > 0 {
-            retry_on_intr(|| rustix::io::read(&self.pipes[&source], spare_capacity(&mut bytes)))?;
+        if retry_on_intr(|| rustix::io::read(&self.pipes[&source], spare_capacity(&mut bytes)))? == 0 {
+            return self.close(source);
         }
         self.merger.push(source, &bytes);
-        if bytes.is_empty() {
-            epoll::delete(&self.epoll, self.pipes.remove(&source).expect("it was just read"))?;
-        } else if source.stream == STDERR {
+        if source.stream == STDERR {
             let tail = self.tails.entry(source).or_default();
             tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
             tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
         }
         Ok(())
+    }
+
+    fn close(&mut self, source: Source) -> io::Result<()> {
+        self.merger.push(source, &[]);
+        Ok(epoll::delete(&self.epoll, self.pipes.remove(&source).expect("it is open"))?)
     }
 
     /// Takes what these ranks of a job have written so far. If `closes` is set, nothing more is read from them.
@@ -131,7 +134,7 @@ impl<'a> Output<'a> {
                 self.read(source, waiting as usize)?;
             }
             if closes {
-                self.read(source, 0)?;
+                self.close(source)?;
             }
         }
         self.merger.advance(Duration::ZERO);
