@@ -18,6 +18,11 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Comm_size(MPI_COMM_WORLD, &size);
   printf("rank %d of %d, program %d, universe %d\n", rank, size, attribute(MPI_APPNUM), attribute(MPI_UNIVERSE_SIZE));
+  if (rank == size - 1 && strcmp(how, "prompt") == 0) {
+    int answer;
+    printf("Size? ");
+    if (scanf("%d", &answer) == 1) printf("It is %d\n", answer);
+  }
   MPI_Bcast(&last, 1, MPI_INT, size - 1, MPI_COMM_WORLD);
   MPI_Barrier(MPI_COMM_WORLD);
   if (rank == size - 1 && strcmp(how, "crash") == 0) raise(SIGKILL);
