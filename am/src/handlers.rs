@@ -3,6 +3,7 @@
 pub mod context;
 pub mod handle;
 pub mod message;
+pub mod protocol;
 pub mod state;
 pub mod table;
 

@@ -1,21 +1,19 @@
 //! Describing a job and starting it.
 
-pub mod address;
-mod bootstrap;
-pub mod notation;
-pub mod seating;
-pub mod settings;
 mod start;
-pub mod variables;
 
-use crate::progress::member::Member;
-use crate::{Error, Offload, Rank, Result, Rules, TcpBackend, Transport};
-use amlink_launch::Client;
-use notation::show_cores;
-use settings::{Setting, Settings};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
+
+use amlink_engine::error::{launch_error, no_such_rank};
+use amlink_engine::job::bootstrap;
+use amlink_engine::job::context::Member;
+use amlink_engine::job::settings::{Setting, Settings};
+use amlink_launch::Client;
+use amlink_profile::show_cores;
+
+use crate::{Error, Offload, Rank, Result, Rules, TcpBackend, Transport};
 
 /// Runs `body` on every rank of a job with the default settings. See [`Job::run`].
 #[track_caller]
@@ -39,6 +37,7 @@ pub fn exit_if_anothers(error: &Error) {
 #[must_use]
 pub struct Job {
     pub(crate) stated: Vec<(&'static Setting, String)>,
+    pub(crate) simulation: Option<amlink_nic::net::sim::Plan>,
     hermetic: bool,
     timeout: Option<Duration>,
 }
@@ -196,15 +195,15 @@ impl Job {
         all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
     ) -> Result<Rank> {
         if rank >= ranks {
-            return Err(Error::no_such_rank(rank, ranks));
+            return Err(no_such_rank(rank, ranks));
         }
         let settings = Settings::resolve(&self.clone().ranks(ranks).stated);
         start::join(&bootstrap::enlist_with(rank, ranks, all_gather, settings)?, self.hermetic)
     }
 
     fn members(&self) -> Result<Vec<Arc<Member>>> {
-        match if self.hermetic { None } else { Client::begin().map_err(Error::launch)? } {
-            None => bootstrap::found(&Settings::resolve(&self.stated)?),
+        match if self.hermetic { None } else { Client::begin().map_err(launch_error)? } {
+            None => bootstrap::found(&Settings::resolve(&self.stated)?, self.simulation),
             Some(client) => {
                 let settings =
                     Settings::resolve(&self.clone().ranks(client.with(|manager| manager.size())).stated);

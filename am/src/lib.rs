@@ -30,36 +30,32 @@
 //! under `srun --mpi=pmi2` or MPICH's `mpiexec` across hosts.
 
 mod error;
-mod foreign;
 mod handlers;
 #[doc(hidden)]
 pub mod internal;
 mod job;
-mod layer;
-mod locks;
 mod memory;
-mod profile;
-mod progress;
 mod rank;
 mod team;
 #[cfg(test)]
 mod testing;
 
+pub use amlink_engine::job::binding::Placement;
+pub use amlink_engine::outbox::counts::Counts;
+pub use amlink_profile::{Error, ErrorKind, Offload, Result, Rules, TcpBackend, Transport};
 pub use bytemuck::{self, Pod, Zeroable};
-pub use error::{Error, ErrorKind, Result, TrySendError};
+pub use error::TrySendError;
 pub use handlers::context::{Context, Deferred, Outcome, Reply};
 pub use handlers::handle::{Declared, Handler, SliceHandler};
 pub use handlers::message::{Items, Message, Serde, Slice};
 pub use handlers::state::{State, States};
-pub use job::seating::Placement;
-pub use job::settings::{Offload, Rules, TcpBackend, Transport};
 pub use job::{Job, run};
 pub use memory::access::{Get, GetSlice};
 pub use memory::atomic::{Atomic, AtomicOp};
+pub use memory::completion::Elements;
 pub use memory::loan::Landing;
 pub use memory::pointer::GlobalPtr;
 pub use memory::segment::Segment;
-pub use progress::counts::Counts;
 pub use rank::Rank;
 pub use rank::call::Pending;
 pub use rank::idle::Idle;

@@ -1,113 +1,17 @@
 //! Teams: sets of ranks that do collectives together.
 
 mod blocking;
-mod credit;
-pub mod erased;
-pub mod exchange;
-mod operands;
-pub mod plan;
 pub mod reduction;
-mod run;
-mod shared;
-pub mod signature;
 pub mod started;
 #[cfg(test)]
 mod tests;
 mod values;
 
-use crate::foreign::Tie;
-use crate::locks::lock;
-use crate::{Error, Rank, Result};
-use amlink_collective::Hosts;
-use amlink_nic::Island;
-use exchange::Key;
-use std::cell::{Cell, RefCell};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use amlink_collective::Collective;
+use amlink_engine::collective;
+use amlink_engine::collective::plan::Plan;
 
-/// The world's number. Each other team's is drawn by one of its members.
-const WORLD: u64 = 0;
-/// A number is the rank that drew it, and this many bits of that rank's count.
-const DRAW_BITS: u32 = 30;
-/// No count can keep the teams of several jobs apart, so a rank that has met another job draws this many random bits, under
-/// one that is set. So does a rank whose count has run out.
-const RANDOM_BITS: u32 = 51;
-
-struct Roster {
-    number: u64,
-    /// Each member's rank in the job.
-    members: Vec<usize>,
-    me: usize,
-    /// The collectives started so far. Only the rank's thread touches it.
-    sequence: AtomicU64,
-    hosts: Option<Hosts>,
-    /// The length of a row, if its collectives are to go in two phases.
-    row_ranks: Option<usize>,
-    /// To its members of other jobs, if it has any.
-    ties: Option<Mutex<Vec<Tie>>>,
-}
-
-impl Roster {
-    fn new(number: u64, members: Vec<usize>, rank: usize, island: &Island) -> Self {
-        let me = members.iter().position(|&member| member == rank).expect("a rank is in its own team");
-        let is_mixed = members.iter().any(|&member| member >= island.endpoints());
-        let hosts =
-            if is_mixed { None } else { Hosts::new(members.iter().map(|&member| island.number_of(member))) };
-        Self {
-            number,
-            members,
-            me,
-            sequence: 0.into(),
-            hosts,
-            row_ranks: None,
-            ties: is_mixed.then(Mutex::default),
-        }
-    }
-}
-
-/// What a rank keeps for all its teams.
-pub struct Teams {
-    world: Roster,
-    drawn: Cell<u64>,
-    has_met_foreigners: Cell<bool>,
-    /// Room for the offsets of uneven blocks.
-    offsets: Cell<Vec<usize>>,
-    /// The keys of collectives that nobody will wait for.
-    abandoned: RefCell<Vec<Key>>,
-    chooser: amlink_nic::Chooser,
-}
-
-impl Teams {
-    pub fn new(me: usize, island: &Island) -> Self {
-        Self {
-            world: Roster::new(WORLD, (0..island.endpoints()).collect(), me, island),
-            drawn: Cell::new(0),
-            has_met_foreigners: Cell::new(false),
-            offsets: Cell::default(),
-            abandoned: RefCell::default(),
-            chooser: Default::default(),
-        }
-    }
-
-    pub fn meet_foreigners(&self) {
-        self.has_met_foreigners.set(true);
-    }
-
-    fn fresh_number(&self, rank: usize) -> Result<u64> {
-        let drawn = self.drawn.get() + 1;
-        if self.has_met_foreigners.get() || drawn >> DRAW_BITS != 0 {
-            return random_number();
-        }
-        self.drawn.set(drawn);
-        Ok((rank as u64) << DRAW_BITS | drawn)
-    }
-}
-
-/// A number for a team of several jobs.
-pub fn random_number() -> Result<u64> {
-    let drawn = amlink_nic::Secret::random().map_err(|error| Error::system("draw a number", &error))?;
-    Ok(1 << RANDOM_BITS | bytemuck::pod_read_unaligned::<u64>(&drawn.0[..8]) >> (64 - RANDOM_BITS))
-}
+use crate::{Rank, Result};
 
 /// A set of ranks that do collectives together. Members are numbered from 0, and a root is given by that number.
 ///
@@ -119,40 +23,21 @@ pub fn random_number() -> Result<u64> {
 /// Besides those of [`Rank`], every collective gives [`ErrorKind::OutOfRange`](crate::ErrorKind) for a root that does not exist or a
 /// buffer of the wrong length, and then has not started.
 #[derive(Clone)]
-pub struct Team<'r> {
-    rank: &'r Rank,
-    /// `None` for the world, which then costs nothing to name.
-    roster: Option<Arc<Roster>>,
-}
+pub struct Team<'r>(pub(crate) collective::Team<'r>);
 
 impl Rank {
     /// The team of all ranks.
     #[inline]
     pub fn world(&self) -> Team<'_> {
-        Team { rank: self, roster: None }
+        Team(self.runtime.world())
     }
 }
 
 impl<'r> Team<'r> {
-    #[inline]
-    fn roster(&self) -> &Roster {
-        self.roster.as_deref().unwrap_or(&self.rank.teams.world)
-    }
-
-    pub(crate) fn rank(&self) -> &'r Rank {
-        self.rank
-    }
-
-    /// Lets its members of other jobs fail alone, and returns its number.
-    pub(crate) fn untie(&self) -> u64 {
-        self.roster().ties.iter().for_each(|ties| lock(ties).clear());
-        self.roster().number
-    }
-
     /// This rank's number in the team.
     #[inline]
     pub fn id(&self) -> usize {
-        self.roster().me
+        self.0.id()
     }
 
     /// The number of members.
@@ -164,18 +49,18 @@ impl<'r> Team<'r> {
     /// Each member's rank in the job.
     #[inline]
     pub fn members(&self) -> &[usize] {
-        &self.roster().members
+        self.0.members()
     }
 
     /// Collective. Makes a team of the members that give the same `colour`, ordered by `key` and then as they are here.
     #[track_caller]
     pub fn split(&self, colour: usize, key: usize) -> Result<Team<'r>> {
         let mut all = vec![[0; 4]; self.ranks()];
-        self.allgather(&[[colour, key, self.id(), erased::fresh_number(self.rank)? as usize]], &mut all)?;
+        self.allgather(&[[colour, key, self.id(), self.0.fresh_number()? as usize]], &mut all)?;
         all.retain(|[theirs, ..]| *theirs == colour);
         all.sort_unstable();
         let members = all.iter().map(|&[_, _, member, _]| self.members()[member]).collect();
-        Ok(erased::team(self.rank, all[0][3] as u64, members, None))
+        Ok(Team(self.0.create(all[0][3] as u64, members, None)))
     }
 
     /// Collective. A team of the same members, whose collectives need no order with this one's.
@@ -184,13 +69,17 @@ impl<'r> Team<'r> {
         self.split(0, 0)
     }
 
-    /// Names the next collective, the same way at every member.
-    fn next_key(&self) -> Key {
-        let Roster { number, sequence, .. } = self.roster();
-        let next = sequence.load(Relaxed);
-        sequence.store(next.wrapping_add(1), Relaxed);
-        Key { team: *number, sequence: next }
+    /// A `scatterv` or `gatherv`, in which only the root's `counts` matter.
+    fn rooted<'a>(&self, collective: Collective, root: usize, counts: &'a [usize], own: usize) -> Plan<'a> {
+        if self.id() == root { Plan::uneven(collective, counts, None) } else { Plan::new(collective, own) }
+            .at(root)
     }
+}
+
+#[inline(always)]
+fn element_bytes<T>() -> usize {
+    const { assert!(size_of::<T>() > 0, "a collective cannot move zero-sized elements") };
+    size_of::<T>()
 }
 
 impl std::fmt::Debug for Team<'_> {

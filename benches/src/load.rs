@@ -1,6 +1,6 @@
 //! Whether other programs are using this process's cores.
 
-use amlink_am::internal::{allowed_cores, cpu_quota, pin};
+use core_affinity::CoreId;
 use rustix::time::{ClockId, clock_gettime};
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ const PROBE: Duration = Duration::from_millis(100);
 const FREE_SHARE: f64 = 0.75;
 
 fn share_of(core: usize) -> f64 {
-    let _pinned = pin(&[core]);
+    core_affinity::set_for_current(CoreId { id: core });
     let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
     let (start, before) = (Instant::now(), used());
     while start.elapsed() < PROBE {}
@@ -19,9 +19,9 @@ fn share_of(core: usize) -> f64 {
 
 /// The cores that something else is using now. It takes a tenth of a second.
 pub fn busy_cores() -> Vec<usize> {
-    let mut cores = allowed_cores();
+    let mut cores = Vec::from_iter(core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id));
     // More threads than a CPU quota allows would slow each other.
-    cores.truncate(cpu_quota(cores.len()).unwrap_or(usize::MAX));
+    cores.truncate(std::thread::available_parallelism().map_or(usize::MAX, usize::from));
     let mut busy: Vec<usize> = std::thread::scope(|scope| {
         let probe = |core| scope.spawn(move || (share_of(core) < FREE_SHARE).then_some(core));
         let probes: Vec<_> = cores.into_iter().map(probe).collect();

@@ -1,16 +1,18 @@
 //! `amlink bench`.
 
-use crate::csv;
-use crate::failure::{Result, check_writable, print, save};
-use crate::report::{self, Report};
-use crate::runner::Runner;
-use crate::settings::{self, Flags};
-use crate::table::Table;
-use amlink_am::Offload;
-use amlink_am::internal::{parse_size, show_size};
-use amlink_benches::{Case, Summary, Sweep, Workload};
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use std::path::PathBuf;
+
+use amlink_am::Offload;
+use amlink_benches::{Case, Summary, Sweep, Workload};
+use amlink_engine::job::notation::{parse_size, show_size};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+
+use crate::failure::{Result, check_writable, print, save};
+use crate::report::Report;
+use crate::runner::Runner;
+use crate::settings::Flags;
+use crate::table::Table;
+use crate::{csv, report, settings};
 
 #[derive(clap::Args)]
 #[command(after_help = "Numbers and --offload take comma-separated lists, and every combination is run.")]

@@ -1,14 +1,17 @@
 //! `amlink calibrate`.
 
+use std::path::PathBuf;
+
+use amlink_am::Transport;
+use amlink_benches::{MODES, Spread};
+use amlink_logp::{Machine, Parameters};
+use amlink_offload::allowed_cores;
+use amlink_profile::MAX_RANKS;
+
 use crate::failure::{Result, check_writable, print, save};
 use crate::runner::Runner;
 use crate::settings::Flags;
 use crate::table::Table;
-use amlink_am::Transport;
-use amlink_am::internal::{MAX_RANKS, allowed_cores};
-use amlink_benches::{MODES, Spread};
-use amlink_logp::{Machine, Parameters};
-use std::path::PathBuf;
 
 /// The runs that one sample of each mode takes, at most.
 const RUNS: usize = 26;

@@ -6,11 +6,13 @@ mod program;
 mod study;
 mod workloads;
 
-use crate::failure::{Result, check_writable, save};
-use crate::runner::Runner;
-use crate::settings::{self, Flags};
 use std::ffi::OsString;
 use std::path::PathBuf;
+
+use crate::failure::{Result, check_writable, save};
+use crate::runner::Runner;
+use crate::settings;
+use crate::settings::Flags;
 
 #[derive(clap::Args)]
 pub struct Args {

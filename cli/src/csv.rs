@@ -1,8 +1,9 @@
 //! Results for spreadsheets.
 
-use crate::failure::{Failure, Result};
 use amlink_benches::{FORMAT, Metric, Summary};
 use serde::Serialize;
+
+use crate::failure::{Failure, Result};
 
 /// A cell for a name from the user's program. A spreadsheet would run one that looks like a formula, and convert one that
 /// looks like a number, unless an apostrophe comes first.

@@ -1,9 +1,7 @@
 //! `amlink explain`.
 
-use crate::failure::{Failure, Result, print, unwritable};
-use crate::runner::print_json;
-use crate::settings::Flags;
-use crate::table::Table;
+use std::path::PathBuf;
+
 use amlink_benches::{Metric, Spread};
 use amlink_collective::{
     Algorithm, Call, Choice, Collective, Counts, Operation, Place, Schedule, Space, Step, choose, cost,
@@ -11,7 +9,11 @@ use amlink_collective::{
 };
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::json;
-use std::path::PathBuf;
+
+use crate::failure::{Failure, Result, print, unwritable};
+use crate::runner::print_json;
+use crate::settings::Flags;
+use crate::table::Table;
 
 const MAX_RANKS: u64 = 1 << 22;
 /// In a larger job, only the root's steps are shown unless others are asked for.
@@ -151,7 +153,7 @@ fn save(path: &std::path::Path, call: &Call<'_>, algorithm: Algorithm) -> Result
     let write = || {
         let mut file = std::io::BufWriter::new(std::fs::File::create(path)?);
         write_goal(&mut file, call, algorithm)?;
-        amlink_am::internal::file::close(file.into_inner()?)
+        amlink_nic::file::close(file.into_inner()?)
     };
     write().map_err(unwritable(path))
 }
@@ -185,7 +187,7 @@ pub fn main(args: Args) -> Result {
     }
     let shared = policy
         .shares_memory(call.collective, ranks, call.bytes())
-        .filter(|_| ranks <= amlink_am::internal::MAX_RANKS);
+        .filter(|_| ranks <= amlink_profile::MAX_RANKS);
     let (cost, name) = (cost(&call, choice.algorithm), choice.algorithm.name());
     let shown = match ranks {
         _ if !args.rank.is_empty() => args.rank.clone(),

@@ -1,8 +1,10 @@
 //! Why the command ends early, and with which status.
 
-use amlink_launch::Outcome;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::process::ExitCode;
+
+use amlink_launch::Outcome;
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -114,7 +116,7 @@ pub fn unwritable(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Fail
 
 /// Writes a file of results.
 pub fn save(path: &std::path::Path, text: &str) -> Result {
-    amlink_am::internal::file::write(path, text).map_err(unwritable(path))
+    amlink_nic::file::write(path, text).map_err(unwritable(path))
 }
 
 /// Finds out that a file cannot be written before the work for it is done, and leaves one that exists as it is.

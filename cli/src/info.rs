@@ -1,10 +1,15 @@
 //! `amlink info`.
 
+use amlink_am::{Job, Offload, TcpBackend, Transport};
+use amlink_engine::job::binding;
+use amlink_engine::job::notation::show_size;
+use amlink_engine::job::settings::SETTINGS;
+use amlink_engine::record;
+use amlink_profile::show_cores;
+
 use crate::failure::{Result, print};
 use crate::settings::OneJob;
 use crate::table::Table;
-use amlink_am::internal::{self, SETTINGS, show_cores, show_size};
-use amlink_am::{Job, Offload, TcpBackend, Transport};
 
 /// What comes of a short job of two threads.
 fn trial(job: Job) -> amlink_am::Result<Option<TcpBackend>> {
@@ -27,11 +32,11 @@ fn transports(wanted: TcpBackend) -> String {
 pub fn main(args: OneJob) -> Result {
     let settings = args.flags().resolve()?;
     args.flags().warn_of_idle_flags(&settings);
-    let mask = internal::allowed_cores();
-    let seats = internal::seats(&settings, &internal::Neighbours::of_threads(settings.ranks))?;
-    let quota =
-        internal::cpu_quota(mask.len()).map_or("none".into(), |cores| format!("{cores} of those cores"));
-    let pinning = match internal::pin(&mask) {
+    let mask = amlink_offload::allowed_cores();
+    let seats = binding::seats(&settings, &binding::Neighbours::of_threads(settings.ranks))?;
+    let quota = amlink_offload::cpu_quota(mask.len())
+        .map_or("none".into(), |cores| format!("{cores} of those cores"));
+    let pinning = match amlink_offload::pin(&mask) {
         Some(_) if settings.pins => "works",
         Some(_) => "is switched off, so threads run unpinned",
         None => "is denied here, so threads run unpinned",
@@ -66,13 +71,13 @@ pub fn main(args: OneJob) -> Result {
 
     let mut limits = Table::new(["Limit", "Value"]);
     for (what, value) in [
-        ("Ranks", internal::MAX_RANKS.to_string()),
+        ("Ranks", amlink_profile::MAX_RANKS.to_string()),
         ("One message", show_size(settings.max_message_bytes)),
         ("All segments together", show_size(2 * settings.max_message_bytes)),
-        ("Handlers in a job", internal::MAX_HANDLERS.to_string()),
+        ("Handlers in a job", record::MAX_HANDLERS.to_string()),
         ("Segments in a job", "over two billion".into()),
-        ("Outstanding calls at a rank", internal::MAX_CALLS.to_string()),
-        ("Co-processor's tick", format!("{:?}, times the ranks on each core", internal::TICK)),
+        ("Outstanding calls at a rank", record::MAX_CALLS.to_string()),
+        ("Co-processor's tick", format!("{:?}, times the ranks on each core", binding::TICK)),
     ] {
         limits.push([what.into(), value]);
     }

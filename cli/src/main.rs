@@ -19,10 +19,11 @@ mod simulate;
 mod table;
 mod validate;
 
-use clap::{Parser, Subcommand};
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,10 +3,11 @@
 pub mod chart;
 pub mod ratios;
 
-use crate::failure::{Failure, Result};
-use crate::table::Table;
 use minijinja::Value;
 use serde::Serialize;
+
+use crate::failure::{Failure, Result};
+use crate::table::Table;
 
 #[derive(Default, Serialize)]
 pub struct Page {

@@ -3,14 +3,16 @@
 mod perfetto;
 mod pictures;
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use amlink_benches::{Metric, Spread};
+use amlink_logp::Profile;
+use amlink_profile::files::{HandlerTimes, SourceLine, Summary};
+
 use crate::failure::{Result, plain, print, save};
 use crate::page::{Page, Section};
 use crate::table::Table;
-use amlink_am::internal::profile::{HandlerTimes, SourceLine, Summary};
-use amlink_benches::{Metric, Spread};
-use amlink_logp::Profile;
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,14 +1,16 @@
 //! The results of the built-in workloads, as text and as a page.
 
+use std::fmt;
+
+use amlink_am::Offload;
+use amlink_benches::{Case, MODES, Metric, Ratio, Record, Spread, Summary, Sweep, Threads, verdict};
+use amlink_profile::show_cores;
+
 use crate::failure::Result;
 use crate::page::chart::{Chart, colour, exact};
-use crate::page::ratios::{self, Row};
-use crate::page::{Page, Picture, Section};
+use crate::page::ratios::Row;
+use crate::page::{Page, Picture, Section, ratios};
 use crate::table::Table;
-use amlink_am::Offload;
-use amlink_am::internal::show_cores;
-use amlink_benches::{Case, MODES, Metric, Ratio, Record, Spread, Summary, Sweep, Threads, verdict};
-use std::fmt;
 
 /// The ranks whose cores are listed. The rest are in the JSON.
 const RANKS_SHOWN: usize = 8;

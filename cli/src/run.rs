@@ -5,13 +5,6 @@ mod hosts;
 mod lists;
 mod syntax;
 
-use crate::failure::{Failure, Result, warn};
-use crate::settings::{self, Flags};
-use amlink_am::internal::{KILL_AFTER_VARIABLE, MAX_RANKS};
-use amlink_launch::{Labels, Launcher, RankCommand, Sink};
-use args::Binding;
-use hosts::Host;
-use rustix::fs::{Access, access};
 use std::env::{split_paths, var_os};
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -19,8 +12,18 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use amlink_engine::job::variables::KILL_AFTER_VARIABLE;
+use amlink_launch::{Labels, Launcher, RankCommand, Sink};
+use amlink_profile::MAX_RANKS;
 pub use args::Args;
+use args::Binding;
+use hosts::Host;
+use rustix::fs::{Access, access};
 pub use syntax::Dialect;
+
+use crate::failure::{Failure, Result, warn};
+use crate::settings;
+use crate::settings::Flags;
 
 pub const DEFAULT_KILL_AFTER: Duration = Duration::from_secs(10);
 

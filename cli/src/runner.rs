@@ -1,14 +1,17 @@
 //! Runs benchmark cases, each as a job of processes.
 
-use crate::failure::{Failure, Result, print};
-use crate::settings::Flags;
-use amlink_am::internal::{SETTINGS, show_cores};
-use amlink_am::{Offload, Transport};
-use amlink_benches::{Case, Record, Summary, Trial, Workload};
-use amlink_launch::Launcher;
-use indicatif::{ProgressBar, ProgressStyle};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use amlink_am::{Offload, Transport};
+use amlink_benches::{Case, Record, Summary, Trial, Workload};
+use amlink_engine::job::settings::SETTINGS;
+use amlink_launch::Launcher;
+use amlink_profile::show_cores;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::failure::{Failure, Result, print};
+use crate::settings::Flags;
 
 pub struct Runner {
     flags: Flags,

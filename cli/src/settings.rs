@@ -1,11 +1,14 @@
 //! The job's settings as flags.
 
-use crate::failure::{Result, warn};
-use amlink_am::internal::{Choices, SETTINGS, Setting, Settings, WARNED_VARIABLE, warn_of_unknown_variables};
-use amlink_am::{Job, Offload, Transport};
-use clap::{Arg, ArgAction, ArgMatches, Command};
 use std::ffi::OsString;
 use std::sync::OnceLock;
+
+use amlink_am::{Job, Offload, Transport};
+use amlink_engine::job::settings::{Choices, SETTINGS, Setting, Settings};
+use amlink_engine::job::variables::{WARNED_VARIABLE, warn_of_unknown_variables};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use crate::failure::{Result, warn};
 
 /// The settings that flags have stated. Each command has its own `-n` and `--offload`, which some take lists for.
 #[derive(Clone, Default)]

@@ -1,5 +1,13 @@
 //! `amlink simulate`.
 
+use std::path::PathBuf;
+
+use amlink_am::Offload;
+use amlink_benches::{MODES, Metric, Spread};
+use amlink_collective::{Collective, choose};
+use amlink_logp::{LogGops, Machine, Outcome, Parameters, Scenario, Schedule};
+use serde_json::{Map, Value, json};
+
 use crate::explain::Request;
 use crate::failure::{Failure, Result, check_writable, print, save};
 use crate::page::chart::{Chart, exact, legend};
@@ -7,12 +15,6 @@ use crate::page::{Page, Section};
 use crate::runner::print_json;
 use crate::settings::Flags;
 use crate::table::Table;
-use amlink_am::Offload;
-use amlink_benches::{MODES, Metric, Spread};
-use amlink_collective::{Collective, choose};
-use amlink_logp::{LogGops, Machine, Outcome, Parameters, Scenario, Schedule};
-use serde_json::{Map, Value, json};
-use std::path::PathBuf;
 
 /// With more ranks, the table has only the last finish.
 const RANKS_SHOWN: usize = 64;

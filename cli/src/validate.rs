@@ -1,16 +1,19 @@
 //! `amlink validate`.
 
+use std::path::PathBuf;
+
+use amlink_am::{Offload, Transport};
+use amlink_benches::{Case, Metric, Prediction, Spread, Trial, checks, is_replayed, measured_ns, predict};
+use amlink_engine::job::notation::show_size;
+use amlink_logp::{Machine, Profile, Schedule};
+use amlink_offload::allowed_cores;
+
 use crate::failure::{Failure, Result, check_writable, print, save};
 use crate::page::chart::{Chart, exact, legend};
 use crate::page::{Page, Section};
 use crate::runner::{Runner, print_json};
 use crate::settings::Flags;
 use crate::table::Table;
-use amlink_am::internal::{allowed_cores, show_size};
-use amlink_am::{Offload, Transport};
-use amlink_benches::{Case, Metric, Prediction, Spread, Trial, checks, is_replayed, measured_ns, predict};
-use amlink_logp::{Machine, Profile, Schedule};
-use std::path::PathBuf;
 
 const MODES: [Offload; 2] = [Offload::Off, Offload::Auto];
 /// Modes differ if one takes this many times as long as the other.

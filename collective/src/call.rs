@@ -182,7 +182,7 @@ impl<'a> Call<'a> {
     }
 
     /// The hosts, if a two-phase algorithm can follow them. Blocks need a grid, and ordered operands their order.
-    pub(crate) fn usable_hosts(&self) -> Option<&'a Hosts> {
+    pub fn usable_hosts(&self) -> Option<&'a Hosts> {
         self.hosts.filter(|hosts| match self.collective.has_blocks() {
             true => hosts.width().is_some(),
             false => self.operation != Operation::Ordered || hosts.in_order(),

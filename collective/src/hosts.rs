@@ -40,16 +40,17 @@ impl Hosts {
     }
 
     /// A rank's host, and its place there.
-    pub(crate) fn place(&self, rank: usize) -> (usize, usize) {
+    pub fn place(&self, rank: usize) -> (usize, usize) {
         self.places[rank]
     }
 
-    pub(crate) fn members(&self, host: usize) -> &[usize] {
+    /// A host's ranks, in order.
+    pub fn members(&self, host: usize) -> &[usize] {
         &self.members[host]
     }
 
     /// The first rank of each host.
-    pub(crate) fn firsts(&self) -> &[usize] {
+    pub fn firsts(&self) -> &[usize] {
         &self.firsts
     }
 }

@@ -1,10 +1,12 @@
 //! Reading GOAL, the language of LogGOPSim (Hoefler, Siebert and Lumsdaine, 2009).
 
-use crate::schedule::{ANY, Dependant, Kind, Operation, Schedule};
-use crate::{Error, Result};
-use rustc_hash::FxHashMap;
 use std::hash::{Hash, Hasher};
 use std::path::Path;
+
+use rustc_hash::FxHashMap;
+
+use crate::schedule::{ANY, Dependant, Kind, Operation, Schedule};
+use crate::{Error, Result};
 
 /// Larger sizes and times would not be exact.
 const MAX_SIZE: u64 = 1 << 53;

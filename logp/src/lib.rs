@@ -19,16 +19,16 @@ mod profile;
 mod schedule;
 mod simulator;
 
-pub use amlink_am::{Offload, Transport};
+use std::fmt;
+use std::path::Path;
+
+pub use amlink_profile::{Offload, Transport};
 pub use machine::{Machine, Parameters};
 pub use profile::Profile;
 pub use schedule::{MAX_OPERATIONS, MAX_RANKS, Schedule};
 pub use simulator::Outcome;
 pub use simulator::loggops::LogGops;
 pub use simulator::offload::Scenario;
-
-use std::fmt;
-use std::path::Path;
 
 /// The longest file that is read.
 pub const MAX_FILE_BYTES: u64 = 4 << 30;

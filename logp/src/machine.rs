@@ -1,9 +1,11 @@
 //! The model's parameters, their closed forms, and the file that holds them.
 
-use crate::{Error, Offload, Result, Transport, Versioned};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Offload, Result, Transport, Versioned};
 
 const FORMAT: u32 = 1;
 /// Longer data goes in pieces, whose copies overlap.

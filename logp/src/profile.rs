@@ -2,9 +2,11 @@
 
 mod replay;
 
-use crate::{Error, Result, Versioned};
-use amlink_am::internal::profile::{Event, FORMAT, Summary, summary_path, trace_path};
 use std::path::Path;
+
+use amlink_profile::files::{Event, FORMAT, Summary, summary_path, trace_path};
+
+use crate::{Error, Result, Versioned};
 
 /// What a job left in the folder of `--profile`.
 #[derive(Debug)]
@@ -60,9 +62,9 @@ impl Profile {
     pub fn read(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let mut found =
-            (0..amlink_am::internal::MAX_RANKS).filter_map(|rank| read_summary(folder, rank).transpose());
+            (0..amlink_profile::MAX_RANKS).filter_map(|rank| read_summary(folder, rank).transpose());
         let first = found.next().ok_or_else(|| Error(format!("{} holds no profile", folder.display())))??;
-        let count = first.ranks.clamp(1, amlink_am::internal::MAX_RANKS);
+        let count = first.ranks.clamp(1, amlink_profile::MAX_RANKS);
         let ranks = (0..count).map(|rank| read_rank(folder, rank)).collect::<Result<Vec<_>>>()?;
         for (summary, events) in ranks.iter().flatten() {
             let is_stray = |event: &Event| matches!(*event, Event::Sent { to, .. } if to >= count);
@@ -78,7 +80,7 @@ impl Profile {
         let list = |holds: fn(Option<&Summary>) -> bool, sentence: &str| {
             let ranks = (0..self.ranks.len())
                 .filter(|&rank| holds(self.ranks[rank].as_ref().map(|(summary, _)| summary)));
-            let ranks = amlink_am::internal::show_cores(&ranks.collect::<Vec<_>>());
+            let ranks = amlink_profile::show_cores(&ranks.collect::<Vec<_>>());
             (!ranks.is_empty()).then(|| format!("{sentence}, for rank {ranks}."))
         };
         let gaps = [

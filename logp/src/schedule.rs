@@ -1,8 +1,10 @@
 //! What is simulated: every rank's operations, and which must wait for which.
 
-use crate::{Error, Result};
-use amlink_collective::{Algorithm, Call, Step};
 use std::ops::Range;
+
+use amlink_collective::{Algorithm, Call, Step};
+
+use crate::{Error, Result};
 
 /// The most ranks in a schedule.
 pub const MAX_RANKS: usize = 1 << 22;

@@ -3,10 +3,12 @@
 pub mod loggops;
 pub mod offload;
 
+use std::collections::{BTreeMap, VecDeque};
+
+use amlink_profile::match_queue::Line;
+
 use crate::schedule::{ANY, Kind, Operation, Schedule};
 use crate::{Error, Result};
-use amlink_am::internal::Line;
-use std::collections::{BTreeMap, VecDeque};
 
 /// The result of a simulation.
 #[derive(Clone, Debug, PartialEq)]

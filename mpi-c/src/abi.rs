@@ -1,7 +1,10 @@
 //! The types and numbers that the ABI of MPI 5.0 fixes.
 
-use amlink_mpi::internal::{self as mpi, Basic, Predefined};
 use std::ffi::{c_char, c_int, c_void};
+
+use amlink_mpi::internal::{
+    Basic, Predefined, {self as mpi},
+};
 
 pub type Int = c_int;
 

@@ -3,10 +3,12 @@
 //! Only a C caller can make a value of these pointer types, and the standard obliges it to make each point at as much
 //! memory as the call's other arguments say. Every `unsafe` block here rests on that. Null is refused.
 
-use crate::prelude::*;
-use amlink_am::internal::Loan;
-use amlink_mpi::internal::{Data, Shape};
 use std::ffi::{CStr, c_char, c_void};
+
+use amlink_engine::buffer::Loan;
+use amlink_mpi::internal::{Data, Shape};
+
+use crate::prelude::*;
 
 /// No data lies below this address, so one there is null or `MPI_IN_PLACE` by mistake.
 const LOWEST_ADDRESS: usize = 4096;

@@ -1,11 +1,13 @@
 //! What the program attaches to an object: attributes, and a name.
 
+use std::cell::{Cell, RefCell};
+use std::ffi::c_char;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::environment::rank;
 use crate::lock::outside;
 use crate::prelude::*;
-use std::cell::{Cell, RefCell};
-use std::ffi::c_char;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 /// The address that stands for `MPI_COMM_DUP_FN` and its kin.
 const DUP_FUNCTION: usize = 1;

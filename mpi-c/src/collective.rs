@@ -1,10 +1,14 @@
 //! The collectives. An argument that the standard ignores at this rank is not looked at.
 
+use amlink_collective::{Collective, Root};
+use amlink_engine::buffer::Scope;
+use amlink_mpi::internal::{
+    Call, Data, {self as mpi},
+};
+
 use crate::communicator::CommObject;
 use crate::operation::Applied;
 use crate::prelude::*;
-use amlink_am::internal::{Collective, Root, Scope};
-use amlink_mpi::internal::{self as mpi, Call, Data};
 
 /// A buffer, unless it is in place or ignored, with the bytes of each block if they vary.
 type Part = (Option<Data<'static>>, Vec<usize>);

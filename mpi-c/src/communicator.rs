@@ -1,10 +1,11 @@
 //! Communicators.
 
+use amlink_mpi::Communicator;
+
 use crate::attribute::{Attributes, Name};
 use crate::error::{Blamed, Errors, invoke};
 use crate::group::relation;
 use crate::prelude::*;
-use amlink_mpi::Communicator;
 
 pub struct CommObject {
     inner: Communicator<'static>,

@@ -2,11 +2,15 @@
 
 pub mod construct;
 
+use std::cell::Cell;
+
+use amlink_mpi::internal::{
+    Basic, Shape, {self as mpi},
+};
+use construct::Contents;
+
 use crate::attribute::{Attributes, Name};
 use crate::prelude::*;
-use amlink_mpi::internal::{self as mpi, Basic, Shape};
-use construct::Contents;
-use std::cell::Cell;
 
 pub struct TypeObject {
     pub datatype: amlink_mpi::Datatype,

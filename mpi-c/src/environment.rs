@@ -1,16 +1,20 @@
 //! Starting and ending, threads, and the machine.
 
-use crate::lock::{self, Global, Lock};
-use crate::prelude::*;
-use amlink_am::internal as layer;
-use amlink_am::{Job, Rank, ThreadHandle};
-use amlink_mpi::Communicator;
-use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 use std::cell::Cell;
 use std::ffi::c_char;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::thread::ThreadId;
+
+use amlink_am::internal::{exit_if_anothers, worker};
+use amlink_am::{Job, Rank, ThreadHandle};
+use amlink_mpi::Communicator;
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+
+use crate::lock;
+use crate::lock::{Global, Lock};
+use crate::prelude::*;
 
 static RANK: AtomicPtr<Rank> = AtomicPtr::new(std::ptr::null_mut());
 /// The level of thread support, and the thread that asked for it.
@@ -37,11 +41,11 @@ fn initialize(required: Int) -> Result<Int> {
     if STARTED.get().is_some() {
         return Err(ErrorClass::Other.because("MPI can be initialised only once").into());
     }
-    let joined = Job::new().join().inspect_err(layer::exit_if_anothers);
+    let joined = Job::new().join().inspect_err(exit_if_anothers);
     RANK.store(Box::into_raw(Box::new(joined.map_err(amlink_mpi::Error::from)?)), Relaxed);
     let rank = rank()?;
     if level == THREAD_MULTIPLE {
-        layer::take_turns(rank, &Lock);
+        worker(rank).hub.turns.get_or_init(|| &Lock);
         OTHER_THREADS.0.set(Some(rank.thread_handle()));
     }
     crate::datatype::predefine();
@@ -66,10 +70,10 @@ fn finalize() -> Result<()> {
     OTHER_THREADS.0.take();
     // SAFETY: it came from a box, and is not null since there was a world. Nothing refers to it any more.
     let rank = unsafe { Box::from_raw(RANK.swap(std::ptr::null_mut(), Relaxed)) };
-    let is_launched = layer::is_launched(&rank);
+    let is_launched = worker(&rank).hub.member.fate.launcher.is_some();
     let finished = rank.finish();
     IS_FINALIZED.store(true, Release);
-    layer::leave_launcher();
+    amlink_launch::finalize();
     if is_launched && finished.is_err() {
         std::process::exit(1)
     }
@@ -81,8 +85,8 @@ pub fn abort(status: u8, cause: &str) -> ! {
     // SAFETY: null means every stream. The launcher may kill this process before `exit` would get to them.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     let rank = rank().ok();
-    rank.inspect(|rank| layer::abort(rank, status, cause));
-    if !rank.is_some_and(layer::is_launched) {
+    rank.inspect(|rank| worker(rank).hub.member.abort(status, cause));
+    if !rank.is_some_and(|rank| worker(rank).hub.member.fate.launcher.is_some()) {
         eprintln!("amlink: the program {cause}");
     }
     std::process::exit(status.into())

@@ -1,16 +1,19 @@
 //! Error handlers, and the way from a failure to one.
 
-use crate::environment::abort;
-use crate::handle::Retained;
-use crate::lock;
-use crate::prelude::*;
-use amlink_mpi::internal::CLASSES;
-use parking_lot::Mutex;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use amlink_mpi::internal::CLASSES;
+use parking_lot::Mutex;
+
+use crate::environment::abort;
+use crate::handle::Retained;
+use crate::lock;
+use crate::prelude::*;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 

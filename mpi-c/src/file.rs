@@ -2,16 +2,18 @@
 
 pub mod access;
 
+use std::cell::{Cell, RefCell};
+use std::ffi::{OsStr, c_char};
+use std::io::SeekFrom;
+use std::os::unix::ffi::OsStrExt;
+
+use amlink_mpi::{Mode, Pointer};
+
 use crate::datatype::TypeObject;
 use crate::error::{Blamed, Errors, invoke};
 use crate::info::Hints;
 use crate::lock::Global;
 use crate::prelude::*;
-use amlink_mpi::{Mode, Pointer};
-use std::cell::{Cell, RefCell};
-use std::ffi::{OsStr, c_char};
-use std::io::SeekFrom;
-use std::os::unix::ffi::OsStrExt;
 
 const BYTE: Datatype = Datatype(0x247);
 const DISPLACEMENT_CURRENT: i64 = -1;

@@ -1,7 +1,8 @@
 //! Groups.
 
-use crate::prelude::*;
 use amlink_mpi::Relation;
+
+use crate::prelude::*;
 
 handle!(Group(amlink_mpi::Group), 4, GROUP_NULL, Group, "group");
 

@@ -1,8 +1,10 @@
 //! The tables behind handles. A handle is a number, so a wrong one is an error and never a crash.
 
-use crate::prelude::*;
-use slab::Slab;
 use std::cell::RefCell;
+
+use slab::Slab;
+
+use crate::prelude::*;
 
 /// The ABI keeps the numbers below this for predefined handles.
 const FIRST_MADE: usize = 1 << 12;
@@ -195,7 +197,10 @@ macro_rules! handle {
 
             #[inline(always)]
             fn table() -> &'static std::cell::RefCell<$crate::handle::Table<$object>> {
-                use {std::cell::RefCell, $crate::handle::Table, $crate::lock::Global};
+                use std::cell::RefCell;
+
+                use $crate::handle::Table;
+                use $crate::lock::Global;
                 static TABLE: Global<RefCell<Table<$object>>> = Global(RefCell::new(Table::new()));
                 &TABLE.0
             }

@@ -1,9 +1,10 @@
 //! `mpi.h`, from the same tables that the library is made of.
 
+use amlink_mpi::internal::CLASSES;
+
 use crate::abi::*;
 use crate::export::Prototype;
 use crate::*;
-use amlink_mpi::internal::CLASSES;
 
 const TYPES: &str = "\
 typedef intptr_t MPI_Aint;

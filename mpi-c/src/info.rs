@@ -1,8 +1,9 @@
 //! Info objects: lists of hints.
 
-use crate::prelude::*;
 use std::cell::RefCell;
 use std::ffi::c_char;
+
+use crate::prelude::*;
 
 /// Keys with their values, in the order that they were first set.
 #[derive(Clone, Default)]

@@ -41,10 +41,12 @@ pub use header::header;
 
 /// What every chapter uses.
 mod prelude {
+    pub use std::rc::Rc;
+
+    pub use amlink_mpi::ErrorClass;
+
     pub use crate::abi::*;
     pub use crate::argument::*;
     pub use crate::error::{Failure, Result};
     pub use crate::handle::Handle;
-    pub use amlink_mpi::ErrorClass;
-    pub use std::rc::Rc;
 }

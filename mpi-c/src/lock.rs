@@ -5,12 +5,14 @@
 //!
 //! That promise does not cover info objects and the freeing of error handlers, so those two tables have a lock of their own.
 
-use amlink_am::internal::Turns;
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+use amlink_engine::progress::shared::Turns;
 use parking_lot::lock_api::{RawMutex as _, RawMutexFair};
 use parking_lot::{RawMutex, ReentrantMutex};
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 static LOCK: RawMutex = RawMutex::INIT;
 pub static TABLES: ReentrantMutex<()> = ReentrantMutex::new(());

@@ -1,7 +1,8 @@
 //! Operations for reductions.
 
-use crate::prelude::*;
 use amlink_mpi::internal::{Operand, Operation, Predefined};
+
+use crate::prelude::*;
 
 pub enum OpObject {
     Predefined(Predefined),

@@ -1,14 +1,19 @@
 //! Sends, receives and probes.
 
+use std::cell::Cell;
+use std::panic::Location;
+
+use amlink_engine::buffer::Scope;
+use amlink_mpi::SendMode;
+use amlink_mpi::SendMode::*;
+use amlink_mpi::internal::{
+    Data, Matched, Peer, Route, Ticket, {self as mpi},
+};
+
 use crate::environment::rank;
 use crate::handle::Retained;
 use crate::lock::Global;
 use crate::prelude::*;
-use amlink_am::internal::Scope;
-use amlink_mpi::SendMode::{self, *};
-use amlink_mpi::internal::{self as mpi, Data, Matched, Peer, Route, Ticket};
-use std::cell::Cell;
-use std::panic::Location;
 
 const BUFFER_AUTOMATIC: usize = 2;
 

@@ -1,13 +1,15 @@
 //! Dynamic processes.
 
-use crate::communicator::CommObject;
-use crate::lock::Global;
-use crate::prelude::*;
-use amlink_mpi::{Communicator, Port, Program};
 use std::cell::{Cell, RefCell};
 use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
+
+use amlink_mpi::{Communicator, Port, Program};
+
+use crate::communicator::CommObject;
+use crate::lock::Global;
+use crate::prelude::*;
 
 static PARENT: Global<Cell<Comm>> = Global(Cell::new(COMM_NULL));
 static PORTS: Global<RefCell<Vec<Rc<Port>>>> = Global(RefCell::new(Vec::new()));

@@ -1,9 +1,11 @@
 //! Regions for `amlink compare`, as extensions.
 
+use std::ffi::c_char;
+
+use amlink_am::internal::{begin_region, end_region};
+
 use crate::environment::rank;
 use crate::prelude::*;
-use amlink_am::internal::{begin_region, end_region};
-use std::ffi::c_char;
 
 functions! {
     FUNCTIONS "MPIX_" ""

@@ -2,12 +2,15 @@
 
 pub mod generalised;
 
+use amlink_mpi::internal::{
+    EMPTY_STATUS, Ticket, {self as mpi},
+};
+use generalised::Callbacks;
+
 use crate::error::Blamed;
 use crate::handle::Retained;
 use crate::operation::Applied;
 use crate::prelude::*;
-use amlink_mpi::internal::{self as mpi, EMPTY_STATUS, Ticket};
-use generalised::Callbacks;
 
 pub struct RequestObject {
     ticket: Ticket<'static>,

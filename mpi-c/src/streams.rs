@@ -15,7 +15,7 @@ static BUFFER_BY_LINES: extern "C" fn() = buffer_by_lines;
 
 /// A read from a line-buffered input first flushes the output, and so shows a prompt (setbuf(3)).
 extern "C" fn buffer_by_lines() {
-    if amlink_am::internal::has_launcher() {
+    if amlink_launch::has_launcher() {
         // SAFETY: the C library has set up both streams. Without a buffer, the call changes only the mode.
         unsafe {
             libc::setvbuf(stdin, std::ptr::null_mut(), libc::_IOLBF, 0);

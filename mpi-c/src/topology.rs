@@ -1,7 +1,8 @@
 //! Grids and graphs.
 
-use crate::prelude::*;
 use amlink_mpi::{Neighbours, balanced_dims};
+
+use crate::prelude::*;
 
 const UNWEIGHTED: usize = 10;
 

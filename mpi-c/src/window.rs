@@ -2,13 +2,15 @@
 
 pub mod access;
 
+use std::ffi::c_char;
+
+use amlink_engine::rma::shared_memory::Unit;
+use amlink_mpi::Lock;
+use amlink_mpi::internal::{Backing, Window};
+
 use crate::attribute::{Attributes, Name, report};
 use crate::error::{Blamed, Errors, invoke};
 use crate::prelude::*;
-use amlink_am::internal::Unit;
-use amlink_mpi::Lock;
-use amlink_mpi::internal::{Backing, Window};
-use std::ffi::c_char;
 
 pub struct WinObject {
     inner: Window<'static>,

@@ -1,11 +1,12 @@
 //! What a Rust program can send and receive.
 
-use crate::data::Data;
-use crate::datatype::basic::Basic;
-use crate::datatype::{self, Datatype};
-use crate::{ErrorClass, Result};
-use amlink_am::internal::Loan;
+use amlink_engine::buffer::Loan;
 use bytemuck::Pod;
+
+use crate::data::Data;
+use crate::datatype::Datatype;
+use crate::datatype::basic::Basic;
+use crate::{ErrorClass, Result, datatype};
 
 /// A type whose values can be elements of messages. Numbers are, and `bool` is not.
 ///

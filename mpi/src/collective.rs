@@ -3,6 +3,13 @@
 mod between;
 mod typed;
 
+use amlink_am::internal::{untyped, worker};
+use amlink_collective::{Collective, Root};
+use amlink_engine::buffer::{Loan, Scope};
+use amlink_engine::collective::Arguments;
+use amlink_engine::collective::operation::Combiner;
+use amlink_engine::collective::plan::Plan;
+
 use crate::data::{Data, allocate};
 use crate::datatype::shape::{Shape, fit};
 use crate::office::Office;
@@ -10,8 +17,6 @@ use crate::operation::Operation;
 use crate::point::route::no_such;
 use crate::request::ticket::Ticket;
 use crate::{Communicator, ErrorClass, Result};
-use amlink_am::internal::teams::{self, Combiner, Order};
-use amlink_am::internal::{self as layer, Collective, Loan, Plan, Root, Scope};
 
 /// One collective call at one rank.
 pub struct Call<'a, 'e> {
@@ -70,9 +75,9 @@ impl<'a, 'e> Call<'a, 'e> {
             return self.run_between(communicator);
         }
         let (mut order, target) = self.prepare(communicator)?;
-        let Some(mut target) = target else { return Ok(teams::run(&communicator.team, order)?) };
+        let Some(mut target) = target else { return Ok(untyped(&communicator.team).run_on_loans(order)?) };
         let mut staged = std::mem::replace(&mut order.output, Loan::of::<u8>(&[]));
-        teams::run(&communicator.team, Order { output: staged.reborrow(), ..order })?;
+        untyped(&communicator.team).run_on_loans(Arguments { output: staged.reborrow(), ..order })?;
         target.unpack(0, &staged.into_vec().expect("it was staged"));
         Ok(())
     }
@@ -84,10 +89,10 @@ impl<'a, 'e> Call<'a, 'e> {
             Some(_) => self.start_between(communicator, scope)?,
             None => {
                 let (order, target) = self.prepare(communicator)?;
-                (teams::start(&communicator.team, order, None, scope)?, target)
+                (untyped(&communicator.team).start(order, None, scope)?, target)
             }
         };
-        let hold = |target: Data<'e>| layer::with(rank, |_: &mut Office, port| target.hold(scope, port));
+        let hold = |target: Data<'e>| worker(rank).with(|_: &mut Office, cx| target.hold(scope, cx));
         Ok(Ticket::of_collective(rank, underway, target.map(hold).transpose()?))
     }
 
@@ -116,7 +121,7 @@ impl<'a, 'e> Call<'a, 'e> {
 
     /// Gives the order for a team, and the data that its output must then be unpacked into, if any.
     #[inline(always)]
-    fn prepare(&mut self, communicator: &Communicator<'_>) -> Result<(Order<'_, 'e>, Option<Data<'e>>)> {
+    fn prepare(&mut self, communicator: &Communicator<'_>) -> Result<(Arguments<'_, 'e>, Option<Data<'e>>)> {
         use Collective::*;
         let (kind, me, size) = (self.kind, communicator.rank(), communicator.size());
         let (root, element_bytes) = (self.root_among(size)?, self.element_bytes()?);
@@ -157,7 +162,7 @@ impl<'a, 'e> Call<'a, 'e> {
             false => (zeros(wanted.min(received))?, (!is_unchanged).then_some(receive)),
         };
         let combiner = self.operation.map(|operation| &*operation.combiner);
-        Ok((Order { plan: plan.at(root), element_bytes, input: dense(send)?, output, combiner }, target))
+        Ok((Arguments { plan: plan.at(root), element_bytes, input: dense(send)?, output, combiner }, target))
     }
 
     /// Gives a call in place the buffer that it lacks, where the schedule needs two.
@@ -201,10 +206,13 @@ pub fn all_reduce_run(
     };
     let (input, element_bytes) =
         (input.unwrap_or(Loan::of::<u8>(&[])), if count == 1 { output.len() } else { output.len() / count });
-    Ok(teams::run(
-        &communicator.team,
-        Order { plan, element_bytes, input, output, combiner: Some(combiner) },
-    )?)
+    Ok(untyped(&communicator.team).run_on_loans(Arguments {
+        plan,
+        element_bytes,
+        input,
+        output,
+        combiner: Some(combiner),
+    })?)
 }
 
 impl Communicator<'_> {

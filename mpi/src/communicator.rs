@@ -5,14 +5,17 @@ mod create;
 mod inter;
 pub mod processes;
 
+use std::cell::Cell;
+use std::fmt::Display;
+
+use amlink_am::internal::{typed, untyped, worker};
+use amlink_am::{Job, Rank, Team};
+use attributes::Attributes;
+
+use crate::dynamic::introduction::Acquaintance;
 use crate::office::Office;
 use crate::topology::Topology;
 use crate::{Error, ErrorClass, Group, Relation, Result};
-use amlink_am::internal::{self as layer, Acquaintance, teams};
-use amlink_am::{Job, Rank, Team};
-use attributes::Attributes;
-use std::cell::Cell;
-use std::fmt::Display;
 
 /// Runs `body` on every rank of a job with the default settings, and gives it the world.
 ///
@@ -84,9 +87,12 @@ impl<'r> Communicator<'r> {
     /// Split-C. In a spawned job, the first call connects to the parents.
     #[track_caller]
     pub fn attach(rank: &'r Rank) -> Result<Self> {
-        layer::install(rank, Office::new(rank.ranks()))?;
-        let (parent, number) =
-            layer::meet_parents(rank).map_err(crate::error::classify(ErrorClass::Spawn))?.unzip();
+        worker(rank).may_wait("attaching MPI")?;
+        worker(rank).hub.engine().attach(Office::new(rank.ranks()))?;
+        rank.barrier()?;
+        let (parent, number) = crate::dynamic::spawn::meet_parents(rank)
+            .map_err(crate::error::classify(ErrorClass::Spawn))?
+            .unzip();
         Ok(Self {
             parent: parent.into(),
             program_number: number.map(Into::into).unwrap_or_default(),
@@ -114,7 +120,7 @@ impl<'r> Communicator<'r> {
 
     /// `number` must be one that a member drew for it alone.
     fn of_members(rank: &'r Rank, number: u64, members: Vec<usize>) -> Self {
-        Self::of_team(rank, teams::team(rank, number, members, None), number)
+        Self::of_team(rank, typed(untyped(&rank.world()).create(number, members, None)), number)
     }
 
     /// The rank of active messages that it runs on.
@@ -175,7 +181,7 @@ impl<'r> Communicator<'r> {
 
     /// Ends the job. Under a launcher, its exit status is `status`. Return the error from the program.
     pub fn abort(&self, status: u8) -> Error {
-        layer::abort(self.rank, status, &format!("aborted with status {status}"));
+        worker(self.rank).hub.member.abort(status, &format!("aborted with status {status}"));
         self.rank.poll().expect_err("the job has failed").into()
     }
 

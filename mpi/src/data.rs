@@ -1,8 +1,10 @@
 //! A buffer with its shape: what every call works on.
 
+use amlink_engine::buffer::{Lease, Loan, Scope};
+use amlink_engine::protocol::ProtocolContext;
+
 use crate::datatype::shape::Shape;
 use crate::{ErrorClass, Result};
-use amlink_am::internal::{Lease, Loan, Port, Scope};
 
 /// A loan of exactly a shape's span.
 pub struct Data<'a> {
@@ -110,15 +112,15 @@ impl<'a> Data<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn hold(self, scope: &Scope<'a>, port: &mut Port<'_>) -> Held {
-        Held { lease: scope.lease(self.loan, port), shape: self.shape }
+    pub(crate) fn hold(self, scope: &Scope<'a>, cx: &mut ProtocolContext<'_>) -> Held {
+        Held { lease: cx.lease(scope, self.loan), shape: self.shape }
     }
 }
 
 impl Held {
     #[inline(always)]
-    pub fn unpack(&mut self, port: &Port<'_>, skip: usize, from: &[u8]) -> amlink_am::Result<()> {
-        self.shape.unpack(&mut port.open(&mut self.lease)?, skip, from);
+    pub fn unpack(&mut self, cx: &ProtocolContext<'_>, skip: usize, from: &[u8]) -> amlink_am::Result<()> {
+        self.shape.unpack(&mut cx.open(&mut self.lease)?, skip, from);
         Ok(())
     }
 

@@ -5,12 +5,14 @@ pub mod basic;
 pub mod map;
 pub mod shape;
 
-use crate::Result;
+use std::sync::Arc;
+
 pub use array::{Distribution, Order};
 use basic::Basic;
 use map::Map;
 use shape::Shape;
-use std::sync::Arc;
+
+use crate::Result;
 
 /// Says which bytes of a buffer take part in a call, and in what order. It needs no commit, and clones are cheap.
 ///

@@ -1,7 +1,8 @@
 //! What can go wrong, in the standard's classes.
 
-use amlink_am as am;
 use std::fmt;
+
+use amlink_am as am;
 
 /// The result of an MPI call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -153,7 +154,7 @@ impl From<am::Error> for Error {
 /// So that `?` works on MPI calls in a program whose errors are those of active messages or Split-C.
 impl From<Error> for am::Error {
     fn from(error: Error) -> Self {
-        am::internal::restored_error(error.0.kind, error.0.failed_rank, error.0.message)
+        am::Error::restored(error.0.kind, error.0.failed_rank, error.0.message)
     }
 }
 

@@ -5,15 +5,19 @@ mod gather;
 mod immediate;
 mod view;
 
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::io::{ErrorKind, SeekFrom};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use amlink_am::internal::worker;
+use amlink_nic::file;
+use view::View;
+
 use crate::{
     Buffer, BufferMut, Communicator, Datatype, Error, ErrorClass, Group, Lock, Op, Result, Status, Window,
 };
-use amlink_am::internal::{self as layer, file};
-use std::cell::{Cell, RefCell};
-use std::io::{self, ErrorKind, SeekFrom};
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
-use view::View;
 
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -275,7 +279,8 @@ impl File<'_> {
         let turn = taken.replace(taken.get() + 1);
         if finished.get() != turn {
             let look = || Ok((finished.get() == turn).then_some(()));
-            layer::wait_for_memory(self.communicator.job_rank(), "another thread's access to a file", look)?;
+            worker(self.communicator.job_rank())
+                .wait_for_memory("another thread's access to a file", look)?;
         }
         let outcome = self.shared.lock(0, lock).and_then(|()| {
             let outcome = act();

@@ -1,9 +1,10 @@
 //! Groups: ordered sets of the job's processes.
 
-use crate::point::route::no_such;
-use crate::{ErrorClass, Result};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use crate::point::route::no_such;
+use crate::{ErrorClass, Result};
 
 /// An ordered set of processes. Nothing that is done with one needs the other ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]

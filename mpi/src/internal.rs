@@ -1,5 +1,7 @@
 //! Internal to amlink: MPI without types, for the C library. None of it is stable.
 
+use amlink_am::internal::untyped;
+
 pub use crate::collective::{Call, all_reduce_run, blocks};
 pub use crate::data::{Data, allocate};
 pub use crate::datatype::basic::Basic;
@@ -7,6 +9,7 @@ pub use crate::datatype::shape::Shape;
 pub use crate::datatype::{label, named, shape};
 pub use crate::error::CLASSES;
 pub use crate::file::access::{read as read_file, write as write_file};
+use crate::office::Office;
 pub use crate::operation::predefined::{Op as Predefined, combiner};
 pub use crate::operation::{Operand, Operation};
 pub use crate::partition::is_chosen;
@@ -18,19 +21,16 @@ pub use crate::request::ticket::{Ticket, finish_all, finish_some};
 pub use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 pub use crate::window::access::{Access, Action};
 pub use crate::window::{Backing, Untyped as Window};
-
-use crate::office::Office;
-use crate::{Communicator, Result, Status};
-use amlink_am::internal as layer;
+use crate::{Communicator, Result, Status, office};
 
 /// [`Communicator::disconnect`] for one that requests may still hold.
 #[track_caller]
 pub fn disconnect(communicator: &Communicator<'_>) -> Result<()> {
     let (rank, at) = (communicator.job_rank(), std::panic::Location::caller());
-    layer::wait(rank, "requests that were freed", None, at, |office: &mut Office, _| {
+    office::wait(rank, "requests that were freed", None, at, |office: &mut Office, _| {
         (!office.has_orphans(communicator.context())).then_some(())
     })?;
-    Ok(layer::disconnect(&communicator.team)?)
+    Ok(untyped(&communicator.team).disconnect()?)
 }
 
 /// The status of a request that is not active.

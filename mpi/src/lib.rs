@@ -30,6 +30,7 @@ mod collective;
 mod communicator;
 mod data;
 mod datatype;
+mod dynamic;
 mod error;
 mod file;
 mod group;

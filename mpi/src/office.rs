@@ -1,8 +1,6 @@
-//! A rank's post office: its sends and receives under way, as the progress step sees them.
+//! The matching engine: MPI's protocol, with a rank's sends and receives under way, and its windows' locks and epochs.
 //!
-//! A short message that its sender has credit for travels at once, and is kept if no receive takes it. Of any other only an
-//! offer travels, and the data follows when a receive accepts it. So what a rank keeps is bounded by the credit and by
-//! the requests that its peers have pending, and no message waits behind one that nobody wants yet.
+//! The engine's [`Transfers`] move the data, eagerly or by rendezvous. This module matches messages with receives.
 
 pub mod awaited;
 pub mod exposure;
@@ -11,77 +9,100 @@ mod receive;
 mod send;
 pub mod wire;
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use amlink_am::internal::worker;
+use amlink_am::{Rank, Result};
+use amlink_engine::profiler::Place;
+use amlink_engine::progress::wait::Wait;
+use amlink_engine::protocol::{Protocol, ProtocolContext};
+use amlink_engine::record::{Tag, split_words};
+use amlink_engine::transfer;
+use amlink_engine::transfer::{Buffers, Limits, Piece, RequestId, Transfers};
+use amlink_profile::match_queue::Number;
+use exposure::Exposure;
+use matching::{Arrival, Envelope, Matcher};
+use wire::{KIND, Part};
+
 use crate::data::Held;
 use crate::status::Status;
-use amlink_am::Result;
-use amlink_am::internal::{Layer, MAX_RANKS, Number, Port, split_words};
-use exposure::{Dealings, Exposure};
-use matching::{Arrival, Envelope, Matcher};
-use slab::Slab;
-use std::collections::{BTreeMap, VecDeque};
-use wire::Part;
 
-/// What keeping a message costs, beyond its data.
-const MESSAGE_CHARGE: usize = 80;
-const MAX_EAGER_BYTES: usize = 32 << 10;
+const LIMITS: Limits = Limits { credit_bytes: 512 << 10, eager_bytes: 32 << 10, charge_bytes: 80 };
 
-/// A send or a receive.
+/// What a send or a receive keeps in its request.
 struct Slot {
     held: Held,
-    stage: Stage,
     status: Status,
-    /// Nobody will collect it.
-    detached: bool,
+    /// For a receive that has no match yet: its place among the posted receives.
+    posted: Option<Number>,
     /// Its communicator's context, if its request was freed and it still uses the program's buffer.
     orphan_of: Option<u64>,
     /// What it takes of the room for buffered sends.
     buffered: usize,
 }
 
-#[derive(Clone, Copy)]
-enum Stage {
-    Posted(Number),
-    Landing { done: usize },
-    Offered { to: usize, is_withdrawn: bool },
-    Leaving { their_slot: usize, done: usize, len: usize },
-    Finished,
-}
-
-#[derive(Default)]
-struct Peer {
-    /// Credit that we have spent there, and credit that we have yet to return.
-    spent: usize,
-    owed: usize,
-    /// How much of that is returned at once.
-    batch: usize,
-    /// It is of another job, and has ended.
-    is_gone: bool,
-    /// The slots whose data is going there.
-    leaving: VecDeque<usize>,
-    dealings: Dealings,
+impl Slot {
+    #[inline(always)]
+    fn new(held: Held, status: Status) -> Self {
+        Self { held, status, posted: None, orphan_of: None, buffered: 0 }
+    }
 }
 
 /// How far starting a receive got.
 pub enum Begun {
     Finished(Status, Held),
-    Pending(usize),
+    Pending(RequestId),
 }
 
+/// The room that the program has given for buffered sends, and what they take of it.
 #[derive(Default)]
+pub struct Room {
+    pub attached: Option<usize>,
+    pub used: usize,
+}
+
+impl Buffers<Slot> for Room {
+    fn read(
+        &mut self,
+        Slot { held, .. }: &mut Slot,
+        range: Range<usize>,
+        piece: Piece,
+        cx: &mut ProtocolContext<'_>,
+    ) -> Result<Option<usize>> {
+        let loan = cx.open(&mut held.lease)?;
+        Ok(match held.shape.is_dense() {
+            true => piece.copy(&loan.narrow(range.start, range.len()), cx),
+            false => piece.gather(range.len(), |to| held.shape.pack(&loan, range.start, to), cx),
+        })
+    }
+
+    fn write(
+        &mut self,
+        Slot { held, .. }: &mut Slot,
+        at: usize,
+        piece: &[u8],
+        bypasses_caches: bool,
+        cx: &ProtocolContext<'_>,
+    ) -> Result<()> {
+        match bypasses_caches && held.shape.is_dense() {
+            true => cx.open(&mut held.lease).map(|mut loan| loan.stream_in(at, piece)),
+            false => held.unpack(cx, at, piece),
+        }
+    }
+
+    #[inline(always)]
+    fn complete(&mut self, slot: &mut Slot, is_cancelled: bool) {
+        slot.status.cancelled = is_cancelled;
+        self.used -= slot.buffered;
+    }
+}
+
 pub struct Office {
     pub matcher: Matcher,
     awaited: awaited::Awaited,
-    slots: Slab<Slot>,
-    peers: Vec<Peer>,
-    /// The peers that data is going to.
-    served: Vec<usize>,
-    /// What each peer may make this rank keep.
-    credit: usize,
-    /// The room that the program has given for buffered sends, and what they take.
-    pub room: Option<usize>,
-    pub buffered: usize,
-    /// The bytes of the messages that are landing.
-    landing: usize,
+    transfers: Transfers<Slot>,
+    pub room: Room,
     packed: Vec<u8>,
     /// By the context of each window.
     pub windows: BTreeMap<u64, Exposure>,
@@ -89,169 +110,155 @@ pub struct Office {
     pub sends: u32,
 }
 
-/// All of a job's ranks together can make one keep 16 MiB.
-fn credit(ranks: usize) -> usize {
-    ((16 << 20) / ranks).min(512 << 10)
-}
-
 impl Office {
     pub fn new(ranks: usize) -> Self {
-        let peers = (0..ranks).map(|_| Peer { batch: credit(ranks) / 4, ..Peer::default() }).collect();
-        Self { peers, credit: credit(ranks), ..Self::default() }
-    }
-
-    #[inline(always)]
-    fn open(&mut self, held: Held, stage: Stage) -> usize {
-        self.slots.insert(Slot {
-            held,
-            stage,
-            status: Status::EMPTY,
-            detached: false,
-            orphan_of: None,
-            buffered: 0,
-        })
-    }
-
-    #[inline(always)]
-    fn finish(&mut self, slot: usize) {
-        self.slots[slot].stage = Stage::Finished;
-        if self.slots[slot].detached {
-            self.buffered -= self.slots.remove(slot).buffered;
-        }
+        let (matcher, awaited, room, packed, windows) = Default::default();
+        Self { matcher, awaited, transfers: Transfers::new(ranks, LIMITS), room, packed, windows, sends: 0 }
     }
 
     /// Ends a send or receive that has finished.
     #[inline(always)]
-    pub fn collect(&mut self, slot: usize) -> Option<(Status, Held)> {
-        matches!(self.slots[slot].stage, Stage::Finished).then(|| {
-            let Slot { status, held, .. } = self.slots.remove(slot);
-            (status, held)
-        })
+    pub fn collect(&mut self, id: RequestId) -> Option<(Status, Held)> {
+        self.transfers.collect(id).map(|Slot { status, held, .. }| (status, held))
     }
 
-    /// Lets a send or receive end by itself.
-    pub fn detach(&mut self, slot: usize) {
-        if self.collect(slot).is_none() {
-            self.slots[slot].detached = true;
-        }
-    }
-
-    /// The same for one whose request has been freed.
-    pub fn orphan(&mut self, slot: usize, context: Option<u64>) {
-        self.slots[slot].orphan_of = context;
-        self.detach(slot);
+    /// Lets a send or receive end by itself. It has a `context` if the program has freed its request.
+    pub fn detach(&mut self, id: RequestId, context: Option<u64>) {
+        self.transfers.requests[id].data.orphan_of = context;
+        self.transfers.detach(id);
     }
 
     pub fn has_orphans(&self, context: u64) -> bool {
-        self.slots.iter().any(|(_, slot)| slot.orphan_of == Some(context))
+        self.transfers.requests.iter().any(|(_, request)| request.data.orphan_of == Some(context))
     }
 
     /// Cancels a send or receive, if it has not been matched. It must still be collected.
-    pub fn cancel(&mut self, slot: usize, port: &mut Port<'_>) -> Result<()> {
-        match self.slots[slot].stage {
-            Stage::Posted(number) => {
-                self.matcher.unpost(number);
-                self.cancelled(slot);
-            }
-            Stage::Offered { to, .. } if self.peers[to].is_gone => self.cancelled(slot),
-            Stage::Offered { to, is_withdrawn: false } => {
-                self.slots[slot].stage = Stage::Offered { to, is_withdrawn: true };
-                port.signal(to, Part::Withdraw.label(0), &[slot as u64])?;
-            }
-            _ => {}
+    pub fn cancel(&mut self, id: RequestId, cx: &mut ProtocolContext<'_>) -> Result<()> {
+        if self.transfers.requests[id].data.posted.is_some_and(|number| self.matcher.unpost(number)) {
+            self.transfers.complete(id, true, &mut self.room);
         }
-        Ok(())
+        self.transfers.cancel(id, &mut self.room, cx)
     }
 
-    fn cancelled(&mut self, slot: usize) {
-        self.slots[slot].status.cancelled = true;
-        self.finish(slot);
+    /// Makes a request for what an access to a window fetches.
+    pub fn expect(&mut self, held: Held, cx: &mut ProtocolContext<'_>) -> RequestId {
+        let bytes = held.shape.bytes;
+        let id = self.transfers.insert(Slot::new(held, Status { bytes, ..Status::EMPTY }));
+        self.transfers.expect(id, bytes, cx);
+        id
     }
 
     #[inline(never)]
-    fn accept_other(&mut self, label: u64, sender: usize, payload: &[u8], port: &mut Port<'_>) -> Result<()> {
-        let ((part, tag), ([first], rest)) = (Part::of(label), split_words(payload));
-        if matches!(part, Part::Offer | Part::Access) {
-            port.count_message();
+    fn accept_other(
+        &mut self,
+        tag: Tag,
+        sender: usize,
+        payload: &[u8],
+        cx: &mut ProtocolContext<'_>,
+    ) -> Result<()> {
+        if tag.part() < transfer::PARTS {
+            let remove_rts = |theirs| self.matcher.withdraw(sender, theirs);
+            return self.transfers.accept((tag, sender, payload), &mut self.room, remove_rts, cx);
         }
-        match part {
-            Part::Eager => unreachable!("the caller takes those"),
-            Part::Offer => {
-                let ([len, theirs], _) = split_words(rest);
-                let (envelope, len, theirs) =
-                    (Envelope { origin: first, tag }, len as usize, theirs as usize);
-                match self.seat_awaited(envelope, port)?.or_else(|| self.matcher.take_posted(envelope)) {
-                    Some(slot) => return self.accept_offer(slot, envelope, len, (sender, theirs), port),
-                    None => self.matcher.keep_offer(envelope, sender, len, theirs),
-                }
-            }
-            Part::Accept => {
-                let ([theirs, len], _) = split_words(rest);
-                self.depart(first as usize, (sender, theirs as usize), len as usize, port);
-            }
-            Part::Piece => return self.land(first as usize, rest, port),
-            Part::Credit => self.peers[sender].spent -= first as usize,
-            Part::Withdraw if self.matcher.withdraw(sender, first as usize) => {
-                return port.signal(sender, Part::Withdrawn.label(0), &[first]);
-            }
-            Part::Withdraw => {}
-            Part::Withdrawn => self.cancelled(first as usize),
-            _ => return self.accept_for_window((part, tag), sender, first, rest, port),
+        let ((part, tag), ([first], rest)) = (Part::of(tag), split_words(payload));
+        if part != Part::Offer {
+            return self.accept_for_window((part, tag), sender, first, cx);
+        }
+        cx.count_handled(1);
+        let (envelope, [len, theirs]) =
+            (Envelope { origin: first, tag }, split_words(rest).0.map(|word| word as usize));
+        match self.seat_awaited(envelope, cx)?.or_else(|| self.matcher.take_posted(envelope)) {
+            Some(id) => return self.accept_offer(id, envelope, len, (sender, theirs), cx),
+            None => self.matcher.keep_offer(envelope, sender, len, theirs),
         }
         Ok(())
     }
 }
 
-impl Layer for Office {
+impl Protocol for Office {
+    fn kinds() -> Range<u8> {
+        KIND..KIND + 1
+    }
+
+    fn call_name() -> &'static str {
+        "an MPI call"
+    }
+
+    fn record_name(&self, _: Tag) -> (Option<u32>, &'static str) {
+        (None, "(MPI)")
+    }
+
     #[inline(always)]
-    fn accept(&mut self, label: u64, sender: usize, payload: &[u8], port: &mut Port<'_>) -> Result<()> {
-        if label >> 32 != Part::Eager as u64 {
-            return self.accept_other(label, sender, payload, port);
+    fn accept(
+        &mut self,
+        tag: Tag,
+        sender: usize,
+        payload: &[u8],
+        cx: &mut ProtocolContext<'_>,
+    ) -> Result<()> {
+        if tag.part() != Part::Eager as u8 {
+            return self.accept_other(tag, sender, payload, cx);
         }
-        port.count_message();
+        cx.count_handled(1);
         let ([origin], bytes) = split_words(payload);
-        let (envelope, len) = (Envelope { origin, tag: label as i32 }, bytes.len());
-        if self.deliver_to_awaited(envelope, bytes, port)? {
-            return self.refund(sender, len, port);
+        let (envelope, len) = (Envelope { origin, tag: tag.0 as i32 }, bytes.len());
+        if self.deliver_to_awaited(envelope, bytes, cx)? {
+            return self.transfers.refund(sender, len, cx);
         }
-        let Some(slot) = self.matcher.take_posted(envelope) else {
+        let Some(id) = self.matcher.take_posted(envelope) else {
             self.matcher.keep(envelope, sender, bytes);
             return Ok(());
         };
-        let Slot { held, status, .. } = &mut self.slots[slot];
+        let Slot { held, status, .. } = &mut self.transfers.requests[id].data;
         *status = envelope.status(len, held.shape.bytes);
-        held.unpack(port, 0, &bytes[..status.bytes])?;
-        self.finish(slot);
-        self.refund(sender, len, port)
+        held.unpack(cx, 0, &bytes[..status.bytes])?;
+        self.transfers.complete(id, false, &mut self.room);
+        self.transfers.refund(sender, len, cx)
     }
 
-    fn expects_data(&self) -> bool {
-        self.landing > 0
+    fn advance(&mut self, cx: &mut ProtocolContext<'_>) -> Result<bool> {
+        self.transfers.advance(&mut self.room, cx)
+    }
+
+    fn set_peers(&mut self, peers: usize) {
+        self.transfers.set_peers(peers);
+    }
+
+    fn lose(&mut self, peer: usize, _: &Result<(), String>, _: &mut ProtocolContext<'_>) {
+        self.transfers.lose(peer, &mut self.room);
+    }
+
+    fn is_sending_to(&self, peer: usize) -> bool {
+        self.transfers.is_sending_to(peer)
     }
 
     fn remark(&self) -> Option<String> {
         let Arrival { sender, envelope, .. } = self.matcher.first_kept()?;
         Some(format!(", and has not received a message from rank {sender} with tag {}", envelope.tag))
     }
+}
 
-    fn grow(&mut self, peers: usize) {
-        // Its job may be of any size, and so may its credit.
-        self.peers.resize_with(peers, || Peer { batch: credit(MAX_RANKS) / 4, ..Peer::default() });
-    }
+/// What each peer may make a rank keep, in a job of this size.
+pub fn credit_bytes(ranks: usize) -> usize {
+    LIMITS.credit(ranks)
+}
 
-    fn lose(&mut self, peer: usize) {
-        self.peers[peer].is_gone = true;
-        let is_withdrawn =
-            |slot: &Slot| matches!(slot.stage, Stage::Offered { to, is_withdrawn: true } if to == peer);
-        let slots = self.slots.iter().filter_map(|(number, slot)| is_withdrawn(slot).then_some(number));
-        Vec::from_iter(slots).into_iter().for_each(|slot| self.cancelled(slot));
-    }
+/// A poll for an MPI call. True if there was anything to do.
+#[inline]
+pub fn poll(rank: &Rank) -> Result<bool> {
+    worker(rank).poll(Office::call_name())
+}
 
-    fn holds_for(&self, peers: &dyn Fn(usize) -> bool) -> bool {
-        self.slots.iter().any(|(_, slot)| matches!(slot.stage, Stage::Offered { to, .. } if peers(to)))
-    }
-
-    fn advance(&mut self, port: &mut Port<'_>) -> Result<bool> {
-        self.serve(port)
-    }
+/// Waits until `look` gives a value. It is tried again whenever the step has done work. `peer` is the rank that has to act.
+#[inline(always)]
+pub fn wait<T>(
+    rank: &Rank,
+    what: &'static str,
+    peer: Option<usize>,
+    at: Place,
+    mut look: impl FnMut(&mut Office, &mut ProtocolContext<'_>) -> Option<T>,
+) -> Result<T> {
+    worker(rank).wait_on_engine(Wait { peer, at, ..Wait::new(what) }, |engine| {
+        engine.open().map(|(office, mut cx)| look(office, &mut cx))
+    })
 }

@@ -2,13 +2,17 @@
 
 pub mod predefined;
 
-use crate::data::Data;
-use crate::{Datatype, ErrorClass, Result};
-use amlink_am::internal::teams::Combiner;
-use amlink_am::internal::{Loan, Side};
+use std::borrow::Cow;
+
+use amlink_am::internal::combiner as combiner_of;
+use amlink_collective::Side;
+use amlink_engine::buffer::Loan;
+use amlink_engine::collective::operation::Combiner;
 use bytemuck::Pod;
 use predefined::Op;
-use std::borrow::Cow;
+
+use crate::data::Data;
+use crate::{Datatype, ErrorClass, Result};
 
 /// An operation, on elements of a certain size.
 #[derive(Clone)]
@@ -27,7 +31,7 @@ pub struct Operand<'a> {
 
 impl Operation {
     pub(crate) fn typed<T: Pod>(operation: impl amlink_am::Reduction<T> + 'static) -> Self {
-        Self { combiner: Cow::Owned(Combiner::of(operation)), element_bytes: size_of::<T>().max(1) }
+        Self { combiner: Cow::Owned(combiner_of(operation)), element_bytes: size_of::<T>().max(1) }
     }
 
     /// One of the standard's, on a datatype whose elements are all alike.

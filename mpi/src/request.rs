@@ -3,17 +3,19 @@
 pub mod generalised;
 pub mod ticket;
 
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+use amlink_engine::buffer::Loan;
+use ticket::{Ticket, finish_all, finish_some};
+
 use crate::data::Data;
 use crate::{Communicator, Equivalence, ErrorClass, Result, Status};
-use amlink_am::Rank;
-use amlink_am::internal::{self as layer, Loan};
-use ticket::{Ticket, finish_all, finish_some};
 
 /// Lets requests use buffers that are borrowed for `'env`. [`Communicator::scope`] makes one.
 #[derive(Clone, Copy)]
 pub struct Scope<'s, 'env> {
     rank: &'s Rank,
-    inner: &'s layer::Scope<'env>,
+    inner: &'s amlink_engine::buffer::Scope<'env>,
 }
 
 impl Communicator<'_> {
@@ -22,7 +24,7 @@ impl Communicator<'_> {
     /// Their buffers stay borrowed until it ends, and no request outlives it. One that is leaked touches nothing afterwards,
     /// and ends the job if it is matched.
     pub fn scope<'env, T>(&self, body: impl for<'s> FnOnce(Scope<'s, 'env>) -> T) -> T {
-        layer::scope(self.job_rank(), |inner| body(Scope { rank: self.job_rank(), inner }))
+        worker(self.job_rank()).scope(|inner| body(Scope { rank: self.job_rank(), inner }))
     }
 }
 
@@ -32,7 +34,7 @@ impl<'s, 'env> Scope<'s, 'env> {
     pub(crate) fn start<'r>(
         self,
         rank: &'r Rank,
-        start: impl FnOnce(&layer::Scope<'env>) -> Result<Ticket<'r>>,
+        start: impl FnOnce(&amlink_engine::buffer::Scope<'env>) -> Result<Ticket<'r>>,
     ) -> Result<Request<'s>> {
         if !std::ptr::eq(rank, self.rank) {
             return Err(ErrorClass::Request.because("the scope belongs to another job"));

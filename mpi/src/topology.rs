@@ -1,8 +1,9 @@
 //! Grids and graphs that a communicator's ranks can be laid out on.
 
+use std::rc::Rc;
+
 use crate::point::route::no_such;
 use crate::{Communicator, ErrorClass, Result};
-use std::rc::Rc;
 
 #[derive(Clone)]
 pub enum Topology {

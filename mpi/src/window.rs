@@ -3,22 +3,26 @@
 pub mod access;
 pub mod epoch;
 mod lock;
-pub mod memory;
 pub mod typed;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+use amlink_engine::buffer::Loan;
+use amlink_engine::rma::Server;
+use amlink_engine::rma::shared_memory::{Commons, Deed, Unit};
+use amlink_engine::rma::window::Memory;
+use bytemuck::{Pod, Zeroable};
+use epoch::{Epochs, Hold};
 
 use crate::error::classify;
 use crate::office::Office;
 use crate::office::exposure::Exposure;
 use crate::point::route::no_such;
 use crate::{Communicator, ErrorClass, Group, Result};
-use amlink_am::Rank;
-use amlink_am::internal::{self as layer, Commons, Deed, Loan, Unit};
-use bytemuck::{Pod, Zeroable};
-use epoch::{Epochs, Hold};
-use memory::Memory;
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::sync::Arc;
 
 /// Each rank's part of an allocated window starts on its own pair of cache lines, unless the parts are to touch.
 const PART_ALIGNMENT: usize = 128;
@@ -71,8 +75,10 @@ pub struct Untyped<'r> {
     epochs: Epochs,
     /// Direct sums that are yet to be made, so that their cache misses overlap: each offset, size and operand.
     sums: RefCell<Vec<(usize, usize, u64)>>,
-    /// It has sent a record, so it may have something to flush.
-    has_sent: Cell<bool>,
+    /// By their ranks in the job: the targets that have accesses by messages under way.
+    unflushed: RefCell<BTreeMap<usize, epoch::Unflushed>>,
+    /// The accesses by messages so far.
+    sent: Cell<u64>,
 }
 
 impl<'r> Untyped<'r> {
@@ -126,13 +132,16 @@ impl<'r> Untyped<'r> {
             (Backing::Given(loan), _) => Memory::Private([(0, loan)].into()),
             _ => Memory::Private(BTreeMap::new()),
         };
-        layer::with(rank, |office: &mut Office, _| {
-            office.windows.insert(communicator.context(), Exposure::new(memory))
+        worker(rank).with(|server: &mut Server, _| {
+            server.windows.insert::<access::Action>(communicator.context(), memory)
+        })?;
+        worker(rank).with(|office: &mut Office, _| {
+            office.windows.insert(communicator.context(), Exposure::default())
         })?;
         communicator.team.barrier()?;
-        let is_direct = layer::is_direct(rank);
+        let is_direct = worker(rank).hub.member.settings.direct;
         let is_all_direct = is_direct && targets.iter().all(|target| target.is_near);
-        let (epochs, sums, has_sent) = Default::default();
+        let (epochs, sums, unflushed, sent) = Default::default();
         Ok(Self {
             communicator,
             targets,
@@ -143,7 +152,8 @@ impl<'r> Untyped<'r> {
             unit,
             epochs,
             sums,
-            has_sent,
+            unflushed,
+            sent,
         })
     }
 
@@ -159,6 +169,13 @@ impl<'r> Untyped<'r> {
 
     fn exposure<'o>(&self, office: &'o mut Office) -> &'o mut Exposure {
         office.windows.get_mut(&self.communicator.context()).expect("it has not been freed")
+    }
+
+    fn with_memory<T>(&self, visit: impl FnOnce(&mut Memory) -> T) -> Result<T> {
+        let context = self.communicator.context();
+        Ok(worker(self.rank()).with(|server: &mut Server, _| {
+            visit(server.windows.get_mut(context).expect("it has not been freed"))
+        })?)
     }
 
     /// Its ranks.
@@ -178,7 +195,7 @@ impl<'r> Untyped<'r> {
         &self,
         visit: impl FnOnce(&mut BTreeMap<usize, Loan<'static>>) -> Result<T>,
     ) -> Result<T> {
-        layer::with(self.rank(), |office: &mut Office, _| match &mut self.exposure(office).memory {
+        self.with_memory(|memory| match memory {
             Memory::Private(parts) if self.is_dynamic => visit(parts),
             _ => Err(ErrorClass::RmaFlavor.because("only a dynamic window has memory attached")),
         })?
@@ -208,10 +225,9 @@ impl<'r> Untyped<'r> {
     #[track_caller]
     pub fn free(&self) -> Result<Option<Loan<'static>>> {
         self.fence(false)?;
-        let exposure = layer::with(self.rank(), |office: &mut Office, _| {
-            office.windows.remove(&self.communicator.context())
-        })?;
-        Ok(match exposure.map(|exposure| exposure.memory) {
+        let (worker, context) = (worker(self.rank()), self.communicator.context());
+        worker.with(|office: &mut Office, _| office.windows.remove(&context))?;
+        Ok(match worker.with(|server: &mut Server, _| server.windows.remove(context))? {
             Some(Memory::Private(mut parts)) if !self.is_dynamic => parts.remove(&0),
             _ => None,
         })
@@ -229,10 +245,12 @@ fn share(
     let (rank, team) = (communicator.job_rank(), &communicator.team);
     let first = targets.iter().position(|target| target.is_near).expect("a rank is near itself");
     let no_memory = &classify(ErrorClass::NoMem);
-    let made = (first == team.id()).then(|| Commons::new(rank, targets.len(), bytes, unit)).transpose();
+    let made = (first == team.id())
+        .then(|| Commons::new(&worker(rank).hub.member, targets.len(), bytes, unit))
+        .transpose();
     let made = communicator.agree(made.map_err(no_memory))?;
     let mut deeds = vec![Deed::zeroed(); targets.len()];
     team.allgather(&[made.as_ref().map_or(Deed::zeroed(), Commons::deed)], &mut deeds)?;
-    let opened = made.map_or_else(|| deeds[first].open(rank, unit), Ok);
+    let opened = made.map_or_else(|| deeds[first].open(&worker(rank).hub.member, unit), Ok);
     communicator.agree(opened.map_err(no_memory)).map(Arc::new)
 }

@@ -18,9 +18,10 @@
 //! prepares at that instant, while the sleeper misses the record. Sleepers close that gap: the first sleep
 //! after `prepare` has a short time limit, and by its end the record has long been visible.
 
-use crate::sync::Futex;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
+
+use crate::sync::Futex;
 
 /// The two kinds of thread that sleep at an endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +49,8 @@ pub struct Bell<F = AtomicU32> {
     /// One bit for each `Sleeper` that an arriving record should wake.
     armed: F,
     beds: [F; 2],
+    /// Not zero once its threads may sleep on descriptors, where a futex cannot reach them.
+    uses_descriptors: F,
 }
 
 impl<F: Futex> Bell<F> {
@@ -83,76 +86,58 @@ impl<F: Futex> Bell<F> {
     }
 
     /// Wakes those that are armed, as [`Self::wake`] does.
-    pub fn wake_armed(&self, knock: impl Fn(Sleeper) -> bool) {
+    pub fn wake_armed(&self, signal: impl Fn(Sleeper)) {
         let armed = self.armed.clear_bits(u32::MAX);
         F::fence();
         for who in [Sleeper::Program, Sleeper::Coprocessor] {
             if armed & (1 << who as u32) != 0 {
-                self.wake(who, &knock);
+                self.wake(who, &signal);
             }
         }
     }
 
-    /// Wakes `who`, armed or not. It costs one load while nobody sleeps. `knock` reaches threads that sleep
-    /// elsewhere than on the futex, and returns whether that is all of them.
+    /// Wakes `who`, armed or not. It costs one load while nobody sleeps. `signal` reaches the threads that sleep on descriptors.
     #[inline]
-    pub fn wake(&self, who: Sleeper, knock: impl Fn(Sleeper) -> bool) {
+    pub fn wake(&self, who: Sleeper, signal: impl Fn(Sleeper)) {
         let bed = &self.beds[who as usize];
         let count = bed.get();
         if count & 1 != 0 {
             F::fence();
-            if bed.replace_if(count, count.wrapping_add(1)) && !knock(who) {
+            if bed.replace_if(count, count.wrapping_add(1)) {
+                F::fence();
+                (self.uses_descriptors.get() != 0).then(|| signal(who));
                 bed.wake_all();
             }
+        }
+    }
+
+    /// Whether no wake-up has come since `ticket`, for a thread that is about to sleep on descriptors. A waker changes the
+    /// event count, fences and reads the flag. We set the flag, fence and read the count. So it signals, or we do not sleep.
+    pub(crate) fn may_sleep_on_descriptors(&self, Ticket(who, count): Ticket) -> bool {
+        self.use_descriptors();
+        F::fence();
+        self.beds[who as usize].get() == count
+    }
+
+    pub(crate) fn use_descriptors(&self) {
+        if self.uses_descriptors.get() == 0 {
+            self.uses_descriptors.set_bits(1);
         }
     }
 }
 
 #[cfg(test)]
-mod model {
+mod tests {
+    use loom::sync::Arc;
+    use loom::sync::atomic::Ordering::*;
+    use loom::sync::atomic::{AtomicBool, fence};
+
     use super::*;
-    use loom::sync::atomic::{AtomicBool, AtomicU32, Ordering::*, fence};
-    use loom::sync::{Arc, Condvar, Mutex};
+    use crate::model::{self, ModelFutex};
 
-    /// A futex as the kernel keeps it: the word is compared under the lock that wakers take.
-    #[derive(Default)]
-    struct Modelled(AtomicU32, Mutex<()>, Condvar);
-
-    impl Futex for Modelled {
-        fn get(&self) -> u32 {
-            self.0.load(Relaxed)
-        }
-        fn set_bits(&self, bits: u32) -> u32 {
-            self.0.fetch_or(bits, Relaxed)
-        }
-        fn clear_bits(&self, bits: u32) -> u32 {
-            self.0.fetch_and(!bits, Relaxed)
-        }
-        fn replace_if(&self, old: u32, new: u32) -> bool {
-            self.0.compare_exchange(old, new, Relaxed, Relaxed).is_ok()
-        }
-        fn wait(&self, value: u32, _: Option<Duration>) -> bool {
-            let queue = self.1.lock().unwrap();
-            if self.0.fetch_or(0, Relaxed) == value {
-                drop(self.2.wait(queue).unwrap());
-            }
-            true
-        }
-        fn wake_all(&self) {
-            drop(self.1.lock().unwrap());
-            self.2.notify_all();
-        }
-        fn fence() {
-            fence(SeqCst);
-        }
-    }
-
-    /// Loom fails the model as a deadlock if any sleeper is never woken.
-    fn check(sleepers: &'static [Sleeper], arm: bool, notify: fn(&Bell<Modelled>)) {
-        let mut model = loom::model::Builder::new();
-        model.preemption_bound = Some(3);
-        model.check(move || {
-            let world = Arc::new((Bell::<Modelled>::default(), AtomicBool::new(false)));
+    fn check(sleepers: &'static [Sleeper], arm: bool, notify: fn(&Bell<ModelFutex>)) {
+        model::check(3, move || {
+            let world = Arc::new((Bell::<ModelFutex>::default(), AtomicBool::new(false)));
             let spawn = |&who| {
                 let world = world.clone();
                 loom::thread::spawn(move || {
@@ -178,13 +163,25 @@ mod model {
     fn a_fenced_ring_wakes_both_kinds_of_sleeper() {
         check(&[Sleeper::Program, Sleeper::Coprocessor], true, |bell| {
             if bell.is_armed() {
-                bell.wake_armed(|_| false);
+                bell.wake_armed(|_| ());
             }
         });
     }
 
     #[test]
     fn a_fenced_wake_reaches_every_thread_that_shares_a_bed() {
-        check(&[Sleeper::Program, Sleeper::Program], false, |bell| bell.wake(Sleeper::Program, |_| false));
+        check(&[Sleeper::Program, Sleeper::Program], false, |bell| bell.wake(Sleeper::Program, |_| ()));
+    }
+
+    #[test]
+    fn a_thread_that_first_sleeps_on_descriptors_is_signalled_or_stays_awake() {
+        model::check(3, || {
+            let bell = Arc::new(Bell::<ModelFutex>::default());
+            let (ticket, theirs) = (bell.prepare(Sleeper::Program, false), bell.clone());
+            let sleeper = loom::thread::spawn(move || theirs.may_sleep_on_descriptors(ticket));
+            let signalled = std::cell::Cell::new(false);
+            bell.wake(Sleeper::Program, |_| signalled.set(true));
+            assert!(!sleeper.join().unwrap() || signalled.get());
+        });
     }
 }

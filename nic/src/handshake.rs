@@ -7,11 +7,12 @@
 //! A proof is a BLAKE3 hash, keyed with the secret, of its role, both endpoints and both random numbers. So a recorded
 //! one is worth nothing on another connection. Neither end reads a byte beyond these until the other has passed.
 
+use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
+
 use bytemuck::{Pod, Zeroable};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
-use std::io::{self, ErrorKind};
-use std::os::fd::BorrowedFd;
 
 type Token = [u8; 32];
 
@@ -156,10 +157,11 @@ impl Handshake {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use std::io::{Read, Write};
     use std::os::fd::AsFd;
     use std::os::unix::net::UnixStream;
+
+    use super::*;
 
     const SECRET: Secret = Secret([7; 32]);
 

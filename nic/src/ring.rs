@@ -17,10 +17,12 @@
 //!
 //! Positions count bytes since the start and wrap at 2⁶⁴; only their differences are used.
 
-use crate::sync::Word;
 use std::cell::Cell;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::sync::{Futex, Word};
 
 #[cfg(test)]
 mod tests;
@@ -205,6 +207,40 @@ impl<M: Memory> Writer<M> {
 
     pub fn position(&self) -> u64 {
         self.lap.get().wrapping_add(self.at.get() as u64)
+    }
+}
+
+/// A flag by which a writer that has found no room asks to be woken when there is some.
+///
+/// The writer sets it, fences, and looks for room again. The reader makes room, fences, and looks at the flag. So one sees
+/// the other, on Arm as on x86.
+#[derive(Default)]
+#[repr(C)]
+pub struct RoomRequest<F = AtomicU32>(F);
+
+impl<F: Futex> RoomRequest<F> {
+    /// For the writer: what `look` finds. If that is nothing, the reader will wake the writer once it has made room.
+    #[inline]
+    pub fn find<T>(&self, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        let found = look();
+        if found.is_some() || self.0.get() != 0 {
+            return found;
+        }
+        self.0.set_bits(1);
+        F::fence();
+        look()
+    }
+
+    /// For the reader, after it has made room: whether it must wake the writer.
+    #[inline]
+    pub fn take(&self) -> bool {
+        F::fence();
+        let is_set = self.0.get() != 0;
+        if is_set {
+            self.0.clear_bits(1);
+            F::fence();
+        }
+        is_set
     }
 }
 

@@ -1,8 +1,9 @@
-//! The atomics that the ring and the bell are written against, so that loom can run the real protocols.
+//! The atomics that the lock-free protocols are written against, so that loom can run the real protocols.
 
-use rustix::thread::futex;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 use std::time::Duration;
+
+use rustix::thread::futex;
 
 /// A 64-bit atomic.
 pub trait Word {
@@ -24,12 +25,19 @@ impl Word for AtomicU64 {
 
 /// A 32-bit atomic that threads of several processes can sleep on. Every access is relaxed.
 pub trait Futex {
+    /// Loads the word.
     fn get(&self) -> u32;
+    /// Sets bits, and returns the word as it was.
     fn set_bits(&self, bits: u32) -> u32;
+    /// Clears bits, and returns the word as it was.
     fn clear_bits(&self, bits: u32) -> u32;
+    /// Adds, and wraps.
+    fn add(&self, amount: u32);
+    /// Stores `new` if the word holds `old`, and returns whether it did.
     fn replace_if(&self, old: u32, new: u32) -> bool;
     /// Sleeps while the word holds `value`. Returns false if the time ran out.
     fn wait(&self, value: u32, limit: Option<Duration>) -> bool;
+    /// Ends every such sleep.
     fn wake_all(&self);
     /// A sequentially consistent fence.
     fn fence();
@@ -47,6 +55,10 @@ impl Futex for AtomicU32 {
 
     fn clear_bits(&self, bits: u32) -> u32 {
         self.fetch_and(!bits, Ordering::Relaxed)
+    }
+
+    fn add(&self, amount: u32) {
+        self.fetch_add(amount, Ordering::Relaxed);
     }
 
     fn replace_if(&self, old: u32, new: u32) -> bool {

@@ -7,10 +7,10 @@ pub use on_demand::follow_up_time;
 
 use crate::presence::Presence;
 use crate::scheduler;
-use amlink_nic::{Doorbell, Fabric, Network, ProgressRequest, Sleeper, Ticket};
+use amlink_nic::{Bell, Endpoint, Futex, ProgressRequest, Sleeper, Ticket};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::atomic::AtomicU32;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -67,8 +67,6 @@ impl Policy {
 /// When and where a co-processor works.
 #[derive(Clone, Debug)]
 pub struct Duty {
-    /// Its endpoint on the fabric.
-    pub endpoint: usize,
     /// The cores to keep to. If there are none, it stays where its parent thread may run.
     pub cores: Vec<usize>,
     /// Whether nothing competes for its core.
@@ -84,84 +82,81 @@ pub struct Duty {
 /// A running co-processor. Dropping it stops the thread and waits for it.
 pub struct Coprocessor {
     thread: Option<JoinHandle<()>>,
-    stop: Arc<AtomicBool>,
-    fabric: Arc<Fabric>,
-    endpoint: usize,
+    stop: Arc<AtomicU32>,
+    endpoint: Arc<Endpoint>,
 }
 
 impl Coprocessor {
     /// Starts the thread.
-    pub fn start(
-        fabric: Arc<Fabric>,
-        network: Option<Arc<Network>>,
-        duty: Duty,
-        stepper: Arc<impl Stepper>,
-    ) -> io::Result<Self> {
-        let (stop, endpoint) = (Arc::new(AtomicBool::new(false)), duty.endpoint);
-        let (flag, shared) = (stop.clone(), fabric.clone());
-        let thread = amlink_nic::spawn(format!("amlink-co-{endpoint}"), STACK_BYTES, move || {
+    pub fn start(endpoint: &Arc<Endpoint>, duty: Duty, stepper: Arc<impl Stepper>) -> io::Result<Self> {
+        let (stop, name) = (Arc::<AtomicU32>::default(), format!("amlink-co-{}", endpoint.id()));
+        let (flag, own) = (stop.clone(), endpoint.clone());
+        let thread = amlink_nic::spawn(name, STACK_BYTES, move || {
             let _pinned = (!duty.cores.is_empty()).then(|| scheduler::pin(&duty.cores));
             // Even a spare core may get one of the program's threads, or another job's.
             scheduler::ask_for_slice(duty.policy.slice());
             let thread = Thread {
                 stepper: &*stepper,
                 duty: &duty,
-                fabric: &shared,
-                network: network.as_deref(),
-                bell: shared.bell(endpoint),
-                presence: Presence(shared.presence(endpoint)),
-                stop: &flag,
+                endpoint: &own,
+                bell: own.bell().bell(),
+                sleep: &|ticket, listens, limit| own.sleep(ticket, listens, limit),
+                presence: Presence(own.fabric().presence(own.id())),
+                stop: &*flag,
             };
-            match duty.policy {
-                Policy::Always | Policy::OnArrival => on_arrival::run(&thread),
-                Policy::OnDemand => on_demand::run(&thread),
-            }
+            thread.run();
         })?;
-        Ok(Self { thread: Some(thread), stop, fabric, endpoint })
+        Ok(Self { thread: Some(thread), stop, endpoint: endpoint.clone() })
     }
 }
 
 impl Drop for Coprocessor {
     fn drop(&mut self) {
-        self.stop.store(true, Ordering::Relaxed);
-        fence(Ordering::SeqCst);
-        self.fabric.bell(self.endpoint).wake(Sleeper::Coprocessor);
+        request_stop(&*self.stop, || self.endpoint.bell().wake(Sleeper::Coprocessor));
         // A step reports its own panics, so the thread's result holds nothing new.
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-/// What either loop works with.
-struct Thread<'a, S> {
-    stepper: &'a S,
-    duty: &'a Duty,
-    fabric: &'a Fabric,
-    network: Option<&'a Network>,
-    bell: Doorbell<'a>,
-    presence: Presence<'a>,
-    stop: &'a AtomicBool,
+/// The thread prepares its bell, which fences, and then reads the flag. So it sees the flag, or `wake` sees its bell.
+fn request_stop<F: Futex>(stop: &F, wake: impl FnOnce()) {
+    stop.set_bits(1);
+    F::fence();
+    wake();
 }
 
-impl<S> Thread<'_, S> {
-    fn is_stopped(&self) -> bool {
-        self.stop.load(Ordering::Relaxed)
+/// What either loop works with. Under loom, `F` is a model of a futex.
+struct Thread<'a, S, F> {
+    stepper: &'a S,
+    duty: &'a Duty,
+    endpoint: &'a Endpoint,
+    bell: &'a Bell<F>,
+    /// As [`Endpoint::sleep`].
+    sleep: &'a dyn Fn(Ticket, bool, Option<Duration>) -> bool,
+    presence: Presence<'a>,
+    stop: &'a F,
+}
+
+impl<S: Stepper, F: Futex> Thread<'_, S, F> {
+    fn run(&self) {
+        match self.duty.policy {
+            Policy::Always | Policy::OnArrival => on_arrival::run(self),
+            Policy::OnDemand => on_demand::run(self),
+        }
     }
 
-    fn sleep(&self, ticket: Ticket, listens: bool, limit: Option<Duration>) -> bool {
-        match self.network {
-            Some(network) => network.sleep(ticket, listens, limit),
-            None => self.bell.sleep(ticket, limit),
-        }
+    fn is_stopped(&self) -> bool {
+        self.stop.get() != 0
     }
 
     /// Sleeps for a tick, and on for as long as the rank stays in one wait. Records do not end the sleep. True if a wake-up did.
     fn sleep_unarmed(&self, tick: Duration) -> bool {
-        self.bell.disarm_coprocessor();
+        self.bell.disarm(Sleeper::Coprocessor);
         let ticket = self.bell.prepare(Sleeper::Coprocessor, false);
         let (seen, mut slept) = (self.presence.get(), Duration::ZERO);
         loop {
             let limit = (slept / WAIT_SHARE).min(LONGEST_TICK).max(tick);
-            if self.is_stopped() || self.sleep(ticket, false, Some(limit)) {
+            if self.is_stopped() || (self.sleep)(ticket, false, Some(limit)) {
                 return true;
             }
             if self.duty.policy == Policy::Always

@@ -1,7 +1,8 @@
 //! Read, write, get and put.
 
-use crate::SplitC;
 use amlink_am::{Get, GetSlice, GlobalPtr, Pod, Result};
+
+use crate::SplitC;
 
 /// # Read, write, get and put
 ///

@@ -1,8 +1,10 @@
 //! Atomics, functions run at the owner, and waiting on one's own memory.
 
-use crate::SplitC;
-use amlink_am::{Atomic, AtomicOp, GlobalPtr, Message, Pod, Result, SliceHandler, bytemuck, internal};
 use std::marker::PhantomData;
+
+use amlink_am::{Atomic, AtomicOp, GlobalPtr, Message, Pod, Result, SliceHandler, bytemuck};
+
+use crate::SplitC;
 
 /// Names a function that runs at an element's owner, takes an argument `A` and returns an `R`.
 #[derive(Debug)]
@@ -105,7 +107,7 @@ impl SplitC<'_> {
         ptr: GlobalPtr<T>,
         argument: A,
     ) -> Result<R> {
-        internal::check(self.rank, ptr, 1)?;
+        self.rank.check_access(ptr, 1)?;
         self.rank.call_slice(function.handler, ptr.rank(), ptr, bytemuck::bytes_of(&argument))?.wait()
     }
 }

@@ -1,8 +1,10 @@
 //! Broadcast, reductions and scans of one value.
 
-use crate::SplitC;
-use amlink_am::{Pod, Reduction, Result, Team};
 use std::slice::from_mut;
+
+use amlink_am::{Pod, Reduction, Result, Team};
+
+use crate::SplitC;
 
 /// # Collectives
 ///

@@ -1,8 +1,10 @@
 //! Counters, which keep one module's puts apart from another's.
 
-use crate::SplitC;
-use amlink_am::{Get, GlobalPtr, Pod, Rank, Result};
 use std::collections::BTreeSet;
+
+use amlink_am::{Get, GlobalPtr, Pod, Rank, Result};
+
+use crate::SplitC;
 
 /// Tracks the puts made through it, so that waiting for them does not involve the ranks that only other puts went to.
 /// A get needs no counter: its own handle tests and waits.

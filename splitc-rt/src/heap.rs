@@ -3,9 +3,11 @@
 //! Blocks are cut from chunks, each twice the size of the last, with one series for each size of element. All the
 //! bookkeeping is in private memory, so no wild write can corrupt it.
 
-use crate::SplitC;
-use amlink_am::{ErrorKind, GlobalPtr, Pod, Result, bytemuck, internal};
 use std::collections::HashMap;
+
+use amlink_am::{Error, ErrorKind, GlobalPtr, Pod, Result, bytemuck};
+
+use crate::SplitC;
 
 const FIRST_CHUNK_BYTES: usize = 64 << 10;
 const MAX_CHUNK_BYTES: usize = 256 << 20;
@@ -60,7 +62,7 @@ impl SplitC<'_> {
             if len > series.left {
                 let chunk_len =
                     (2 * series.chunk_len).clamp(FIRST_CHUNK_BYTES / size, MAX_CHUNK_BYTES / size).max(len);
-                series.next = bytemuck::cast(internal::chunk::<T>(self.rank, chunk_len)?);
+                series.next = bytemuck::cast(self.rank.local_segment::<T>(chunk_len)?);
                 (series.left, series.chunk_len) = (chunk_len, chunk_len);
             }
             (series.next, series.left) = (series.next + len, series.left - len);
@@ -79,7 +81,7 @@ impl SplitC<'_> {
         let series = heap.0.entry(size_of::<T>()).or_default();
         let refuse =
             || format!("{block:?} is not a block that rank {} has allocated and not yet freed", self.id());
-        let len = series.live.remove(&untyped).ok_or_else(|| internal::error(ErrorKind::Stale, refuse()))?;
+        let len = series.live.remove(&untyped).ok_or_else(|| Error::new(ErrorKind::Stale, refuse()))?;
         series.free.entry(len).or_default().push(untyped);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! How indices are dealt out to ranks. Pure arithmetic.
 
-use amlink_am::{ErrorKind, Result, internal};
+use amlink_am::{Error, ErrorKind, Result};
 
 /// How an array's elements are dealt out to the ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,7 +58,7 @@ impl Deal {
             Layout::Cyclic => 1,
             Layout::Blocked => len.div_ceil(ranks),
             Layout::BlockCyclic(0) => {
-                return Err(internal::error(ErrorKind::OutOfRange, "a block cannot have 0 elements".into()));
+                return Err(Error::new(ErrorKind::OutOfRange, "a block cannot have 0 elements"));
             }
             Layout::BlockCyclic(block) => block.min(len),
         };

@@ -45,10 +45,10 @@ mod scattered;
 mod spread;
 mod store;
 
-pub use amlink_am::{self as am, Atomic, AtomicOp, Error, Get, GetSlice, GlobalPtr, Result, Team};
 pub use amlink_am::{
-    BitAnd, BitOr, BitXor, Commutative, ErrorKind, Job, Max, Min, Offload, Pod, Product, Reduction, Rules,
-    Sum, TcpBackend, Transport, Zeroable, bytemuck,
+    Atomic, AtomicOp, BitAnd, BitOr, BitXor, Commutative, Error, ErrorKind, Get, GetSlice, GlobalPtr, Job,
+    Max, Min, Offload, Pod, Product, Reduction, Result, Rules, Sum, TcpBackend, Team, Transport, Zeroable,
+    bytemuck, {self as am},
 };
 pub use atomic::OwnerFn;
 pub use counter::Counter;

@@ -1,7 +1,8 @@
 //! A rank's own part of an array.
 
+use amlink_am::{Error, ErrorKind, GlobalPtr, Pod, Rank, Result};
+
 use crate::{SplitC, Spread};
-use amlink_am::{ErrorKind, GlobalPtr, Pod, Rank, Result, internal};
 
 /// A rank's own part of an array, by places from 0. Other ranks may reach the part meanwhile, so elements are copied
 /// in and out, and each access is checked like any other.
@@ -28,7 +29,7 @@ impl<T: Pod> LocalView<'_, T> {
     fn at(&self, place: usize) -> Result<GlobalPtr<T>> {
         #[cold]
         fn outside(place: usize, len: usize) -> amlink_am::Error {
-            internal::error(
+            Error::new(
                 ErrorKind::OutOfRange,
                 format!("element {place} is outside this rank's part, which has {len}"),
             )

@@ -1,8 +1,10 @@
 //! A global lock: the queue lock of Mellor-Crummey and Scott, in which each rank waits on its own memory.
 
-use crate::SplitC;
-use amlink_am::{ErrorKind, Result, Segment, internal};
 use std::cell::Cell;
+
+use amlink_am::{Error, ErrorKind, GlobalPtr, Result, Segment};
+
+use crate::SplitC;
 
 /// At rank 0: the last rank in the queue, plus one.
 const TAIL: usize = 0;
@@ -34,14 +36,14 @@ impl SplitC<'_> {
     #[track_caller]
     pub fn with_lock<R>(&self, lock: &Lock, section: impl FnOnce() -> Result<R>) -> Result<R> {
         if lock.held.get() {
-            return Err(internal::error(ErrorKind::WouldWait, "this rank holds that lock already".into()));
+            return Err(Error::new(ErrorKind::WouldWait, "this rank holds that lock already"));
         }
         let (words, me) = (lock.words, self.id() as u64 + 1);
         let (tail, next, granted) =
             (words.at(0, TAIL), words.at(self.id(), NEXT), words.at(self.id(), GRANTED));
         if let Some(ahead) = self.exchange(tail, me)?.checked_sub(1) {
             self.signal(next.on(ahead as usize), me)?;
-            internal::wait_for_word(self.rank, "a lock", granted)?;
+            self.wait_for_word("a lock", granted)?;
             self.exchange(granted, 0)?;
         }
         lock.held.set(true);
@@ -49,10 +51,15 @@ impl SplitC<'_> {
         lock.held.set(false);
         self.sync()?;
         if self.read(next)? != 0 || self.compare_swap(tail, me, 0)? != me {
-            let behind = internal::wait_for_word(self.rank, "the next holder of a lock", next)? - 1;
+            let behind = self.wait_for_word("the next holder of a lock", next)? - 1;
             self.exchange(next, 0)?;
             self.signal(granted.on(behind as usize), 1)?;
         }
         result
+    }
+
+    #[track_caller]
+    fn wait_for_word(&self, what: &'static str, word: GlobalPtr<u64>) -> Result<u64> {
+        self.rank.wait_for_elements(what, word, 1, |words| words.get(0).filter(|&word| word != 0))
     }
 }

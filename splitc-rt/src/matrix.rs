@@ -1,8 +1,9 @@
 //! Two-dimensional spread arrays. Every tiling is a block-cyclic array of whole tiles.
 
+use amlink_am::{Error, ErrorKind, GlobalPtr, Pod, Result};
+
 use crate::layout::{Deal, Divisor, Layout};
 use crate::{SplitC, Spread};
-use amlink_am::{ErrorKind, GlobalPtr, Pod, Result, internal};
 
 /// How a matrix is cut into tiles. Tiles are dealt out to the ranks in turn, row by row, and each lies in one piece,
 /// row by row. Those at the edges are padded with zeros.
@@ -94,11 +95,11 @@ impl SplitC<'_> {
         };
         let shape = format!("{rows} by {columns} elements in tiles of {height} by {width}");
         if height == 0 || width == 0 {
-            return Err(internal::error(ErrorKind::OutOfRange, format!("there cannot be {shape}")));
+            return Err(Error::new(ErrorKind::OutOfRange, format!("there cannot be {shape}")));
         }
         let (down, across) = (rows.div_ceil(height), columns.div_ceil(width));
         let Some(len) = [width, down, across].into_iter().try_fold(height, usize::checked_mul) else {
-            return Err(internal::error(ErrorKind::Limit, format!("{shape} do not fit any memory")));
+            return Err(Error::new(ErrorKind::Limit, format!("{shape} do not fit any memory")));
         };
         let tiles =
             self.deal_out(Deal::new(len, Layout::BlockCyclic(height * width), self.ranks())?, &shape)?;

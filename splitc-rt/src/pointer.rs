@@ -1,7 +1,8 @@
 //! Spread pointers.
 
-use crate::SplitC;
 use amlink_am::GlobalPtr;
+
+use crate::SplitC;
 
 /// A pointer whose arithmetic moves across ranks, as the elements of a cyclic array do: Split-C's `T *spread`.
 ///

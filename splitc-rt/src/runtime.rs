@@ -1,10 +1,12 @@
 //! A rank's handle on the global address space.
 
-use crate::heap::Heap;
-use crate::store::StoreCounter;
-use amlink_am::{Error, Job, Rank, Result};
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
+
+use amlink_am::{Error, Job, Rank, Result};
+
+use crate::heap::Heap;
+use crate::store::StoreCounter;
 
 /// Runs `body` on every rank of a job with the default settings, and returns the results of this process's ranks.
 ///

@@ -1,7 +1,8 @@
 //! Strided and indexed transfers.
 
+use amlink_am::{Error, ErrorKind, GlobalPtr, Pod, Result};
+
 use crate::{SplitC, Spread};
-use amlink_am::{ErrorKind, GlobalPtr, Pod, Result, internal};
 
 /// Gets in flight at once.
 const WINDOW: usize = 1024;
@@ -25,7 +26,7 @@ impl SplitC<'_> {
         mut places: impl Iterator<Item = GlobalPtr<T>> + Clone,
         into: &mut [T],
     ) -> Result<()> {
-        places.clone().try_for_each(|from| internal::check(self.rank, from, 1))?;
+        places.clone().try_for_each(|from| self.rank.check_access(from, 1))?;
         let mut gets = Vec::with_capacity(into.len().min(WINDOW));
         for window in into.chunks_mut(WINDOW) {
             for from in places.by_ref().take(window.len()) {
@@ -44,7 +45,7 @@ impl SplitC<'_> {
         places: impl Iterator<Item = GlobalPtr<T>> + Clone,
         items: &[T],
     ) -> Result<()> {
-        places.clone().try_for_each(|to| internal::check(self.rank, to, 1))?;
+        places.clone().try_for_each(|to| self.rank.check_access(to, 1))?;
         for (to, &item) in places.zip(items) {
             self.put(to, item)?;
         }
@@ -78,7 +79,7 @@ impl SplitC<'_> {
     pub fn put_indexed<T: Pod>(&self, array: Spread<T>, indices: &[usize], items: &[T]) -> Result<()> {
         if indices.len() != items.len() {
             let message = format!("there are {} indices for {} items", indices.len(), items.len());
-            return Err(internal::error(ErrorKind::OutOfRange, message));
+            return Err(Error::new(ErrorKind::OutOfRange, message));
         }
         self.put_each(indices.iter().map(|&index| array.at(index)), items)
     }

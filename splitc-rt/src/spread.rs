@@ -1,8 +1,9 @@
 //! Arrays that are spread over all ranks.
 
+use amlink_am::{GlobalPtr, Pod, Result, Segment};
+
 use crate::SplitC;
 use crate::layout::{Deal, Layout};
-use amlink_am::{GlobalPtr, Pod, Result, Segment};
 
 /// An array spread over all ranks. This is a handle: copy it freely, and free it with [`SplitC::free`].
 #[derive(Clone, Copy, Debug)]
@@ -80,11 +81,7 @@ impl SplitC<'_> {
 
     #[track_caller]
     pub(crate) fn deal_out<T: Pod>(&self, deal: Deal, shape: &str) -> Result<Spread<T>> {
-        Ok(Spread {
-            segment: amlink_am::internal::segment(self.rank, deal.count(0), shape)?,
-            deal,
-            me: self.id(),
-        })
+        Ok(Spread { segment: self.rank.named_segment(deal.count(0), shape)?, deal, me: self.id() })
     }
 
     /// Collective. Completes this rank's accesses and frees an array.

@@ -3,9 +3,11 @@
 //! A counter is a running total of bytes for each sender, on a cache line of its own. Each total has one writer, so
 //! a store needs no read-modify-write.
 
-use crate::SplitC;
-use amlink_am::{GlobalPtr, Pod, Rank, Result, Segment, internal};
 use std::cell::Cell;
+
+use amlink_am::{GlobalPtr, Pod, Rank, Result, Segment};
+
+use crate::SplitC;
 
 const WORDS_PER_SENDER: usize = 8;
 
@@ -97,15 +99,17 @@ impl SplitC<'_> {
         to: GlobalPtr<T>,
         items: &[T],
     ) -> Result<()> {
-        internal::store(self.rank, to, items, counter.totals.at(to.rank(), self.id() * WORDS_PER_SENDER))
+        self.rank.put_counted(to, items, counter.totals.at(to.rank(), self.id() * WORDS_PER_SENDER))
     }
 
     /// [`SplitC::store_sync`] on `counter`.
     #[track_caller]
     pub fn store_sync_counted(&self, counter: &StoreCounter, bytes: usize) -> Result<()> {
         let goal = counter.taken.get().saturating_add(bytes as u64);
-        internal::wait_for_memory(self.rank, "stores", || {
-            Ok((counter.arrived(self.rank)? >= goal).then_some(()))
+        let (totals, ranks) = (counter.totals.at(self.id(), 0), self.rank.ranks());
+        self.rank.wait_for_elements("stores", totals, ranks * WORDS_PER_SENDER, |totals| {
+            ((0..ranks).filter_map(|sender| totals.get(sender * WORDS_PER_SENDER)).sum::<u64>() >= goal)
+                .then_some(())
         })?;
         counter.taken.set(goal);
         Ok(())

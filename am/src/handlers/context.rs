@@ -1,16 +1,19 @@
 //! What a handler can do: send on, reply now or later, and reach its rank's memory.
 
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use amlink_engine::buffer::Segments;
+use amlink_engine::completion::Notifier;
+use amlink_engine::error::{foreign_handle, no_such_rank};
+use amlink_engine::outbox::Outbox;
+use amlink_engine::record::{ANSWERED, Payload, Tag, kind};
+use bytemuck::Pod;
+
 use super::handle::{Handler, Name, SliceHandler};
 use super::message::{Message, Slice};
 use super::sealed::Sealed;
-use crate::memory::Memory;
-use crate::progress::member::Member;
-use crate::progress::outbox::Outbox;
-use crate::progress::record::{ANSWERED, Kind, Payload, Tag};
 use crate::{Error, Result};
-use bytemuck::Pod;
-use std::marker::PhantomData;
-use std::sync::Arc;
 
 /// A handler's view of its rank.
 ///
@@ -18,7 +21,8 @@ use std::sync::Arc;
 /// an error to, so a send that cannot succeed ends the job with a message that says why.
 pub struct Context<'a> {
     outbox: &'a mut Outbox,
-    pub(crate) memory: &'a mut Memory,
+    pub(crate) segments: &'a Segments,
+    notifier: &'a Arc<Notifier>,
     sender: usize,
     /// The caller's ticket, while a reply is still owed.
     ticket: Option<u32>,
@@ -27,18 +31,17 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     #[inline(always)]
     pub(crate) fn new(
-        outbox: &'a mut Outbox,
-        memory: &'a mut Memory,
+        (outbox, segments, notifier): (&'a mut Outbox, &'a Segments, &'a Arc<Notifier>),
         sender: usize,
         ticket: Option<u32>,
     ) -> Self {
-        Self { outbox, memory, sender, ticket }
+        Self { outbox, segments, notifier, sender, ticket }
     }
 
     /// A copy that the compiler can keep in registers, and knows to owe no reply.
     #[inline(always)]
     pub(crate) fn one_way(&mut self) -> Context<'_> {
-        Context::new(self.outbox, self.memory, self.sender, None)
+        Context::new((self.outbox, self.segments, self.notifier), self.sender, None)
     }
 
     /// The rank that sent this message.
@@ -97,8 +100,8 @@ impl<'a> Context<'a> {
     /// `keep` gets the [`Reply`], to answer at once or to store in state. If the message was sent one way, the
     /// answer goes nowhere.
     pub fn defer<R: Message>(&mut self, keep: impl FnOnce(Reply<R>, &mut Self)) -> Deferred<R> {
-        let (member, caller, ticket) = (self.outbox.member.clone(), self.sender, self.ticket.take());
-        keep(Reply { member, caller, ticket, _type: PhantomData }, self);
+        let (notifier, caller, ticket) = (self.notifier.clone(), self.sender, self.ticket.take());
+        keep(Reply { notifier, caller, ticket, _type: PhantomData }, self);
         Deferred(PhantomData)
     }
 
@@ -120,8 +123,11 @@ impl<'a> Context<'a> {
 
     #[inline(always)]
     fn post(&mut self, key: u32, to: usize, tag: Tag, payload: Result<Payload<'_>>) {
-        let payload =
-            if key == self.outbox.member.key { payload } else { Err(Error::foreign("handler or reply")) };
+        let payload = match &*self.outbox.member {
+            member if key != member.key => Err(foreign_handle("handler or reply")),
+            member if to >= member.ranks => Err(no_such_rank(to, member.ranks)),
+            _ => payload,
+        };
         if let Err(error) = payload.and_then(|payload| self.outbox.send(to, tag, payload)) {
             self.cannot_send(&error);
         }
@@ -150,7 +156,7 @@ impl<'a> Context<'a> {
 /// If another thread is to drop it while every rank waits, that thread needs a
 /// [`ThreadHandle`](crate::ThreadHandle), or the wait is reported as a deadlock.
 pub struct Reply<R> {
-    member: Arc<Member>,
+    notifier: Arc<Notifier>,
     caller: usize,
     ticket: Option<u32>,
     _type: PhantomData<fn(R)>,
@@ -164,7 +170,7 @@ impl<R> Reply<R> {
 
     /// The key of the rank that owes it, the caller and the tag, unless the message was sent one way.
     pub(crate) fn address(&self) -> Option<(u32, usize, Tag)> {
-        Some((self.member.key, self.caller, Tag::new(Kind::Reply, ANSWERED, self.ticket?)))
+        Some((self.notifier.member.key, self.caller, Tag::new(kind::REPLY, ANSWERED, self.ticket?)))
     }
 
     pub(crate) fn answered(&mut self) {
@@ -175,7 +181,7 @@ impl<R> Reply<R> {
 impl<R> Drop for Reply<R> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.member.jilt(self.caller, ticket);
+            self.notifier.drop_reply(self.caller, ticket);
         }
     }
 }
@@ -211,7 +217,7 @@ impl<R: Message> Outcome for R {
     #[inline(always)]
     fn deliver(self, cx: &mut Context<'_>) {
         if let Some(ticket) = cx.ticket.take() {
-            cx.post_value(cx.outbox.member.key, cx.sender, Tag::new(Kind::Reply, ANSWERED, ticket), self);
+            cx.post_value(cx.outbox.member.key, cx.sender, Tag::new(kind::REPLY, ANSWERED, ticket), self);
         }
     }
 }
@@ -224,7 +230,7 @@ impl<R: Message> Outcome for Deferred<R> {
     fn deliver(self, cx: &mut Context<'_>) {
         // Only a `Deferred` kept from an earlier message leaves a ticket here.
         if let Some(ticket) = cx.ticket.take() {
-            cx.outbox.member.jilt(cx.sender, ticket);
+            cx.notifier.drop_reply(cx.sender, ticket);
         }
     }
 }

@@ -1,9 +1,11 @@
 //! The typed names of handlers.
 
+use std::marker::PhantomData;
+
+use amlink_engine::record::{Tag, kind};
+
 use super::handle_traits;
 use super::sealed::Sealed;
-use crate::progress::record::{Kind, Tag};
-use std::marker::PhantomData;
 
 /// A handler's name without its types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,7 +19,7 @@ pub struct Name {
 impl Name {
     #[inline(always)]
     pub(crate) fn send(self) -> Tag {
-        Tag::new(Kind::Send, self.id, 0)
+        Tag::new(kind::SEND, self.id, 0)
     }
 }
 

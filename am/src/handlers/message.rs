@@ -1,12 +1,14 @@
 //! What can travel in a message.
 
-use super::sealed::Sealed;
-use crate::{Error, ErrorKind, Result};
+use std::any::type_name;
+use std::borrow::Cow;
+
 use bytemuck::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::any::type_name;
-use std::borrow::Cow;
+
+use super::sealed::Sealed;
+use crate::{Error, ErrorKind, Result};
 
 /// A value that can be a message or a reply: any [`Pod`] type, a [`Serde`] or an [`Items`].
 ///

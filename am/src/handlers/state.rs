@@ -1,10 +1,13 @@
 //! State that handlers own.
 
+use std::any::Any;
+use std::marker::PhantomData;
+
+use amlink_engine::error::foreign_handle;
+
 use super::handle_traits;
 use super::sealed::Sealed;
 use crate::{Error, ErrorKind, Result};
-use std::any::Any;
-use std::marker::PhantomData;
 
 /// Names a value that this rank's handlers own. [`Rank::state`](crate::Rank::state) makes one.
 pub struct State<T> {
@@ -58,7 +61,7 @@ impl Store {
     #[inline(always)]
     fn slots<const N: usize>(&mut self, names: [(u32, usize, u64); N]) -> Result<[&mut Slot; N]> {
         if names.iter().any(|&(key, ..)| key != self.key) {
-            return Err(Error::foreign("state"));
+            return Err(foreign_handle("state"));
         } else if names
             .iter()
             .any(|&(_, index, serial)| self.slots.get(index).is_none_or(|slot| slot.serial != serial))

@@ -2,10 +2,11 @@
 //!
 //! The dynamic call is made once for a run of like records. The loop over them is compiled for each closure.
 
+use amlink_nic::Inlet;
+
 use super::context::Context;
 use super::state::{States, Store};
 use crate::{Error, ErrorKind, Result};
-use amlink_nic::Inlet;
 
 trait Erased: Send {
     fn run_all(&mut self, store: &mut Store, inlet: &mut Inlet, cx: &mut Context<'_>) -> Result<()>;

@@ -1,19 +1,21 @@
 //! Running a job's ranks, as threads or as launched processes, and seeing them to their end.
 
-use super::notation::show_cores;
-use super::variables::warn_of_unknown_variables;
-use crate::error::warn;
-use crate::layer::Place;
-use crate::progress::member::Member;
-use crate::progress::stall::describe;
-use crate::{Error, ErrorKind, Rank, Result};
-use amlink_nic::{SMALL_STACK_BYTES, start_within_limits};
-use amlink_offload::STACK_BYTES;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
+
+use amlink_engine::error::{system_error, warn};
+use amlink_engine::health::deadlock::describe;
+use amlink_engine::job::context::Member;
+use amlink_engine::job::variables::warn_of_unknown_variables;
+use amlink_engine::profiler::Place;
+use amlink_nic::{SMALL_STACK_BYTES, start_within_limits};
+use amlink_offload::STACK_BYTES;
+use amlink_profile::show_cores;
+
+use crate::{Error, ErrorKind, Rank, Result};
 
 /// A failure is printed if some thread is still running between once and twice this long after it.
 const REPORT_PERIOD: Duration = Duration::from_millis(200);
@@ -23,9 +25,7 @@ pub fn join(member: &Arc<Member>, is_test: bool) -> Result<Rank> {
     if member.rank == 0 {
         warn_of_unknown_variables(std::iter::empty());
     }
-    let mut rank = Rank::new(member.clone()).map_err(|error| member.fail_with(&error))?;
-    rank.take_seat(is_test).map_err(|error| member.fail_with(&error))?;
-    Ok(rank)
+    Rank::new(member, is_test)
 }
 
 /// One rank's whole life. An `Err(None)` is the job's failure, and an `Err(Some)` the program's own error.
@@ -58,7 +58,7 @@ fn run_launched<T, E>(
     let keep_time = move || watch(&watched, timeout, &over, || ());
     let timer = timeout.map(|_| amlink_nic::spawn("amlink-timer".into(), SMALL_STACK_BYTES, keep_time));
     let timer =
-        timer.transpose().inspect_err(|error| _ = member.fail_with(&Error::system("start a timer", error)));
+        timer.transpose().inspect_err(|error| _ = member.fail_with(&system_error("start a timer", error)));
     let end = live(member);
     drop(running);
     timer.ok().flatten().map(std::thread::JoinHandle::join);
@@ -80,7 +80,7 @@ fn run_threads<T: Send, E: Send>(
             };
             let started = start_within_limits(STACK_BYTES, start);
             started
-                .inspect_err(|error| _ = Member::fail_with(member, &Error::system("start a rank", error)))
+                .inspect_err(|error| _ = Member::fail_with(member, &system_error("start a rank", error)))
                 .ok()
         };
         let threads: Vec<_> = members.iter().map(start).collect();

@@ -1,21 +1,21 @@
-//! Puts and gets. Each is checked here, and then either done directly or shipped to the owner's handlers.
+//! Puts and gets.
 
-use super::service::{self, Service};
-use crate::profile::Way;
-use crate::progress::record::{Kind, Payload};
-use crate::progress::transfer::Transfer;
-use crate::{Context, Error, ErrorKind, GlobalPtr, Pending, Rank, Result};
-use amlink_nic::{Sleeper, Span};
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::fence;
+
+use amlink_engine::progress::call::Call;
+use amlink_engine::rma::not_local;
+use amlink_nic::Span;
 use bytemuck::Pod;
-use std::panic::Location;
-use std::sync::atomic::{Ordering::*, fence};
+
+use crate::{Context, GlobalPtr, Rank, Result};
 
 /// A value that is on its way from global memory.
 #[must_use = "wait for the value"]
 #[derive(Debug)]
 pub struct Get<'r, T> {
     pub(super) value: T,
-    pub(super) pending: Option<Pending<'r, ()>>,
+    pub(super) pending: Option<Call<'r>>,
 }
 
 /// A buffer that is being filled from global memory.
@@ -25,7 +25,7 @@ pub struct GetSlice<'r, T>(Get<'r, Vec<T>>);
 
 #[inline]
 #[track_caller]
-fn collect(pending: Pending<'_, ()>, into: &mut [u8]) -> Result<()> {
+fn collect(pending: Call<'_>, into: &mut [u8]) -> Result<()> {
     pending.wait_with(|bytes| {
         into.copy_from_slice(bytes);
         Ok(())
@@ -35,7 +35,7 @@ fn collect(pending: Pending<'_, ()>, into: &mut [u8]) -> Result<()> {
 impl<T> Get<'_, T> {
     /// Returns whether the value is here, so that waiting would not wait.
     pub fn test(&self) -> Result<bool> {
-        self.pending.as_ref().map_or(Ok(true), Pending::test)
+        self.pending.as_ref().map_or(Ok(true), Call::test)
     }
 }
 
@@ -46,7 +46,7 @@ impl<T: Pod> Get<'_, T> {
     pub fn wait(self) -> Result<T> {
         #[inline(never)]
         #[track_caller]
-        fn slowly<T: Pod>(pending: Pending<'_, ()>) -> Result<T> {
+        fn slowly<T: Pod>(pending: Call<'_>) -> Result<T> {
             let mut value = T::zeroed();
             collect(pending, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
         }
@@ -86,68 +86,6 @@ impl<T: Pod> GetSlice<'_, T> {
 /// Each gives [`ErrorKind::OutOfRange`] for a place that does not exist, and [`ErrorKind::Stale`] for a segment
 /// that was freed.
 impl Rank {
-    /// Checks an access, and does it if it is direct. `None` means that the caller must ship it.
-    ///
-    /// The profiler counts it if it has the `way` that it would be shipped.
-    #[inline(always)]
-    #[track_caller]
-    pub(crate) fn reach<T, R>(
-        &self,
-        ptr: GlobalPtr<T>,
-        count: usize,
-        way: Option<Way>,
-        access: impl FnOnce(Span<'_>) -> R,
-    ) -> Result<Option<R>> {
-        let table = self.memory.segments.borrow();
-        match table.span(ptr, count) {
-            Some(span) if self.key.get() != 0 && !self.lane.status().has_failed() => {
-                if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), way) {
-                    return Ok(Some(access(span)));
-                }
-                self.memory.unsettle(ptr.rank());
-                Ok(None)
-            }
-            _ => {
-                self.check_far(ptr, count)?;
-                if let Some(way) = way {
-                    self.note(ptr.rank(), count * size_of::<T>(), way);
-                }
-                Ok(None)
-            }
-        }
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    fn is_direct(&self, owner: usize, bytes: usize, way: Option<Way>) -> bool {
-        let is_direct = self.memory.direct[owner];
-        match (way, &self.hub.profiler) {
-            (Some(_), Some(profiler)) if is_direct => profiler.note_direct(Location::caller(), owner, bytes),
-            (Some(way), Some(_)) => self.note(owner, bytes, way),
-            _ => {}
-        }
-        is_direct
-    }
-
-    /// Ships `data` behind `words`, the last of which is its byte offset.
-    #[inline(always)]
-    #[track_caller]
-    pub(super) fn ship(
-        &self,
-        to: usize,
-        service: Service,
-        token: u32,
-        words: &[u64],
-        data: &[u8],
-    ) -> Result<()> {
-        let (tag, payload) = (service.tag(token), Payload { head: bytemuck::cast_slice(words), body: data });
-        if payload.len() <= 64 || payload.len() <= self.lane.max_inline_bytes() {
-            return self.post(self.key.get(), to, tag, payload);
-        }
-        self.may_wait("a transfer")?;
-        self.lane.transfer(&self.hub, to, Transfer::new(tag, words), Payload::body(data))
-    }
-
     /// Starts to write a value. [`Rank::complete`] waits for it.
     #[inline(always)]
     #[track_caller]
@@ -159,74 +97,25 @@ impl Rank {
     #[inline(always)]
     #[track_caller]
     pub fn put_slice<T: Pod>(&self, to: GlobalPtr<T>, items: &[T]) -> Result<()> {
-        let bytes = bytemuck::cast_slice(items);
-        match self.reach(to, items.len(), Some(Way::Sent), |span| span.write(0, bytes))? {
-            Some(()) => Ok(()),
-            None => {
-                self.ship(to.rank(), Service::Put, to.segment, &[to.index * size_of::<T>() as u64], bytes)
-            }
-        }
+        self.rma().put(to.address(), items)
     }
 
-    /// A put that then adds its length in bytes to `counter`, a word at the same rank that only this rank's stores
-    /// write. That needs no read-modify-write.
+    /// [`Rank::put_slice`] that then adds its length in bytes to the word at `counter`'s place on the same rank, and wakes that
+    /// rank if it waits for its memory. A reader that sees the count also sees the data.
+    ///
+    /// The addition is not atomic, so only this rank's counted puts may write that word. [`Rank::signal`] has no such limit.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn store<T: Pod>(&self, to: GlobalPtr<T>, items: &[T], counter: GlobalPtr<u64>) -> Result<()> {
-        let (bytes, counter) = (bytemuck::cast_slice(items), counter.on(to.rank()));
-        let at = Location::caller();
-        let stored = self.reach(counter, 1, None, |word| {
-            self.reach(to, items.len(), None, |span| span.write(0, bytes))?;
-            if !self.memory.all_direct {
-                self.hub
-                    .profiler
-                    .iter()
-                    .for_each(|profiler| profiler.note_direct(at, to.rank(), bytes.len()));
-            }
-            service::count(word, bytes.len());
-            self.hub.member.fabric.bell(to.rank()).wake(Sleeper::Program);
-            Ok(())
-        });
-        match stored {
-            Ok(None) => {}
-            Ok(Some(Ok(()))) => return Ok(()),
-            Ok(Some(Err(error))) | Err(error) => return Err(self.refuse_store(to, items.len(), error)),
-        }
-        self.reach(to, items.len(), Some(Way::Sent), |_| ())?;
-        let words = [u64::from(counter.segment) << 32 | counter.index, to.index * size_of::<T>() as u64];
-        self.ship(to.rank(), Service::Store, to.segment, &words, bytes)
+    #[doc(alias = "store", alias = "put_signal")]
+    pub fn put_counted<T: Pod>(&self, to: GlobalPtr<T>, items: &[T], counter: GlobalPtr<u64>) -> Result<()> {
+        self.rma().store(to.address(), items, counter.address())
     }
 
-    #[cold]
+    /// Gives the error that an access to `count` elements would give, without making it.
+    #[inline]
     #[track_caller]
-    fn refuse_store<T>(&self, to: GlobalPtr<T>, count: usize, of_counter: Error) -> Error {
-        self.reach(to, count, None, |_| ()).err().unwrap_or(of_counter)
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    fn fetch<T: Pod>(&self, from: GlobalPtr<T>, into: &mut [T]) -> Result<Option<Pending<'_, ()>>> {
-        let count = into.len();
-        if self
-            .reach(from, count, Some(Way::Fetched), |span| span.read(0, bytemuck::cast_slice_mut(into)))?
-            .is_some()
-        {
-            return Ok(None);
-        }
-        let (offset, bytes) = (from.index * size_of::<T>() as u64, size_of_val(into) as u64);
-        Ok(Some(Pending::of_ticket(self, self.ask(from.rank(), from.segment, offset, bytes)?, from.rank())))
-    }
-
-    /// Returns the ticket.
-    #[inline(never)]
-    #[track_caller]
-    fn ask(&self, rank: usize, segment: u32, offset: u64, bytes: u64) -> Result<u32> {
-        if bytes == 8 {
-            return self.request_word(rank, Service::GetWord.tag(segment), offset);
-        }
-        let words = [segment.into(), offset, bytes];
-        self.request::<()>(self.key.get(), rank, Kind::Service, Service::Get as u32, Payload::words(&words))
-            .map(Pending::into_ticket)
+    pub fn check_access<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Result<()> {
+        self.rma().reach(ptr.address(), count, None, |_| ()).map(drop)
     }
 
     /// Starts to read a value.
@@ -234,14 +123,14 @@ impl Rank {
     #[track_caller]
     pub fn get<T: Pod>(&self, from: GlobalPtr<T>) -> Result<Get<'_, T>> {
         let mut value = [T::zeroed()];
-        let pending = self.fetch(from, &mut value)?;
+        let pending = self.rma().get(from.address(), &mut value)?;
         Ok(Get { value: value[0], pending })
     }
 
     /// Starts to read a range as long as `buffer`, which comes back full.
     #[track_caller]
     pub fn get_slice<T: Pod>(&self, from: GlobalPtr<T>, mut buffer: Vec<T>) -> Result<GetSlice<'_, T>> {
-        let pending = self.fetch(from, &mut buffer)?;
+        let pending = self.rma().get(from.address(), &mut buffer)?;
         Ok(GetSlice(Get { value: buffer, pending }))
     }
 
@@ -251,7 +140,7 @@ impl Rank {
     pub fn read<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
         let value = self.get(from)?.wait();
         fence(Acquire);
-        self.keep_moving();
+        self.worker().keep_moving();
         value
     }
 
@@ -259,27 +148,19 @@ impl Rank {
     #[inline]
     #[track_caller]
     pub fn read_slice<T: Pod>(&self, from: GlobalPtr<T>, into: &mut [T]) -> Result<()> {
-        if let Some(pending) = self.fetch(from, into)? {
+        if let Some(pending) = self.rma().get(from.address(), into)? {
             collect(pending, bytemuck::cast_slice_mut(into))?;
         }
         fence(Acquire);
-        self.keep_moving();
+        self.worker().keep_moving();
         Ok(())
     }
-}
-
-#[cold]
-pub(super) fn not_local(owner: usize, me: usize) -> Error {
-    Error::new(
-        ErrorKind::OutOfRange,
-        format!("the pointer leads to rank {owner}, and only rank {me}'s memory will do here"),
-    )
 }
 
 impl Context<'_> {
     #[inline]
     fn own<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Result<Span<'_>> {
-        let table = &self.memory.segments;
+        let (table, ptr) = (self.segments, ptr.address());
         let span = table.span(ptr, count).ok_or_else(|| table.explain(ptr, count, self.ranks()))?;
         if ptr.rank() == self.id() { Ok(span) } else { Err(not_local(ptr.rank(), self.id())) }
     }

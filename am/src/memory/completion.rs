@@ -1,24 +1,30 @@
 //! Waiting for accesses: this rank's own, and other ranks' to its memory.
 
-use super::access::not_local;
-use super::service::Service;
-use crate::progress::engine::InHandler;
-use crate::progress::record::{Kind, Payload};
-use crate::progress::wait::{Role, Wait};
-use crate::{Get, GlobalPtr, Pending, Rank, Result};
-use bytemuck::Pod;
-use std::sync::atomic::{Ordering::*, fence};
+use std::marker::PhantomData;
 
-/// While this lives, the rank refuses every send and access.
-struct Barred<'r> {
-    rank: &'r Rank,
-    key: u32,
-    _marked: InHandler,
+use amlink_nic::Span;
+use bytemuck::Pod;
+
+use crate::{Get, GlobalPtr, Rank, Result};
+
+/// Some elements of this rank's own memory, which other ranks may be writing. See [`Rank::wait_for_elements`].
+pub struct Elements<'a, T>(Span<'a>, PhantomData<fn() -> T>);
+
+impl<T: Pod> Elements<'_, T> {
+    /// What the element holds now, unless the index is past the end.
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<T> {
+        (index < self.0.len_bytes() / size_of::<T>()).then(|| {
+            let mut value = T::zeroed();
+            self.0.read(index * size_of::<T>(), bytemuck::bytes_of_mut(&mut value));
+            value
+        })
+    }
 }
 
-impl Drop for Barred<'_> {
-    fn drop(&mut self) {
-        self.rank.key.set(self.key);
+impl<T> std::fmt::Debug for Elements<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Elements").finish_non_exhaustive()
     }
 }
 
@@ -28,43 +34,13 @@ impl Rank {
     #[inline]
     #[track_caller]
     pub fn complete(&self) -> Result<()> {
-        self.may_wait("`complete`")?;
-        if !(self.memory.unsettled.borrow().is_empty() && self.memory.flushing.borrow().is_empty()) {
-            self.flush_all()?;
-            self.collect_flushes(|_| true)?;
-        }
-        fence(SeqCst);
-        self.keep_moving();
-        Ok(())
+        self.rma().complete()
     }
 
     /// Polls once, and returns whether [`Rank::complete`] would not wait.
     #[track_caller]
     pub fn is_complete(&self) -> Result<bool> {
-        self.poll()?;
-        self.flush_all()?;
-        self.collect_flushes(|ticket| self.has_reply(&mut self.hub.engine(), ticket))?;
-        fence(SeqCst);
-        Ok(self.memory.flushing.borrow().is_empty())
-    }
-
-    /// Counts a blocking access. One that is done directly runs no handler, so a loop of them could starve the very
-    /// message that it waits for, unless a co-processor runs that on arrival.
-    #[inline(always)]
-    pub(crate) fn keep_moving(&self) {
-        #[cold]
-        #[inline(never)]
-        fn poll(rank: &Rank) {
-            rank.hub.member.check_for_dead_ranks();
-            if rank.hub.is_self_driven() && !InHandler::now() {
-                rank.hub.poll(Role::Rank);
-            }
-        }
-        let turns = &self.memory.turns;
-        turns.set(turns.get().wrapping_add(1));
-        if turns.get() == 0 {
-            poll(self);
-        }
+        self.rma().is_complete()
     }
 
     /// The split-phase form of [`Rank::complete`], for what has been started so far towards one rank.
@@ -74,39 +50,7 @@ impl Rank {
     #[inline]
     #[track_caller]
     pub fn completion(&self, to: usize) -> Result<Get<'_, ()>> {
-        self.may_wait("`completion`")?;
-        let listed = self.memory.listed.get(to).ok_or_else(|| crate::Error::no_such_rank(to, self.ranks))?;
-        fence(SeqCst);
-        let under_way = listed.get() || !self.memory.flushing.borrow().is_empty();
-        Ok(Get { value: (), pending: if under_way { Some(self.flush(to)?) } else { None } })
-    }
-
-    #[track_caller]
-    fn flush(&self, to: usize) -> Result<Pending<'_, ()>> {
-        self.note(to, 0, crate::profile::Way::Called);
-        self.request(self.key.get(), to, Kind::Service, Service::Flush as u32, Payload::default())
-    }
-
-    #[track_caller]
-    fn flush_all(&self) -> Result<()> {
-        let mut unsettled = self.memory.unsettled.borrow_mut();
-        while let Some(&rank) = unsettled.last() {
-            let ticket = self.flush(rank)?.into_ticket();
-            self.memory.flushing.borrow_mut().push((rank, ticket));
-            unsettled.pop();
-            self.memory.listed[rank].set(false);
-        }
-        Ok(())
-    }
-
-    /// Waits for the last flushes, for as long as they are `wanted`.
-    #[track_caller]
-    fn collect_flushes(&self, wanted: impl Fn(u32) -> bool) -> Result<()> {
-        let mut flushing = self.memory.flushing.borrow_mut();
-        while let Some((rank, ticket)) = flushing.pop_if(|&mut (_, ticket)| wanted(ticket)) {
-            Pending::<()>::of_ticket(self, ticket, rank).wait()?;
-        }
-        Ok(())
+        Ok(Get { value: (), pending: self.rma().start_flush(to)? })
     }
 
     /// Waits until an element of this rank's own memory satisfies `holds`, which may make no call, and returns it.
@@ -118,38 +62,25 @@ impl Rank {
     /// [`ErrorKind::OutOfRange`](crate::ErrorKind::OutOfRange) if the element is another rank's.
     #[track_caller]
     pub fn wait_for<T: Pod>(&self, ptr: GlobalPtr<T>, holds: impl Fn(T) -> bool) -> Result<T> {
-        self.wait_as("a value in its memory", ptr, holds)
+        self.wait_for_elements("a value in its memory", ptr, 1, |elements| {
+            elements.get(0).filter(|&value| holds(value))
+        })
     }
 
+    /// [`Rank::wait_for`] for `count` elements, which waits until `look` gives a value. A report of a deadlock says that the rank
+    /// waits for `what`, such as "a lock".
+    ///
+    /// # Errors
+    /// As [`Rank::wait_for`].
+    #[inline]
     #[track_caller]
-    pub(crate) fn wait_as<T: Pod>(
+    pub fn wait_for_elements<T: Pod, R>(
         &self,
         what: &'static str,
         ptr: GlobalPtr<T>,
-        holds: impl Fn(T) -> bool,
-    ) -> Result<T> {
-        if ptr.rank() != self.id {
-            return Err(not_local(ptr.rank(), self.id));
-        }
-        self.wait_for_memory(what, || {
-            let value = self.read(ptr)?;
-            let _barred = Barred { rank: self, key: self.key.replace(0), _marked: InHandler::enter() };
-            Ok(holds(value).then_some(value))
-        })
-    }
-
-    /// `look` must not use the engine, which the waiter may hold.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn wait_for_memory<T>(
-        &self,
-        what: &'static str,
-        mut look: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        self.may_wait(what)?;
-        self.wait(Wait::new(what), |waiter| {
-            waiter.look_again_soon();
-            look()
-        })
+        count: usize,
+        mut look: impl FnMut(Elements<'_, T>) -> Option<R>,
+    ) -> Result<R> {
+        self.rma().wait_for(what, ptr.address(), count, |span| look(Elements(span, PhantomData)))
     }
 }

@@ -1,12 +1,14 @@
 //! Lent buffers: vectors in handler state that other ranks' transfers land in, with no copy on the way.
 
-use super::service::Service;
-use crate::handlers::state::Store;
-use crate::{Error, ErrorKind, Rank, Result, State};
+use std::marker::PhantomData;
+
+use amlink_engine::record::{Tag, kind};
 use amlink_nic::Copier;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
-use std::marker::PhantomData;
+
+use crate::handlers::state::Store;
+use crate::{Error, ErrorKind, Rank, Result, State};
 
 /// A buffer this large would only push other data out of the caches, so pieces land past them.
 const UNCACHED_BYTES: usize = 32 << 20;
@@ -92,8 +94,8 @@ impl Rank {
         }
         let view: View =
             Box::new(move |states| Ok(bytemuck::cast_slice_mut(crate::States::fetch(buffer, states)?)));
-        self.hub.engine().targets.memory.loans.0.insert(buffer.serial, view);
-        let rank_and_loan = (self.id as u64) << LOAN_BITS | buffer.serial;
+        self.handlers("`lend`", |handlers| Ok(handlers.loans.0.insert(buffer.serial, view)))?;
+        let rank_and_loan = (self.worker().id as u64) << LOAN_BITS | buffer.serial;
         Ok(Landing { rank_and_loan, index: 0, end, _type: PhantomData })
     }
 
@@ -104,17 +106,20 @@ impl Rank {
     /// [`ErrorKind::OutOfRange`] if the items do not fit.
     #[track_caller]
     pub fn put_into<T: Pod>(&self, to: Landing<T>, items: &[T]) -> Result<()> {
-        self.may_wait("a transfer")?;
-        self.hub.member.check_send(to.rank(), 0)?;
+        self.worker().may_wait("a transfer")?;
+        self.member().check_send(to.rank(), 0)?;
         let (Landing { index, end, .. }, loan) = (to, to.rank_and_loan % (1 << LOAN_BITS));
         if index.saturating_add(items.len() as u64) > end {
             let message = format!("{} elements from {index} do not fit a lent buffer of {end}", items.len());
             return Err(Error::new(ErrorKind::OutOfRange, message));
         }
-        self.memory.unsettle(to.rank());
-        self.note(to.rank(), size_of_val(items), crate::profile::Way::Sent);
         let offset = index.saturating_mul(size_of::<T>() as u64).min(isize::MAX as u64);
-        self.ship(to.rank(), Service::Land, 0, &[loan, offset], bytemuck::cast_slice(items))
+        self.rma().put_by_protocol(
+            to.rank(),
+            Tag::new(kind::LAND, 0, 0),
+            &[loan, offset],
+            bytemuck::cast_slice(items),
+        )
     }
 }
 
@@ -126,7 +131,7 @@ mod tests {
     fn loans_end_with_their_states_and_go_on_past_every_narrower_count() {
         crate::testing::job(2, |rank| {
             for end in [1 << 24, 1 << 32, 1 << LOAN_BITS] {
-                rank.hub.engine().targets.states.made = end - 4;
+                rank.handlers("", |handlers| Ok(std::mem::replace(&mut handlers.states.made, end - 4)))?;
                 for value in 0..if end >> LOAN_BITS == 0 { 6 } else { 3 } {
                     let (buffer, mut landings) = (rank.state(vec![9u8])?, [Landing::zeroed(); 2]);
                     rank.world().allgather(&[rank.lend(buffer)?], &mut landings)?;
@@ -135,7 +140,7 @@ mod tests {
                     assert_eq!(rank.take(buffer)?, [value]);
                 }
             }
-            assert!(rank.hub.engine().targets.memory.loans.0.is_empty());
+            assert!(rank.handlers("", |handlers| Ok(handlers.loans.0.is_empty()))?);
             assert_eq!(rank.lend(rank.state(vec![0u8])?).unwrap_err().kind(), ErrorKind::Limit);
             Ok(())
         })

@@ -1,8 +1,11 @@
 //! Global pointers.
 
-use crate::handlers::handle_traits;
-use bytemuck::{Pod, Zeroable};
 use std::marker::PhantomData;
+
+use amlink_engine::buffer::Address;
+use bytemuck::{Pod, Zeroable};
+
+use crate::handlers::handle_traits;
 
 /// A rank and an element of a segment there. It is plain data, so it can be sent and stored in global memory.
 ///
@@ -35,6 +38,11 @@ impl<T> GlobalPtr<T> {
     pub(crate) const fn new(segment: u32, rank: usize, index: usize) -> Self {
         let rank = if rank > u32::MAX as usize { u32::MAX } else { rank as u32 };
         Self { segment, rank, index: index as u64, _type: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(self) -> Address<T> {
+        Address { segment: self.segment, rank: self.rank, index: self.index, element: PhantomData }
     }
 
     /// Whether it points into no segment.

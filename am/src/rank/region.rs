@@ -1,14 +1,14 @@
 //! Regions: named parts of a program, which `amlink compare` times apart from the rest.
 
-pub mod format;
+use std::collections::HashMap;
+use std::time::Instant;
+
+use amlink_engine::error::warn;
+use amlink_nic::SMALL_STACK_BYTES;
+use amlink_profile::timings::{FORMAT, Timings, Totals};
 
 use super::Rank;
 use crate::Result;
-use crate::error::warn;
-use amlink_nic::SMALL_STACK_BYTES;
-use format::{FORMAT, Timings, Totals};
-use std::collections::HashMap;
-use std::time::Instant;
 
 /// Regions with further names are added up as one.
 const MAX_NAMES: usize = 256;
@@ -75,7 +75,7 @@ impl Rank {
     /// ```
     #[doc(alias = "timer", alias = "phase")]
     pub fn region(&self, name: &str) -> Result<Region<'_>> {
-        self.hub.member.check()?;
+        self.member().check()?;
         let regions = &mut *self.regions.borrow_mut();
         let index = regions.find(name).unwrap_or_else(|| regions.add(name));
         let entry = &mut regions.entries[index];
@@ -89,8 +89,8 @@ impl Rank {
     fn totals_since(&self, origin: Instant) -> Totals {
         Totals {
             elapsed_ns: origin.elapsed().as_nanos() as u64,
-            handled: self.hub.handled(),
-            waited_ns: self.hub.profiler.as_ref().map_or(0, |profiler| profiler.waited_ns()),
+            handled: self.worker().hub.handled(),
+            waited_ns: self.worker().hub.profiler.as_ref().map_or(0, |profiler| profiler.waited_ns()),
         }
     }
 
@@ -113,7 +113,7 @@ impl Rank {
 
     /// At the end of the job, which also ends the regions that are still open. A failure to write does not fail the job.
     pub(super) fn write_timings(&self) {
-        let (member, regions) = (&self.hub.member, self.regions.borrow());
+        let (member, regions) = (&self.member(), self.regions.borrow());
         let Some(folder) = &member.settings.timings else { return };
         let job = self.totals_since(regions.origin);
         let closed = |entry: &Entry| {
@@ -125,20 +125,23 @@ impl Rank {
         };
         let timings = Timings {
             format: FORMAT,
-            rank: self.id,
-            ranks: self.ranks,
+            rank: self.worker().id,
+            ranks: self.worker().ranks,
             offload: self.offload().to_string(),
             job,
             regions: regions.entries.iter().map(closed).collect(),
         };
         // On a thread of ours, a write past `ulimit -f` gives an error and no signal.
-        let (own, job) = (folder.clone(), member.job);
-        let thread =
-            amlink_nic::spawn("amlink-timings".into(), SMALL_STACK_BYTES, move || timings.write(&own, job));
+        let (own, name) = (folder.clone(), format!("job-{:x}-rank-{}.json", member.job, member.rank));
+        let write = move || {
+            std::fs::create_dir_all(&own)
+                .and_then(|()| amlink_nic::file::write(own.join(name), serde_json::to_vec(&timings)?))
+        };
+        let thread = amlink_nic::spawn("amlink-timings".into(), SMALL_STACK_BYTES, write);
         if let Err(error) = thread.and_then(|thread| thread.join().expect("writing does not panic")) {
             warn(format_args!(
                 "warning: rank {} cannot write its timings in {}: {error}",
-                self.id,
+                self.worker().id,
                 folder.display()
             ));
         }

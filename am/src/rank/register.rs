@@ -1,17 +1,22 @@
 //! Registering handlers.
 
-use super::Rank;
-use super::meeting::{Agenda, Purpose};
-use crate::handlers::handle::Name;
-use crate::handlers::message::{self, Message, Slice};
-use crate::locks::lock;
-use crate::progress::record::MAX_HANDLERS;
-use crate::{Context, Declared, Error, ErrorKind, Handler, Outcome, Result, SliceHandler, States};
-use bytemuck::Pod;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
 use std::panic::Location;
 use std::sync::OnceLock;
+
+use amlink_engine::collective::barrier::{Agenda, Purpose};
+use amlink_engine::error::system_error;
+use amlink_engine::locks::lock;
+use amlink_engine::record::MAX_HANDLERS;
+use bytemuck::Pod;
+
+use super::Rank;
+use crate::handlers::handle::Name;
+use crate::handlers::message;
+use crate::handlers::message::{Message, Slice};
+use crate::handlers::protocol::Handlers;
+use crate::{Context, Declared, Error, ErrorKind, Handler, Outcome, Result, SliceHandler, States};
 
 /// Tells builds apart. The first page of an executable holds its build id and the sizes of its segments.
 fn build() -> Result<u64> {
@@ -24,7 +29,7 @@ fn build() -> Result<u64> {
         Ok(hasher.finish())
     };
     BUILD
-        .get_or_init(|| identify().map_err(|error| Error::system("read this program's build id", &error)))
+        .get_or_init(|| identify().map_err(|error| system_error("read this program's build id", &error)))
         .clone()
 }
 
@@ -76,7 +81,7 @@ impl Rank {
             ));
         }
         self.declared.set(id + 1);
-        Ok(H::named(Name { key: self.hub.member.key, id }))
+        Ok(H::named(Name { key: self.member().key, id }))
     }
 
     /// Collective. Gives a declared handler its body, as [`Rank::handler`] does.
@@ -132,10 +137,15 @@ impl Rank {
     #[track_caller]
     pub fn drop_handler(&self, handler: impl Declared) -> Result<()> {
         let Name { key, id } = handler.name();
-        self.check_key(key)?;
+        self.worker().check_key(key)?;
         let detail = format_args!("number {id}");
-        let closure =
-            self.settle(Agenda::about(Purpose::Unregister, id.into(), detail))?.targets.handlers.remove(id);
+        let closure = self
+            .runtime
+            .quiesce(Agenda::about(Purpose::Unregister, id.into(), detail))?
+            .open::<Handlers>()?
+            .0
+            .table
+            .remove(id);
         closure.map(drop).ok_or_else(|| Error::new(ErrorKind::Stale, format!("handler {id} is not defined")))
     }
 
@@ -147,23 +157,23 @@ impl Rank {
         body: impl FnMut(S::Refs<'_>, &[u8], &mut Context<'_>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let Name { key, id } = handler.name();
-        self.may_wait("registering a handler")?;
-        self.check_key(key)?;
+        self.worker().may_wait("registering a handler")?;
+        self.worker().check_key(key)?;
         let (types, at, build) = (std::any::type_name::<H>(), Location::caller(), build()?);
-        {
-            let targets = &mut self.hub.engine().targets;
-            states.fetch(&mut targets.states)?;
-            if targets.handlers.has(id) {
+        self.handlers("registering a handler", |handlers| {
+            states.fetch(&mut handlers.states)?;
+            if handlers.table.has(id) {
                 return Err(Error::new(ErrorKind::Stale, format!("handler {id} is already defined")));
             }
-            targets.handlers.install(id, states, body);
-        }
+            handlers.table.install(id, states, body);
+            Ok(())
+        })?;
         let types = types.trim_start_matches("amlink_am::handlers::handle::");
-        if let Some(profiler) = &self.hub.profiler {
+        if let Some(profiler) = &self.worker().hub.profiler {
             lock(&profiler.handlers).name(id, &format!("{}:{} {types}", at.file(), at.line()));
         }
         let detail = format_args!("number {id}, a `{types}` of build {build:016x}");
-        self.meet(Agenda::hashed(Purpose::Register, (id, types, at, build), detail), &[]).map(drop)
+        self.runtime.meet(Agenda::hashed(Purpose::Register, (id, types, at, build), detail))
     }
 }
 

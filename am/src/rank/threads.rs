@@ -1,29 +1,32 @@
 //! Sending from a rank's other threads.
 
-use super::Rank;
-use crate::handlers::message::{Message, Slice};
-use crate::locks::lock;
-use crate::progress::engine::InHandler;
-use crate::progress::hub::Hub;
-use crate::progress::record::{Payload, Tag};
-use crate::{Error, ErrorKind, Handler, Result, SliceHandler};
-use bytemuck::Pod;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+use amlink_engine::error::{foreign_handle, would_wait};
+use amlink_engine::locks::lock;
+use amlink_engine::progress::shared::Hub;
+use amlink_engine::progress::step::InHandler;
+use amlink_engine::record::{Payload, Tag};
+use bytemuck::Pod;
+
+use super::Rank;
+use crate::handlers::message::{Message, Slice};
+use crate::{Error, ErrorKind, Handler, Result, SliceHandler};
 
 /// Lets any thread send on a rank's behalf. All of a rank's handles share one lane, under a lock.
 ///
 /// While one exists, no deadlock is reported.
 #[derive(Clone)]
 pub struct ThreadHandle {
-    pub(crate) hub: Arc<Hub>,
+    hub: Arc<Hub>,
     _counted: Arc<()>,
 }
 
 impl Rank {
     /// A handle for this rank's other threads. Quiescence covers every send on it that returned before.
     pub fn thread_handle(&self) -> ThreadHandle {
-        ThreadHandle { hub: self.hub.clone(), _counted: self.hub.handles.clone() }
+        ThreadHandle { hub: self.worker().hub.clone(), _counted: self.worker().hub.handles.clone() }
     }
 }
 
@@ -70,10 +73,10 @@ impl ThreadHandle {
     fn post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
         let hub = &*self.hub;
         if InHandler::now() {
-            return Err(Error::would_wait("a thread handle's `send`"));
+            return Err(would_wait("a thread handle's `send`"));
         }
         if key != hub.member.key {
-            return Err(Error::foreign("handler"));
+            return Err(foreign_handle("handler"));
         }
         let lane = lock(&hub.threads);
         // The last census takes this lock after the flag is set, so it counts every send that gets past here.

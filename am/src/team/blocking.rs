@@ -1,17 +1,39 @@
 //! The blocking collectives on plain data.
 
-use super::Team;
-use super::plan::Plan;
-use super::reduction::{Reducer, Reduction, erase};
-use crate::Result;
 use amlink_collective::Collective::*;
+use amlink_engine::collective;
+use amlink_engine::collective::barrier::{Agenda, Purpose};
+use amlink_engine::collective::operation::Reducer;
+use amlink_engine::collective::plan::Plan;
 use bytemuck::Pod;
+
+use super::Team;
+use super::reduction::{Reduction, erase};
+use crate::Result;
 
 /// # Blocking collectives
 ///
 /// Blocks lie one after another, in the order of the members. A buffer or list that only the root needs may be empty
 /// elsewhere.
 impl Team<'_> {
+    #[inline(always)]
+    #[track_caller]
+    fn block<T: Pod>(
+        &self,
+        plan: Plan<'_>,
+        input: &[T],
+        output: &mut [T],
+        reducer: Reducer<'_>,
+    ) -> Result<()> {
+        self.0.run(
+            plan,
+            super::element_bytes::<T>(),
+            bytemuck::cast_slice(input),
+            bytemuck::cast_slice_mut(output),
+            reducer,
+        )
+    }
+
     #[inline(always)]
     #[track_caller]
     fn combining<T: Pod, O: Reduction<T>>(
@@ -28,10 +50,12 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        if self.roster.is_none()
-            && self.rank.hub.member.settings.policy.shares_memory(Barrier, self.rank.ranks, 0).is_some()
+        let collective::Team { worker, teams, .. } = &self.0;
+        if self.0.is_world()
+            && worker.hub.member.settings.policy.shares_memory(Barrier, worker.ranks, 0).is_some()
         {
-            return self.rank.barrier();
+            worker.may_wait("a barrier")?;
+            return teams.barrier().meet(worker, Agenda::new(Purpose::Barrier), &[]);
         }
         self.block::<u8>(Plan::new(Barrier, 0), &[], &mut [], Reducer::NONE)
     }

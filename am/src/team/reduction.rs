@@ -1,28 +1,10 @@
 //! The operations that reductions and scans combine with.
 
-use crate::handlers::sealed::Sealed;
-use amlink_collective::{Operation, Side};
+use amlink_collective::Side;
+use amlink_engine::collective::operation::Combiner;
 use bytemuck::Pod;
 
-/// By [`Reduction::CODE`].
-pub(super) const NAMES: [&str; 13] = [
-    "nothing",
-    "a closure",
-    "a commutative closure",
-    "Sum",
-    "Product",
-    "Min",
-    "Max",
-    "BitAnd",
-    "BitOr",
-    "BitXor",
-    "a C function",
-    "a commutative C function",
-    "an operation of MPI's",
-];
-/// The code of an operation that only the program's own thread may run. The next is that of one that commutes.
-pub(super) const ATTENDED: u8 = 10;
-pub(super) const PREDEFINED: u8 = 12;
+use crate::handlers::sealed::Sealed;
 
 /// An associative operation on `T`: [`Sum`], [`Product`], [`Min`], [`Max`], [`BitAnd`], [`BitOr`], [`BitXor`], a
 /// closure such as `|a: T, b: T| ...`, or a [`Commutative`] one.
@@ -103,31 +85,9 @@ built_in! {
     BitXor 9 bitxor;
 }
 
-/// An operation with its type erased: it combines whole elements into the first slice.
-pub(crate) type Combine<'a> = dyn Fn(&mut [u8], &[u8], Side) + Send + Sync + 'a;
-
-/// What a collective knows of its operation.
-#[derive(Clone, Copy)]
-pub(crate) struct Reducer<'a> {
-    pub code: u8,
-    pub combine: &'a Combine<'a>,
-}
-
-impl Reducer<'_> {
-    pub const NONE: Reducer<'static> =
-        Reducer { code: 0, combine: &|ours, _, _| assert!(ours.is_empty(), "it has no operation") };
-}
-
-pub(super) fn kind(code: u8) -> Operation {
-    match code {
-        1 | ATTENDED => Operation::Ordered,
-        _ if code == 2 || is_attended(code) => Operation::Commutative,
-        _ => Operation::BuiltIn,
-    }
-}
-
-pub(super) fn is_attended(code: u8) -> bool {
-    (ATTENDED..PREDEFINED).contains(&code)
+/// An operation with its types erased, which the co-processor may run.
+pub fn combiner<T: Pod, O: Reduction<T> + 'static>(operation: O) -> Combiner {
+    Combiner::new(O::CODE, erase(operation))
 }
 
 pub(super) fn erase<T: Pod, O: Reduction<T>>(operation: O) -> impl Fn(&mut [u8], &[u8], Side) + Send + Sync {

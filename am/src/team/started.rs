@@ -1,66 +1,58 @@
 //! The non-blocking collectives. Each owns its buffers until it ends.
 
-use super::Team;
-use super::exchange::Key;
-use super::operands::{Held, Operands};
-use super::plan::{Plan, element_bytes};
-use super::reduction::{Combine, Reducer, Reduction, erase};
-use super::signature::Signature;
-use crate::progress::wait::Wait;
-use crate::{Error, ErrorKind, Rank, Result};
-use amlink_collective::Collective::*;
-use bytemuck::Pod;
-use std::any::Any;
 use std::marker::PhantomData;
 
-struct Owned<T> {
-    input: Vec<T>,
-    output: Vec<T>,
-    combine: Box<Combine<'static>>,
-}
+use amlink_collective::Collective::*;
+use amlink_engine::buffer::{Loan, Scope};
+use amlink_engine::collective;
+use amlink_engine::collective::operation::Combiner;
+use amlink_engine::collective::plan::Plan;
+use amlink_engine::collective::{Arguments, Teams};
+use amlink_engine::progress::worker::Worker;
+use bytemuck::Pod;
 
-impl<T: Pod + Send> Operands for Owned<T> {
-    fn open(&mut self) -> (&[u8], &mut [u8], &Combine<'_>) {
-        (bytemuck::cast_slice(&self.input), bytemuck::cast_slice_mut(&mut self.output), &self.combine)
-    }
-}
+use super::Team;
+use super::reduction::{Reduction, combiner};
+use crate::{Error, ErrorKind, Result};
 
 /// A collective that is under way. With offload it goes on while the rank computes. Dropping this discards the
 /// result; the collective still runs.
 #[must_use = "wait for the result"]
-#[derive(Debug)]
 pub struct Started<'r, T> {
-    rank: &'r Rank,
-    key: Key,
-    signature: Signature,
+    worker: &'r Worker,
+    teams: &'r Teams,
+    started: collective::Started,
     _type: PhantomData<fn() -> T>,
 }
 
 impl<T: Pod> Started<'_, T> {
     /// Polls once, and returns whether the collective is finished here.
     pub fn test(&self) -> Result<bool> {
-        self.rank.may_wait("testing a collective")?;
-        self.rank.poll_once();
-        Ok(self.rank.hub.engine().targets.exchange.is_finished(self.key))
+        self.worker.poll("testing a collective")?;
+        Ok(self
+            .started
+            .completion(&mut self.worker.hub.engine())?
+            .is_some_and(|completion| completion.is_complete()))
     }
 
     /// Waits for this rank's result.
     #[track_caller]
     pub fn wait(self) -> Result<Vec<T>> {
-        self.rank.may_wait("waiting for a collective")?;
-        let held = self.rank.await_collective(
-            self.key,
-            Wait { subject: Some(self.signature), ..Wait::new("a collective") },
-        )?;
+        let output = self.started.wait(self.worker)?;
         std::mem::forget(self);
-        let Held::Owned(operands) = held else { unreachable!("it was started with owned operands") };
-        Ok((operands as Box<dyn Any>).downcast::<Owned<T>>().expect("and of this type").output)
+        Ok(output.end().and_then(Loan::into_vec).expect("it was started with such a vector"))
     }
 }
 
 impl<T> Drop for Started<'_, T> {
     fn drop(&mut self) {
-        self.rank.teams.abandoned.borrow_mut().push(self.key);
+        self.started.abandon(self.teams);
+    }
+}
+
+impl<T> std::fmt::Debug for Started<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.started.fmt(f)
     }
 }
 
@@ -74,37 +66,26 @@ impl<'r> Team<'r> {
         &self,
         plan: Plan<'_>,
         data: Vec<T>,
-        code: u8,
-        combine: Box<Combine<'static>>,
+        combiner: Option<&Combiner>,
     ) -> Result<Started<'r, T>> {
-        let at = std::panic::Location::caller();
-        self.with_call(plan, element_bytes::<T>(), code, |call| {
-            let [_, len] = call.buffer_lens(self.id());
-            self.check_lens(call, if plan.is_in_place() { [0, data.len()] } else { [data.len(), len] })?;
+        let element_bytes = super::element_bytes::<T>();
+        let (input, output) = if plan.is_in_place() {
+            (Loan::of::<u8>(&[]), data)
+        } else {
+            let len = self.0.output_len(plan, element_bytes)?;
             let full = |()| {
                 Error::new(ErrorKind::Limit, format!("there is no memory for a result of {len} elements"))
             };
-            let (input, output) = if plan.is_in_place() {
-                (Vec::new(), data)
-            } else {
-                (data, bytemuck::try_zeroed_vec(len).map_err(full)?)
-            };
-            let key = self.next_key();
-            let (signature, _) = self.launch(
-                key,
-                call,
-                None,
-                code,
-                Held::Owned(Box::new(Owned { input, output, combine })),
-                at,
-            )?;
-            Ok(Started { rank: self.rank, key, signature, _type: PhantomData })
-        })
+            (Loan::owning(data), bytemuck::try_zeroed_vec(len).map_err(full)?)
+        };
+        let arguments = Arguments { plan, element_bytes, input, output: Loan::owning(output), combiner };
+        let started = self.0.start(arguments, None, &Scope::forever())?;
+        Ok(Started { worker: self.0.worker, teams: self.0.teams, started, _type: PhantomData })
     }
 
     #[track_caller]
     fn start<T: Pod + Send>(&self, plan: Plan<'_>, data: Vec<T>) -> Result<Started<'r, T>> {
-        self.start_with(plan, data, Reducer::NONE.code, Box::new(Reducer::NONE.combine))
+        self.start_with(plan, data, None)
     }
 
     #[track_caller]
@@ -114,7 +95,7 @@ impl<'r> Team<'r> {
         data: Vec<T>,
         operation: O,
     ) -> Result<Started<'r, T>> {
-        self.start_with(plan, data, O::CODE, Box::new(erase(operation)))
+        self.start_with(plan, data, Some(&combiner(operation)))
     }
 
     /// Starts [`Team::barrier`]. The result is empty.

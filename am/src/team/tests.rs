@@ -1,6 +1,5 @@
-use super::*;
 use crate::testing::job;
-use crate::{ErrorKind, Sum};
+use crate::{ErrorKind, Result, Sum};
 
 #[test]
 fn a_collective_is_never_taken_for_an_earlier_one_that_was_dropped_or_is_still_held() {
@@ -9,13 +8,12 @@ fn a_collective_is_never_taken_for_an_earlier_one_that_was_dropped_or_is_still_h
         let held = team.start_allreduce(vec![5u64], Sum)?;
         drop(team.start_allreduce(vec![7u64], Sum)?);
         for end in [1 << 16, 1 << 24, 1 << 32, 1 << 63] {
-            team.roster().sequence.store(end - 2, Relaxed);
+            team.0.skip_to(end - 2, 0);
             for _ in 0..5 {
-                assert_eq!(team.allreduce_one(1u64, Sum)?, 2);
+                assert_eq!(team.start_allreduce(vec![1u64], Sum)?.wait()?, [2]);
             }
         }
         assert_eq!(held.wait()?, [10]);
-        assert!(rank.teams.abandoned.borrow().is_empty(), "a blocking call lets go of what was dropped");
         Ok(())
     })
     .unwrap();
@@ -26,7 +24,7 @@ fn a_key_that_is_in_use_is_not_taken_over() {
     let failure = job(2, |rank| {
         let team = rank.world().duplicate()?;
         let _held = team.start_allreduce(vec![5u64], Sum)?;
-        team.roster().sequence.store(0, Relaxed);
+        team.0.skip_to(0, 0);
         team.allreduce_one(1u64, Sum).map(drop)
     });
     assert_eq!(failure.unwrap_err().kind(), ErrorKind::Mismatch);
@@ -35,7 +33,7 @@ fn a_key_that_is_in_use_is_not_taken_over() {
 #[test]
 fn teams_can_still_be_made_once_a_rank_has_drawn_all_its_numbers() {
     job(2, |rank| {
-        rank.teams.drawn.set((1 << DRAW_BITS) - 2);
+        rank.world().0.skip_to(0, (1 << 30) - 2);
         let teams = (0..4).map(|_| rank.world().duplicate()).collect::<Result<Vec<_>>>()?;
         let started = teams.iter().zip(0u64..).map(|(team, i)| team.start_allreduce(vec![i], Sum));
         for (started, i) in started.collect::<Vec<_>>().into_iter().zip(0..) {

@@ -1,10 +1,11 @@
 //! Collectives on any serde type. Each sends lengths first, and then bytes.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::Team;
 use crate::Result;
 use crate::handlers::message::{decode, encode};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 /// # Collectives on serde types
 ///
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 /// members are waiting for it.
 impl Team<'_> {
     fn encoded(&self, value: &impl Serialize) -> Result<Vec<u8>> {
-        encode(value).map_err(|error| self.rank.hub.member.fail_with(&error))
+        encode(value).map_err(|error| self.0.worker.hub.member.fail_with(&error))
     }
 
     /// Replaces every member's `value` with the root's.

@@ -251,3 +251,70 @@ fn ranks_that_call_different_collectives_are_told_how() {
         });
     }
 }
+
+#[test]
+fn every_team_uses_shared_memory_among_its_members_on_each_host() {
+    suite(6).passes(|rank| {
+        let world = rank.world();
+        let halves = world.split(rank.id() % 2, usize::MAX - rank.id())?;
+        for team in [world.clone(), world.duplicate()?, halves.duplicate()?, halves] {
+            let near = Vec::from_iter(
+                team.members().iter().copied().filter(|&member| rank.shares_memory_with(member)),
+            );
+            let (ranks, sum) = (team.ranks(), team.members().iter().sum::<usize>());
+            for is_set_up in [false, true] {
+                rank.quiesce()?;
+                rank.reset_counts()?;
+                for len in [1, 300, 200_000] {
+                    let mut data = vec![rank.id(); len];
+                    team.allreduce(&mut data, Sum)?;
+                    assert_eq!(data, vec![sum; len]);
+                }
+                for root in 0..ranks {
+                    let mut data = vec![team.id(); 10_000];
+                    team.broadcast(root, &mut data)?;
+                    assert_eq!(data, vec![root; 10_000]);
+                }
+                team.barrier()?;
+                // Only a host's first member sends messages, and only if there are other hosts.
+                let sends = near[0] == rank.id() && near.len() < ranks;
+                assert!(!is_set_up || sends || rank.counts()?.messages == 0, "{team:?}");
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn teams_beyond_the_shared_flags_go_by_messages_and_flags_come_back_when_teams_are_dropped() {
+    suite(3).modes(&[Offload::Auto]).passes(|rank| {
+        let team = |_| {
+            let team = rank.world().duplicate()?;
+            assert_eq!(team.allreduce_one(1, Sum)?, 3);
+            Ok(team)
+        };
+        let is_shared = |team: &Team| {
+            rank.reset_counts()?;
+            assert_eq!(team.allreduce_one(2, Sum)?, 6);
+            rank.counts().map(|counts| counts.messages == 0)
+        };
+        let teams = (0..520).map(team).collect::<Result<Vec<_>>>()?;
+        let before = [is_shared(&teams[0])?, is_shared(&teams[519])?];
+        drop(teams);
+        rank.barrier()?;
+        let after = is_shared(&team(0)?)?;
+        assert!(crate::suite::over_network() || (before, after) == ([true, false], true));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_mismatch_in_a_team_is_reported_before_and_after_it_has_its_shared_memory() {
+    for is_set_up in [false, true] {
+        suite(3).fails(&["ranks disagree", "allreduce of 8 bytes", "allreduce of 16 bytes"], |rank| {
+            let team = rank.world().split(0, usize::MAX - rank.id())?;
+            is_set_up.then(|| team.barrier()).transpose()?;
+            team.allreduce(&mut vec![0u64; 1 + usize::from(rank.id() == 1)], Sum)
+        });
+    }
+}

@@ -77,7 +77,7 @@ fn ranks_that_disagree_are_named_with_the_difference() {
 fn a_time_out_says_what_each_rank_waits_for() {
     let limited = suite(2).modes(&[Offload::Auto]).with(|job| job.timeout(std::time::Duration::from_secs(2)));
     // Across TCP, a process sees only its own host.
-    let limited = if crate::suite::over_tcp() { limited.threads() } else { limited };
+    let limited = if crate::suite::over_network() { limited.threads() } else { limited };
     limited.fails(
         &["time limit of 2s", "rank 0 waits for a barrier at", "rank 1 waits for a condition"],
         |rank| {

@@ -100,8 +100,8 @@ fn thirty_two_ranks_on_few_cores_get_through_barriers_and_calls() {
 }
 
 #[test]
-fn sixty_four_ranks_that_all_talk_to_each_other_fit_in_512_mebibytes_or_thrice_that_over_tcp() {
-    let most = if crate::suite::over_tcp() { 1536 << 20 } else { 512 << 20 };
+fn sixty_four_ranks_that_all_talk_to_each_other_fit_in_512_mebibytes_or_thrice_that_over_a_network() {
+    let most = if crate::suite::over_network() { 1536 << 20 } else { 512 << 20 };
     suite(64).processes().modes(&[Offload::Auto]).passes(|rank| {
         let (total, sink) = (rank.state(0)?, rank.slice_handler((), |(), (), _: &[u8], _| ())?);
         let relay = rank

@@ -52,7 +52,7 @@ fn a_pinned_rank_and_its_threads_keep_to_its_cores() {
     suite(2).with(|job| job.pin(true).cores_per_rank(1)).passes(|rank| {
         let place = rank.placement();
         assert_eq!((place.host_rank, place.host_ranks, place.cores.len()), (rank.id(), 2, 1));
-        assert_eq!(std::thread::spawn(amlink_am::internal::allowed_cores).join().unwrap(), place.cores);
+        assert_eq!(std::thread::spawn(amlink_offload::allowed_cores).join().unwrap(), place.cores);
         assert_eq!(place.coprocessor_core.is_some(), rank.offload() != Offload::Off);
         Ok(())
     });

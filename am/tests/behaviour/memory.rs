@@ -160,7 +160,7 @@ fn a_long_get_that_a_handler_begins_during_completion_never_reads_a_part_that_is
         static RANK: Cell<Option<&'static Rank>> = const { Cell::new(None) };
         static GET: Cell<Option<GetSlice<'static, u64>>> = const { Cell::new(None) };
     }
-    if crate::suite::over_tcp() {
+    if crate::suite::over_network() {
         // The handler below waits for its peer, and nobody would take its records to the socket meanwhile.
         return;
     }

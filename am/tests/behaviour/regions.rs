@@ -1,5 +1,5 @@
-use amlink_am::internal::timings::Timings;
 use amlink_am::{Job, Offload, Rank, Result};
+use amlink_profile::timings::Timings;
 
 /// What each of two ranks writes.
 fn timings(offload: Offload, body: impl Fn(&Rank) -> Result<()> + Sync) -> Vec<Timings> {

@@ -2,18 +2,22 @@
 //!
 //! For processes, the test binary launches itself with the test's name and the number of the job within that test.
 //! `AMLINK_TRANSPORT` applies as it does to any job. `AMLINK_TEST_HOSTS` names a program that runs each process on its host.
-//! `AMLINK_TEST_FORM`, `threads` or `processes`, picks the form for tests that have both.
+//! `AMLINK_TEST_FORM`, `threads` or `processes`, picks the form for tests that have both. With `simulated`, ranks are threads on
+//! two or three simulated hosts. `AMLINK_TEST_SEED` then fixes every job's network, and a test that fails prints it.
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
 use amlink_am::{Job, Offload, Rank, Result};
 use amlink_launch::{Launcher, Outcome};
+use amlink_nic::net::sim::Plan;
 use std::cell::Cell;
 use std::ffi::OsString;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::process::Command;
 use std::time::Duration;
 
 const JOB_NUMBER: &str = "AMLINK_TEST_JOB";
+const FORM: &str = "AMLINK_TEST_FORM";
 const HOSTS: &str = "AMLINK_TEST_HOSTS";
 pub const WATCHDOG: Duration = Duration::from_secs(120);
 
@@ -91,7 +95,7 @@ impl Suite {
 
     fn each(&self, body: impl Fn(&Rank) -> Result<()> + Sync, judge: impl Fn(String, Option<String>)) {
         let wanted = std::env::var(JOB_NUMBER).ok();
-        let form = std::env::var("AMLINK_TEST_FORM").ok().filter(|_| self.forms.len() > 1);
+        let form = std::env::var(FORM).ok().filter(|_| self.forms.len() > 1 || is_simulated());
         for &processes in &self.forms {
             for (&mode, &direct) in
                 self.modes.iter().flat_map(|mode| self.routes.iter().map(move |route| (mode, route)))
@@ -105,11 +109,26 @@ impl Suite {
                     Some(_) => continue,
                     None if form.as_ref().is_some_and(|form| (form == "processes") != processes) => continue,
                     None if processes => self.launch(&number),
-                    None => job(Job::threads(self.ranks)).run(&body).err().map(|error| error.to_string()),
+                    None => job(self.threads_job()).run(&body).err().map(|error| error.to_string()),
                 };
                 judge(format!("offload {mode}, direct {direct}, processes {processes}"), failure);
             }
         }
+    }
+
+    fn threads_job(&self) -> Job {
+        if !is_simulated() {
+            return Job::threads(self.ranks);
+        }
+        let (base, mut hasher) = (
+            std::env::var("AMLINK_TEST_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap()),
+            DefaultHasher::new(),
+        );
+        (base, std::thread::current().name(), JOBS.get()).hash(&mut hasher);
+        let plan =
+            Plan { seed: hasher.finish(), hosts: 2 + (hasher.finish() % 2) as usize, cuts_links: false };
+        eprintln!("{FORM}=simulated AMLINK_TEST_SEED={base} gives this job {plan:?}");
+        amlink_am::internal::simulated(Job::threads(self.ranks), plan)
     }
 
     fn launch(&self, number: &str) -> Option<String> {
@@ -138,9 +157,14 @@ pub fn itself() -> Command {
     command
 }
 
-/// Whether the suite's processes use TCP.
-pub fn over_tcp() -> bool {
-    std::env::var(HOSTS).is_ok()
+pub fn is_simulated() -> bool {
+    std::env::var(FORM).is_ok_and(|form| form == "simulated")
+}
+
+/// Whether the suite's jobs use a network.
+pub fn over_network() -> bool {
+    is_simulated()
+        || std::env::var(HOSTS).is_ok()
         || std::env::var("AMLINK_TRANSPORT").is_ok_and(|transport| transport == "tcp")
 }
 

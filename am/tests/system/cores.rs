@@ -1,8 +1,8 @@
 //! Jobs that do not fill the machine.
 
 use crate::suite::suite;
-use amlink_am::internal::allowed_cores;
 use amlink_am::{Job, Offload};
+use amlink_offload::allowed_cores;
 
 #[test]
 fn a_lone_rank_and_its_threads_can_use_every_core() {

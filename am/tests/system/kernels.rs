@@ -4,8 +4,8 @@ use crate::seccomp::{self, Test};
 use crate::suite::{itself, next};
 use crate::{CASE, case, prepared};
 use amlink_am::Job;
-use amlink_am::internal::allowed_cores;
 use amlink_launch::{Launcher, Outcome};
+use amlink_offload::allowed_cores;
 use std::fs::{read_dir, read_to_string};
 use std::process::Command;
 

@@ -1,5 +1,10 @@
 //! Why the modes differ, from one profiled run in each.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
+use amlink_profile::files::HandlerTimes;
+
 use super::findings::{label, ranks};
 use super::program::Run;
 use super::study::samples;
@@ -7,9 +12,6 @@ use crate::failure::plain;
 use crate::page::Section;
 use crate::profile::{merged_handlers, merged_lines, sum, time, worst};
 use crate::table::Table;
-use amlink_am::internal::profile::HandlerTimes;
-use std::collections::BTreeMap;
-use std::fmt;
 
 /// The rows of each table. Those that changed most come first.
 const ROWS: usize = 8;

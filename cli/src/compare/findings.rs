@@ -1,17 +1,19 @@
 //! The results of comparing the user's program: as text, as JSON, for a spreadsheet and as a page.
 
+use std::fmt;
+
+use amlink_am::Offload;
+use amlink_benches::{FORMAT, Metric, Ratio, Spread, Verdict};
+use serde::Serialize;
+
 use super::explanation::Explanation;
 use super::study::{MODES, Part, Series};
 use crate::csv;
 use crate::failure::{Result, plain};
 use crate::page::chart::{Chart, exact, legend};
-use crate::page::ratios::{self, Row};
-use crate::page::{Page, Section};
+use crate::page::ratios::Row;
+use crate::page::{Page, Section, ratios};
 use crate::table::Table;
-use amlink_am::Offload;
-use amlink_benches::{FORMAT, Metric, Ratio, Spread, Verdict};
-use serde::Serialize;
-use std::fmt;
 
 const WHOLE: &str = "(whole run)";
 const METHOD: &str =

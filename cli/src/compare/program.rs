@@ -1,18 +1,21 @@
 //! Runs the user's program, under `amlink run` or the user's launcher, with its output in a log.
 
-use super::Args;
-use crate::failure::{Failure, Result, plain, unwritable};
-use crate::settings::Flags;
-use amlink_am::Offload;
-use amlink_am::internal::timings::Timings;
-use amlink_logp::Profile;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+
+use amlink_am::Offload;
+use amlink_logp::Profile;
+use amlink_profile::timings::Timings;
+
+use super::Args;
+use crate::failure::{Failure, Result, plain, unwritable};
+use crate::settings::Flags;
 
 const PLACEHOLDER: &str = "{n}";
 /// How much of a failed run's output is shown.

@@ -1,17 +1,19 @@
 //! The comparison of the user's program: pairs of timed runs for each number of ranks, and then a profiled pair.
 
-use super::Args;
-use super::explanation::Explanation;
-use super::findings::{self, Findings};
-use super::program::{Program, Run};
-use crate::failure::{Failure, Result, plain, print};
-use crate::runner::{Runner, print_json};
-use amlink_am::Offload;
-use amlink_am::internal::timings::Totals;
-use amlink_benches::{Ratio, Spread, Verdict};
-use indicatif::ProgressBar;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
+
+use amlink_am::Offload;
+use amlink_benches::{Ratio, Spread, Verdict};
+use amlink_profile::timings::Totals;
+use indicatif::ProgressBar;
+
+use super::explanation::Explanation;
+use super::findings::Findings;
+use super::program::{Program, Run};
+use super::{Args, findings};
+use crate::failure::{Failure, Result, plain, print};
+use crate::runner::{Runner, print_json};
 
 pub const MODES: [Offload; 2] = [Offload::Off, Offload::Auto];
 /// The pairs of runs: the fewest that a time limit may leave, the fewest that may give a clear answer, and the most.

@@ -1,12 +1,13 @@
 //! The comparison of the built-in workloads.
 
+use amlink_am::Offload;
+use amlink_benches::{Case, MODES, Trial, Workload};
+
 use super::Args;
 use crate::csv;
 use crate::failure::{Failure, Result, print};
 use crate::report::Report;
 use crate::runner::Runner;
-use amlink_am::Offload;
-use amlink_benches::{Case, MODES, Trial, Workload};
 
 const DEFAULT_RANKS: usize = 8;
 const DEFAULT_REPEAT: u16 = 3;

@@ -1,9 +1,10 @@
 //! One figure over a sweep, as an SVG chart with up to three lines.
 
-use super::Picture;
-use crate::failure::{Failure, Result};
 use amlink_benches::{Metric, Spread};
 use plotters::prelude::*;
+
+use super::Picture;
+use crate::failure::{Failure, Result};
 
 const SIZE: (u32, u32) = (1200, 340);
 /// From Okabe and Ito's palette, which people with colour blindness can tell apart.

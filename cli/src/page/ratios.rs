@@ -1,11 +1,12 @@
 //! Every ratio to `off` with its interval, in one picture.
 
-use super::chart::colour;
-use super::{Picture, Section};
-use crate::failure::{Failure, Result};
 use amlink_am::Offload;
 use amlink_benches::{MODES, Ratio};
 use minijinja::{Value, context};
+
+use super::chart::colour;
+use super::{Picture, Section};
+use crate::failure::{Failure, Result};
 
 /// The ends of the axis and the height of a row, in the units of `ratios.html`.
 const AXIS: [f64; 2] = [330.0, 880.0];

@@ -1,7 +1,7 @@
 //! A profile's traces in Chrome's trace event format, which Perfetto opens. Its times are in microseconds.
 
-use amlink_am::internal::profile::Event;
 use amlink_logp::Profile;
+use amlink_profile::files::Event;
 use serde_json::json;
 
 pub fn trace(profile: &Profile) -> String {

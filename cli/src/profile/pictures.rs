@@ -1,9 +1,10 @@
 //! Who talks to whom, and who waits when, as grids of shaded cells.
 
+use amlink_logp::Profile;
+use amlink_profile::files::Event;
+
 use super::{add, bytes, summaries, time};
 use crate::page::{Picture, Section};
-use amlink_am::internal::profile::Event;
-use amlink_logp::Profile;
 
 /// In a larger job, neighbouring ranks share a row.
 const MAX_ROWS: usize = 64;

@@ -1,13 +1,16 @@
 //! The flags of the launcher, with the spellings of the MPI standard, MPICH and Open MPI.
 
-use super::hosts::{self, Host};
-use crate::settings::OneJob;
-use amlink_offload::Domain;
-use clap::builder::{OsStringValueParser, TypedValueParser};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use amlink_offload::Domain;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use super::hosts;
+use super::hosts::Host;
+use crate::settings::OneJob;
 
 /// The heading of the flags that apply only to the program that follows them. So does `-n`.
 pub const FOR_ONE_PROGRAM: &str = "For one program";

@@ -1,9 +1,10 @@
 //! The hosts that a command line names. The launcher starts ranks only on its own.
 
-use super::args::{Args, count};
-use crate::failure::{Failure, Result, plain};
 use std::net::IpAddr;
 use std::path::Path;
+
+use super::args::{Args, count};
+use crate::failure::{Failure, Result, plain};
 
 /// How many of the other hosts an error lists.
 const MOST_LISTED: usize = 16;

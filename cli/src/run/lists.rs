@@ -1,8 +1,9 @@
 //! Reading the launcher's files: those of hosts, and those of programs.
 
-use crate::failure::{Failure, Result};
 use std::io::Read;
 use std::path::Path;
+
+use crate::failure::{Failure, Result};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 

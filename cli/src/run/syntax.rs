@@ -2,12 +2,14 @@
 //!
 //! MPI's launchers write long flags with one dash, take `-env NAME VALUE` as two words, and put a colon between programs.
 
-use super::args::{Args, FOR_ONE_PROGRAM};
-use crate::failure::{Failure, Result};
-use clap::{Arg, Args as _, Command, FromArgMatches};
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+
+use clap::{Arg, Args as _, Command, FromArgMatches};
+
+use super::args::{Args, FOR_ONE_PROGRAM};
+use crate::failure::{Failure, Result};
 
 const EXAMPLES: &str = "\
 A long flag may have one dash or two, and -np is the same as -n.
@@ -165,7 +167,7 @@ pub fn parse(dialect: Dialect, words: &[OsString]) -> Result<Vec<Args>> {
     let mut command = dialect.command();
     let typed = sort(dialect, &command, words.iter().cloned().collect())?;
     let Sorted { common, segments, .. } = include_file(dialect, &command, typed)?;
-    if segments.len() > amlink_am::internal::MAX_RANKS {
+    if segments.len() > amlink_profile::MAX_RANKS {
         return Err(Failure::usage(format!(
             "{} programs are more than a job can have ranks",
             segments.len()

@@ -57,7 +57,7 @@ fn under_a_launcher_the_first_ranks_take_part() {
 
 #[test]
 fn a_job_keeps_inside_an_affinity_mask_smaller_than_itself() {
-    let core = amlink_am::internal::allowed_cores().pop().unwrap();
+    let core = amlink_offload::allowed_cores().pop().unwrap();
     let words = format!("240 taskset -c {core} {AMLINK} bench fanin -n 8 --count 1e5 --json");
     let record: Record = serde_json::from_value(
         records(std::process::Command::new("timeout").args(words.split(' '))).remove(0),

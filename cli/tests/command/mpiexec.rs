@@ -107,7 +107,7 @@ fn lines_can_have_open_mpis_tags() {
 
 #[test]
 fn ranks_are_bound_before_they_start_or_not_at_all() {
-    let (folder, cores) = (Folder::new(), amlink_am::internal::allowed_cores());
+    let (folder, cores) = (Folder::new(), amlink_offload::allowed_cores());
     let shown = folder
         .lines("mpiexec -l -n 3 --bind-to hwthread sed -n 's/Cpus_allowed_list:.//p' /proc/self/status");
     assert_eq!(shown, [0, 1, 2].map(|rank| format!("[{rank}] {}", cores[rank % cores.len()])).join(","));

@@ -4,9 +4,11 @@
 //! reply are on CPU 1. A meeting becomes a barrier. Any other wait needs the replies that its rank has asked for; or, with
 //! none, the messages that had been sent to it by the wait's end. All of those lead forward in time, so there is no cycle.
 
-use super::Profile;
-use amlink_am::internal::profile::Event;
 use std::fmt::Write;
+
+use amlink_profile::files::Event;
+
+use super::Profile;
 
 /// A record's header, and a typical head.
 const RECORD_BYTES: u64 = 16;

@@ -3,12 +3,14 @@
 //! An event that finds its CPU or NIC busy keeps its number and tries again when they are free. Of all that wait for the
 //! same two, only the first is queued, and it hands over to the next. So many-to-one does not take quadratic time.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashMap;
+
 use super::{Outcome, Progress, Queue, check_times};
 use crate::Result;
 use crate::schedule::{Kind, Operation, Schedule};
-use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
 /// The parameters of LogGOPS. The default has LogGOPSim's.
 #[derive(Clone, Copy, Debug, PartialEq)]

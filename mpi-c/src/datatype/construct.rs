@@ -1,8 +1,9 @@
 //! Making datatypes, and giving back the arguments that they were made from.
 
+use amlink_mpi::{Datatype as Typed, Distribution, Order};
+
 use super::TypeObject;
 use crate::prelude::*;
-use amlink_mpi::{Datatype as Typed, Distribution, Order};
 
 /// A constructor's arguments, sorted by type as `MPI_Type_get_contents` gives them.
 #[derive(Default)]

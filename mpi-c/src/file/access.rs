@@ -1,9 +1,10 @@
 //! Reads and writes. A non-blocking or split one does its work when it starts.
 
-use crate::environment::rank;
-use crate::prelude::*;
 use amlink_mpi::Pointer;
 use amlink_mpi::internal::{Data, Ticket, read_file, write_file};
+
+use crate::environment::rank;
+use crate::prelude::*;
 
 /// Reads into a buffer that may be written, and otherwise writes.
 fn access<B: Buffer>(

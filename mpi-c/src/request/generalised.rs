@@ -1,11 +1,13 @@
 //! Generalised requests, whose work the program does itself.
 
+use std::cell::Cell;
+
+use amlink_mpi::internal::Ticket;
+
 use super::RequestObject;
 use crate::environment::rank;
 use crate::lock::outside;
 use crate::prelude::*;
-use amlink_mpi::internal::Ticket;
-use std::cell::Cell;
 
 pub struct Callbacks {
     query: unsafe extern "C" fn(Raw, *mut Status) -> Int,

@@ -1,9 +1,10 @@
 //! Puts, gets and updates.
 
+use amlink_engine::buffer::{Loan, Scope};
+use amlink_mpi::internal::{Access, Action, Data, EMPTY_STATUS, Predefined, Shape, Ticket};
+
 use crate::environment::rank;
 use crate::prelude::*;
-use amlink_am::internal::{Loan, Scope};
-use amlink_mpi::internal::{Access, Action, Data, EMPTY_STATUS, Predefined, Shape, Ticket};
 
 /// The target of an access.
 struct Aim {

@@ -1,24 +1,28 @@
 //! Collectives on inter-communicators.
 
+use amlink_am::internal::{untyped, worker};
+use amlink_collective::{Between, Collective, Root};
+use amlink_engine::buffer::Scope;
+use amlink_engine::collective::plan::Plan;
+use amlink_engine::collective::{Arguments, Started};
+
 use super::{Call, dense, zeros};
 use crate::data::Data;
 use crate::{Communicator, ErrorClass, Result};
-use amlink_am::internal::teams::{self, Order, Underway};
-use amlink_am::internal::{self as layer, Between, Collective, Plan, Root, Scope};
 
 impl<'e> Call<'_, 'e> {
     #[inline(never)]
     #[track_caller]
     pub(super) fn run_between(self, communicator: &Communicator<'_>) -> Result<()> {
         let at = std::panic::Location::caller();
-        layer::scope(communicator.job_rank(), |scope| self.start(communicator, scope)?.finish_at(at))
+        worker(communicator.job_rank()).scope(|scope| self.start(communicator, scope)?.finish_at(at))
     }
 
     pub(super) fn start_between(
         &mut self,
         communicator: &Communicator<'_>,
         scope: &Scope<'e>,
-    ) -> Result<(Underway, Option<Data<'e>>)> {
+    ) -> Result<(Started, Option<Data<'e>>)> {
         use Collective::*;
         let (kind, team, element_bytes) = (self.kind, &communicator.team, self.element_bytes()?);
         let (local, remote) = (communicator.size(), communicator.peers().len());
@@ -76,7 +80,11 @@ impl<'e> Call<'_, 'e> {
             counts: [&self.sends, &self.receives],
         };
         let combiner = self.operation.map(|operation| &*operation.combiner);
-        let order = Order { plan: Plan::new(kind, 0), element_bytes, input: dense(send)?, output, combiner };
-        Ok((teams::start(team, order, (kind != Barrier).then_some(between), scope)?, target))
+        let order =
+            Arguments { plan: Plan::new(kind, 0), element_bytes, input: dense(send)?, output, combiner };
+        Ok((
+            untyped(team).start(order, (kind != Barrier).then(|| between.schedule()).as_ref(), scope)?,
+            target,
+        ))
     }
 }

@@ -1,5 +1,9 @@
 //! The collectives, with types.
 
+use amlink_collective::Collective::*;
+use amlink_collective::Root;
+use amlink_engine::buffer::Loan;
+
 use super::{Call, blocks};
 use crate::data::Data;
 use crate::datatype::shape::{Shape, fit};
@@ -9,8 +13,6 @@ use crate::{
     Blocks, Buffer, BufferMut, Communicator, Equivalence, ErrorClass, Process, Reduction, Request, Result,
     Scope,
 };
-use amlink_am::internal::Collective::*;
-use amlink_am::internal::{Loan, Root};
 
 /// What each form of a collective is built from. It cannot borrow its operation, which is made for it.
 struct Draft<'e> {
@@ -20,7 +22,7 @@ struct Draft<'e> {
 
 impl<'e> Draft<'e> {
     #[inline(always)]
-    fn new(kind: amlink_am::internal::Collective, send: Option<Data<'e>>, receive: Option<Data<'e>>) -> Self {
+    fn new(kind: amlink_collective::Collective, send: Option<Data<'e>>, receive: Option<Data<'e>>) -> Self {
         Self { call: Call::new(kind, send, receive), operation: None }
     }
 

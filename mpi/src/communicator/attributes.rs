@@ -1,11 +1,13 @@
 //! Values that a library keeps on the communicators that it is given.
 
-use super::Communicator;
 use std::any::Any;
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Communicator;
 
 /// Names an attribute of type `T`.
 #[derive(Debug)]

@@ -1,12 +1,15 @@
 //! Making communicators from others.
 
+use std::panic::Location;
+
+use amlink_am::internal::{typed, untyped, worker};
+use amlink_engine::buffer::Loan;
+
 use super::Communicator;
 use crate::data::Data;
 use crate::point::route::{Peer, Route, SendMode};
 use crate::point::transfer;
 use crate::{ErrorClass, Group, Result};
-use amlink_am::internal::{self as layer, Loan, teams};
-use std::panic::Location;
 
 /// # Making communicators
 ///
@@ -14,7 +17,7 @@ use std::panic::Location;
 impl<'r> Communicator<'r> {
     /// A communicator of this process alone.
     pub fn alone(&self) -> Result<Self> {
-        Ok(Self::of_members(self.rank, teams::fresh_number(self.rank)?, vec![self.rank.id()]))
+        Ok(Self::of_members(self.rank, untyped(&self.team).fresh_number()?, vec![self.rank.id()]))
     }
 
     /// Collective. The same processes and topology, with a context of their own and the attributes that are inherited.
@@ -28,7 +31,11 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     pub(crate) fn with_team(&self, members: Vec<usize>, row_ranks: Option<usize>) -> Result<Self> {
         let number = self.agree_on_number()?;
-        let copy = Self::of_team(self.rank, teams::team(self.rank, number, members, row_ranks), number);
+        let copy = Self::of_team(
+            self.rank,
+            typed(untyped(&self.rank.world()).create(number, members, row_ranks)),
+            number,
+        );
         Ok(Self {
             me: self.me,
             plain_peers: self.plain_peers,
@@ -41,7 +48,7 @@ impl<'r> Communicator<'r> {
 
     #[track_caller]
     pub(super) fn agree_on_number(&self) -> Result<u64> {
-        let mut number = [teams::fresh_number(self.rank)?];
+        let mut number = [untyped(&self.team).fresh_number()?];
         self.team.broadcast(0, &mut number)?;
         Ok(number[0])
     }
@@ -57,7 +64,7 @@ impl<'r> Communicator<'r> {
     pub fn split_by_color_with_key(&self, color: impl Into<Option<usize>>, key: i64) -> Result<Option<Self>> {
         let (color, mut all) = (color.into(), vec![[0; 5]; self.team.ranks()]);
         let wish = [i64::from(color.is_some()), color.unwrap_or(0) as i64];
-        let number = teams::fresh_number(self.rank)? as i64;
+        let number = untyped(&self.team).fresh_number()? as i64;
         self.team.allgather(&[[wish[0], wish[1], key, self.team.id() as i64, number]], &mut all)?;
         if color.is_none() {
             return Ok(None);
@@ -102,7 +109,7 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     pub fn split_by_subgroup(&self, group: &Group, tag: i32) -> Result<Option<Self>> {
         self.require_one_group("making a communicator of a group alone")?;
-        let (ranks, mut number) = (self.ranks_of(group)?, [teams::fresh_number(self.rank)?]);
+        let (ranks, mut number) = (self.ranks_of(group)?, [untyped(&self.team).fresh_number()?]);
         match group.rank() {
             None => return Ok(None),
             Some(0) => {
@@ -127,17 +134,15 @@ impl<'r> Communicator<'r> {
     fn send_aside(&self, to: usize, tag: i32, words: &[u64]) -> Result<()> {
         let (route, at) =
             (Route::to(self, Peer::Rank(to), tag, SendMode::Standard)?.aside(), Location::caller());
-        layer::scope(self.rank, |scope| {
-            transfer::send(self.rank, &route, Data::dense(Loan::of(words)), scope, at)
-        })
+        worker(self.rank)
+            .scope(|scope| transfer::send(self.rank, &route, Data::dense(Loan::of(words)), scope, at))
     }
 
     #[track_caller]
     fn receive_aside(&self, from: usize, tag: i32, words: &mut [u64]) -> Result<()> {
         let (route, at) = (Route::from(self, Peer::Rank(from), tag)?.aside(), Location::caller());
-        layer::scope(self.rank, |scope| {
-            transfer::receive(self.rank, &route, Data::dense(Loan::of_mut(words)), scope, at)
-        })
-        .map(drop)
+        worker(self.rank)
+            .scope(|scope| transfer::receive(self.rank, &route, Data::dense(Loan::of_mut(words)), scope, at))
+            .map(drop)
     }
 }

@@ -1,14 +1,20 @@
 //! Inter-communicators: two groups that talk to each other.
 
+use std::panic::Location;
+
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+use amlink_engine::MAX_RANKS;
+use amlink_engine::buffer::Loan;
+use amlink_engine::remote::name_of;
+
 use super::Communicator;
 use crate::data::Data;
+use crate::dynamic::introduction::introduce;
 use crate::error::classify;
 use crate::point::route::{Peer, Route, SendMode};
 use crate::point::transfer;
 use crate::{Error, ErrorClass, Group, Result};
-use amlink_am::Rank;
-use amlink_am::internal::{self as layer, Loan, MAX_RANKS};
-use std::panic::Location;
 
 /// The most that leaders tell each other at once.
 const MAX_SPEECH_BYTES: usize = 64 * MAX_RANKS;
@@ -17,12 +23,10 @@ const MAX_SPEECH_BYTES: usize = 64 * MAX_RANKS;
 impl<'r> Communicator<'r> {
     /// The group whose first process is earlier comes first in the team.
     pub(super) fn between(rank: &'r Rank, number: u64, ours: Vec<usize>, theirs: Vec<usize>) -> Self {
-        let both = if layer::precedes(rank, ours[0], theirs[0]) {
-            [&ours[..], &theirs]
-        } else {
-            [&theirs[..], &ours]
-        }
-        .concat();
+        // All processes agree on the order of names.
+        let name = |peer| name_of(worker(rank), peer).ok().flatten();
+        let both = if name(ours[0]) < name(theirs[0]) { [&ours[..], &theirs] } else { [&theirs[..], &ours] }
+            .concat();
         let [local, remote] = [ours, theirs].map(|members| Group { members: members.into(), me: rank.id() });
         let me = local.rank().expect("a process is on its own side");
         Self { me, plain_peers: 0, local, remote: Some(remote), ..Self::of_members(rank, number, both) }
@@ -58,13 +62,12 @@ impl<'r> Communicator<'r> {
         let mut talk = |speech: &[u8]| {
             let ([to, from], mut heard) = (routes.clone()?, vec![0; MAX_SPEECH_BYTES]);
             let data = [Data::dense(Loan::of(speech)), Data::dense(Loan::of_mut(&mut heard))];
-            let status = layer::scope(self.rank, |scope| {
-                transfer::exchange(self.rank, [&to, &from], data, scope, at)
-            })?;
+            let status = worker(self.rank)
+                .scope(|scope| transfer::exchange(self.rank, [&to, &from], data, scope, at))?;
             heard.truncate(status.bytes);
             Ok(heard)
         };
-        let other = layer::introduce(&self.team, leader, false, &mut talk);
+        let other = introduce(&self.team, leader, false, &mut talk);
         if self.me == leader {
             routes?;
         }

@@ -1,13 +1,17 @@
 //! Dynamic processes: spawning jobs, and connecting to others through ports.
 
-use super::Communicator;
-use crate::error::classify;
-use crate::point::route::no_such;
-use crate::{ErrorClass, Result};
-use amlink_am::internal::{self as layer, Acquaintance, Doorway};
 use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
+
+use amlink_am::internal::worker;
+
+use super::Communicator;
+use crate::dynamic::introduction::Acquaintance;
+use crate::dynamic::port::Doorway;
+use crate::error::classify;
+use crate::point::route::no_such;
+use crate::{ErrorClass, Result};
 
 /// How long a group waits for another to accept, unless it says otherwise. MPICH waits as long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(180);
@@ -15,12 +19,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(180);
 /// A program to spawn. It inherits the root's environment and working directory, and has no standard input.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Program(layer::Program);
+pub struct Program(amlink_launch::Program);
 
 impl Program {
     /// `processes` ranks of a file, which is looked for in their working directory and then in `PATH`.
     pub fn new(command: impl AsRef<OsStr>, processes: usize) -> Self {
-        Self(layer::Program { command: command.as_ref().into(), processes, ..Default::default() })
+        Self(amlink_launch::Program { command: command.as_ref().into(), processes, ..Default::default() })
     }
 
     /// Adds arguments.
@@ -82,7 +86,9 @@ impl<'r> Communicator<'r> {
     pub fn spawn(&self, root: usize, programs: &[Program]) -> Result<Self> {
         self.require_root("spawning", ErrorClass::Root, root)?;
         let programs = programs.iter().map(|program| program.0.clone()).collect();
-        Ok(self.acquainted(layer::spawn(&self.team, root, programs).map_err(classify(ErrorClass::Spawn))?))
+        Ok(self.acquainted(
+            crate::dynamic::spawn::spawn(&self.team, root, programs).map_err(classify(ErrorClass::Spawn))?,
+        ))
     }
 
     /// For the world of a spawned job, and only the first time: the inter-communicator with its parents.
@@ -93,15 +99,18 @@ impl<'r> Communicator<'r> {
     /// For a world: the place of this rank's program among those that were launched or spawned together. Otherwise 0.
     #[doc(alias = "MPI_APPNUM")]
     pub fn program_number(&self) -> usize {
-        *self
-            .program_number
-            .get_or_init(|| layer::ask_launcher(self.rank, |manager| manager.program_number()).unwrap_or(0))
+        *self.program_number.get_or_init(|| {
+            worker(self.rank).hub.member.ask_launcher(|manager| manager.program_number()).unwrap_or(0)
+        })
     }
 
     /// How many processes the job can usefully have, those that it spawns included. It is `None` if no launcher says.
     #[doc(alias = "MPI_UNIVERSE_SIZE")]
     pub fn universe_size(&self) -> Option<usize> {
-        layer::ask_launcher(self.rank, |manager| Some(manager.universe_size()?.max(manager.size())))
+        worker(self.rank)
+            .hub
+            .member
+            .ask_launcher(|manager| Some(manager.universe_size()?.max(manager.size())))
     }
 
     /// Opens a port at this rank. It listens on loopback, unless the job spans hosts or has an interface set.
@@ -109,7 +118,7 @@ impl<'r> Communicator<'r> {
     /// # Errors
     /// [`ErrorClass::Port`] if the system refuses.
     pub fn open_port(&self) -> Result<Port> {
-        Doorway::open(self.rank).map(Port).map_err(classify(ErrorClass::Port))
+        Doorway::open(worker(self.rank)).map(Port).map_err(classify(ErrorClass::Port))
     }
 
     /// Collective. Waits until a group connects to the root's port, and gives an inter-communicator with it.
@@ -121,7 +130,9 @@ impl<'r> Communicator<'r> {
     pub fn accept(&self, root: usize, port: Option<&Port>) -> Result<Self> {
         self.require_root("accepting", ErrorClass::Root, root)?;
         let port = port.map(|port| &port.0);
-        Ok(self.acquainted(layer::accept(&self.team, root, port).map_err(classify(ErrorClass::Port))?))
+        Ok(self.acquainted(
+            crate::dynamic::port::accept(&self.team, root, port).map_err(classify(ErrorClass::Port))?,
+        ))
     }
 
     /// Collective. Waits until a group accepts at the port that the root names, and gives an inter-communicator with it.
@@ -138,8 +149,10 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     pub fn connect_timeout(&self, root: usize, name: &str, limit: Duration) -> Result<Self> {
         self.require_root("connecting", ErrorClass::Root, root)?;
-        Ok(self
-            .acquainted(layer::connect(&self.team, root, name, limit).map_err(classify(ErrorClass::Port))?))
+        Ok(self.acquainted(
+            crate::dynamic::port::connect(&self.team, root, name, limit)
+                .map_err(classify(ErrorClass::Port))?,
+        ))
     }
 
     /// Collective. Frees it, and waits until its processes of other jobs have too. Messages that were sent still arrive.

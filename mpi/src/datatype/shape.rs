@@ -3,9 +3,11 @@
 //! A shape is a tree whose size follows the description and not the data. A walk can start at any byte, so a long
 //! transfer goes piece by piece with no packed copy of the whole.
 
-use crate::{ErrorClass, Result};
-use amlink_am::internal::Loan;
 use std::sync::Arc;
+
+use amlink_engine::buffer::Loan;
+
+use crate::{ErrorClass, Result};
 
 /// Runs of bytes, in an order.
 #[derive(Clone, Debug, Default)]

@@ -1,12 +1,14 @@
 //! Reads and writes: where they start, and those that a rank makes by itself.
 
+use std::io;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
 use super::view::View;
 use super::{File, Pointer, gather};
 use crate::data::Data;
 use crate::{ErrorClass, Lock, Result, Status, Sum};
-use std::io::{self, ErrorKind};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 /// The most that one system call moves.
 const PIECE_BYTES: usize = 1 << 20;

@@ -3,13 +3,15 @@
 //! In each round every rank looks after one stripe of the file. It gets the runs that the others have there, and writes
 //! those that touch as one. It never reads, so holes stay as they are, whoever else writes them.
 
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use amlink_am::{Min, Team};
+
 use super::File;
 use super::view::View;
 use crate::Result;
 use crate::data::Data;
-use amlink_am::{Min, Team};
-use std::io;
-use std::os::unix::fs::FileExt;
 
 /// What a rank sends in one round, unless its stripes would then be shorter than the next.
 const ROUND_BYTES: usize = 2 << 20;

@@ -1,12 +1,14 @@
 //! The one receive that the program is blocked in, when no other is posted. It needs neither a slot nor a search.
 
+use amlink_am::Result;
+use amlink_engine::buffer::{Lease, Loan, Scope};
+use amlink_engine::protocol::ProtocolContext;
+
 use super::matching::{Arrival, Envelope};
-use super::{Begun, Office, Stage};
+use super::{Begun, Office, Slot};
 use crate::data::{Data, Held};
 use crate::datatype::shape::Shape;
 use crate::status::Status;
-use amlink_am::Result;
-use amlink_am::internal::{Lease, Loan, Port, Scope};
 
 /// How far a blocking receive has got. Its status travels apart, so that this fits in registers.
 #[derive(Clone, Copy)]
@@ -40,7 +42,7 @@ impl Office {
         mut run: Loan<'e>,
         scope: &Scope<'e>,
         status: &mut Status,
-        port: &mut Port<'_>,
+        cx: &mut ProtocolContext<'_>,
     ) -> Result<Prospect> {
         let awaited = &mut self.awaited;
         match self.matcher.first_kept() {
@@ -51,20 +53,21 @@ impl Office {
                 run.copy_in(0, &arrival.bytes()[..status.bytes]);
                 self.matcher.drop_first_kept();
                 awaited.found += 1;
-                self.refund(sender, len, port).map(|()| Prospect::Received(self.awaited.found))
+                self.transfers.refund(sender, len, cx).map(|()| Prospect::Received(self.awaited.found))
             }
             None if self.matcher.has_none_posted()
                 && awaited.receive.is_none()
                 && awaited.outcome.is_none() =>
             {
-                awaited.receive = Some((pattern, scope.lease(run, port)));
-                awaited.waits = if awaited.sent == port.sent() { awaited.waits + 1 } else { 0 };
-                awaited.sent = port.sent();
+                awaited.receive = Some((pattern, cx.lease(scope, run)));
+                awaited.waits =
+                    if awaited.sent == cx.outbox.tally.messages() { awaited.waits + 1 } else { 0 };
+                awaited.sent = cx.outbox.tally.messages();
                 Ok(Prospect::Awaited(awaited.waits))
             }
             _ => {
                 awaited.found += 1;
-                Ok(match self.receive_slowly(pattern, Data::dense(run).hold(scope, port), port)? {
+                Ok(match self.receive_slowly(pattern, Data::dense(run).hold(scope, cx), cx)? {
                     Begun::Finished(ended, _) => {
                         *status = ended;
                         Prospect::Received(self.awaited.found)
@@ -76,8 +79,13 @@ impl Office {
     }
 
     #[inline(never)]
-    fn receive_slowly(&mut self, pattern: Envelope, held: Held, port: &mut Port<'_>) -> Result<Begun> {
-        self.receive(pattern, held, port)
+    fn receive_slowly(
+        &mut self,
+        pattern: Envelope,
+        held: Held,
+        cx: &mut ProtocolContext<'_>,
+    ) -> Result<Begun> {
+        self.receive(pattern, held, cx)
     }
 
     /// Its outcome, once it has one. It had `room` bytes.
@@ -95,13 +103,13 @@ impl Office {
         &mut self,
         envelope: Envelope,
         bytes: &[u8],
-        port: &Port<'_>,
+        cx: &ProtocolContext<'_>,
     ) -> Result<bool> {
         let Some((_, lease)) = self.awaited.receive.as_mut().filter(|(pattern, _)| pattern.takes(envelope))
         else {
             return Ok(false);
         };
-        let mut run = port.open(lease)?;
+        let mut run = cx.open(lease)?;
         run.copy_in(0, &bytes[..bytes.len().min(run.len())]);
         drop(run);
         self.awaited.receive = None;
@@ -111,13 +119,17 @@ impl Office {
     }
 
     /// Gives it a slot, if it takes an offer.
-    pub(super) fn seat_awaited(&mut self, envelope: Envelope, port: &Port<'_>) -> Result<Option<usize>> {
+    pub(super) fn seat_awaited(
+        &mut self,
+        envelope: Envelope,
+        cx: &ProtocolContext<'_>,
+    ) -> Result<Option<usize>> {
         let Some((_, mut lease)) = self.awaited.receive.take_if(|(pattern, _)| pattern.takes(envelope))
         else {
             return Ok(None);
         };
-        let shape = Shape::dense(port.open(&mut lease)?.len());
-        let slot = self.open(Held { lease, shape }, Stage::Landing { done: 0 });
+        let shape = Shape::dense(cx.open(&mut lease)?.len());
+        let slot = self.transfers.insert(Slot::new(Held { lease, shape }, Status::EMPTY));
         self.awaited.outcome = Some(Prospect::Pending(slot));
         Ok(Some(slot))
     }

@@ -1,7 +1,10 @@
 //! Which message goes to which receive: the earliest that fits, either way round.
 
+use amlink_engine::MAX_RANKS;
+use amlink_engine::buffer::Loan;
+use amlink_profile::match_queue::{Line, Number};
+
 use crate::status::{ANY_SOURCE, ANY_TAG, Status};
-use amlink_am::internal::{Line, Loan, MAX_RANKS, Number};
 
 /// Enough for any rank and the wildcard, which leaves 53 for the context.
 const SOURCE_BITS: u32 = MAX_RANKS.ilog2() + 1;
@@ -92,8 +95,9 @@ impl Matcher {
         self.posted.push((pattern, slot))
     }
 
-    pub fn unpost(&mut self, number: Number) {
-        self.posted.place_of(number).map(|place| self.posted.remove(place));
+    /// Removes a receive, unless it has been matched.
+    pub fn unpost(&mut self, number: Number) -> bool {
+        self.posted.place_of(number).map(|place| self.posted.remove(place)).is_some()
     }
 
     /// Removes the receive that takes a message, and returns its slot.
@@ -162,8 +166,9 @@ impl Matcher {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use proptest::prelude::*;
+
+    use super::*;
 
     proptest! {
         #![proptest_config(ProptestConfig {

@@ -1,13 +1,16 @@
 //! The standard's operations on each kind of element.
 
-use crate::datatype::basic::Basic;
-use amlink_am::internal::teams::Combiner;
-use amlink_am::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
-use bytemuck::{Pod, Zeroable, pod_read_unaligned};
-use rustc_apfloat::Float;
 use std::cmp::Ordering;
 use std::ops::{Add, Mul, Sub};
 use std::sync::OnceLock;
+
+use amlink_am::internal::combiner as combiner_of;
+use amlink_am::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
+use amlink_engine::collective::operation::{Combiner, PREDEFINED};
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
+use rustc_apfloat::Float;
+
+use crate::datatype::basic::Basic;
 
 /// An operation that the standard defines, for updates of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,8 +99,8 @@ where
     T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>,
 {
     match operation {
-        Op::Sum => Some(Combiner::predefined(|[a, b]: [T; 2], [c, d]| [a + c, b + d])),
-        Op::Product => Some(Combiner::predefined(|[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c])),
+        Op::Sum => Some(predefined(|[a, b]: [T; 2], [c, d]| [a + c, b + d])),
+        Op::Product => Some(predefined(|[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c])),
         _ => None,
     }
 }
@@ -112,7 +115,7 @@ fn located<T: Pod + PartialOrd, const BYTES: usize>(operation: Op) -> Option<Com
     let read = |pair: &[u8; BYTES]| -> (T, i32) {
         (pod_read_unaligned(&pair[..BYTES - 4]), pod_read_unaligned(&pair[BYTES - 4..]))
     };
-    Some(Combiner::predefined(move |left: [u8; BYTES], right| {
+    Some(predefined(move |left: [u8; BYTES], right| {
         let ((ours, our_place), (theirs, their_place)) = (read(&left), read(&right));
         let wins = theirs.partial_cmp(&ours) == Some(better) || (theirs == ours && their_place < our_place);
         if wins { right } else { left }
@@ -123,10 +126,10 @@ fn make(operation: Op, basic: Basic) -> Option<Combiner> {
     macro_rules! number {
         ($type:ty $(, $pattern:pat => $combiner:expr)*) => {
             Some(match operation {
-                Op::Sum => Combiner::of::<$type, _>(Sum),
-                Op::Product => Combiner::of::<$type, _>(Product),
-                Op::Min => Combiner::of::<$type, _>(Min),
-                Op::Max => Combiner::of::<$type, _>(Max),
+                Op::Sum => combiner_of::<$type, _>(Sum),
+                Op::Product => combiner_of::<$type, _>(Product),
+                Op::Min => combiner_of::<$type, _>(Min),
+                Op::Max => combiner_of::<$type, _>(Max),
                 $($pattern => $combiner,)*
                 _ => return None,
             })
@@ -135,12 +138,12 @@ fn make(operation: Op, basic: Basic) -> Option<Combiner> {
     macro_rules! integer {
         ($type:ty) => {
             number!($type,
-                Op::BitAnd => Combiner::of::<u8, _>(BitAnd),
-                Op::BitOr => Combiner::of::<u8, _>(BitOr),
-                Op::BitXor => Combiner::of::<u8, _>(BitXor),
-                Op::And => Combiner::predefined(|a: $type, b| (a != 0 && b != 0).into()),
-                Op::Or => Combiner::predefined(|a: $type, b| (a != 0 || b != 0).into()),
-                Op::Xor => Combiner::predefined(|a: $type, b| ((a != 0) != (b != 0)).into()))
+                Op::BitAnd => combiner_of::<u8, _>(BitAnd),
+                Op::BitOr => combiner_of::<u8, _>(BitOr),
+                Op::BitXor => combiner_of::<u8, _>(BitXor),
+                Op::And => predefined(|a: $type, b| (a != 0 && b != 0).into()),
+                Op::Or => predefined(|a: $type, b| (a != 0 || b != 0).into()),
+                Op::Xor => predefined(|a: $type, b| ((a != 0) != (b != 0)).into()))
         };
     }
     match basic {
@@ -155,10 +158,10 @@ fn make(operation: Op, basic: Basic) -> Option<Combiner> {
         Basic::F32 => number!(f32),
         Basic::F64 => number!(f64),
         Basic::LongDouble => match operation {
-            Op::Sum => Some(Combiner::predefined(LongDouble::add)),
-            Op::Product => Some(Combiner::predefined(LongDouble::mul)),
-            Op::Min => Some(Combiner::predefined(|a: LongDouble, b| if b < a { b } else { a })),
-            Op::Max => Some(Combiner::predefined(|a: LongDouble, b| if b > a { b } else { a })),
+            Op::Sum => Some(predefined(LongDouble::add)),
+            Op::Product => Some(predefined(LongDouble::mul)),
+            Op::Min => Some(predefined(|a: LongDouble, b| if b < a { b } else { a })),
+            Op::Max => Some(predefined(|a: LongDouble, b| if b > a { b } else { a })),
             _ => None,
         },
         Basic::Complex32 => complex::<f32>(operation),
@@ -180,4 +183,11 @@ pub fn combiner(operation: Op, basic: Basic) -> Option<&'static Combiner> {
     static MADE: [OnceLock<Option<Combiner>>; OPERATIONS * Basic::ALL.len()] =
         [const { OnceLock::new() }; OPERATIONS * Basic::ALL.len()];
     MADE[basic as usize * OPERATIONS + operation as usize].get_or_init(|| make(operation, basic)).as_ref()
+}
+
+/// An operation that MPI defines and `Reduction` does not.
+fn predefined<T: Pod>(operation: impl Fn(T, T) -> T + Send + Sync + 'static) -> Combiner {
+    let mut combiner = combiner_of(operation);
+    combiner.code = PREDEFINED;
+    combiner
 }

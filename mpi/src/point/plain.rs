@@ -2,14 +2,19 @@
 //!
 //! Their budget: one taking of the engine's lock unless they wait, no allocation, and no copy of a large structure.
 
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+use amlink_engine::buffer::{Loan, Scope};
+use amlink_engine::profiler::Place;
+use amlink_engine::progress::step::keep_distance;
+use amlink_engine::protocol::ProtocolContext;
+
 use super::route::{Peer, Route, SendMode};
 use super::transfer::{conclude, sending};
-use crate::Result;
 use crate::office::awaited::Prospect;
 use crate::office::{Begun, Office};
 use crate::status::Status;
-use amlink_am::Rank;
-use amlink_am::internal::{self as layer, Loan, Place, Scope};
+use crate::{Result, office};
 
 /// Receives that find their message run no step. This many count as a poll, and so many of those make a real one.
 const RECEIVES_PER_SHOWING: usize = 16;
@@ -23,19 +28,19 @@ pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: Place) -> Result<bo
     let (Peer::Rank(to), Some(SendMode::Standard | SendMode::Ready)) = (route.peer, route.mode) else {
         return Ok(false);
     };
-    layer::stamp(rank, to);
+    worker(rank).stamp(to);
     let (sent, is_behind) = sending(
         rank,
         route,
         #[inline(always)]
-        |office, port| {
-            let sent = office.send_run_eagerly(to, route.envelope, loan, port)?;
-            port.is_attended = port.is_behind(to);
-            Ok((sent, port.is_attended))
+        |office, cx| {
+            let sent = office.send_run_eagerly(to, route.envelope, loan, cx)?;
+            cx.will_wait = cx.outbox.is_behind(to);
+            Ok((sent, cx.will_wait))
         },
     )?;
     if sent {
-        layer::note(rank, at, to, loan.len(), false);
+        worker(rank).note_at(at, to, loan.len(), false);
     }
     if is_behind {
         await_room(rank, to, at)?;
@@ -45,8 +50,8 @@ pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: Place) -> Result<bo
 
 #[inline(never)]
 pub(crate) fn await_room(rank: &Rank, to: usize, at: Place) -> Result<()> {
-    Ok(layer::wait(rank, "room to send", Some(to), at, |_: &mut Office, port| {
-        (!port.is_behind(to)).then_some(())
+    Ok(office::wait(rank, "room to send", Some(to), at, |_: &mut Office, cx| {
+        (!cx.outbox.is_behind(to)).then_some(())
     })?)
 }
 
@@ -61,21 +66,22 @@ pub fn receive<'e>(
     at: Place,
 ) -> Result<()> {
     let room = loan.len();
-    let mut prospect = layer::with(
-        rank,
+    let mut prospect = worker(rank).with(
         #[inline(always)]
-        |office: &mut Office, port| office.receive_run(route.envelope, loan, scope, status, port),
+        |office: &mut Office, cx| office.receive_run(route.envelope, loan, scope, status, cx),
     )??;
     match prospect {
         Prospect::Awaited(waits) => {
-            (waits >= STREAM_WAITS).then(layer::keep_distance);
-            let look = |office: &mut Office, _: &mut layer::Port<'_>| office.take_awaited(room, status);
-            prospect = layer::wait(rank, route.what(), route.peer.rank(), at, look)?;
+            (waits >= STREAM_WAITS).then(keep_distance);
+            let look = |office: &mut Office, _: &mut ProtocolContext<'_>| office.take_awaited(room, status);
+            prospect = office::wait(rank, route.what(), route.peer.rank(), at, look)?;
         }
         Prospect::Received(count) if count % (RECEIVES_PER_SHOWING * SHOWINGS_PER_POLL) == 0 => {
-            layer::poll(rank)?;
+            office::poll(rank)?;
         }
-        Prospect::Received(count) if count % RECEIVES_PER_SHOWING == 0 => layer::show_presence(rank),
+        Prospect::Received(count) if count % RECEIVES_PER_SHOWING == 0 => {
+            worker(rank).hub.presence().polled()
+        }
         _ => {}
     }
     if let Prospect::Pending(slot) = prospect {

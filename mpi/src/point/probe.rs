@@ -1,5 +1,10 @@
 //! Looking at messages before receiving them.
 
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+use amlink_engine::buffer::Scope;
+use amlink_engine::profiler::Place;
+
 use super::route::{Peer, Route};
 use super::transfer::conclude;
 use crate::Result;
@@ -8,8 +13,6 @@ use crate::office::matching::Arrival;
 use crate::office::{Begun, Office};
 use crate::request::ticket::{Ticket, look};
 use crate::status::Status;
-use amlink_am::Rank;
-use amlink_am::internal::{self as layer, Place, Scope};
 
 /// The status of the message that a receive would take. Unless it `waits`, there may be none.
 #[track_caller]
@@ -17,7 +20,7 @@ pub fn probe(rank: &Rank, route: &Route, waits: bool) -> Result<Option<Status>> 
     if route.peer == Peer::Null {
         return Ok(Some(Status::NULL));
     }
-    look(rank, waits, route.what(), route.peer.rank(), |office, _| office.matcher.probe(route.envelope))
+    look(rank, waits, route.what(), route.peer.rank(), |office| office.matcher.probe(route.envelope))
 }
 
 /// A message that no receive but its holder's can take. Dropping it discards the message.
@@ -36,7 +39,7 @@ impl<'r> Matched<'r> {
         if route.peer == Peer::Null {
             return Ok(Some(matched(None)));
         }
-        let arrival = look(rank, waits, route.what(), route.peer.rank(), |office, _| {
+        let arrival = look(rank, waits, route.what(), route.peer.rank(), |office| {
             office.matcher.take_kept(route.envelope)
         })?;
         Ok(arrival.map(|arrival| matched(Some(arrival))))
@@ -54,12 +57,12 @@ impl<'r> Matched<'r> {
     }
 
     fn begin<'e>(&mut self, data: Data<'e>, scope: &Scope<'e>) -> Result<Begun> {
-        Ok(layer::with(self.rank, |office: &mut Office, port| match self.arrival.take() {
+        Ok(worker(self.rank).with(|office: &mut Office, cx| match self.arrival.take() {
             Some(arrival) => {
                 self.route.peer = Peer::Rank(arrival.sender);
-                office.claim(arrival, data.hold(scope, port), port)
+                office.claim(arrival, data.hold(scope, cx), cx)
             }
-            None => Ok(Begun::Finished(Status::NULL, data.hold(scope, port))),
+            None => Ok(Begun::Finished(Status::NULL, data.hold(scope, cx))),
         })??)
     }
 

@@ -1,5 +1,10 @@
 //! Sending and receiving, with types.
 
+use std::panic::Location;
+
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+
 use super::probe::{Matched, probe};
 use super::route::{Peer, Route, SendMode};
 use super::transfer;
@@ -7,9 +12,6 @@ use crate::data::allocate;
 use crate::request::ticket::Ticket;
 use crate::status::ANY_TAG;
 use crate::{Buffer, BufferMut, Communicator, Equivalence, ErrorClass, Request, Result, Scope, Status};
-use amlink_am::Rank;
-use amlink_am::internal::scope;
-use std::panic::Location;
 
 /// The other end of a message, or the root of a collective.
 ///
@@ -107,7 +109,7 @@ impl<'r> Process<'_, 'r> {
     #[track_caller]
     pub fn send(&self, buffer: &(impl Buffer + ?Sized)) -> Result<()> {
         let (rank, at) = (self.job_rank(), Location::caller());
-        scope(rank, |scope| transfer::send(rank, &self.outward()?, buffer.lend()?, scope, at))
+        worker(rank).scope(|scope| transfer::send(rank, &self.outward()?, buffer.lend()?, scope, at))
     }
 
     /// Receives a message, which may be shorter than the buffer.
@@ -115,7 +117,8 @@ impl<'r> Process<'_, 'r> {
     #[track_caller]
     pub fn receive_into(&self, buffer: &mut (impl BufferMut + ?Sized)) -> Result<Status> {
         let (rank, at) = (self.job_rank(), Location::caller());
-        scope(rank, |scope| transfer::receive(rank, &self.inward()?, buffer.lend_mut()?, scope, at))?
+        worker(rank)
+            .scope(|scope| transfer::receive(rank, &self.inward()?, buffer.lend_mut()?, scope, at))?
             .checked()
     }
 
@@ -153,7 +156,7 @@ impl<'r> Process<'_, 'r> {
             return Err(ErrorClass::Comm.because("the two processes belong to different jobs"));
         }
         let (routes, data) = ([&self.outward()?, &source.inward()?], [sent.lend()?, received.lend_mut()?]);
-        scope(rank, |scope| transfer::exchange(rank, routes, data, scope, at))?.checked()
+        worker(rank).scope(|scope| transfer::exchange(rank, routes, data, scope, at))?.checked()
     }
 
     /// [`Process::send_receive_into`] with one buffer for both.
@@ -246,7 +249,7 @@ impl Message<'_> {
     #[track_caller]
     pub fn receive_into(self, buffer: &mut (impl BufferMut + ?Sized)) -> Result<Status> {
         let at = Location::caller();
-        scope(self.0.rank(), |scope| self.0.receive(buffer.lend_mut()?, scope, at))?.checked()
+        worker(self.0.rank()).scope(|scope| self.0.receive(buffer.lend_mut()?, scope, at))?.checked()
     }
 
     /// Receives all of it.

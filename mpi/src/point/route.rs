@@ -1,10 +1,12 @@
 //! Where a message goes, or comes from.
 
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+use amlink_engine::profiler::Place;
+
 use crate::office::matching::Envelope;
 use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 use crate::{Communicator, ErrorClass, Result};
-use amlink_am::Rank;
-use amlink_am::internal::{Place, note, stamp};
 
 /// When a send may finish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,8 +114,8 @@ impl Route {
     #[inline]
     pub fn note(&self, rank: &Rank, bytes: usize, at: Place) {
         if let (Peer::Rank(to), Some(_)) = (self.peer, self.mode) {
-            stamp(rank, to);
-            note(rank, at, to, bytes, false);
+            worker(rank).stamp(to);
+            worker(rank).note_at(at, to, bytes, false);
         }
     }
 

@@ -1,14 +1,19 @@
 //! Starting sends and receives, and the blocking forms.
 
+use std::panic::Location;
+
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+use amlink_engine::buffer::Scope;
+use amlink_engine::profiler::Place;
+use amlink_engine::protocol::ProtocolContext;
+
 use super::plain;
 use super::route::{Peer, Route, SendMode};
 use crate::data::Data;
 use crate::office::{Begun, Office};
 use crate::status::Status;
-use crate::{ErrorClass, Result};
-use amlink_am::Rank;
-use amlink_am::internal::{self as layer, Place, Port, Scope};
-use std::panic::Location;
+use crate::{ErrorClass, Result, office};
 
 /// What each buffered send takes of the room, beyond its data.
 pub const BUFFERED_OVERHEAD: usize = 512;
@@ -19,28 +24,30 @@ const SENDS_PER_POLL: u32 = 64;
 #[inline(always)]
 pub(crate) fn begin<'e>(
     office: &mut Office,
-    port: &mut Port<'_>,
+    cx: &mut ProtocolContext<'_>,
     route: &Route,
     data: Data<'e>,
     scope: &Scope<'e>,
 ) -> Result<Begun> {
     let (to, mode) = match (route.peer, route.mode) {
         (Peer::Rank(to), Some(mode)) => (to, mode),
-        (Peer::Null, _) => return Ok(Begun::Finished(Status::NULL, data.hold(scope, port))),
-        _ => return Ok(office.receive(route.envelope, data.hold(scope, port), port)?),
+        (Peer::Null, _) => return Ok(Begun::Finished(Status::NULL, data.hold(scope, cx))),
+        _ => return Ok(office.receive(route.envelope, data.hold(scope, cx), cx)?),
     };
     if mode == SendMode::Buffered {
-        send_buffered(office, port, to, route, &data)?;
-    } else if mode == SendMode::Synchronous || !office.send_eagerly(to, route.envelope, &data, port)? {
-        return Ok(Begun::Pending(office.offer(to, route.envelope, data.hold(scope, port), port)?));
+        send_buffered(office, cx, to, route, &data)?;
+    } else if mode == SendMode::Synchronous || !office.send_eagerly(to, route.envelope, &data, cx)? {
+        return Ok(Begun::Pending(office.offer(to, route.envelope, data.hold(scope, cx), cx)?));
     }
-    Ok(Begun::Finished(Status::EMPTY, data.hold(scope, port)))
+    Ok(Begun::Finished(Status::EMPTY, data.hold(scope, cx)))
 }
 
 /// Refuses a buffered send that there is no room for.
 pub(crate) fn check_room(office: &Office, route: &Route, data: &Data<'_>) -> Result<()> {
-    let (charge, left) =
-        (data.bytes() + BUFFERED_OVERHEAD, office.room.unwrap_or(0).saturating_sub(office.buffered));
+    let (charge, left) = (
+        data.bytes() + BUFFERED_OVERHEAD,
+        office.room.attached.unwrap_or(0).saturating_sub(office.room.used),
+    );
     if route.mode == Some(SendMode::Buffered) && route.peer != Peer::Null && charge > left {
         let why =
             format!("a buffered send needs {charge} bytes of the attached buffer, which has {left} free");
@@ -51,14 +58,14 @@ pub(crate) fn check_room(office: &Office, route: &Route, data: &Data<'_>) -> Res
 
 fn send_buffered(
     office: &mut Office,
-    port: &mut Port<'_>,
+    cx: &mut ProtocolContext<'_>,
     to: usize,
     route: &Route,
     data: &Data<'_>,
 ) -> Result<()> {
     check_room(office, route, data)?;
-    if !office.send_eagerly(to, route.envelope, data, port)? {
-        let slot = office.offer(to, route.envelope, data.copied()?.hold(&Scope::forever(), port), port)?;
+    if !office.send_eagerly(to, route.envelope, data, cx)? {
+        let slot = office.offer(to, route.envelope, data.copied()?.hold(&Scope::forever(), cx), cx)?;
         office.buffer(slot, data.bytes() + BUFFERED_OVERHEAD);
     }
     Ok(())
@@ -69,22 +76,21 @@ fn send_buffered(
 pub(crate) fn sending<T>(
     rank: &Rank,
     route: &Route,
-    send: impl FnOnce(&mut Office, &mut Port<'_>) -> Result<T>,
+    send: impl FnOnce(&mut Office, &mut ProtocolContext<'_>) -> Result<T>,
 ) -> Result<T> {
     if route.mode == Some(SendMode::Buffered) {
         // Earlier ones may be about to make room.
-        layer::poll(rank)?;
+        office::poll(rank)?;
     }
-    let (outcome, is_due) = layer::with(
-        rank,
+    let (outcome, is_due) = worker(rank).with(
         #[inline(always)]
-        |office: &mut Office, port| {
+        |office: &mut Office, cx| {
             office.sends = office.sends.wrapping_add(1);
-            (send(office, port), office.sends.is_multiple_of(SENDS_PER_POLL))
+            (send(office, cx), office.sends.is_multiple_of(SENDS_PER_POLL))
         },
     )?;
     if is_due {
-        layer::poll(rank)?;
+        office::poll(rank)?;
     }
     outcome
 }
@@ -101,7 +107,7 @@ pub fn send<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, a
 #[inline(never)]
 fn send_slowly<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<()> {
     route.note(rank, data.bytes(), at);
-    let begun = sending(rank, route, |office, port| begin(office, port, route, data, scope))?;
+    let begun = sending(rank, route, |office, cx| begin(office, cx, route, data, scope))?;
     conclude(rank, route, begun, at)?;
     let waits_for_room = route.peer.rank().filter(|_| route.mode != Some(SendMode::Buffered));
     waits_for_room.map_or(Ok(()), |to| plain::await_room(rank, to, at))
@@ -122,9 +128,8 @@ pub fn receive<'e>(
         let mut status = Status::EMPTY;
         return plain::receive(rank, route, data.loan, scope, &mut status, at).map(|()| status);
     }
-    let begun = layer::with(rank, |office: &mut Office, port| {
-        office.receive(route.envelope, data.hold(scope, port), port)
-    })??;
+    let begun = worker(rank)
+        .with(|office: &mut Office, cx| office.receive(route.envelope, data.hold(scope, cx), cx))??;
     conclude(rank, route, begun, at)
 }
 
@@ -137,8 +142,8 @@ pub fn exchange<'e>(
     at: Place,
 ) -> Result<Status> {
     to.note(rank, sent.bytes(), at);
-    let (sending, receiving) = sending(rank, to, |office, port| {
-        Ok((begin(office, port, to, sent, scope)?, begin(office, port, from, received, scope)?))
+    let (sending, receiving) = sending(rank, to, |office, cx| {
+        Ok((begin(office, cx, to, sent, scope)?, begin(office, cx, from, received, scope)?))
     })?;
     let status = conclude(rank, from, receiving, at)?;
     conclude(rank, to, sending, at).map(|_| status)
@@ -149,7 +154,7 @@ pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: Place) -> R
     match begun {
         Begun::Finished(status, _) => Ok(status),
         Begun::Pending(slot) => {
-            Ok(layer::wait(rank, route.what(), route.peer.rank(), at, |office: &mut Office, _| {
+            Ok(office::wait(rank, route.what(), route.peer.rank(), at, |office: &mut Office, _| {
                 office.collect(slot).map(|(status, _)| status)
             })?)
         }
@@ -158,9 +163,9 @@ pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: Place) -> R
 
 /// Gives buffered sends this much room.
 pub fn attach_buffer(rank: &Rank, bytes: usize) -> Result<()> {
-    let was_free = layer::with(rank, |office: &mut Office, _| {
-        let was_free = office.room.is_none();
-        office.room.get_or_insert(bytes);
+    let was_free = worker(rank).with(|office: &mut Office, _| {
+        let was_free = office.room.attached.is_none();
+        office.room.attached.get_or_insert(bytes);
         was_free
     })?;
     if was_free { Ok(()) } else { Err(ErrorClass::Buffer.because("a buffer is attached already")) }
@@ -169,7 +174,9 @@ pub fn attach_buffer(rank: &Rank, bytes: usize) -> Result<()> {
 /// Waits until all buffered sends have left, and takes their room back.
 #[track_caller]
 pub fn detach_buffer(rank: &Rank) -> Result<usize> {
-    let emptied = |office: &mut Office, _: &mut Port<'_>| (office.buffered == 0).then(|| office.room.take());
-    Ok(layer::wait(rank, "receives that match its buffered sends", None, Location::caller(), emptied)?
+    let emptied = |office: &mut Office, _: &mut ProtocolContext<'_>| {
+        (office.room.used == 0).then(|| office.room.attached.take())
+    };
+    Ok(office::wait(rank, "receives that match its buffered sends", None, Location::caller(), emptied)?
         .unwrap_or(0))
 }

@@ -1,12 +1,16 @@
 //! Requests whose work the program does itself.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use amlink_am::ThreadHandle;
+use amlink_am::internal::worker;
+
 use super::ticket::Ticket;
 use super::{Request, Scope};
 use crate::Status;
-use amlink_am::ThreadHandle;
-use amlink_am::internal as layer;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 /// What a request and its promise share.
 #[derive(Default)]
@@ -20,7 +24,9 @@ pub struct Pledge {
 /// While one exists, no deadlock is reported.
 pub struct Promise {
     pledge: Arc<Pledge>,
-    rank: ThreadHandle,
+    /// It makes the rank's wait look again.
+    waker: Waker,
+    _rank: ThreadHandle,
 }
 
 impl<'s> Scope<'s, '_> {
@@ -28,7 +34,14 @@ impl<'s> Scope<'s, '_> {
     pub fn generalised_request(self) -> (Request<'s>, Promise) {
         let pledge = Arc::<Pledge>::default();
         let ticket = Ticket::pledged(self.rank, pledge.clone());
-        (Request { ticket, items: None }, Promise { pledge, rank: self.rank.thread_handle() })
+        (
+            Request { ticket, items: None },
+            Promise {
+                pledge,
+                waker: worker(self.rank).hub.notifier.clone().into(),
+                _rank: self.rank.thread_handle(),
+            },
+        )
     }
 }
 
@@ -47,7 +60,7 @@ impl Promise {
 impl Drop for Promise {
     fn drop(&mut self) {
         self.pledge.status.get_or_init(|| Status { cancelled: true, ..Status::EMPTY });
-        layer::stir(&self.rank);
+        self.waker.wake_by_ref();
     }
 }
 

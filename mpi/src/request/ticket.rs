@@ -1,25 +1,30 @@
 //! An operation under way, whatever its types, and the ways to wait for several.
 
+use std::borrow::Borrow;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use amlink_am::Rank;
+use amlink_am::internal::worker;
+use amlink_engine::buffer::Scope;
+use amlink_engine::collective::Started;
+use amlink_engine::progress::step::Engine;
+use amlink_engine::progress::wait::Wait;
+
 use super::generalised::Pledge;
 use crate::data::{Data, Held};
 use crate::office::{Begun, Office};
 use crate::point::route::Route;
 use crate::point::transfer::{begin, check_room, sending};
 use crate::status::Status;
-use crate::{ErrorClass, Result};
-use amlink_am::Rank;
-use amlink_am::internal::teams::Underway;
-use amlink_am::internal::{self as layer, Port, Scope};
-use std::borrow::Borrow;
-use std::cell::{Cell, RefCell};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use crate::{ErrorClass, Result, office};
 
 enum Stage {
     Inactive,
     Transfer(usize),
     /// With the place for its result, if that is not dense.
-    Collective(Underway, Option<Box<Held>>),
+    Collective(Started, Option<Box<Held>>),
     /// The program itself does the work.
     Deferred,
     /// The same, on any thread.
@@ -38,23 +43,33 @@ pub struct Ticket<'r> {
 
 /// Waits until `find` gives a value; or, unless it `waits`, polls and tries once.
 #[inline(always)]
+fn look_at_engine<T>(
+    rank: &Rank,
+    waits: bool,
+    wait: Wait,
+    mut find: impl FnMut(&mut Engine) -> Option<T>,
+) -> Result<Option<T>> {
+    if waits {
+        return Ok(Some(worker(rank).wait_on_engine(wait, |engine| Ok(find(engine)))?));
+    }
+    let (worked, found) = (office::poll(rank)?, find(&mut worker(rank).hub.engine()));
+    if found.is_none() && !worked {
+        worker(rank).relax();
+    }
+    Ok(found)
+}
+
+/// The same for what MPI's own protocol holds.
+#[inline(always)]
 #[track_caller]
 pub(crate) fn look<T>(
     rank: &Rank,
     waits: bool,
     what: &'static str,
     peer: Option<usize>,
-    mut find: impl FnMut(&mut Office, &mut Port<'_>) -> Option<T>,
+    mut find: impl FnMut(&mut Office) -> Option<T>,
 ) -> Result<Option<T>> {
-    if waits {
-        return Ok(Some(layer::wait(rank, what, peer, std::panic::Location::caller(), find)?));
-    }
-    let worked = layer::poll(rank)?;
-    let found = layer::with(rank, &mut find)?;
-    if found.is_none() && !worked {
-        layer::relax(rank);
-    }
-    Ok(found)
+    look_at_engine(rank, waits, Wait { peer, ..Wait::new(what) }, |engine| find(engine.open().ok()?.0))
 }
 
 impl<'r> Ticket<'r> {
@@ -102,7 +117,7 @@ impl<'r> Ticket<'r> {
         Ok(())
     }
 
-    pub(crate) fn of_collective(rank: &'r Rank, underway: Underway, target: Option<Held>) -> Self {
+    pub(crate) fn of_collective(rank: &'r Rank, underway: Started, target: Option<Held>) -> Self {
         Self::new(rank, None, Stage::Collective(underway, target.map(Box::new)))
     }
 
@@ -120,7 +135,7 @@ impl<'r> Ticket<'r> {
     /// Starts a send or a receive.
     #[inline]
     pub fn start<'e>(rank: &'r Rank, route: Route, data: Data<'e>, scope: &Scope<'e>) -> Result<Self> {
-        let begun = sending(rank, &route, |office, port| begin(office, port, &route, data, scope))?;
+        let begun = sending(rank, &route, |office, cx| begin(office, cx, &route, data, scope))?;
         Ok(Self::of_transfer(rank, route, begun))
     }
 
@@ -136,13 +151,13 @@ impl<'r> Ticket<'r> {
         let refuse =
             || ErrorClass::Request.because("only a persistent request that is not active can be started");
         let route = self.route.as_ref().filter(|_| !self.is_active()).ok_or_else(refuse)?;
-        let begun = sending(self.rank, route, |office, port| {
+        let begun = sending(self.rank, route, |office, cx| {
             let data = self.data.take().ok_or_else(refuse)?;
             if let Err(error) = check_room(office, route, &data) {
                 self.data.set(Some(data));
                 return Err(error);
             }
-            begin(office, port, route, data, &Scope::forever())
+            begin(office, cx, route, data, &Scope::forever())
         })?;
         self.follow(begun);
         Ok(())
@@ -195,20 +210,25 @@ impl<'r> Ticket<'r> {
 
     /// Takes it back from the engine if it has finished. True if it is no longer under way.
     #[inline]
-    fn settle(&self, office: &mut Office, port: &mut Port<'_>) -> bool {
+    fn settle(&self, engine: &mut Engine) -> bool {
+        const ATTACHED: &str = "a rank keeps its protocols while it has requests";
         let stage = &mut *self.stage.borrow_mut();
         let status = match stage {
             Stage::Inactive | Stage::Finished(_) => return true,
             Stage::Deferred => None,
             Stage::Pledged(pledge) => pledge.status.get().copied(),
-            Stage::Transfer(slot) => office.collect(*slot).map(|(status, held)| {
-                self.data.set(held.end());
-                status
-            }),
-            Stage::Collective(underway, target) => port.collect(*underway).map(|output| {
+            Stage::Transfer(slot) => {
+                engine.open::<Office>().expect(ATTACHED).0.collect(*slot).map(|(status, held)| {
+                    self.data.set(held.end());
+                    status
+                })
+            }
+            Stage::Collective(underway, target) => underway.collect(engine).expect(ATTACHED).map(|output| {
                 if let Some(target) = target {
                     let bytes = output.end().and_then(|output| output.into_vec()).expect("it was staged");
-                    target.unpack(port, 0, &bytes).expect("a request that is waited for is within its scope");
+                    target
+                        .unpack(&engine.open::<Office>().expect(ATTACHED).1, 0, &bytes)
+                        .expect("a request that is waited for is within its scope");
                 }
                 Status::EMPTY
             }),
@@ -218,28 +238,28 @@ impl<'r> Ticket<'r> {
 
     #[inline(always)]
     #[track_caller]
-    fn look<T>(
-        &self,
-        waits: bool,
-        find: impl FnMut(&mut Office, &mut Port<'_>) -> Option<T>,
-    ) -> Result<Option<T>> {
+    fn look<T>(&self, waits: bool, find: impl FnMut(&mut Engine) -> Option<T>) -> Result<Option<T>> {
         let what = self.route.as_ref().map_or("an MPI request", Route::what);
-        look(self.rank, waits, what, self.route.and_then(|route| route.peer.rank()), find)
+        look_at_engine(
+            self.rank,
+            waits,
+            Wait { peer: self.route.and_then(|route| route.peer.rank()), ..Wait::new(what) },
+            find,
+        )
     }
 
     /// Waits until it has finished; or, unless it `waits`, says whether it has.
     #[inline]
     #[track_caller]
     pub fn finish(&self, waits: bool) -> Result<bool> {
-        Ok(self.peek().is_some()
-            || self.look(waits, |office, port| self.settle(office, port).then_some(()))?.is_some())
+        Ok(self.peek().is_some() || self.look(waits, |engine| self.settle(engine).then_some(()))?.is_some())
     }
 
     /// Waits until it has finished, for a call whose place a closure has hidden.
-    pub(crate) fn finish_at(&self, at: layer::Place) -> Result<()> {
+    pub(crate) fn finish_at(&self, at: amlink_engine::profiler::Place) -> Result<()> {
         if self.peek().is_none() {
-            layer::wait(self.rank, "an MPI request", None, at, |office, port| {
-                self.settle(office, port).then_some(())
+            look_at_engine(self.rank, true, Wait { at, ..Wait::new("an MPI request") }, |engine| {
+                self.settle(engine).then_some(())
             })?;
         }
         Ok(())
@@ -249,7 +269,7 @@ impl<'r> Ticket<'r> {
     pub fn cancel(&self) -> Result<()> {
         match *self.stage.borrow() {
             Stage::Transfer(slot) => {
-                Ok(layer::with(self.rank, |office: &mut Office, port| office.cancel(slot, port))??)
+                Ok(worker(self.rank).with(|office: &mut Office, cx| office.cancel(slot, cx))??)
             }
             Stage::Pledged(ref pledge) => {
                 pledge.is_cancelled.store(true, Relaxed);
@@ -267,7 +287,7 @@ impl<'r> Ticket<'r> {
         match (slot, self.route.and_then(|route| route.mode)) {
             (Some(slot), Some(_)) => {
                 *self.stage.borrow_mut() = Stage::Inactive;
-                layer::with(self.rank, |office: &mut Office, port| office.detach_from_buffer(slot, port))??;
+                worker(self.rank).with(|office: &mut Office, cx| office.detach_from_buffer(slot, cx))??;
             }
             (Some(_), None) => self.cancel()?,
             _ if matches!(*self.stage.borrow(), Stage::Pledged(_)) => return self.cancel(),
@@ -282,8 +302,8 @@ impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         if let Stage::Transfer(slot) = *self.stage.get_mut() {
             // It fails only once the job has, or in a handler; the slot then stays until the job ends.
-            let _ = layer::with(self.rank, |office: &mut Office, _| {
-                office.orphan(slot, self.route.map(|route| route.envelope.context()))
+            let _ = worker(self.rank).with(|office: &mut Office, _| {
+                office.detach(slot, self.route.map(|route| route.envelope.context()))
             });
         }
     }
@@ -294,9 +314,9 @@ impl Drop for Ticket<'_> {
 pub fn finish_all<'r>(tickets: &[impl Borrow<Ticket<'r>>], waits: bool) -> Result<bool> {
     let mut rest = tickets.iter().map(Borrow::borrow).filter(|ticket| ticket.peek().is_none()).peekable();
     while let Some(&first) = rest.peek() {
-        let advance = |office: &mut Office, port: &mut Port<'_>| {
+        let advance = |engine: &mut Engine| {
             let settled = std::iter::from_fn(|| {
-                rest.next_if(|ticket| ticket.is_beside(first) && ticket.settle(office, port))
+                rest.next_if(|ticket| ticket.is_beside(first) && ticket.settle(engine))
             });
             (settled.count() > 0).then_some(())
         };
@@ -320,8 +340,8 @@ pub fn finish_some<'r>(
     if active().any(|(_, ticket)| !ticket.is_beside(first)) {
         return Err(ErrorClass::Request.because("the requests belong to different jobs"));
     }
-    let places = first.look(waits, |office, port| {
-        let finished = active().filter(|(_, ticket)| ticket.settle(office, port)).take(most);
+    let places = first.look(waits, |engine| {
+        let finished = active().filter(|(_, ticket)| ticket.settle(engine)).take(most);
         Some(finished.map(|(place, _)| place).collect::<Vec<_>>()).filter(|places| !places.is_empty())
     })?;
     Ok(Some(places.unwrap_or_default()))

@@ -1,20 +1,28 @@
 //! Puts, gets and updates, at their origin.
 
-use super::memory::Run;
+use std::ops::Range;
+use std::panic::Location;
+
+use amlink_am::internal::worker;
+use amlink_collective::Side;
+use amlink_engine::buffer::{Loan, Scope};
+use amlink_engine::profiler::Place;
+use amlink_engine::rma::shared_memory::Commons;
+use amlink_engine::rma::window;
+use amlink_engine::rma::window::{Action as _, Effect, Run};
+use amlink_engine::transfer::data_tag;
+
 use super::{Target, Untyped};
 use crate::data::Data;
 use crate::datatype::basic::Basic;
 use crate::datatype::shape::Shape;
 use crate::office::Office;
-use crate::office::exposure::NO_SLOT;
-use crate::office::wire::Part;
+use crate::office::wire::KIND;
 use crate::operation::Operation;
+use crate::operation::predefined::combiner;
 use crate::point::plain::await_room;
 use crate::request::ticket::Ticket;
 use crate::{Datatype, ErrorClass, Op, Result};
-use amlink_am::internal::{self as layer, Commons, Loan, Place, Scope};
-use std::ops::Range;
-use std::panic::Location;
 
 /// The data in one record: of one run, which then fits a slot of the pool; and of many.
 const DENSE_BYTES: usize = 60 << 10;
@@ -72,14 +80,6 @@ impl Action {
             .ok_or_else(|| ErrorClass::Type.because("only one integer can be compared and swapped"))
     }
 
-    #[inline(always)]
-    pub(super) fn element_bytes(self) -> Option<usize> {
-        match self {
-            Self::Update(_, basic) | Self::Swap(basic) => Some(basic.size()),
-            _ => None,
-        }
-    }
-
     /// The bytes of operands for each byte that it touches.
     #[inline(always)]
     fn operands(self) -> usize {
@@ -89,24 +89,51 @@ impl Action {
             _ => 1,
         }
     }
+}
 
-    pub(super) fn takes_operand_for_each(self) -> bool {
-        self.operands() == 1
-    }
-
-    fn code(self) -> i32 {
+impl window::Action for Action {
+    fn code(self) -> u32 {
         match self {
             Self::Put => 0,
             Self::Get => 1,
-            Self::Update(op, basic) => 2 | (basic as i32) << 8 | (op as i32) << 16,
-            Self::Swap(basic) => 3 | (basic as i32) << 8,
+            Self::Update(op, basic) => 2 | (basic as u32) << 8 | (op as u32) << 16,
+            Self::Swap(basic) => 3 | (basic as u32) << 8,
         }
     }
 
-    pub(crate) fn of_code(code: i32) -> Self {
+    fn of_code(code: u32) -> Self {
         let [kind, basic, op, _] = code.to_le_bytes().map(usize::from);
         [Self::Put, Self::Get, Self::Update(Op::ALL[op], Basic::ALL[basic]), Self::Swap(Basic::ALL[basic])]
             [kind]
+    }
+
+    #[inline(always)]
+    fn effect(self) -> Effect {
+        match self {
+            Self::Put => Effect::Put,
+            Self::Get => Effect::Get,
+            Self::Update(_, basic) | Self::Swap(basic) => {
+                let is_sum = matches!(self, Self::Update(Op::Sum, _)) && basic.is_integer();
+                Effect::Update { size: basic.size(), operands: self.operands(), is_sum }
+            }
+        }
+    }
+
+    #[inline]
+    fn change(self, elements: &mut [u8], operands: &[u8]) {
+        match self {
+            Self::Get | Self::Update(Op::Keep, _) => {}
+            Self::Put | Self::Update(Op::Replace, _) => elements.copy_from_slice(operands),
+            Self::Update(op, basic) => {
+                combiner(op, basic).expect("the origin checked it").apply(elements, operands, Side::Right)
+            }
+            Self::Swap(_) => {
+                let (new, expected) = operands.split_at(elements.len());
+                if elements == expected {
+                    elements.copy_from_slice(new);
+                }
+            }
+        }
     }
 }
 
@@ -144,7 +171,7 @@ impl<'r> Untyped<'r> {
     #[track_caller]
     pub fn access<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<()> {
         if let Some(slot) = self.begin(access, scope, Location::caller())? {
-            layer::with(self.rank(), |office: &mut Office, _| office.detach(slot))?;
+            worker(self.rank()).with(|office: &mut Office, _| office.detach(slot, None))?;
         }
         Ok(())
     }
@@ -187,7 +214,7 @@ impl<'r> Untyped<'r> {
         }
         let at = target.start + from as usize;
         let commons = self.commons.as_deref().filter(|_| target.is_near && self.is_direct);
-        layer::note(self.rank(), place, target.rank, len, commons.is_some());
+        worker(self.rank()).note_at(place, target.rank, len, commons.is_some());
         if access.shape.is_dense() && commons.is_some() {
             let run = match (action, &mut access.operands, &mut access.result) {
                 (Action::Get, _, Some(data)) => data.shape.is_dense().then(|| data.loan.reborrow()),
@@ -217,7 +244,7 @@ impl<'r> Untyped<'r> {
         let from = from.filter(|&from| from <= target.bytes && run.len() <= target.bytes - from);
         let is_done = from.is_some_and(|from| self.touch(target.start + from, action, run));
         if is_done {
-            layer::note(self.rank(), Location::caller(), target.rank, run.len(), true);
+            worker(self.rank()).note_at(Location::caller(), target.rank, run.len(), true);
         }
         is_done
     }
@@ -282,9 +309,10 @@ impl<'r> Untyped<'r> {
         }
         self.make_sums();
         let slot = match result.take_if(|_| commons.is_none()) {
-            Some(data) => Some(layer::with(self.rank(), |office: &mut Office, port| {
-                office.expect(data.hold(scope, port))
-            })?),
+            Some(data) => Some(
+                worker(self.rank())
+                    .with(|office: &mut Office, cx| office.expect(data.hold(scope, cx), cx))?,
+            ),
             None => None,
         };
         let whole = size.max(self.unit.bytes());
@@ -329,13 +357,12 @@ impl<'r> Untyped<'r> {
         body: &Loan<'_>,
         len: usize,
     ) -> Result<()> {
-        let head = [self.communicator.context(), slot.map_or(NO_SLOT, |slot| slot as u64), runs.len() as u64];
-        let head = [&head, bytemuck::cast_slice(runs)].concat();
-        self.has_sent.set(true);
-        let (is_behind, is_ahead) = layer::with(self.rank(), |office: &mut Office, port| {
-            let sent = port.send(to, Part::Access.label(action.code()), &head, body);
-            sent.map(|()| (port.is_behind(to), office.note_access(to, slot.map_or(0, |_| len + 64))))
+        let answer = slot.map(|slot| (data_tag(KIND), slot as u64));
+        let is_behind = worker(self.rank()).with(|_: &mut Office, cx| {
+            window::send(cx, (to, self.communicator.context()), action, answer, runs, body)
+                .map(|()| cx.outbox.is_behind(to))
         })??;
+        let is_ahead = self.note_sent(to, slot.map_or(0, |_| len + 64));
         if is_ahead {
             return self.confirm(&[to], true);
         } else if is_behind {

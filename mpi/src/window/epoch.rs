@@ -3,16 +3,22 @@
 //! Direct accesses are relaxed. Every call that completes them, or that begins an epoch, has a full fence; and the message,
 //! barrier or lock word that tells the other side is a release that its acquire pairs with. That holds on Arm too.
 
+use std::cell::Cell;
+use std::collections::btree_map::Entry;
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::fence;
+
+use amlink_am::internal::worker;
+use amlink_engine::protocol::ProtocolContext;
+use amlink_engine::rma::window;
+
 use super::lock::LockWords;
 use super::{Target, Untyped};
 use crate::office::Office;
 use crate::office::exposure::Exposure;
 use crate::office::wire::Part;
 use crate::request::ticket::look;
-use crate::{ErrorClass, Group, Result};
-use amlink_am::internal::{self as layer, Port};
-use std::cell::Cell;
-use std::sync::atomic::{Ordering::*, fence};
+use crate::{ErrorClass, Group, Result, office};
 
 /// How a window is locked. Locks are granted in the order in which they are asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +55,14 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(ErrorClass::RmaSync.because(otherwise)) }
 }
 
+/// The accesses to one target that no flush has confirmed.
+#[derive(Default)]
+pub(super) struct Unflushed {
+    /// The number of the last.
+    last: u64,
+    fetched_bytes: usize,
+}
+
 impl Untyped<'_> {
     #[inline(always)]
     pub(super) fn is_open(&self, target: &Target) -> bool {
@@ -64,12 +78,12 @@ impl Untyped<'_> {
     }
 
     fn signal(&self, ranks: &[usize], part: Part, tag: i32) -> Result<()> {
-        let send = |_: &mut Office, port: &mut Port<'_>| {
+        let send = |_: &mut Office, cx: &mut ProtocolContext<'_>| {
             ranks
                 .iter()
-                .try_for_each(|&rank| port.signal(rank, part.label(tag), &[self.communicator.context()]))
+                .try_for_each(|&rank| cx.signal(rank, part.label(tag), &[self.communicator.context()]))
         };
-        Ok(layer::with(self.rank(), send)??)
+        Ok(worker(self.rank()).with(send)??)
     }
 
     /// Waits until each of `ranks` has sent what `list` collects.
@@ -81,7 +95,7 @@ impl Untyped<'_> {
         list: fn(&mut Exposure) -> &mut Vec<usize>,
     ) -> Result<()> {
         for &rank in ranks {
-            look(self.rank(), true, what, Some(rank), |office, _| {
+            look(self.rank(), true, what, Some(rank), |office| {
                 let heard = list(self.exposure(office));
                 heard.iter().position(|&sender| sender == rank).map(|place| heard.swap_remove(place))
             })?;
@@ -89,23 +103,37 @@ impl Untyped<'_> {
         Ok(())
     }
 
-    /// Waits until the records sent to `ranks` have run; with `fetches_only`, until what they fetch is here.
+    /// Counts a record to `to` that fetches so many bytes. True if it should now be flushed, to bound the answers that wait.
+    pub(super) fn note_sent(&self, to: usize, fetched_bytes: usize) -> bool {
+        self.sent.set(self.sent.get() + 1);
+        let mut all = self.unflushed.borrow_mut();
+        let unflushed = all.entry(to).or_default();
+        *unflushed =
+            Unflushed { last: self.sent.get(), fetched_bytes: unflushed.fetched_bytes + fetched_bytes };
+        unflushed.fetched_bytes > office::credit_bytes(self.rank().ranks())
+    }
+
+    /// Waits until the records sent to `ranks` have run; with `fetches_only`, until what they fetch is here. It reports an access
+    /// that one of those ranks has found to lie outside its memory.
     #[track_caller]
     pub(super) fn confirm(&self, ranks: &[usize], fetches_only: bool) -> Result<()> {
-        let ask = |office: &mut Office, port: &mut Port<'_>| -> amlink_am::Result<Vec<_>> {
-            ranks
-                .iter()
-                .filter_map(|&to| {
-                    office.flush(to, fetches_only, port).map(|number| Some((to, number?))).transpose()
-                })
-                .collect()
+        let is_needed = |rank: &usize| {
+            self.unflushed.borrow().get(rank).is_some_and(|one| !fetches_only || one.fetched_bytes > 0)
         };
-        for (to, number) in layer::with(self.rank(), ask)?? {
-            look(self.rank(), true, "its accesses to a window", Some(to), |office, _| {
-                office.is_flushed(to, number).then_some(())
-            })?;
+        let (ranks, sent) = (Vec::from_iter(ranks.iter().copied().filter(is_needed)), self.sent.get());
+        let fault = window::flush(worker(self.rank()), &ranks, self.is_dynamic)?;
+        // Another thread may have sent more meanwhile.
+        for rank in ranks {
+            if let Entry::Occupied(unflushed) = self.unflushed.borrow_mut().entry(rank)
+                && unflushed.get().last <= sent
+            {
+                unflushed.remove();
+            }
         }
-        Ok(())
+        fault.map_or(Ok(()), |(rank, [at, len])| {
+            Err(ErrorClass::RmaRange
+                .because(format_args!("rank {rank} of the job has no {len} bytes attached at {at:#x}")))
+        })
     }
 
     /// Completes the accesses to these ranks of the job.
@@ -113,26 +141,7 @@ impl Untyped<'_> {
     fn settle(&self, ranks: &[usize], fetches_only: bool) -> Result<()> {
         self.make_sums();
         fence(SeqCst);
-        if !self.has_sent.get() {
-            return Ok(());
-        }
-        self.confirm(ranks, fetches_only)?;
-        self.check_faults(ranks)
-    }
-
-    /// Reports an access that one of these ranks has found to lie outside its memory.
-    #[inline]
-    pub(super) fn check_faults(&self, ranks: &[usize]) -> Result<()> {
-        if !self.is_dynamic {
-            return Ok(());
-        }
-        let fault = |office: &mut Office, _: &mut Port<'_>| {
-            ranks.iter().find_map(|&rank| Some((rank, office.take_fault(rank)?)))
-        };
-        layer::with(self.rank(), fault)?.map_or(Ok(()), |(rank, [at, len])| {
-            Err(ErrorClass::RmaRange
-                .because(format_args!("rank {rank} of the job has no {len} bytes attached at {at:#x}")))
-        })
+        if self.unflushed.borrow().is_empty() { Ok(()) } else { self.confirm(ranks, fetches_only) }
     }
 
     /// Collective. Completes all accesses, and lets the next begin if it `opens` an epoch.
@@ -184,7 +193,7 @@ impl Untyped<'_> {
     pub fn wait(&self, waits: bool) -> Result<bool> {
         let origins = self.epochs.posted.get();
         require(origins.is_some(), "the window has no post to wait for")?;
-        let ended = look(self.rank(), waits, "the origins of a window", None, |office, _| {
+        let ended = look(self.rank(), waits, "the origins of a window", None, |office| {
             let completed = &mut self.exposure(office).completed;
             completed.checked_sub(origins?).map(|left| *completed = left)
         })?;
@@ -206,7 +215,7 @@ impl Untyped<'_> {
                     let ticket = words.request(lock);
                     let look = || Ok(words.is_granted(lock, ticket).then_some(()));
                     if !words.is_granted(lock, ticket) {
-                        layer::wait_for_memory(self.rank(), "the lock of a window", look)?;
+                        worker(self.rank()).wait_for_memory("the lock of a window", look)?;
                     }
                 }
             }
@@ -230,15 +239,14 @@ impl Untyped<'_> {
         for (rank, peer) in ranks.zip(peers) {
             match (self.targets[rank].hold.take(), self.commons.as_deref().filter(|_| self.is_all_direct)) {
                 (Hold::Locked(lock), Some(commons)) => {
-                    LockWords(commons.pair(rank))
-                        .release(lock)
-                        .then(|| layer::wake(self.rank(), self.communicator.peers()));
+                    LockWords(commons.pair(rank)).release(lock).then(|| {
+                        worker(self.rank()).hub.member.wake(self.communicator.peers().iter().copied())
+                    });
                 }
                 (Hold::Locked(_), None) => {
                     self.signal(&[*peer], Part::Unlock, 0)?;
                     // So that the window is not freed before this has run.
-                    layer::with(self.rank(), |office: &mut Office, _| office.note_access(*peer, 0))?;
-                    self.has_sent.set(true);
+                    self.note_sent(*peer, 0);
                 }
                 _ => {}
             }
@@ -306,8 +314,8 @@ impl Untyped<'_> {
 
     /// A program may spin on a window with nothing but these calls, while others need its handlers or its core.
     fn breathe(&self) -> Result<()> {
-        if !layer::poll(self.rank())? {
-            layer::relax(self.rank());
+        if !office::poll(self.rank())? {
+            worker(self.rank()).relax();
         }
         Ok(())
     }

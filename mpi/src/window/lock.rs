@@ -3,8 +3,10 @@
 //! One word counts requests and the other releases. An origin's ticket is the count of requests before its own, so locks are
 //! granted in order, as they are through handlers. Both words add up the same amounts, so they may wrap and carry.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::*;
+
 use super::epoch::Lock;
-use std::sync::atomic::{AtomicU64, Ordering::*};
 
 pub struct LockWords<'a>(pub &'a [AtomicU64; 2]);
 

@@ -1,20 +1,23 @@
 //! Windows, with types.
 
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::panic::Location;
+
+use amlink_am::internal::worker;
+use amlink_engine::buffer::Loan;
+use amlink_engine::rma::shared_memory::Unit;
+use amlink_engine::rma::window::Memory;
+
 use super::access::{Access, Action};
 use super::epoch::Lock;
-use super::memory::Memory;
 use super::{Backing, Untyped};
 use crate::data::{Data, allocate};
 use crate::datatype::shape::Shape;
-use crate::office::Office;
 use crate::{
     Buffer, BufferMut, Communicator, Datatype, Equivalence, ErrorClass, Group, Op, Request, Result, Scope,
     datatype,
 };
-use amlink_am::internal::{self as layer, Loan, Unit};
-use std::cell::Cell;
-use std::marker::PhantomData;
-use std::panic::Location;
 
 /// Elements at each rank that the others can put into, get from and update, with no call at their owner.
 ///
@@ -142,14 +145,12 @@ impl<'r, T: Equivalence> Window<'r, T> {
     fn local(&self, action: Action, index: usize, operands: &[T], old: &mut [T]) -> Result<()> {
         let target = &self.inner.targets[self.inner.communicator.rank()];
         let (at, len) = (index.saturating_mul(size_of::<T>()), size_of_val(operands) + size_of_val(old));
-        let mut apply = |memory: &mut Memory| {
+        let apply = |memory: &mut Memory| {
             let (operands, old) = (bytemuck::cast_slice(operands), bytemuck::cast_slice_mut(old));
             at.saturating_add(len) <= target.bytes
                 && memory.apply(action, true, &[[target.start + at, len]], operands, old).is_ok()
         };
-        match layer::with(self.inner.rank(), |office: &mut Office, _| {
-            apply(&mut self.inner.exposure(office).memory)
-        })? {
+        match self.inner.with_memory(apply)? {
             true => Ok(()),
             false => Err(ErrorClass::RmaRange
                 .because(format_args!("this rank has no {len} bytes from element {index}"))),
@@ -241,7 +242,9 @@ impl<T: Equivalence> Place<'_, '_, T> {
         if self.touch(action, &mut operands) {
             return Ok(());
         }
-        self.window.inner.access(self.describe(action, Some(operands), None)?, &layer::Scope::forever())
+        self.window
+            .inner
+            .access(self.describe(action, Some(operands), None)?, &amlink_engine::buffer::Scope::forever())
     }
 
     #[inline]
@@ -249,8 +252,13 @@ impl<T: Equivalence> Place<'_, '_, T> {
     fn fetch(&self, action: Action, operands: Option<Data<'_>>, result: Data<'_>) -> Result<()> {
         let (inner, access) = (&self.window.inner, self.describe(action, operands, Some(result))?);
         let at = Location::caller();
-        layer::scope(inner.rank(), |scope| inner.request(access, scope, at)?.finish_at(at))?;
-        inner.check_faults(&[inner.targets[self.rank].rank])
+        worker(inner.rank()).scope(|scope| {
+            let request = inner.request(access, scope, at)?;
+            // Only a flush brings the news of a fault. Its reply comes right behind the answer.
+            let confirmed =
+                if inner.is_dynamic { inner.confirm(&[inner.targets[self.rank].rank], true) } else { Ok(()) };
+            request.finish_at(at).and(confirmed)
+        })
     }
 
     /// Starts to write. The buffer may be used again at once.

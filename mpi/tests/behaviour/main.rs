@@ -11,6 +11,7 @@ mod files;
 mod flow;
 mod point;
 mod processes;
+mod protocols;
 mod windows;
 
 use amlink_mpi::{Communicator, ErrorClass, Result};

@@ -160,13 +160,20 @@ fn a_leaked_request_never_touches_its_buffer_again() {
         assert_eq!(buffer, [0; 100]);
         outcome
     });
-    suite(2).threads().fails(&["left a scope while a collective"], |rank| {
+    suite(2).threads().fails(&["outlived the scope of its buffer"], |rank| {
         let (world, mut buffer) = (Communicator::attach(rank)?, [0; 100]);
         if world.rank() == 0 {
             let root = world.process_at_rank(1);
             world.scope(|scope| root.immediate_broadcast_into(scope, &mut buffer).map(std::mem::forget))?;
         }
-        rank.barrier()
+        rank.barrier()?;
+        if world.rank() == 1 {
+            let mut ones = [1; 100];
+            world.scope(|scope| world.this_process().immediate_broadcast_into(scope, &mut ones)?.wait())?;
+        }
+        let outcome = rank.quiesce();
+        assert_eq!(buffer, [0; 100]);
+        outcome
     });
 }
 

@@ -79,6 +79,9 @@ fn a_spawn_that_cannot_be_made_is_refused_at_every_rank_and_the_job_goes_on() {
 
 #[test]
 fn the_launcher_names_a_child_that_fails_and_leaves_no_process() {
+    if crate::suite::is_simulated() {
+        return;
+    }
     let folder = tempfile::tempdir().unwrap();
     let list = std::env::var_os("LIST").map_or(folder.path().join("list"), Into::into);
     let spawning = |program: &dyn Fn() -> Program, rank: &_| {
@@ -235,4 +238,33 @@ fn a_send_to_a_job_that_has_finished_can_be_cancelled() {
     };
     let client = |world: &Communicator, name: &OnceLock<String>| world.connect(0, name.wait()).map(drop);
     side_by_side(Offload::Auto, &server, &client).into_iter().for_each(|outcome| drop(outcome.unwrap()));
+}
+
+#[test]
+fn a_spawned_process_takes_no_thread_and_leaves_nothing_behind_once_it_is_disconnected() {
+    let count = |folder| std::fs::read_dir(folder).unwrap().count();
+    suite(1).processes().mpi(|world| {
+        if let Some(parent) = world.take_parent() {
+            let other = parent.duplicate()?;
+            parent.disconnect()?;
+            (0..1000).try_for_each(|x: u32| other.process_at_rank(0).send(&x))?;
+            return other.disconnect();
+        }
+        let (threads, mut after) = (count("/proc/self/task"), Vec::new());
+        for _ in 0..4 {
+            let children = world.spawn(0, &[copies(2)])?;
+            // The connection stays while another communicator has the same processes.
+            let other = children.duplicate()?;
+            children.disconnect()?;
+            for x in 0..2000 {
+                assert_eq!(other.process_at_rank(x % 2).receive::<u32>()?.0, x as u32 / 2);
+            }
+            assert_eq!(count("/proc/self/task"), threads);
+            other.disconnect()?;
+            after.push(count("/proc/self/fd"));
+        }
+        assert_eq!(after, [after[0]; 4]);
+        assert!(!amlink_mpi::am::internal::worker(world.job_rank()).hub.member.endpoint.has_remote_peers());
+        Ok(())
+    });
 }

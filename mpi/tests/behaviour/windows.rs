@@ -121,7 +121,7 @@ fn a_rank_that_imitates_the_making_of_a_window_cannot_aim_it_at_other_memory() {
     suite(2).threads().mpi(|world| {
         if world.rank() == 1 {
             let made = world.allocate_window::<u64>(1);
-            if !crate::suite::over_tcp() {
+            if !crate::suite::over_network() {
                 refused(made, ErrorClass::NoMem, "not making the same window");
             }
             return Ok(());

@@ -2,6 +2,7 @@
 
 use crate::{WATCHDOG, collectives, memory, messages, point};
 use amlink_mpi::am::{Job, Offload, Rank, Result, TcpBackend, Transport};
+use amlink_nic::net::sim::Plan;
 use fastrand::Rng;
 use rustix::process::Signal;
 use std::process::ExitCode;
@@ -13,6 +14,8 @@ pub enum Fault {
     Kill,
     /// The victim returns an error between two phases.
     Error,
+    /// The simulated network may cut some links.
+    Cut,
 }
 
 #[derive(Debug)]
@@ -26,6 +29,7 @@ pub struct Program {
     pub strikes: Vec<(Duration, Signal)>,
     offload: Offload,
     tcp: Option<TcpBackend>,
+    simulation: Option<Plan>,
     ring_bytes: usize,
     is_direct: bool,
     phases: usize,
@@ -71,8 +75,12 @@ impl Program {
     pub fn new(seed: u64) -> Self {
         let rng = &mut Dice(seed).of(0).rng();
         let (ranks, is_launched) = (pick(rng, &[1, 2, 2, 3, 3, 4, 5, 7, 12]), rng.bool());
-        let faults: &[_] =
-            if is_launched { &[Fault::Stop, Fault::Stop, Fault::Kill] } else { &[Fault::Error] };
+        let is_simulated = !is_launched && rng.bool();
+        let faults: &[_] = match (is_launched, is_simulated) {
+            (true, _) => &[Fault::Stop, Fault::Stop, Fault::Kill],
+            (_, true) => &[Fault::Error, Fault::Cut, Fault::Cut],
+            _ => &[Fault::Error],
+        };
         let fault = Some(pick(rng, faults)).filter(|_| rng.usize(..3) < 1 + usize::from(is_launched));
         let signals = match fault {
             Some(Fault::Stop) => [Signal::STOP, Signal::CONT].repeat(rng.usize(1..5)),
@@ -91,6 +99,11 @@ impl Program {
                 .collect(),
             offload: pick(rng, &[Offload::Off, Offload::Auto, Offload::On]),
             tcp: pick(rng, &[None, None, Some(TcpBackend::Auto), Some(TcpBackend::Sockets)]),
+            simulation: is_simulated.then(|| Plan {
+                seed,
+                hosts: rng.usize(2..6),
+                cuts_links: fault == Some(Fault::Cut),
+            }),
             ring_bytes: pick(rng, &[256, 256, 1024, 64 << 10]),
             is_direct: rng.bool(),
             phases: rng.usize(1..10),
@@ -128,8 +141,17 @@ impl Program {
     }
 
     pub fn run_as_threads(&self) -> Result<&'static str, String> {
-        match (self.run(Job::threads(self.ranks)), self.fault) {
-            (Ok(()), None) => Ok("threads"),
+        let job =
+            self.simulation.into_iter().fold(Job::threads(self.ranks), amlink_mpi::am::internal::simulated);
+        match (self.run(job), self.fault) {
+            (Ok(()), None | Some(Fault::Cut)) => {
+                Ok(if self.simulation.is_some() { "simulated hosts" } else { "threads" })
+            }
+            (Err(error), Some(Fault::Cut))
+                if error.to_string().contains("cannot be reached at simulated endpoint") =>
+            {
+                Ok("a link was cut")
+            }
             (Err(error), Some(_)) if error.to_string() == "the planned error" => Ok("a rank gave an error"),
             (outcome, _) => Err(format!("{outcome:?}")),
         }

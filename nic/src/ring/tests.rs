@@ -1,7 +1,9 @@
-use super::*;
+use std::collections::VecDeque;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use std::collections::VecDeque;
+
+use super::*;
 
 fn take<M: Memory>(reader: &mut Reader<M>) -> Option<(u64, Vec<u8>)> {
     let record = reader.peek().map(|header| {
@@ -64,6 +66,9 @@ use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::sync::atomic::AtomicU64 as LoomWord;
 
+use crate::bell::{Bell, Sleeper};
+use crate::model::{self, ModelFutex};
+
 impl Word for LoomWord {
     fn load(&self, order: std::sync::atomic::Ordering) -> u64 {
         LoomWord::load(self, order)
@@ -121,12 +126,8 @@ impl Memory for Arc<Modelled> {
 fn under_loom_a_second_lap_races_with_nothing_and_shows_no_old_payload() {
     // On the second lap, headers fall where the first lap had payload.
     const LENS: [usize; 6] = [8, 8, 8, 0, 8, 8];
-    let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(3);
-    model.check(|| {
-        let words = (0..8).map(|_| (LoomWord::new(0), UnsafeCell::new(()))).collect();
-        let memory = Arc::new(Modelled { words, credit: LoomWord::new(0) });
-        let (writer, mut reader) = (Writer::new(memory.clone(), 0), Reader::new(memory, 0));
+    model::check(3, || {
+        let (writer, mut reader) = modelled_ring();
         let sender = loom::thread::spawn(move || {
             for (tag, len) in (1..).zip(LENS) {
                 while !put(&writer, tag, &vec![tag as u8; len]) {
@@ -145,5 +146,48 @@ fn under_loom_a_second_lap_races_with_nothing_and_shows_no_old_payload() {
         }
         sender.join().unwrap();
         assert_eq!(take(&mut reader), None);
+    });
+}
+
+fn modelled_ring() -> (Writer<Arc<Modelled>>, Reader<Arc<Modelled>>) {
+    let words = (0..8).map(|_| (LoomWord::new(0), UnsafeCell::new(()))).collect();
+    let memory = Arc::new(Modelled { words, credit: LoomWord::new(0) });
+    (Writer::new(memory.clone(), 0), Reader::new(memory, 0))
+}
+
+#[test]
+fn under_loom_a_writer_that_sleeps_for_lack_of_room_is_woken() {
+    // The ring holds three of them.
+    const RECORDS: u64 = 5;
+    model::check(2, || {
+        let (writer, mut reader) = modelled_ring();
+        let shared = Arc::new((RoomRequest::<ModelFutex>::default(), Bell::<ModelFutex>::default()));
+        let theirs = shared.clone();
+        let sender = loom::thread::spawn(move || {
+            let (request, bell) = &*theirs;
+            let has_room = || request.find(|| writer.make_room(8).then_some(())).is_some();
+            for tag in 1..=RECORDS {
+                while !has_room() {
+                    let ticket = bell.prepare(Sleeper::Program, false);
+                    if !has_room() {
+                        bell.sleep(ticket, None);
+                    }
+                }
+                assert!(writer.push(header(tag, 8), 8, |_| ()));
+            }
+        });
+        for tag in 1..=RECORDS {
+            loop {
+                let found = reader.peek().map(|header| (tag_of(header), reader.consume(header, |_| false)));
+                if reader.return_credit() && shared.0.take() {
+                    shared.1.wake(Sleeper::Program, |_| ());
+                }
+                match found {
+                    Some(found) => break assert_eq!(found, (tag, 1)),
+                    None => loom::thread::yield_now(),
+                }
+            }
+        }
+        sender.join().unwrap();
     });
 }

@@ -6,12 +6,12 @@
 //! - **Standing by**: its rank runs the step itself. The doorbell is off, so that senders pay nothing, and it looks
 //!   again once a tick. A rank that is blocked on this one wakes it sooner.
 //!
-//! With a network, a doze also ends when a socket is ready, or when the rank queues something for one.
+//! With a network, a doze also ends when something arrives on it, or when the rank queues something for it.
 
 use super::{Policy, Step, Stepper, Thread};
 use crate::idle::{Advice, Idler, SECOND_LOOK};
 use crate::presence::Watch;
-use amlink_nic::{Doorbell, Network, Sleeper};
+use amlink_nic::{Futex, Sleeper};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
@@ -26,40 +26,20 @@ const SETTLE: Duration = Duration::from_nanos(500);
 /// Hardware promises no such time, so there is one more look. It comes after the kernel's next tick, because an
 /// earlier timer must be set and cancelled in hardware, which costs microseconds on a virtual machine.
 const LATE_LOOK: Duration = Duration::from_millis(12);
-/// While its rank sends a burst to sockets, it comes back this often by itself, so the rank need not wake it.
+/// While its rank sends a burst to the network, it comes back this often by itself, so the rank need not wake it.
 const NAP: Duration = Duration::from_micros(100);
 
-/// What it needs of an endpoint that has sockets.
-struct Wire<'a> {
-    network: &'a Network,
-    /// Rung by the rank's own sends.
-    bell: Doorbell<'a>,
-    /// [`Network::departures`] at the last doze.
+struct Driver<'a, S, F> {
+    thread: &'a Thread<'a, S, F>,
+    /// The network's count of departures at the last doze.
     departures: Cell<u64>,
 }
 
-impl Wire<'_> {
-    /// Arms the bell and returns true, unless the rank has been sending since the last call.
-    fn arm_if_quiet(&self) -> bool {
-        let departures = self.network.departures();
-        let quiet = self.departures.replace(departures) == departures;
-        self.bell.prepare(Sleeper::Coprocessor, quiet);
-        quiet
-    }
+pub fn run<S: Stepper, F: Futex>(thread: &Thread<'_, S, F>) {
+    Driver { thread, departures: Cell::new(0) }.run();
 }
 
-struct Driver<'a, S> {
-    thread: &'a Thread<'a, S>,
-    wire: Option<Wire<'a>>,
-}
-
-pub fn run<S: Stepper>(thread: &Thread<'_, S>) {
-    let bell = thread.fabric.departures(thread.duty.endpoint);
-    Driver { thread, wire: thread.network.map(|network| Wire { network, bell, departures: Cell::new(0) }) }
-        .run();
-}
-
-impl<'a, S: Stepper> Driver<'a, S> {
+impl<'a, S: Stepper, F: Futex> Driver<'a, S, F> {
     fn run(&self) {
         let Thread { stepper, duty, presence, .. } = *self.thread;
         let (mut watch, mut idler) = (Watch::new(presence), None);
@@ -92,7 +72,7 @@ impl<'a, S: Stepper> Driver<'a, S> {
         } else {
             Idler::beside_computation(if step == Step::Expecting { LINGER_IN_TRANSFER_US } else { LINGER_US })
         };
-        idler.with_turns(self.wire.is_some())
+        idler.with_turns(self.thread.endpoint.network().is_some())
     }
 
     fn stand_by(&self, watch: &mut Watch<'a>) {
@@ -109,7 +89,13 @@ impl<'a, S: Stepper> Driver<'a, S> {
     fn doze(&self) {
         let thread = self.thread;
         let ticket = thread.bell.prepare(Sleeper::Coprocessor, true);
-        let quiet = self.wire.as_ref().is_none_or(Wire::arm_if_quiet);
+        // The rank's own sends to a network ring this bell. It stays unarmed while the rank is sending.
+        let departures = thread.endpoint.fabric().departures(thread.endpoint.id()).bell();
+        let quiet = thread.endpoint.network().is_none_or(|network| {
+            let quiet = self.departures.replace(network.departures()) == self.departures.get();
+            departures.prepare(Sleeper::Coprocessor, quiet);
+            quiet
+        });
         let is_idle =
             || !thread.is_stopped() && matches!(thread.stepper.step(), Step::Idle | Step::Expecting);
         let start = Instant::now();
@@ -117,10 +103,10 @@ impl<'a, S: Stepper> Driver<'a, S> {
             std::hint::spin_loop();
         }
         let first = if quiet { LATE_LOOK } else { NAP };
-        if is_idle() && !thread.sleep(ticket, true, Some(first)) && quiet && is_idle() {
-            thread.sleep(ticket, true, None);
+        if is_idle() && !(thread.sleep)(ticket, true, Some(first)) && quiet && is_idle() {
+            (thread.sleep)(ticket, true, None);
         }
-        thread.bell.disarm_coprocessor();
-        self.wire.iter().for_each(|wire| wire.bell.disarm_coprocessor());
+        thread.bell.disarm(Sleeper::Coprocessor);
+        departures.disarm(Sleeper::Coprocessor);
     }
 }

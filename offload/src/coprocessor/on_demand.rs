@@ -5,7 +5,7 @@
 //! wakes it, and it stops when that peer has been served. A tick serves a rank that has made no call since the last tick.
 
 use super::{Step, Stepper, Thread};
-use amlink_nic::ProgressRequest;
+use amlink_nic::{Futex, ProgressRequest};
 use std::time::{Duration, Instant};
 
 /// How long it stays for the next piece of a transfer, beyond the time for a follow-up.
@@ -16,12 +16,12 @@ pub fn follow_up_time(has_network: bool) -> Duration {
     Duration::from_micros(if has_network { 50 } else { 5 })
 }
 
-pub fn run<S: Stepper>(thread: &Thread<'_, S>) {
-    let Thread { fabric, duty, presence, stepper, .. } = *thread;
+pub fn run<S: Stepper, F: Futex>(thread: &Thread<'_, S, F>) {
+    let Thread { endpoint, duty, presence, stepper, .. } = *thread;
     while !thread.is_stopped() {
         let seen = presence.get();
         let woken = thread.sleep_unarmed(duty.tick);
-        let request = fabric.take_progress_request(duty.endpoint);
+        let request = endpoint.take_progress_request();
         if !presence.is_waiting() && (woken || presence.get() == seen) {
             serve(thread, request.follow_ups);
             if let Some(hops) = request.hops.checked_sub(1) {
@@ -33,8 +33,8 @@ pub fn run<S: Stepper>(thread: &Thread<'_, S>) {
 
 /// Runs the step until nobody needs it, or the rank calls the library. A sender of one-way records needs it only while they
 /// arrive faster than they run. After an answer it lingers, for at most this many follow-ups.
-fn serve<S: Stepper>(thread: &Thread<'_, S>, mut follow_ups: u8) {
-    let (seen, follow_up) = (thread.presence.get(), follow_up_time(thread.network.is_some()));
+fn serve<S: Stepper, F: Futex>(thread: &Thread<'_, S, F>, mut follow_ups: u8) {
+    let (seen, follow_up) = (thread.presence.get(), follow_up_time(thread.endpoint.network().is_some()));
     let mut needed: Option<Instant> = None;
     while thread.presence.get() == seen && !thread.is_stopped() {
         let stay = match thread.stepper.step() {

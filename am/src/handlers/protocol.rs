@@ -1,0 +1,86 @@
+//! Active messages as one of the engine's protocols.
+
+use std::ops::Range;
+
+use amlink_engine::protocol::{Protocol, ProtocolContext};
+use amlink_engine::record::{Tag, kind, split_words};
+use amlink_nic::Inlet;
+
+use super::context::Context;
+use super::state::Store;
+use super::table::Table;
+use crate::Result;
+use crate::memory::loan::Loans;
+
+/// A rank's handlers, and what they own.
+pub struct Handlers {
+    pub table: Table,
+    pub states: Store,
+    pub loans: Loans,
+}
+
+impl Handlers {
+    /// `key` marks the rank's handles.
+    pub fn new(key: u32) -> Self {
+        let mut states = Store::default();
+        states.key = key;
+        Self { table: Table::default(), states, loans: Loans::default() }
+    }
+}
+
+impl Protocol for Handlers {
+    fn kinds() -> Range<u8> {
+        kind::SEND..kind::LAND + 1
+    }
+
+    fn call_name() -> &'static str {
+        "borrowing state"
+    }
+
+    fn record_name(&self, tag: Tag) -> (Option<u32>, &'static str) {
+        if tag.kind() == kind::LAND {
+            (None, "(remote memory)")
+        } else {
+            (Some(tag.target()), "(other handlers)")
+        }
+    }
+
+    #[inline]
+    fn accept(
+        &mut self,
+        tag: Tag,
+        sender: usize,
+        payload: &[u8],
+        cx: &mut ProtocolContext<'_>,
+    ) -> Result<()> {
+        cx.count_handled(1);
+        if tag.kind() == kind::LAND {
+            let ([loan, offset], data) = split_words(payload);
+            return self.loans.land(loan, &mut self.states, offset as usize, data, sender);
+        }
+        let ticket = (tag.kind() == kind::CALL).then(|| tag.token());
+        self.table.run_one(
+            tag.target(),
+            &mut self.states,
+            payload,
+            &mut Context::new(cx.parts(), sender, ticket),
+        );
+        Ok(())
+    }
+
+    fn accept_run(&mut self, tag: Tag, inlet: &mut Inlet, cx: &mut ProtocolContext<'_>) -> Result<()> {
+        let (sender, taken, mut outcome) = (inlet.sender(), inlet.taken()[0], Ok(()));
+        if tag.kind() == kind::SEND {
+            self.table.run_all(
+                tag.target(),
+                &mut self.states,
+                inlet,
+                &mut Context::new(cx.parts(), sender, None),
+            );
+            cx.count_handled(inlet.taken()[0] - taken);
+        } else {
+            inlet.take(|payload| outcome = self.accept(tag, sender, payload, cx));
+        }
+        outcome
+    }
+}

@@ -1,0 +1,23 @@
+//! Teams and what their members do together: collectives, barriers and quiescence.
+//!
+//! A collective goes through shared memory or by messages. For a team on several nodes, each node
+//! does its part through shared memory and the nodes' leaders exchange messages.
+
+pub mod barrier;
+mod blocking;
+mod group;
+pub mod operation;
+pub mod plan;
+mod protocol;
+pub mod quiescence;
+mod relay;
+mod run;
+mod shared;
+mod signature;
+mod start;
+mod team;
+
+pub(crate) use protocol::Exchange;
+pub(crate) use relay::connect as connect_leaders;
+pub use start::{Arguments, Started};
+pub use team::{Team, Teams, random_number};

@@ -1,0 +1,137 @@
+//! Blocking collectives of a team on one node, through shared memory.
+//!
+//! In each round every rank may write its own stage, all meet, and each reads the others' stages. That takes one
+//! round where messages take lg p, and data that several ranks need is written once. Long data goes a whole
+//! stage at a time: shorter chunks measured slower, as their lines must be taken back from the readers' caches.
+
+use amlink_collective::{Call, Collective, SHARED_ALLTOALL_BYTES, Side};
+
+use super::barrier::Purpose;
+use super::blocking::Blocking;
+use super::group::{Group, STAGE_BYTES};
+use super::operation::Reducer;
+use crate::Result;
+use crate::progress::step::InHandler;
+
+pub const MAX_ELEMENT_BYTES: usize = 4 << 10;
+/// While all ranks' data together is no more than this, each rank combines all of it, which saves a round.
+const REDUNDANT_BYTES: usize = 32 << 10;
+const _: () = assert!(SHARED_ALLTOALL_BYTES <= STAGE_BYTES);
+
+struct Rounds<'a> {
+    blocking: &'a Blocking<'a>,
+    group: &'a Group,
+    /// The stage's length in the last round.
+    len: usize,
+}
+
+impl Rounds<'_> {
+    /// Lets `write` fill this member's stage of `len` bytes, and waits for all to have done so.
+    #[inline(always)]
+    fn meet(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Result<()> {
+        let barrier = &self.group.barrier;
+        // SAFETY: this member has seen every post of the last round, so nobody still reads this stage from the round
+        // before, and nobody reads it anew until the post below. The flags' release and acquire order both.
+        // A round ends early only if the job has failed, and `may_wait` then refuses every further collective.
+        write(unsafe { self.group.stage(barrier.me, barrier.round() + 1, len).as_mut() });
+        self.len = len;
+        self.blocking.meet(barrier, Purpose::Collective, &[])
+    }
+
+    /// A member's stage in the last round. No round may be held while it is borrowed, so a user's operation that reads
+    /// it must run as a handler.
+    #[inline(always)]
+    fn stage(&self, owner: usize) -> &[u8] {
+        // SAFETY: its owner has posted, and writes it again only after this member's next post.
+        unsafe { self.group.stage(owner, self.group.barrier.round(), self.len).as_ref() }
+    }
+}
+
+/// The group must have room for the output.
+#[inline]
+pub fn run(
+    blocking: &Blocking<'_>,
+    group: &Group,
+    call: &Call<'_>,
+    input: &[u8],
+    output: &mut [u8],
+) -> Result<()> {
+    let (rounds, reducer) = (&mut Rounds { blocking, group, len: 0 }, blocking.reducer);
+    let input = (!call.in_place).then_some(input);
+    match call.collective {
+        Collective::Allreduce if output.len() * call.ranks <= REDUNDANT_BYTES => {
+            rounds.meet(output.len(), |stage| stage.copy_from_slice(input.unwrap_or(output)))?;
+            let _marked = InHandler::enter();
+            output.copy_from_slice(rounds.stage(0));
+            (1..call.ranks).for_each(|other| (reducer.combine)(output, rounds.stage(other), Side::Right));
+            Ok(())
+        }
+        Collective::Allreduce => long_allreduce(rounds, input, output, call, reducer),
+        Collective::Bcast => broadcast(rounds, call.root, output),
+        Collective::Alltoall => alltoall(rounds, call.ranks, input, output),
+        _ => rounds.meet(0, |_| ()),
+    }
+}
+
+fn publish(blocking: &Blocking<'_>, stage: &mut [u8], data: &[u8]) {
+    blocking.team.teams.chooser.fill(stage, |stage, copier| copier.copy(stage, data));
+}
+
+fn broadcast(rounds: &mut Rounds<'_>, root: usize, data: &mut [u8]) -> Result<()> {
+    let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
+    for chunk in data.chunks_mut(STAGE_BYTES) {
+        if me == root {
+            rounds.meet(chunk.len(), |stage| publish(blocking, stage, chunk))?;
+        } else {
+            rounds.meet(chunk.len(), |_| ())?;
+            chunk.copy_from_slice(rounds.stage(root));
+        }
+    }
+    Ok(())
+}
+
+fn alltoall(rounds: &mut Rounds<'_>, ranks: usize, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
+    let (blocking, me, block) = (rounds.blocking, rounds.group.barrier.me, output.len() / ranks);
+    rounds.meet(output.len(), |stage| publish(blocking, stage, input.unwrap_or(output)))?;
+    for (other, into) in output.chunks_mut(block.max(1)).enumerate() {
+        into.copy_from_slice(&rounds.stage(other)[me * block..][..block]);
+    }
+    Ok(())
+}
+
+/// Each rank combines one share of each chunk, so every element is computed once and all get the same bits.
+fn long_allreduce(
+    rounds: &mut Rounds<'_>,
+    input: Option<&[u8]>,
+    output: &mut [u8],
+    &Call { ranks, element_bytes, .. }: &Call<'_>,
+    reducer: Reducer<'_>,
+) -> Result<()> {
+    let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
+    let step = STAGE_BYTES / element_bytes * element_bytes;
+    for (index, chunk) in output.chunks_mut(step).enumerate() {
+        let (len, source) = (chunk.len(), input.map(|input| &input[index * step..][..chunk.len()]));
+        let edge = |rank: usize| len / element_bytes * rank / ranks * element_bytes;
+        let share = |rank: usize| edge(rank)..edge(rank + 1);
+        rounds.meet(len, |stage| {
+            for theirs in [0..edge(me), edge(me + 1)..len] {
+                publish(blocking, &mut stage[theirs.clone()], &source.unwrap_or(chunk)[theirs]);
+            }
+        })?;
+        let (own, marked) = (&mut chunk[share(me)], InHandler::enter());
+        source.inspect(|source| own.copy_from_slice(&source[share(me)]));
+        let (lower, higher) = (
+            (0..me).rev().map(|other| (other, Side::Left)),
+            (me + 1..ranks).map(|other| (other, Side::Right)),
+        );
+        lower
+            .chain(higher)
+            .for_each(|(other, side)| (reducer.combine)(own, &rounds.stage(other)[share(me)], side));
+        drop(marked);
+        rounds.meet(len, |stage| publish(blocking, &mut stage[share(me)], own))?;
+        for other in (0..ranks).filter(|&other| other != me) {
+            chunk[share(other)].copy_from_slice(&rounds.stage(other)[share(other)]);
+        }
+    }
+    Ok(())
+}

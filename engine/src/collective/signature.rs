@@ -1,0 +1,64 @@
+//! What ranks must agree on in a collective, packed so that every record can carry it.
+
+use std::fmt;
+
+use amlink_collective::{Algorithm, Call, Collective, Counts};
+
+use super::operation::NAMES;
+
+/// From the low bits up: the collective (4), the algorithm (4), the operation (4), the root (10) and the bytes (34).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Signature(pub u64);
+
+const SHARED: u64 = 15;
+const _: () = assert!(amlink_nic::MAX_ENDPOINTS <= 1 << 10 && Algorithm::ALL.len() as u64 <= SHARED);
+
+impl Signature {
+    /// With no algorithm, the call goes through shared memory. Lengths that differ between ranks are left out, and
+    /// checked message by message.
+    #[inline]
+    pub fn new(call: &Call<'_>, algorithm: Option<Algorithm>, operation: u8) -> Self {
+        let bytes = match call.counts {
+            Counts::Each(count) if !Self::is_uneven(call.collective) => {
+                (count * call.element_bytes) as u64 % (1 << 34)
+            }
+            _ => 0,
+        };
+        let algorithm = algorithm.map_or(SHARED, |algorithm| algorithm as u64);
+        Self(
+            call.collective as u64
+                | algorithm << 4
+                | u64::from(operation) << 8
+                | (call.root as u64) << 12
+                | bytes << 22,
+        )
+    }
+
+    /// For [`Wait::subject`](crate::progress::wait::Wait::subject).
+    pub fn subject(self) -> Option<(u64, fn(u64) -> String)> {
+        Some((self.0, |word| Self(word).to_string()))
+    }
+
+    fn is_uneven(collective: Collective) -> bool {
+        use Collective::*;
+        matches!(collective, Scatterv | Gatherv | Allgatherv | Alltoallv | ReduceScatter)
+    }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [collective, algorithm, operation] = [0, 4, 8].map(|shift| (self.0 >> shift & 15) as usize);
+        let collective = Collective::ALL[collective];
+        f.write_str(collective.name())?;
+        if collective != Collective::Barrier && !Self::is_uneven(collective) {
+            write!(f, " of {} bytes{}", self.0 >> 22, if collective.has_blocks() { " a rank" } else { "" })?;
+        }
+        if collective.has_root() {
+            write!(f, " with root {}", self.0 >> 12 & 1023)?;
+        }
+        if operation > 0 {
+            write!(f, " by {}", NAMES[operation])?;
+        }
+        write!(f, " [{}]", Algorithm::ALL.get(algorithm).map_or("shared", |algorithm| algorithm.name()))
+    }
+}

@@ -1,0 +1,219 @@
+//! Teams: sets of peers that do collectives together.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use amlink_collective::Hosts;
+use amlink_nic::Island;
+
+use super::barrier::Barrier;
+use super::group::Group;
+use super::protocol::Key;
+use crate::error::system_error;
+use crate::job::context::Member;
+use crate::progress::worker::Worker;
+use crate::remote::Tie;
+use crate::{Result, remote};
+
+/// The world's number. Each other team's is drawn by one of its members.
+const WORLD: u64 = 0;
+
+/// A number is the rank that drew it, and this many bits of that rank's count.
+const DRAW_BITS: u32 = 30;
+
+/// No count can keep the teams of several jobs apart, so a rank that has met another job draws this many random bits, under
+/// one that is set. So does a rank whose count has run out.
+const RANDOM_BITS: u32 = 51;
+
+/// Set in the number of the team that is another team's part on one node.
+const ON_NODE: u64 = 1 << 63;
+
+pub(super) struct Roster {
+    number: u64,
+    /// Each member's number as a peer.
+    members: Vec<usize>,
+    me: usize,
+    /// The collectives by messages that have been started so far.
+    pub sequence: Cell<u64>,
+    pub hosts: Option<Hosts>,
+    /// The length of a row, if its collectives are to go in two phases.
+    pub row_ranks: Option<usize>,
+    /// To its members of other jobs, if it has any.
+    pub ties: Option<RefCell<Vec<Tie>>>,
+    /// All its members share this rank's node.
+    pub is_on_node: bool,
+    /// From its first collective through shared memory, which may find that there are no flags left for it.
+    pub group: OnceCell<Option<Group>>,
+    /// If it spans nodes: its members on this node, and at their leader all the leaders.
+    pub parts: OnceCell<Box<(Roster, Option<Roster>)>>,
+}
+
+impl Roster {
+    fn new(number: u64, members: Vec<usize>, rank: usize, island: &Island) -> Self {
+        let me = members.iter().position(|&member| member == rank).expect("a rank is in its own team");
+        let is_mixed = members.iter().any(|&member| member >= island.endpoints());
+        let hosts =
+            if is_mixed { None } else { Hosts::new(members.iter().map(|&member| island.number_of(member))) };
+        let (is_on_node, ties) =
+            (members.iter().all(|&member| island.has(member)), is_mixed.then(RefCell::default));
+        let (sequence, group, parts) = Default::default();
+        Self { number, members, me, sequence, hosts, row_ranks: None, ties, is_on_node, group, parts }
+    }
+
+    /// Names the next collective, the same way at every member.
+    pub fn next_key(&self) -> Key {
+        Key { team: self.number, sequence: self.sequence.replace(self.sequence.get().wrapping_add(1)) }
+    }
+
+    /// See [`Roster::parts`].
+    pub fn split_by_node(&self, hosts: &Hosts, island: &Island) -> Box<(Self, Option<Self>)> {
+        let (host, place) = hosts.place(self.me);
+        let part = |number, members: &[usize]| {
+            Self::new(
+                number,
+                members.iter().map(|&member| self.members[member]).collect(),
+                self.members[self.me],
+                island,
+            )
+        };
+        Box::new((
+            part(self.number | ON_NODE, hosts.members(host)),
+            (place == 0).then(|| part(self.number, hosts.firsts())),
+        ))
+    }
+
+    #[inline]
+    pub fn me(&self) -> usize {
+        self.me
+    }
+
+    #[inline]
+    pub fn members(&self) -> &[usize] {
+        &self.members
+    }
+}
+
+/// What a rank keeps for all its teams.
+pub struct Teams {
+    pub(super) world: Roster,
+    /// The whole job's flags. If the job has one node, the world's collectives use them too, so that any mismatch is found.
+    pub(super) job: Group,
+    drawn: Cell<u64>,
+    /// Room for the offsets of uneven blocks.
+    pub(super) offsets: Cell<Vec<usize>>,
+    /// The keys of collectives that nobody will wait for.
+    pub(super) abandoned: RefCell<Vec<Key>>,
+    pub(super) chooser: amlink_nic::Chooser,
+}
+
+impl Teams {
+    pub(crate) fn new(member: &Member) -> Self {
+        let (island, (drawn, offsets, abandoned, chooser)) = (member.fabric.island(), Default::default());
+        let world = Roster::new(WORLD, (0..member.ranks).collect(), member.rank, island);
+        Self {
+            world,
+            job: Group { barrier: Barrier::of_job(member, 0), staging: OnceCell::new() },
+            drawn,
+            offsets,
+            abandoned,
+            chooser,
+        }
+    }
+
+    /// The barrier of the whole job.
+    #[inline]
+    pub fn barrier(&self) -> &Barrier {
+        &self.job.barrier
+    }
+
+    /// The team of all the job's ranks.
+    #[inline]
+    pub fn world<'r>(&'r self, worker: &'r Worker) -> Team<'r> {
+        Team { worker, teams: self, roster: None }
+    }
+}
+
+/// A number for a team of several jobs.
+pub fn random_number() -> Result<u64> {
+    let drawn = amlink_nic::Secret::random().map_err(|error| system_error("draw a number", &error))?;
+    Ok(1 << RANDOM_BITS | bytemuck::pod_read_unaligned::<u64>(&drawn.0[..8]) >> (64 - RANDOM_BITS))
+}
+
+/// A set of peers that do collectives together. Clones are the same team.
+#[derive(Clone)]
+pub struct Team<'r> {
+    pub worker: &'r Worker,
+    pub teams: &'r Teams,
+    /// `None` for the world, which then costs nothing to name.
+    roster: Option<Rc<Roster>>,
+}
+
+impl Team<'_> {
+    #[inline]
+    pub(super) fn roster(&self) -> &Roster {
+        self.roster.as_deref().unwrap_or(&self.teams.world)
+    }
+
+    #[inline]
+    pub fn is_world(&self) -> bool {
+        self.roster.is_none()
+    }
+
+    /// This rank's number in the team.
+    #[inline]
+    pub fn id(&self) -> usize {
+        self.roster().me
+    }
+
+    /// Each member's number as a peer.
+    #[inline]
+    pub fn members(&self) -> &[usize] {
+        &self.roster().members
+    }
+
+    /// A number of 52 bits, not zero, that no other team has.
+    pub fn fresh_number(&self) -> Result<u64> {
+        self.worker.may_wait("making a team")?;
+        let drawn = self.teams.drawn.get() + 1;
+        if self.worker.hub.engine().outbox().peers() > self.worker.ranks || drawn >> DRAW_BITS != 0 {
+            return random_number();
+        }
+        self.teams.drawn.set(drawn);
+        Ok((self.worker.id as u64) << DRAW_BITS | drawn)
+    }
+
+    /// Another team, of `members`, among whom is this rank. All must give the same `number`, which one of them drew with
+    /// [`Self::fresh_number`]. With `row_ranks`, its collectives go in two phases over rows of that length, where they can.
+    /// A member that has been disconnected ends the job.
+    pub fn create(&self, number: u64, members: Vec<usize>, row_ranks: Option<usize>) -> Self {
+        let (worker, member) = (self.worker, &self.worker.hub.member);
+        let roster = Roster { row_ranks, ..Roster::new(number, members, worker.id, member.fabric.island()) };
+        if let Some(ties) = &roster.ties {
+            let tie =
+                |&peer: &usize| remote::tie(worker, peer).map_err(|error| member.fail_with(&error)).ok();
+            ties.replace(
+                roster.members.iter().filter(|&&peer| peer >= worker.ranks).filter_map(tie).collect(),
+            );
+        }
+        Self { roster: Some(Rc::new(roster)), ..*self }
+    }
+
+    /// Collective. Lets the members of other jobs fail alone, and forgets those that no other team has.
+    #[track_caller]
+    pub fn disconnect(&self) -> Result<()> {
+        let Roster { number, members, ties, .. } = self.roster();
+        self.worker.may_wait("disconnecting")?;
+        ties.iter().for_each(|ties| ties.borrow_mut().clear());
+        remote::disconnect(
+            self.worker,
+            *number,
+            members.iter().copied().filter(|&peer| peer >= self.worker.ranks),
+        )
+    }
+
+    /// For tests of large numbers: sets the count of its collectives, and that of the team numbers that this rank has drawn.
+    pub fn skip_to(&self, sequence: u64, drawn: u64) {
+        self.roster().sequence.set(sequence);
+        self.teams.drawn.set(self.teams.drawn.get().max(drawn));
+    }
+}

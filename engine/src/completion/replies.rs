@@ -1,0 +1,147 @@
+//! Where replies wait for their callers, by ticket.
+//!
+//! A reply of one word goes into a log, which the rank's thread moves to a table of its own whenever it holds the
+//! engine. So collecting many of them takes the lock once.
+
+use std::task::{Poll, Waker};
+
+use crate::completion::Completion;
+use crate::record::{ANSWERED, DROPPED, Tag, kind, split_words};
+
+/// A slot keeps a buffer up to this size for its next reply.
+const MAX_KEPT_BYTES: usize = 256;
+
+#[derive(Default)]
+struct Slot {
+    completion: Completion,
+    dropped: bool,
+    bytes: Vec<u8>,
+}
+
+/// The engine's side.
+#[derive(Default)]
+pub struct Replies {
+    slots: Vec<Slot>,
+    /// Tickets and their words.
+    log: Vec<[u64; 2]>,
+    /// The calls that have a waker. While there are any, every reply goes to its slot.
+    watched: usize,
+}
+
+impl Replies {
+    #[inline(always)]
+    pub fn accept_word(&mut self, payload: &[u8]) {
+        if self.watched == 0 {
+            self.log.push(split_words(payload).0)
+        } else {
+            self.accept_watched_word(payload)
+        }
+    }
+
+    #[cold]
+    fn accept_watched_word(&mut self, payload: &[u8]) {
+        let ([ticket], word) = split_words(payload);
+        self.accept(Tag::new(kind::REPLY, ANSWERED, ticket as u32), word);
+    }
+
+    #[inline]
+    pub fn accept(&mut self, tag: Tag, payload: &[u8]) {
+        if let (Ok(word), 0) = (payload.try_into(), self.watched) {
+            return self.log.push([tag.token().into(), u64::from_ne_bytes(word)]);
+        }
+        let slot = self.slot(tag.token());
+        let was_watched = slot.completion.waker.is_some();
+        slot.dropped = tag.target() == DROPPED;
+        slot.bytes.extend_from_slice(payload);
+        slot.completion.complete();
+        self.watched -= usize::from(was_watched);
+    }
+
+    fn slot(&mut self, ticket: u32) -> &mut Slot {
+        self.slots.resize_with(self.slots.len().max(ticket as usize + 1), Slot::default);
+        &mut self.slots[ticket as usize]
+    }
+}
+
+/// The side of the rank's thread, with an entry for every ticket ever issued.
+#[derive(Default)]
+pub struct Words(pub Vec<Option<u64>>);
+
+impl Words {
+    #[inline(always)]
+    pub fn take_word(&mut self, ticket: u32) -> Option<[u8; 8]> {
+        self.0[ticket as usize].take().map(u64::to_ne_bytes)
+    }
+
+    #[inline]
+    pub fn has(&mut self, replies: &mut Replies, ticket: u32) -> bool {
+        replies.log.drain(..).for_each(|[ticket, word]| self.0[ticket as usize] = Some(word));
+        self.0[ticket as usize].is_some()
+            || replies.slots.get(ticket as usize).is_some_and(|slot| slot.completion.is_complete())
+    }
+
+    /// As [`Completion::poll`].
+    pub fn poll(&mut self, replies: &mut Replies, ticket: u32, waker: &Waker) -> Poll<()> {
+        if self.has(replies, ticket) {
+            return Poll::Ready(());
+        }
+        replies.watched += usize::from(replies.slot(ticket).completion.waker.is_none());
+        replies.slot(ticket).completion.poll(waker)
+    }
+
+    /// Frees a ticket whose reply has arrived. `read` gets `None` if the handler dropped the reply.
+    #[inline]
+    pub fn take<T>(
+        &mut self,
+        replies: &mut Replies,
+        ticket: u32,
+        read: impl FnOnce(Option<&[u8]>) -> T,
+    ) -> Option<T> {
+        if !self.has(replies, ticket) {
+            return None;
+        }
+        if let Some(word) = self.take_word(ticket) {
+            return Some(read(Some(&word)));
+        }
+        let slot = &mut replies.slots[ticket as usize];
+        let value = read((!slot.dropped).then_some(&slot.bytes));
+        slot.completion = Completion::default();
+        slot.bytes.clear();
+        slot.bytes.shrink_to(MAX_KEPT_BYTES);
+        Some(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    struct Wakes(AtomicUsize);
+
+    impl std::task::Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[test]
+    fn a_reply_of_any_form_wakes_its_call_once_and_words_then_use_the_log_again() {
+        let (mut replies, mut words, wakes) =
+            (Replies::default(), Words(vec![None; 3]), Arc::new(Wakes(0.into())));
+        let waker = Waker::from(wakes.clone());
+        assert!([0, 1, 1, 2].iter().all(|&ticket| words.poll(&mut replies, ticket, &waker).is_pending()));
+        replies.accept_word(bytemuck::bytes_of(&[0u64, u64::from_ne_bytes([7; 8])]));
+        replies.accept(Tag::new(kind::REPLY, ANSWERED, 1), &[8; 8]);
+        replies.accept(Tag::new(kind::REPLY, DROPPED, 2), &[]);
+        assert!(words.poll(&mut replies, 1, &waker).is_ready());
+        let taken = [0, 1, 2]
+            .map(|ticket| words.take(&mut replies, ticket, |bytes| bytes.map(<[u8]>::to_vec)).unwrap());
+        assert_eq!((taken, wakes.0.load(Relaxed)), ([Some(vec![7; 8]), Some(vec![8; 8]), None], 3));
+        replies.accept(Tag::new(kind::REPLY, ANSWERED, 1), &[9; 8]);
+        assert_eq!(replies.log.len(), 1);
+    }
+}

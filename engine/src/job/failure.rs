@@ -1,0 +1,104 @@
+//! How the news of a failure reaches all of a process's ranks, and its launcher.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use amlink_launch::{Abort, Client};
+use amlink_nic::Fabric;
+use amlink_nic::net::Fault;
+
+use crate::ErrorKind;
+
+/// The cause that the others give for a rank whose process has gone.
+pub const ENDED_EARLY: &str = "ended before the job had finished";
+
+/// What the ranks of one job in one process share.
+pub struct Fate {
+    /// More than one only for a job of threads that has several nodes. The first decides which failure counts.
+    fabrics: Vec<Arc<Fabric>>,
+    pub launcher: Option<Client>,
+    /// Whether the job has other processes.
+    pub is_spread: bool,
+    told: AtomicBool,
+}
+
+/// What a launcher is told of a failure.
+pub fn report(culprit: usize, kind: ErrorKind, cause: &str) -> Abort<'_> {
+    // Rust's own status for a panic.
+    let status = if cause.starts_with("panicked") { 101 } else { kind.exit_status() };
+    Abort { culprit, status, cause, hearsay: kind == ErrorKind::Unreachable, is_repeat: false }
+}
+
+impl Fate {
+    pub fn new(fabrics: Vec<Arc<Fabric>>, launcher: Option<Client>, is_spread: bool) -> Arc<Self> {
+        Arc::new(Self { fabrics, launcher, is_spread, told: AtomicBool::new(false) })
+    }
+
+    /// The fabric of `rank`, if this process has it mapped.
+    pub fn fabric_of(&self, rank: usize) -> Option<&Fabric> {
+        self.fabrics.iter().find(|fabric| fabric.island().has(rank)).map(|fabric| &**fabric)
+    }
+
+    /// Ends the job, unless it has ended already. `cause` completes a sentence whose subject is the culprit.
+    #[cold]
+    pub fn seal(&self, culprit: usize, kind: ErrorKind, cause: &str) {
+        let first = self.fabrics[0].status();
+        first.fail(culprit, kind as u32, cause, || self.tell_launcher(report(culprit, kind, cause)));
+        let (culprit, code, cause) = first.failure().expect("it has failed");
+        for fabric in &self.fabrics {
+            fabric.status().fail(culprit, code, &cause, || ());
+            fabric.wake_programs();
+            if !fabric.island().is_whole() {
+                // Their co-processors pass it on.
+                for &member in fabric.island().members() {
+                    fabric.bell(member).ring();
+                    fabric.request_progress(member, Default::default());
+                }
+            }
+        }
+    }
+
+    /// Every process that leaves a failed job says this, so the launcher names the right one whoever it hears first.
+    pub fn tell_launcher(&self, abort: Abort<'_>) {
+        if let Some(launcher) = self.launcher.as_ref().filter(|_| !self.told.swap(true, Relaxed)) {
+            launcher.with(|manager| manager.abort(abort));
+        }
+    }
+
+    /// Ends the job for what the network of `rank` has found.
+    #[cold]
+    pub fn seal_for(&self, rank: usize, fault: Fault, link_timeout: Duration) {
+        let own = |action: &str, error: &io::Error| {
+            (rank, ErrorKind::System, format!("cannot {action}: {error}{}", amlink_launch::hint(error)))
+        };
+        let (culprit, kind, cause) = match fault {
+            Fault::Told { culprit, code, cause } => (culprit, ErrorKind::of_code(code), cause),
+            Fault::CannotAccept(error) => own("accept a connection", &error),
+            Fault::Lost { peer, error, .. } if !amlink_launch::hint(&error).is_empty() => {
+                own(&format!("connect to rank {peer}"), &error)
+            }
+            Fault::Lost { peer, address, error } => {
+                let why = match error.kind() {
+                    io::ErrorKind::TimedOut if error.raw_os_error().is_some() => {
+                        "its host was silent until the kernel gave up (net.ipv4.tcp_retries2)".into()
+                    }
+                    io::ErrorKind::TimedOut => {
+                        format!(
+                            "its host was silent for {link_timeout:?} (AMLINK_LINK_TIMEOUT, --link-timeout)"
+                        )
+                    }
+                    _ => error.to_string(),
+                };
+                (
+                    peer,
+                    ErrorKind::Unreachable,
+                    format!("cannot be reached at {address} from rank {rank}: {why}"),
+                )
+            }
+        };
+        self.seal(culprit, kind, &cause);
+    }
+}

@@ -1,0 +1,50 @@
+//! Putting the pieces of long records back together.
+
+use crate::record::{Tag, split_words};
+use crate::{Error, ErrorKind, Result};
+
+/// The largest buffer kept for the next long record, which saves it the page faults of a new one.
+const MAX_SPARE_BYTES: usize = 64 << 20;
+
+#[derive(Default)]
+pub struct Assembly {
+    /// For each inlet, the record that it is in the middle of. A lane sends one at a time.
+    partial: Vec<Vec<u8>>,
+    spare: Vec<u8>,
+}
+
+impl Assembly {
+    /// Adds a piece, and calls `deliver` if that completes its record.
+    pub fn add(
+        &mut self,
+        inlet: usize,
+        piece: &[u8],
+        deliver: impl FnOnce(Tag, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let ([tag, len, offset], data) = split_words(piece);
+        let len = len as usize;
+        if data.len() == len {
+            return deliver(Tag(tag), data);
+        }
+        if self.partial.len() <= inlet {
+            self.partial.resize_with(inlet + 1, Vec::new);
+        }
+        let buffer = &mut self.partial[inlet];
+        if offset == 0 {
+            *buffer = std::mem::take(&mut self.spare);
+            let full =
+                |_| Error::new(ErrorKind::Limit, format!("there is no memory for a message of {len} bytes"));
+            buffer.try_reserve_exact(len).map_err(full)?;
+        }
+        buffer.extend_from_slice(data);
+        if buffer.len() == len {
+            let mut whole = std::mem::take(buffer);
+            deliver(Tag(tag), &whole)?;
+            if (self.spare.capacity()..=MAX_SPARE_BYTES).contains(&whole.capacity()) {
+                whole.clear();
+                self.spare = whole;
+            }
+        }
+        Ok(())
+    }
+}

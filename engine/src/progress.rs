@@ -1,0 +1,10 @@
+//! Making progress: the step, the loop in which every call waits, and the lanes that the program's threads send on.
+
+pub mod call;
+mod demand;
+mod dispatch;
+pub mod lane;
+pub mod shared;
+pub mod step;
+pub mod wait;
+pub mod worker;

@@ -1,0 +1,201 @@
+//! Calls: records that get a reply. A ticket ties the reply to its call.
+
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::step::{Engine, InHandler};
+use super::wait::Wait;
+use super::worker::Worker;
+use crate::completion::replies::Words;
+use crate::record::MAX_CALLS;
+use crate::{Error, ErrorKind, Result};
+
+/// The numbers by which replies find their calls.
+#[derive(Default)]
+pub struct Tickets {
+    free: Vec<u32>,
+    words: Words,
+    /// Calls that nobody waits for. Each ticket is free again once its reply has come.
+    abandoned: Vec<u32>,
+    /// The length at which `abandoned` is next searched. Doubling it keeps the cost linear.
+    sweep_at: usize,
+}
+
+/// A call whose reply has not been collected. Dropping it discards the reply.
+pub struct Call<'w> {
+    worker: &'w Worker,
+    /// The peer above the ticket. As one word, it and the worker travel in registers.
+    name: u64,
+}
+
+/// A call whose record has yet to be sent.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Unsent<'w> {
+    worker: &'w Worker,
+    ticket: u32,
+    to: usize,
+}
+
+impl<'w> Unsent<'w> {
+    /// What the record must carry.
+    #[inline(always)]
+    pub fn ticket(self) -> u32 {
+        self.ticket
+    }
+
+    /// The call, if its record was `sent`. Otherwise the ticket is free again.
+    #[inline(always)]
+    pub fn confirm(self, sent: Result<()>) -> Result<Call<'w>> {
+        sent.inspect_err(|_| self.worker.tickets.borrow_mut().free.push(self.ticket))?;
+        Ok(Call::of_ticket(self.worker, self.ticket, self.to))
+    }
+}
+
+impl Worker {
+    /// Takes a ticket for a call to `to`.
+    #[inline(always)]
+    pub fn begin_call(&self, to: usize) -> Result<Unsent<'_>> {
+        Ok(Unsent { worker: self, ticket: self.ticket()?, to })
+    }
+
+    /// For tests of the limit on calls: leaves only the last ticket.
+    pub fn use_up_tickets(&self) {
+        self.tickets.borrow_mut().words.0.resize(MAX_CALLS - 1, None);
+    }
+
+    pub(crate) fn has_reply(&self, engine: &mut Engine, ticket: u32) -> bool {
+        self.tickets.borrow_mut().words.has(&mut engine.targets.replies, ticket)
+    }
+
+    #[inline(always)]
+    fn ticket(&self) -> Result<u32> {
+        let free = self.tickets.borrow_mut().free.pop();
+        free.map_or_else(|| self.new_ticket(), Ok)
+    }
+
+    #[cold]
+    fn new_ticket(&self) -> Result<u32> {
+        let Tickets { free, words, abandoned, sweep_at } = &mut *self.tickets.borrow_mut();
+        if (abandoned.len() > *sweep_at || words.0.len() == MAX_CALLS) && !InHandler::now() {
+            let replies = &mut self.hub.engine().targets.replies;
+            free.extend(
+                abandoned.extract_if(.., |&mut ticket| words.take(replies, ticket, |_| ()).is_some()),
+            );
+            *sweep_at = 2 * abandoned.len() + 64;
+        }
+        if let Some(ticket) = free.pop() {
+            return Ok(ticket);
+        }
+        if words.0.len() == MAX_CALLS {
+            return Err(Error::new(
+                ErrorKind::Limit,
+                format!("{MAX_CALLS} calls and gets are outstanding, which is the limit"),
+            ));
+        }
+        words.0.push(None);
+        Ok(words.0.len() as u32 - 1)
+    }
+}
+
+impl std::fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Call").field("peer", &self.peer()).finish_non_exhaustive()
+    }
+}
+
+impl<'w> Call<'w> {
+    pub(crate) fn into_ticket(self) -> u32 {
+        std::mem::ManuallyDrop::new(self).ticket()
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_ticket(worker: &'w Worker, ticket: u32, peer: usize) -> Self {
+        Self { worker, name: (peer as u64) << 32 | u64::from(ticket) }
+    }
+
+    /// Polls once, and returns whether the reply is here.
+    pub fn test(&self) -> Result<bool> {
+        self.worker.poll("testing for a reply")?;
+        Ok(self.worker.has_reply(&mut self.worker.hub.engine(), self.ticket()))
+    }
+
+    /// As [`crate::completion::Completion::poll`].
+    pub fn poll(&self, engine: &mut Engine, waker: &Waker) -> Poll<()> {
+        self.worker.tickets.borrow_mut().words.poll(&mut engine.targets.replies, self.ticket(), waker)
+    }
+
+    #[inline(always)]
+    fn ticket(&self) -> u32 {
+        self.name as u32
+    }
+
+    #[inline(always)]
+    fn peer(&self) -> usize {
+        (self.name >> 32) as usize
+    }
+
+    /// Waits at most `limit`, and returns whether the reply is here. The call stays outstanding either way.
+    #[track_caller]
+    pub fn wait_timeout(&self, limit: Duration) -> Result<bool> {
+        let start = Instant::now();
+        self.worker.poll("waiting for a reply")?;
+        self.worker.wait(Wait { timed: true, ..Wait::on("a reply", self.peer()) }, |waiter| {
+            if waiter.engine().is_some_and(|engine| self.worker.has_reply(engine, self.ticket())) {
+                return Ok(Some(true));
+            }
+            let left = limit.saturating_sub(start.elapsed());
+            waiter.look_again_within(left);
+            Ok(left.is_zero().then_some(false))
+        })
+    }
+
+    /// The reply, if it is one word and is already on this thread's side. Otherwise the call comes back.
+    #[inline(always)]
+    pub fn word(self) -> Result<[u8; 8], Self> {
+        let mut tickets = self.worker.tickets.borrow_mut();
+        let Some(word) = tickets.words.take_word(self.ticket()) else {
+            drop(tickets);
+            return Err(self);
+        };
+        tickets.free.push(self.ticket());
+        drop(tickets);
+        std::mem::forget(self);
+        Ok(word)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn wait_with<T>(self, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
+        let (worker, ticket, peer) = (self.worker, self.ticket(), self.peer());
+        worker.may_wait("waiting for a reply")?;
+        let dropped =
+            || Err(Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")));
+        let reply = worker.wait(Wait::on("a reply", peer), |waiter| {
+            let replies = waiter.engine().map(|engine| &mut engine.targets.replies);
+            Ok(replies.and_then(|replies| {
+                worker
+                    .tickets
+                    .borrow_mut()
+                    .words
+                    .take(replies, ticket, |bytes| bytes.map_or_else(dropped, &mut read))
+            }))
+        })?;
+        std::mem::forget(self);
+        worker.tickets.borrow_mut().free.push(ticket);
+        reply
+    }
+}
+
+impl Drop for Call<'_> {
+    /// It passes the fields by value, so that a handle never needs an address and can stay in registers.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn abandon(worker: &Worker, ticket: u32) {
+            worker.tickets.borrow_mut().abandoned.push(ticket);
+        }
+        abandon(self.worker, self.ticket());
+    }
+}

@@ -1,0 +1,129 @@
+//! Giving each record to what its kind names.
+
+use std::sync::Arc;
+
+use amlink_nic::{Inlet, Lane};
+
+use crate::Result;
+use crate::completion::replies::Replies;
+use crate::locks::lock;
+use crate::outbox::Outbox;
+use crate::outbox::assembly::Assembly;
+use crate::profiler::Profiler;
+use crate::profiler::handlers::{Batch, Before};
+use crate::protocol::{ProtocolContext, ProtocolState, Protocols};
+use crate::record::{Tag, WORD, kind, split_words};
+
+/// A ring's share of one step ends after this many of its bytes, or one long record.
+const SHARE_BYTES: u64 = 16 << 10;
+
+/// What records act on.
+pub struct Targets {
+    pub protocols: Protocols,
+    pub state: ProtocolState,
+    pub replies: Replies,
+    pub profiler: Option<Arc<Profiler>>,
+    pub by_coprocessor: bool,
+}
+
+impl Targets {
+    /// Runs one ring's share. True if it ended on a long record.
+    #[inline]
+    pub fn drain(
+        &mut self,
+        inlet: &mut Inlet,
+        outbox: &mut Outbox,
+        assembly: &mut Assembly,
+        index: usize,
+    ) -> Result<bool> {
+        let (start, sender, always) = (inlet.position(), inlet.sender(), inlet.lane() == Lane::Handlers);
+        while (always || !outbox.is_congested()) && inlet.position().wrapping_sub(start) < SHARE_BYTES {
+            let Some(tag) = inlet.peek().map(Tag) else { break };
+            let (long, mut outcome) = (inlet.is_long(), Ok(()));
+            let before = self.profiler.as_deref().map(|profiler| Before::of(profiler, inlet));
+            match tag.kind() {
+                kind::STAMP => self.note_stamp(inlet),
+                kind::FRAGMENT => inlet.take(|fragment| {
+                    outcome =
+                        assembly.add(index, fragment, |tag, whole| self.run(tag, whole, sender, outbox));
+                }),
+                kind::REPLY if tag.target() == WORD => {
+                    inlet.take_run(
+                        #[inline(always)]
+                        |payload| {
+                            self.replies.accept_word(payload);
+                            true
+                        },
+                    );
+                }
+                kind if long || kind == kind::REPLY => {
+                    inlet.take(|payload| outcome = self.run(tag, payload, sender, outbox))
+                }
+                kind => {
+                    let (protocol, mut cx) = self.protocols.of_kind(kind, outbox, &mut self.state)?;
+                    outcome = protocol.accept_run(tag, inlet, &mut cx);
+                }
+            }
+            outcome?;
+            if let Some(before) = before {
+                self.note_batch(before, tag, inlet, outbox);
+            }
+            if long || outbox.member.fabric.status().has_failed() {
+                return Ok(long);
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    fn run(&mut self, tag: Tag, payload: &[u8], sender: usize, outbox: &mut Outbox) -> Result<()> {
+        if tag.kind() == kind::REPLY {
+            self.replies.accept(tag, payload);
+            return Ok(());
+        }
+        let (protocol, mut cx) = self.protocols.of_kind(tag.kind(), outbox, &mut self.state)?;
+        protocol.accept(tag, sender, payload, &mut cx)
+    }
+
+    /// Forgets a process of another job whose connection has ended.
+    #[cold]
+    pub fn lose(&mut self, peer: usize, end: &Result<(), String>, outbox: &mut Outbox) {
+        outbox.forget(peer);
+        for (kind, protocol) in self.protocols.iter_mut() {
+            protocol.lose(peer, end, &mut ProtocolContext::new(outbox, &mut self.state, kind));
+        }
+    }
+
+    #[cold]
+    fn note_stamp(&self, inlet: &mut Inlet) {
+        let mut sent = None;
+        inlet.take(|payload| sent = Some(split_words::<1>(payload).0[0]));
+        self.profiler.iter().for_each(|profiler| _ = lock(&profiler.handlers).swap_stamp(inlet, sent));
+    }
+
+    #[cold]
+    fn note_batch(
+        &mut self,
+        Before { start, taken, delay_ns }: Before,
+        tag: Tag,
+        inlet: &Inlet,
+        outbox: &mut Outbox,
+    ) {
+        let (time, taken) = (start.elapsed(), [0, 1].map(|which| inlet.taken()[which] - taken[which]));
+        let name = match (tag.kind(), self.protocols.of_kind(tag.kind(), outbox, &mut self.state)) {
+            (_, Ok((protocol, _))) => protocol.record_name(tag),
+            (kind::REPLY, _) => (None, "(replies)"),
+            (kind::FRAGMENT, _) => (None, "(pieces of long messages, and their handlers)"),
+            _ => return,
+        };
+        let batch = Batch {
+            name,
+            sender: inlet.sender(),
+            taken,
+            time,
+            delay_ns,
+            by_coprocessor: self.by_coprocessor,
+        };
+        lock(&self.profiler.as_ref().expect("it began the batch").handlers).note(batch);
+    }
+}

@@ -1,0 +1,115 @@
+//! A lane that the program writes. It waits when there is no room, and keeps the rank's own queues moving.
+
+use amlink_nic::{Outbound, Status};
+
+use super::demand::{Blocked, Demand};
+use super::wait::{Role, Wait};
+use crate::Result;
+use crate::outbox::counts::Tally;
+use crate::outbox::fragments::{Advance, Fragments};
+use crate::progress::shared::Hub;
+use crate::record::{Payload, Tag};
+
+/// Copying this much takes many times as long as a wake-up.
+const LONG_TRANSFER_BYTES: usize = 256 << 10;
+
+pub struct Lane {
+    out: Outbound,
+    pub tally: Tally,
+    pub(super) demand: Demand,
+    role: Role,
+}
+
+impl Lane {
+    pub fn new(out: Outbound, role: Role) -> Self {
+        Self { out, tally: Tally::default(), demand: Demand::default(), role }
+    }
+
+    #[inline(always)]
+    pub fn status(&self) -> &Status {
+        self.out.status()
+    }
+
+    pub fn position(&self) -> u64 {
+        self.out.position()
+    }
+
+    pub fn has_unread(&self, to: usize) -> bool {
+        self.out.has_unread(to)
+    }
+
+    pub fn max_inline_bytes(&self) -> usize {
+        self.out.max_inline_bytes()
+    }
+
+    /// Queues a record if the job is healthy and the room already known allows. This is the whole fast path.
+    #[inline(always)]
+    pub fn push(&self, to: usize, tag: Tag, payload: Payload<'_>) -> bool {
+        let pushed = self.status().is_clear()
+            && self.out.outlet(to).is_some_and(|outlet| outlet.push(tag.0, payload.head, payload.body));
+        if pushed {
+            self.tally.sent(payload.len());
+        }
+        pushed
+    }
+
+    /// Queues a short record for a rank that exists, if there is room now.
+    pub fn push_if_room(&self, to: usize, tag: Tag, payload: Payload<'_>) -> bool {
+        self.status().is_clear() && self.out.make_room(to, payload.len()) && self.push(to, tag, payload)
+    }
+
+    /// Sends a record of any length.
+    #[track_caller]
+    pub fn send(&self, hub: &Hub, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+        hub.member.check_send(to, payload.len())?;
+        if payload.len() > self.max_inline_bytes() {
+            return self.send_fragments(hub, to, Fragments::of_record(tag, payload.len()), payload);
+        }
+        if self.push_if_room(to, tag, payload) {
+            hub.poll(self.role);
+            return Ok(());
+        }
+        self.tally.stalled();
+        hub.wait(self, self.room_at(to), |_| Ok(self.push_if_room(to, tag, payload).then_some(())))
+    }
+
+    /// Sends `data` in pieces to a rank that exists.
+    #[track_caller]
+    pub fn send_fragments(
+        &self,
+        hub: &Hub,
+        to: usize,
+        mut fragments: Fragments,
+        data: Payload<'_>,
+    ) -> Result<()> {
+        self.tally.sent(data.len());
+        let (mut stalled, mut is_long) = (false, data.len() >= LONG_TRANSFER_BYTES);
+        let mut advance = || {
+            let advance = self.status().is_clear().then(|| fragments.advance(&self.out, to, &data));
+            advance.filter(|advance| *advance != Advance::Blocked)
+        };
+        loop {
+            let reached = match advance() {
+                Some(reached) => reached,
+                None => {
+                    if !std::mem::replace(&mut stalled, true) {
+                        self.tally.stalled();
+                    }
+                    hub.wait(self, self.room_at(to), |_| Ok(advance()))?
+                }
+            };
+            if std::mem::take(&mut is_long) {
+                self.demand.anticipate(&Blocked { hub, lane: self, engine: None, wait: &self.room_at(to) });
+            }
+            hub.poll(self.role);
+            if reached == Advance::Finished {
+                return Ok(());
+            }
+        }
+    }
+
+    #[track_caller]
+    fn room_at(&self, to: usize) -> Wait {
+        Wait { role: self.role, ..Wait::on("room to send", to) }
+    }
+}

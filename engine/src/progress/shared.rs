@@ -1,0 +1,258 @@
+//! What a rank's threads share: the engine behind its lock, and the flags by which they take turns at it.
+
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
+
+use amlink_nic::{ProgressRequest, Sleeper};
+use amlink_offload::{Presence, Step, Stepper};
+use crossbeam_utils::CachePadded;
+
+use super::lane::Lane;
+use super::wait::Role;
+use crate::Offload;
+use crate::completion::Notifier;
+use crate::health::Health;
+use crate::job::context::Member;
+use crate::locks::{lock, try_lock};
+use crate::profiler::Profiler;
+use crate::progress::step::{Engine, keep_distance};
+
+/// A lock under which several threads use one rank. A wait gives it up between its looks.
+pub trait Turns: Sync {
+    /// Whether another thread waits for it.
+    fn is_wanted(&self) -> bool;
+
+    /// Lets go of it for this long, or just for a yield.
+    fn give_way(&self, nap: Option<Duration>);
+}
+
+pub struct Hub {
+    pub member: Arc<Member>,
+    pub offload: Offload,
+    /// The rank's thread may spin: nothing that it waits for needs its core.
+    pub alone: AtomicBool,
+    /// Other ranks of the job may be on its core.
+    pub crowded: AtomicBool,
+    /// No co-processor reacts to what arrives or is queued, so the rank's own calls keep its queues moving.
+    pub self_driven: AtomicBool,
+    /// The lane of the rank's other threads.
+    pub threads: Mutex<Lane>,
+    /// Each of their handles holds a clone.
+    pub handles: Arc<()>,
+    /// The rank is finishing, so those threads may send no more.
+    pub closed: AtomicBool,
+    pub health: Health,
+    pub notifier: Arc<Notifier>,
+    pub profiler: Option<Arc<Profiler>>,
+    /// Set if several threads take turns at being the rank's own. The rank should then have a thread handle too, or a wait may
+    /// be taken for a deadlock.
+    pub turns: OnceLock<&'static dyn Turns>,
+    /// Some protocol has deferred callbacks. Only the rank's own thread touches this.
+    pub chores: AtomicBool,
+    engine: CachePadded<Mutex<Engine>>,
+    work: CachePadded<Work>,
+    /// The rank's thread found the engine taken. The lock is not fair, so the co-processor then gives way.
+    wanted: CachePadded<AtomicBool>,
+    /// The rank's thread waits for something that handlers do.
+    pub watching: CachePadded<AtomicBool>,
+}
+
+/// Written only under the engine's lock.
+#[derive(Default)]
+struct Work {
+    /// Steps that did work.
+    steps: AtomicU64,
+    /// A copy of the protocols' count of handled messages, which needs no lock to read.
+    handled: AtomicU64,
+}
+
+impl Hub {
+    pub(super) fn new(member: Arc<Member>, engine: Engine, threads: Lane) -> Arc<Self> {
+        Arc::new(Self {
+            offload: member.settings.offload,
+            profiler: engine.targets.profiler.clone(),
+            notifier: engine.targets.state.notifier.clone(),
+            health: Health::new(member.clone()),
+            member,
+            alone: AtomicBool::new(false),
+            crowded: AtomicBool::new(true),
+            self_driven: AtomicBool::new(true),
+            threads: Mutex::new(threads),
+            handles: Arc::default(),
+            closed: AtomicBool::new(false),
+
+            turns: OnceLock::new(),
+            chores: AtomicBool::new(false),
+            engine: Mutex::new(engine).into(),
+            work: Default::default(),
+            wanted: Default::default(),
+            watching: Default::default(),
+        })
+    }
+
+    #[inline]
+    pub fn presence(&self) -> Presence<'_> {
+        Presence(self.member.fabric.presence(self.member.rank))
+    }
+
+    #[inline]
+    pub fn is_self_driven(&self) -> bool {
+        self.self_driven.load(Relaxed)
+    }
+
+    /// The engine, if it is free.
+    #[inline]
+    pub(super) fn try_engine(&self) -> Option<MutexGuard<'_, Engine>> {
+        try_lock(&self.engine)
+    }
+
+    /// Whether a thread in this role runs the step. Other threads do only if nobody else might.
+    #[inline]
+    pub fn is_driven_by(&self, role: Role) -> bool {
+        match role {
+            Role::Rank => self.offload != Offload::On,
+            Role::Helper => self.offload == Offload::Off,
+            Role::Bystander => false,
+        }
+    }
+
+    /// For the rank's thread: the engine if it is free, and otherwise a request to be next.
+    #[inline]
+    pub(super) fn request_engine(&self) -> Option<MutexGuard<'_, Engine>> {
+        let engine = self.try_engine();
+        if self.wanted.load(Relaxed) != engine.is_none() {
+            self.wanted.store(engine.is_none(), Relaxed);
+        }
+        engine
+    }
+
+    /// For the rank's thread: the engine, once the step in hand has ended.
+    #[inline]
+    pub fn engine(&self) -> MutexGuard<'_, Engine> {
+        self.request_engine().unwrap_or_else(|| {
+            let engine = lock(&self.engine);
+            self.wanted.store(false, Relaxed);
+            engine
+        })
+    }
+
+    /// Runs the step for the holder of the lock.
+    #[inline]
+    pub fn step_with(&self, engine: &mut Engine) -> Step {
+        let step = engine.step();
+        if step == Step::Worked {
+            self.work.steps.store(self.work_done() + 1, Relaxed);
+            self.work.handled.store(engine.targets.state.handled, Relaxed);
+        }
+        step
+    }
+
+    /// The messages that this rank has handled, up to the end of the last step.
+    pub fn handled(&self) -> u64 {
+        self.work.handled.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn has_chores(&self) -> bool {
+        self.chores.load(Relaxed)
+    }
+
+    /// For the rank's thread: runs the callbacks that no other thread may. True if there were any.
+    #[cold]
+    pub(crate) fn attend(&self, engine: &mut Engine) -> bool {
+        let worked = engine.run_deferred();
+        self.note_deferred(engine);
+        self.work.steps.store(self.work_done() + u64::from(worked), Relaxed);
+        worked
+    }
+
+    /// For the rank's thread, after it has called a protocol that may have deferred a callback.
+    #[inline]
+    pub(crate) fn note_deferred(&self, engine: &Engine) {
+        self.chores.store(engine.targets.state.deferred != 0, Relaxed);
+    }
+
+    /// Gets queued work moving, for a thread that has just used the engine or a lane and does not run the step next.
+    ///
+    /// Records for the network leave now if they are urgent, or if no co-processor would send them. Otherwise they go in the
+    /// co-processor's next batch. If the engine `has_backlog`, the co-processor takes that up as its policy says.
+    #[inline(always)]
+    pub fn start_progress(&self, is_urgent: bool, has_backlog: bool) {
+        if is_urgent && self.offload == Offload::On {
+            if has_backlog || self.member.endpoint.network().is_some() {
+                fence(SeqCst);
+                self.member.endpoint.bell().wake(Sleeper::Coprocessor);
+            }
+        } else if is_urgent || self.is_self_driven() {
+            self.member.transmit();
+        }
+        if has_backlog {
+            self.member.hand_over_backlog();
+        }
+    }
+
+    /// After a step that another thread than the rank's has run. The rank sets `watching`, prepares to sleep
+    /// with a fence, and reads `work`; we wrote `work`, fence, and read `watching`.
+    pub fn tell_rank(&self) {
+        fence(SeqCst);
+        if self.watching.load(Relaxed) {
+            self.member.fabric.bell(self.member.rank).wake(Sleeper::Program);
+        }
+    }
+
+    /// Runs one step if this role drives and the engine is free. True if it did work.
+    #[inline]
+    pub fn poll(&self, role: Role) -> bool {
+        if !self.is_driven_by(role) {
+            return false;
+        }
+        if role == Role::Rank {
+            self.presence().toggle_waiting();
+        }
+        let worked =
+            try_lock(&self.engine).is_some_and(|mut engine| self.step_with(&mut engine) == Step::Worked);
+        match role {
+            Role::Rank => self.presence().toggle_waiting(),
+            _ if worked => self.tell_rank(),
+            _ => {}
+        }
+        worked
+    }
+}
+
+impl Stepper for Hub {
+    fn step(&self) -> Step {
+        if self.wanted.load(Relaxed) {
+            self.wanted.store(false, Relaxed);
+            std::thread::yield_now();
+        }
+        let engine = match self.offload {
+            Offload::On => Some(lock(&self.engine)),
+            _ => try_lock(&self.engine),
+        };
+        let Some(mut engine) = engine else { return Step::Taken };
+        (engine.targets.by_coprocessor, engine.outbox_mut().forwarded_to) = (true, None);
+        let (step, close) = (self.step_with(&mut engine), engine.is_close_behind());
+        engine.targets.by_coprocessor = false;
+        engine.forwarded_by_coprocessor = engine.outbox().forwarded_to.or(engine.forwarded_by_coprocessor);
+        let caught_up = engine.has_caught_up();
+        if step != Step::Worked {
+            return if engine.targets.state.incoming_bytes > 0 { Step::Expecting } else { step };
+        }
+        drop(engine);
+        self.tell_rank();
+        close.then(keep_distance);
+        if caught_up { Step::CaughtUp } else { Step::Worked }
+    }
+
+    fn pass_on(&self, request: ProgressRequest) {
+        super::demand::pass_on(self, request);
+    }
+
+    #[inline]
+    fn work_done(&self) -> u64 {
+        self.work.steps.load(Relaxed)
+    }
+}

@@ -1,0 +1,258 @@
+//! The progress step: flush the overflow, then run a bounded share of each ring. One thread runs it at a time.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use amlink_nic::Inbound;
+use amlink_nic::net::Network;
+use amlink_offload::Step;
+
+use super::dispatch::Targets;
+use crate::Result;
+use crate::job::context::Member;
+use crate::outbox::Outbox;
+use crate::outbox::assembly::Assembly;
+use crate::protocol::{Protocol, ProtocolContext};
+use crate::record::{DROPPED, Payload, Tag, kind};
+
+/// A step that consumes less than this has caught up with its senders.
+const CLOSE_BYTES: u64 = 8 << 10;
+/// After this many such steps, the records are a stream and not a conversation.
+pub const CLOSE_STEPS: u32 = 8;
+const DISTANCE: Duration = Duration::from_micros(2);
+
+thread_local! {
+    static IN_HANDLER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Marks the thread as one that must not wait, until this is dropped.
+pub struct InHandler(bool);
+
+impl InHandler {
+    #[inline]
+    pub fn enter() -> Self {
+        Self(IN_HANDLER.replace(true))
+    }
+
+    #[inline]
+    pub fn now() -> bool {
+        IN_HANDLER.get()
+    }
+}
+
+impl Drop for InHandler {
+    #[inline]
+    fn drop(&mut self) {
+        IN_HANDLER.with(|marked| marked.set(self.0));
+    }
+}
+
+/// A reader right behind a stream takes each cache line from its writer several times, which slows both. So a
+/// thread with nothing else to do lets the writer get ahead.
+#[inline(never)]
+pub fn keep_distance() {
+    let start = Instant::now();
+    while start.elapsed() < DISTANCE {
+        std::hint::spin_loop();
+    }
+}
+
+/// All that is under a rank's lock.
+pub struct Engine {
+    inbound: Inbound,
+    assembly: Assembly,
+    member: Arc<Member>,
+    /// Absent only while the program borrows a protocol's state, and sends as a handler would.
+    pub(super) outbox: Option<Box<Outbox>>,
+    pub(crate) targets: Targets,
+    /// The outbox's `forwarded_to`, from the co-processor's steps alone.
+    pub(super) forwarded_by_coprocessor: Option<usize>,
+    /// The last record was part of a transfer, so the next may be close behind.
+    expecting: bool,
+    /// The steps in a row that caught up with their senders and sent nothing.
+    close_steps: u32,
+}
+
+impl Engine {
+    pub(crate) fn new(inbound: Inbound, outbox: Outbox, targets: Targets) -> Self {
+        let (member, outbox, assembly) = (outbox.member.clone(), Some(Box::new(outbox)), Assembly::default());
+        Self {
+            targets,
+            inbound,
+            assembly,
+            member,
+            outbox,
+            forwarded_by_coprocessor: None,
+            expecting: false,
+            close_steps: 0,
+        }
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        self.outbox.as_ref().expect("a borrow puts it back")
+    }
+
+    pub(crate) fn outbox_mut(&mut self) -> &mut Outbox {
+        self.outbox.as_mut().expect("a borrow puts it back")
+    }
+
+    /// Gives the rank a protocol, unless it has one of that type. No rank may use it until all have done so.
+    pub fn attach(&mut self, protocol: impl Protocol) -> Result<()> {
+        let peers = self.outbox().peers();
+        self.targets.protocols.attach(protocol, peers)
+    }
+
+    /// One of the rank's protocols, with its context.
+    #[inline(always)]
+    pub fn open<P: Protocol>(&mut self) -> Result<(&mut P, ProtocolContext<'_>)> {
+        let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
+        Ok((
+            self.targets.protocols.get()?,
+            ProtocolContext::new(outbox, &mut self.targets.state, P::kinds().start),
+        ))
+    }
+
+    #[inline]
+    pub(super) fn step(&mut self) -> Step {
+        let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
+        if self.member.fabric.status().has_failed() {
+            self.member.transmit();
+            return Step::Idle;
+        }
+        let mut worked = self.inbound.exchange() | outbox.flush();
+        let (sent, mut consumed) = (outbox.tally.messages(), 0);
+        if self.targets.state.notifier.is_set() {
+            worked = true;
+            for (caller, ticket) in self.targets.state.notifier.take() {
+                // It can fail only by ending the job.
+                let _ = outbox.send(caller, Tag::new(kind::REPLY, DROPPED, ticket), Payload::default());
+            }
+        }
+        for (index, inlet) in self.inbound.inlets().iter_mut().enumerate() {
+            let start = inlet.position();
+            if inlet.peek().is_some() {
+                let drain = || self.targets.drain(inlet, outbox, &mut self.assembly, index);
+                let Some(expecting) = guarded(&self.member, " in a handler", drain) else {
+                    return Step::Worked;
+                };
+                self.expecting = expecting;
+            }
+            if inlet.position() != start {
+                consumed += inlet.position().wrapping_sub(start);
+                inlet.return_credit();
+            }
+        }
+        while let Some((peer, end)) = self.inbound.take_ended() {
+            worked = true;
+            self.targets.lose(peer, &end, outbox);
+        }
+        let (one_way, unsent) = (outbox.tally.messages() == sent, !outbox.is_empty());
+        let advanced = self.is_scheduled() && self.advance();
+        worked |= advanced | self.inbound.answer();
+        if consumed > 0 {
+            let close = consumed < CLOSE_BYTES && !self.expecting && one_way && !advanced;
+            (worked, self.close_steps) = (true, if close { self.close_steps.saturating_add(1) } else { 0 });
+        } else if self.close_steps >= CLOSE_STEPS {
+            self.close_steps = 0;
+        }
+        let has_backlog = unsent || self.is_scheduled();
+        self.member.show_backlog(has_backlog);
+        match (worked, self.expecting || has_backlog) {
+            (true, _) => Step::Worked,
+            (false, true) => Step::Expecting,
+            (false, false) => Step::Idle,
+        }
+    }
+
+    /// The part of the step that serves the network, for a holder of the lock who wants no handler to run.
+    pub(crate) fn serve_network(&mut self) {
+        self.inbound.exchange();
+    }
+
+    /// Ends the rank's connections.
+    pub(crate) fn close(&mut self) {
+        self.inbound.close();
+    }
+
+    /// The part of the step that advances the protocols that have asked for it. True if it did work.
+    pub(crate) fn advance(&mut self) -> bool {
+        let scheduled = std::mem::take(&mut self.targets.state.scheduled);
+        self.run_each(scheduled, |protocol, cx| protocol.advance(cx))
+    }
+
+    /// For the rank's own thread: runs the protocols' deferred callbacks. True if there were any.
+    pub(super) fn run_deferred(&mut self) -> bool {
+        let deferred = std::mem::take(&mut self.targets.state.deferred);
+        self.run_each(deferred, |protocol, cx| protocol.run_deferred(cx))
+    }
+
+    fn run_each(
+        &mut self,
+        mut kinds: u16,
+        run: impl Fn(&mut dyn Protocol, &mut ProtocolContext<'_>) -> Result<bool>,
+    ) -> bool {
+        let (outbox, Targets { protocols, state, .. }) =
+            (self.outbox.as_deref_mut().expect("a borrow puts it back"), &mut self.targets);
+        let run_all = || {
+            let mut worked = false;
+            while kinds != 0 {
+                let (protocol, mut cx) = protocols.of_kind(kinds.trailing_zeros() as u8, outbox, state)?;
+                (worked, kinds) = (run(protocol, &mut cx)? | worked, kinds & (kinds - 1));
+            }
+            Ok(worked)
+        };
+        guarded(&self.member, " in a reduction", run_all).unwrap_or(true)
+    }
+
+    #[inline(always)]
+    fn is_scheduled(&self) -> bool {
+        self.targets.state.scheduled != 0
+    }
+
+    /// Whether the step has something left to do that needs no further record.
+    #[inline(always)]
+    pub(crate) fn has_backlog(&self) -> bool {
+        !self.outbox().is_empty() || self.is_scheduled()
+    }
+
+    /// Whether the last step that consumed anything ran only a few one-way records.
+    #[inline]
+    pub(super) fn has_caught_up(&self) -> bool {
+        self.close_steps > 0 && !self.has_backlog()
+    }
+
+    /// Whether the last steps have run right behind a stream of one-way records.
+    #[inline]
+    pub(super) fn is_close_behind(&self) -> bool {
+        self.close_steps >= CLOSE_STEPS
+    }
+
+    /// The wrapping sums of the bytes that handlers have sent and that this rank has consumed, unless it has
+    /// something left to send or run.
+    pub(crate) fn positions_if_idle(&mut self) -> Option<[u64; 2]> {
+        let drained = self.inbound.inlets().iter_mut().all(|inlet| {
+            let empty = inlet.peek().is_none();
+            inlet.return_credit();
+            empty
+        });
+        (drained && !self.has_backlog() && !self.targets.state.notifier.is_set()).then(|| {
+            let network = self.member.node_network().map(Network::counters).unwrap_or_default();
+            [
+                self.outbox().position().wrapping_add(network.queued),
+                self.inbound.position().wrapping_add(network.gathered),
+            ]
+        })
+    }
+}
+
+/// Runs something that may call the user's code, as a handler. An error or a panic ends the job.
+#[inline(always)]
+fn guarded<T>(member: &Member, within: &str, run: impl FnOnce() -> Result<T>) -> Option<T> {
+    let _marked = InHandler::enter();
+    match catch_unwind(AssertUnwindSafe(run)) {
+        Ok(outcome) => outcome.map_err(|error| member.fail_with(&error)).ok(),
+        Err(panic) => Err(member.fail_by_panic(within, &*panic)).ok(),
+    }
+}

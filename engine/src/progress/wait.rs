@@ -1,0 +1,338 @@
+//! The one loop in which every call waits: look, run the step, idle, and in the end sleep.
+//!
+
+mod sleep;
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::MutexGuard;
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::fence;
+use std::time::Duration;
+
+use amlink_nic::Sleeper;
+use amlink_offload::{Advice, Idler, SECOND_LOOK, Step, Stepper};
+use sleep::{NAP_SHARE, Sleep};
+
+use super::demand::Blocked;
+use super::lane::Lane;
+use super::step::Engine;
+use crate::profiler::Profiler;
+use crate::progress::shared::Hub;
+use crate::progress::step::{CLOSE_STEPS, keep_distance};
+use crate::{Offload, Result};
+
+/// After this long, a waiter counts as blocked.
+const BLOCKED_AFTER: Duration = Duration::from_micros(1);
+
+/// A wait that other traffic keeps from sleeping looks for dead ranks after this many steps that did work.
+const STEPS_PER_CHECK: u64 = 64;
+
+/// Who is waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The rank's own thread.
+    Rank,
+    /// Another thread of the program's.
+    Helper,
+    /// The rank's own thread, holding the engine so that no handler runs.
+    Bystander,
+}
+
+/// What a thread waits for, and where in the program.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub what: &'static str,
+    /// The rank that has to act.
+    pub peer: Option<usize>,
+    pub role: Role,
+    /// The event is a post on a board.
+    pub on_board: bool,
+    /// It cannot end until the other ranks' own threads call the library, so waking their co-processors is no use.
+    pub needs_programs: bool,
+    /// It is the one wait of a meeting.
+    pub meets: bool,
+    /// The wait ends by itself after some time.
+    pub timed: bool,
+    /// A word that says more than `what`, and how to put it into text.
+    pub subject: Option<(u64, fn(u64) -> String)>,
+    pub at: &'static Location<'static>,
+}
+
+impl Wait {
+    #[inline]
+    #[track_caller]
+    pub fn new(what: &'static str) -> Self {
+        Self {
+            what,
+            peer: None,
+            role: Role::Rank,
+            on_board: false,
+            needs_programs: false,
+            meets: false,
+            timed: false,
+            subject: None,
+            at: Location::caller(),
+        }
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn on(what: &'static str, peer: usize) -> Self {
+        Self { peer: Some(peer), ..Self::new(what) }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.subject, self.peer) {
+            (Some((word, show)), _) => write!(f, "{} at {}", show(word), self.at),
+            (_, Some(peer)) => write!(f, "{} (rank {peer}) at {}", self.what, self.at),
+            _ => write!(f, "{} at {}", self.what, self.at),
+        }
+    }
+}
+
+/// One wait under way.
+pub struct Waiter<'h> {
+    hub: &'h Hub,
+    lane: &'h Lane,
+    wait: Wait,
+    /// This thread runs the step.
+    drives: bool,
+    /// The rank shows as waiting.
+    present: bool,
+    hold: Hold<'h>,
+    idler: Idler,
+    /// Nothing has happened for `BLOCKED_AFTER`.
+    is_blocked: bool,
+    sleep: Sleep,
+    /// When it began, if that is to be recorded.
+    began: Option<u64>,
+}
+
+/// How a wait uses the engine.
+#[derive(Default)]
+struct Hold<'h> {
+    /// Kept from turn to turn while spinning, and given up before a yield or a sleep.
+    engine: Option<MutexGuard<'h, Engine>>,
+    /// The event is something that handlers do.
+    on_engine: bool,
+    /// The work count at the caller's last look at the engine.
+    seen_work: Option<u64>,
+    /// The engine was taken in this turn, so something may have been overlooked.
+    missed: bool,
+    /// The steps that did work during this wait.
+    steps: u64,
+}
+
+impl Hub {
+    /// Waits until `ready` gives a value, or the job fails. The calling thread sends on `lane`.
+    #[inline]
+    pub fn wait<T>(
+        &self,
+        lane: &Lane,
+        wait: Wait,
+        mut ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut waiter = Waiter::new(self, lane, wait);
+        // A wait that ends at once runs no step.
+        self.start_progress(false, false);
+        loop {
+            self.member.check()?;
+            if let Some(value) = ready(&mut waiter)? {
+                return Ok(value);
+            }
+            waiter.turn();
+        }
+    }
+}
+
+impl<'h> Waiter<'h> {
+    #[inline]
+    fn new(hub: &'h Hub, lane: &'h Lane, wait: Wait) -> Self {
+        Self {
+            hub,
+            lane,
+            wait,
+            drives: hub.is_driven_by(wait.role),
+            present: false,
+            hold: Hold::default(),
+            idler: Idler::waiting(wait.role != Role::Helper && hub.alone.load(Relaxed))
+                .with_turns(hub.member.endpoint.network().is_some()),
+            is_blocked: false,
+            sleep: Sleep::default(),
+            began: hub.profiler.as_deref().filter(|_| wait.role != Role::Helper).map(Profiler::now),
+        }
+    }
+
+    #[inline]
+    fn lock(&mut self) -> Option<&mut Engine> {
+        if self.hold.engine.is_none() {
+            self.hold.engine = self.hub.request_engine();
+            self.hold.missed |= self.hold.engine.is_none();
+        }
+        self.hold.engine.as_deref_mut()
+    }
+
+    /// The engine, if it is free and may have changed since this last returned it.
+    #[inline]
+    pub fn engine(&mut self) -> Option<&mut Engine> {
+        self.hold.on_engine = true;
+        if self.hold.seen_work == Some(self.hub.work_done()) {
+            return None;
+        }
+        self.lock()?;
+        self.hold.seen_work = Some(self.hub.work_done());
+        self.hold.engine.as_deref_mut()
+    }
+
+    /// For an event that wakes nobody: look again within `limit`.
+    #[inline]
+    pub fn look_again_within(&mut self, limit: Duration) {
+        self.sleep.limit = Some(limit);
+    }
+
+    /// The same, with a limit that grows as the wait does, so that a long wait costs next to nothing.
+    #[inline]
+    pub fn look_again_soon(&mut self) {
+        self.look_again_within((self.idler.idle_for() / 16).max(SECOND_LOOK));
+    }
+
+    /// Makes the next call of [`Self::engine`] look, even if no work has been done.
+    pub fn forget_engine(&mut self) {
+        self.hold.seen_work = None;
+    }
+
+    /// Says that the wait is about to move on, so that it starts to spin afresh.
+    #[inline]
+    pub fn progressed(&mut self) {
+        self.idler.reset();
+        self.is_blocked = false;
+        self.sleep.cancel(self.hub);
+    }
+
+    #[inline]
+    fn turn(&mut self) {
+        let hub = self.hub;
+        // Only now, because a wait that ends at once runs no step and must not pass for a poll.
+        if !self.present && self.wait.role != Role::Helper {
+            self.present = true;
+            hub.presence().toggle_waiting();
+            self.lane.demand.begin_wait(&self.wait);
+            if hub.offload == Offload::On {
+                // The co-processor may be napping on what we queued.
+                hub.start_progress(true, false);
+            }
+        }
+        if (hub.has_chores() || hub.turns.get().is_some()) && self.wait.role == Role::Rank && self.oblige() {
+            return;
+        }
+        if !self.drives {
+            self.hold.engine = None;
+        } else if self.lock().is_some_and(|engine| hub.step_with(engine) == Step::Worked) {
+            if self.wait.role == Role::Helper {
+                self.hold.engine = None;
+                hub.tell_rank();
+            }
+            self.hold.steps += 1;
+            if self.hold.steps.is_multiple_of(STEPS_PER_CHECK) {
+                hub.health.check_for_dead_ranks();
+            }
+            if self.hold.steps > CLOSE_STEPS.into()
+                && self.hold.engine.as_ref().is_some_and(|engine| engine.is_close_behind())
+            {
+                keep_distance();
+            }
+            return self.progressed();
+        }
+        let advice = self.idler.advise();
+        if advice != Advice::Spin || self.hold.missed || self.idler.idle_for() >= BLOCKED_AFTER {
+            self.idle(advice);
+        }
+    }
+
+    /// Releases the global lock if another thread wants it. Then runs the deferred callbacks, which may run only on an
+    /// application thread. True if the caller should look again.
+    #[inline(never)]
+    fn oblige(&mut self) -> bool {
+        let hub = self.hub;
+        if let Some(turns) = hub.turns.get().filter(|turns| turns.is_wanted()) {
+            (self.hold.engine, self.hold.seen_work) = (None, None);
+            turns.give_way(None);
+        }
+        self.hold.on_engine |= hub.has_chores();
+        let attended = hub.has_chores() && self.lock().is_some_and(|engine| hub.attend(engine));
+        if attended {
+            hub.start_progress(false, true);
+            self.progressed();
+        }
+        attended
+    }
+
+    #[inline(never)]
+    fn idle(&mut self, advice: Advice) {
+        let missed = std::mem::take(&mut self.hold.missed);
+        if self.idler.idle_for() >= BLOCKED_AFTER || advice == Advice::Sleep {
+            let was_blocked = std::mem::replace(&mut self.is_blocked, true);
+            if let Some(peer) = self.wait.peer.filter(|&peer| !was_blocked && self.hub.member.is_near(peer)) {
+                self.ring_again(peer);
+            }
+            if self.hub.offload == Offload::Auto {
+                let blocked = Blocked {
+                    hub: self.hub,
+                    lane: self.lane,
+                    engine: self.hold.engine.as_deref(),
+                    wait: &self.wait,
+                };
+                self.lane.demand.idled(&blocked, !was_blocked, advice == Advice::Sleep);
+            }
+        }
+        if advice == Advice::Spin && !missed {
+            return;
+        }
+        self.hold.engine = None;
+        if advice == Advice::Sleep {
+            self.hub.health.check_for_dead_ranks();
+        }
+        if let Some(turns) = self.hub.turns.get().filter(|_| self.wait.role == Role::Rank) {
+            // A bell has room for one sleeper, so these nap.
+            turns.give_way(
+                (advice == Advice::Sleep).then(|| (self.idler.idle_for() / NAP_SHARE).min(SECOND_LOOK)),
+            );
+            return self.forget_engine();
+        }
+        match advice {
+            Advice::Spin => std::thread::yield_now(),
+            Advice::Yield => self.idler.offer_core(self.hub.crowded.load(Relaxed)),
+            Advice::Sleep => self.sleep(missed),
+        }
+    }
+
+    /// Rings the peer with a fence, which the send lacked.
+    fn ring_again(&self, peer: usize) {
+        let member = &self.hub.member;
+        fence(SeqCst);
+        member.fabric.bell(peer).ring();
+        if self.hub.offload == Offload::On && self.hold.on_engine {
+            // The answer comes through our own co-processor, which can wake up meanwhile.
+            member.fabric.bell(member.rank).wake(Sleeper::Coprocessor);
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.present {
+            self.hub.presence().toggle_waiting();
+        }
+        self.lane.demand.end_wait(self.hub);
+        if self.sleep.has_begun() {
+            self.stop_sleeping();
+        }
+        if let Some((profiler, began)) = self.hub.profiler.as_ref().zip(self.began) {
+            profiler.note_wait((self.wait.what, self.wait.at), began, self.present, self.wait.meets);
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The rank's own thread: how it sends, polls, waits, and borrows a protocol's state.
+
+mod send;
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use super::call::Tickets;
+use super::dispatch::Targets;
+use super::lane::Lane;
+use super::shared::Hub;
+use super::step::{Engine, InHandler};
+use super::wait::{Role, Wait, Waiter};
+use crate::buffer::{Scope, Segments};
+use crate::completion::Notifier;
+use crate::error::would_wait;
+use crate::job::context::Member;
+use crate::locks::lock;
+use crate::outbox::Outbox;
+use crate::outbox::counts::Counts;
+use crate::profiler::Profiler;
+use crate::protocol::{Protocol, ProtocolContext, ProtocolState};
+use crate::{Error, ErrorKind, Result};
+
+/// A loop of polls looks for dead ranks after this many.
+const POLLS_PER_CHECK: u8 = 16;
+
+/// What only the rank's own thread uses.
+pub struct Worker {
+    pub lane: Lane,
+    /// The job context's key. It is zero while state is borrowed, which turns every fast path away. Under the profiler it is
+    /// one more than that key, which turns away the program's own sends.
+    pub(crate) key: Cell<u32>,
+    pub id: usize,
+    pub ranks: usize,
+    pub hub: Arc<Hub>,
+    /// The handlers' lane, while state is borrowed.
+    lent_outbox: RefCell<Option<Box<Outbox>>>,
+    pub(super) tickets: RefCell<Tickets>,
+    polls: Cell<u8>,
+    /// The blocking accesses so far, of which each 256th polls.
+    accesses: Cell<u8>,
+    /// The scopes begun so far.
+    scopes: Cell<u64>,
+}
+
+/// While this lives, the thread counts as a handler. If it has an engine's outbox it sends on that, and otherwise not at all.
+pub(crate) struct Borrow<'a> {
+    worker: &'a Worker,
+    key: u32,
+    home: Option<&'a mut Option<Box<Outbox>>>,
+    _marked: InHandler,
+}
+
+impl Drop for Borrow<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.worker.key.set(self.key);
+        if let Some(home) = &mut self.home {
+            **home = self.worker.lent_outbox.take();
+            // The co-processor may be dozing, unaware of what now waits in the overflow.
+            if home.as_ref().is_some_and(|outbox| !outbox.is_empty()) {
+                self.worker.hub.start_progress(false, true);
+            }
+        }
+    }
+}
+
+/// Ends a scope, however its closure is left.
+struct ScopeEnd<'a, 'env>(&'a Worker, Scope<'env>);
+
+impl Drop for ScopeEnd<'_, '_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.1.has_leases() {
+            self.0.hub.engine().targets.state.scopes.end(&self.1);
+        }
+    }
+}
+
+impl Worker {
+    pub(crate) fn new(
+        member: Arc<Member>,
+        segments: Segments,
+        profiler: Option<Arc<Profiler>>,
+    ) -> Result<Self> {
+        let queues =
+            member.endpoint.queues().map_err(|error| Error::new(ErrorKind::System, error.to_string()))?;
+        let ([program, handlers, threads], (protocols, replies)) = (queues.outbound, Default::default());
+        let state = ProtocolState::new(segments, Notifier::new(member.clone()));
+        let targets = Targets { protocols, state, replies, profiler, by_coprocessor: false };
+        let engine = Engine::new(queues.inbound, Outbox::new(handlers, member.clone()), targets);
+        let (lent_outbox, tickets, polls, accesses, scopes) = Default::default();
+        let (lane, key, id, ranks) =
+            (Lane::new(program, Role::Rank), Cell::new(member.resting_key()), member.rank, member.ranks);
+        let hub = Hub::new(member, engine, Lane::new(threads, Role::Helper));
+        Ok(Self { lane, key, id, ranks, hub, lent_outbox, tickets, polls, accesses, scopes })
+    }
+
+    /// Refuses `what` if the job has failed, or if this thread must not wait.
+    #[inline(always)]
+    pub fn may_wait(&self, what: &str) -> Result<()> {
+        if self.lane.status().has_failed() {
+            self.hub.member.check()?;
+        }
+        if InHandler::now() { Err(would_wait(what)) } else { Ok(()) }
+    }
+
+    /// A poll that the program asked for: one step, and any deferred callbacks. A loop of polls that finds nothing counts as
+    /// a wait.
+    #[inline]
+    pub fn poll(&self, what: &str) -> Result<bool> {
+        self.may_wait(what)?;
+        self.polls.set(self.polls.get().wrapping_add(1));
+        if self.polls.get().is_multiple_of(POLLS_PER_CHECK) {
+            self.hub.health.check_for_dead_ranks();
+        }
+        let (hub, worked) = (&*self.hub, self.hub.poll(Role::Rank));
+        self.lane.demand.polled(hub, &self.lane, worked);
+        let ran_deferred = hub.has_chores() && hub.attend(&mut hub.engine());
+        if ran_deferred {
+            hub.start_progress(false, true);
+        }
+        Ok(worked | ran_deferred)
+    }
+
+    /// Counts a blocking access. One that is done directly runs no handler, so a loop of them could starve the very
+    /// message that it waits for, unless a co-processor runs that on arrival.
+    #[inline(always)]
+    pub fn keep_moving(&self) {
+        #[cold]
+        #[inline(never)]
+        fn poll(hub: &Hub) {
+            hub.health.check_for_dead_ranks();
+            if hub.is_self_driven() && !InHandler::now() {
+                hub.poll(Role::Rank);
+            }
+        }
+        self.accesses.set(self.accesses.get().wrapping_add(1));
+        if self.accesses.get() == 0 {
+            poll(&self.hub);
+        }
+    }
+
+    /// What a loop of tests should do after one that found nothing: offer a shared core to whoever it is waiting for.
+    #[inline]
+    pub fn relax(&self) {
+        if !self.hub.alone.load(std::sync::atomic::Ordering::Relaxed) {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Waits until `ready` gives a value, or the job fails. The caller has checked that it may wait.
+    #[inline]
+    pub fn wait<T>(&self, wait: Wait, ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>) -> Result<T> {
+        self.hub.wait(&self.lane, wait, ready)
+    }
+
+    /// Waits until `look` gives a value. It is tried again whenever the step has done work.
+    #[inline(always)]
+    pub fn wait_on_engine<T>(
+        &self,
+        wait: Wait,
+        mut look: impl FnMut(&mut Engine) -> Result<Option<T>>,
+    ) -> Result<T> {
+        if InHandler::now() {
+            return Err(would_wait(wait.what));
+        }
+        self.wait(wait, |waiter| waiter.engine().map_or(Ok(None), &mut look))
+    }
+
+    /// Waits until `look` gives a value, for a write to memory that may wake nobody. The waiter may hold the engine, so `look`
+    /// counts as a handler.
+    #[inline]
+    #[track_caller]
+    pub fn wait_for_memory<T>(
+        &self,
+        what: &'static str,
+        mut look: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.may_wait(what)?;
+        self.wait(Wait::new(what), |waiter| {
+            waiter.look_again_soon();
+            let _marked = InHandler::enter();
+            look()
+        })
+    }
+
+    /// Borrows a protocol while no handler runs, and then sees to it that what the protocol sent gets going.
+    #[inline(always)]
+    pub fn with<P: Protocol, T>(
+        &self,
+        visit: impl FnOnce(&mut P, &mut ProtocolContext<'_>) -> T,
+    ) -> Result<T> {
+        self.may_wait(P::call_name())?;
+        let mut engine = self.hub.engine();
+        let (protocol, mut cx) = engine.open()?;
+        let (value, will_wait) = (visit(protocol, &mut cx), cx.will_wait);
+        let has_backlog = engine.has_backlog() && !will_wait;
+        drop(engine);
+        self.hub.start_progress(false, has_backlog);
+        Ok(value)
+    }
+
+    /// Lends a protocol to a closure that counts as a handler. Meanwhile the program's sends go in the handlers' lane.
+    #[inline]
+    pub fn lend<P: Protocol, T>(
+        &self,
+        engine: &mut Engine,
+        visit: impl FnOnce(&mut P) -> Result<T>,
+    ) -> Result<T> {
+        let protocol = engine.targets.protocols.get()?;
+        self.lent_outbox.replace(engine.outbox.take());
+        let _borrow = self.borrow(Some(&mut engine.outbox));
+        visit(protocol)
+    }
+
+    #[inline]
+    pub(crate) fn borrow<'a>(&'a self, home: Option<&'a mut Option<Box<Outbox>>>) -> Borrow<'a> {
+        Borrow { worker: self, key: self.key.replace(0), home, _marked: InHandler::enter() }
+    }
+
+    /// Runs `body` with a scope, whose leases end when it does.
+    #[inline(always)]
+    pub fn scope<'env, T>(&self, body: impl FnOnce(&Scope<'env>) -> T) -> T {
+        self.scopes.set(self.scopes.get() + 1);
+        // SAFETY: the number is new at this rank. Nothing can leak the guard, which ends the scope before this call returns.
+        let guard = ScopeEnd(self, unsafe { Scope::new(self.hub.member.key, self.scopes.get()) });
+        body(&guard.1)
+    }
+
+    /// What the rank has sent. With `reset`, it then counts from zero.
+    pub fn counts(&self, reset: bool) -> Result<Counts> {
+        self.may_wait("reading the counts")?;
+        let mut counts = Counts::default();
+        self.lane.tally.report(&mut counts, reset);
+        self.hub.engine().outbox().tally.report(&mut counts, reset);
+        lock(&self.hub.threads).tally.report(&mut counts, reset);
+        Ok(counts)
+    }
+}

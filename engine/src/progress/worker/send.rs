@@ -1,0 +1,156 @@
+//! Sending from the rank's own thread.
+
+use std::borrow::Cow;
+use std::panic::Location;
+
+use super::Worker;
+use crate::error::foreign_handle;
+use crate::profiler::handlers::clock;
+use crate::profiler::{Place, Way};
+use crate::progress::worker::InHandler;
+use crate::record::{Payload, Tag, kind};
+use crate::{Error, ErrorKind, Result};
+
+impl Worker {
+    /// Sends a value as `encode` gives it. The slow path takes it by value, so that the fast path can keep it in a register.
+    #[inline(always)]
+    #[track_caller]
+    pub fn post_value<M>(
+        &self,
+        key: u32,
+        to: usize,
+        tag: Tag,
+        message: M,
+        encode: impl Fn(&M) -> Result<Cow<'_, [u8]>>,
+    ) -> Result<()> {
+        #[cold]
+        #[inline(never)]
+        #[track_caller]
+        fn slowly<M>(
+            worker: &Worker,
+            key: u32,
+            to: usize,
+            tag: Tag,
+            message: M,
+            encode: impl Fn(&M) -> Result<Cow<'_, [u8]>>,
+        ) -> Result<()> {
+            worker.post_slowly(key, to, tag, Payload::body(&encode(&message)?))
+        }
+        if self.push(key, to, tag, Payload::body(&encode(&message)?)) {
+            return Ok(());
+        }
+        slowly(self, key, to, tag, message, encode)
+    }
+
+    /// Sends two words of the library's own.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn post_pair(&self, to: usize, tag: Tag, words: [u64; 2]) -> Result<()> {
+        self.post_value(self.key.get(), to, tag, words, |words| Ok(Cow::Borrowed(bytemuck::bytes_of(words))))
+    }
+
+    /// Lets the profiler, if there is one, time a message that a protocol is about to send.
+    #[inline(always)]
+    pub fn stamp(&self, to: usize) {
+        if self.hub.profiler.is_some() {
+            self.send_stamp(to);
+        }
+    }
+
+    /// Tells the profiler, if there is one, of a message or an access that a protocol makes.
+    #[inline(always)]
+    pub fn note_at(&self, at: Place, to: usize, bytes: usize, is_direct: bool) {
+        if let Some(profiler) = &self.hub.profiler {
+            if is_direct {
+                profiler.note_direct(at, to, bytes)
+            } else {
+                profiler.note(at, to, bytes, Way::Sent)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn push(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> bool {
+        key == self.key.get() && self.lane.push(to, tag, payload)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub fn post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+        if self.push(key, to, tag, payload) { Ok(()) } else { self.post_slowly(key, to, tag, payload) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn post_slowly(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+        self.check_key(key)?;
+        if self.hub.profiler.is_some() && key == self.hub.member.key {
+            self.note(to, payload.len(), if tag.kind() == kind::CALL { Way::Called } else { Way::Sent });
+            if self.key.get() != 0 && self.lane.push(to, tag, payload) {
+                return Ok(());
+            }
+        }
+        if let Some(outbox) = &mut *self.lent_outbox.borrow_mut() {
+            return self.hub.member.check_send(to, 0).and_then(|()| outbox.send(to, tag, payload));
+        }
+        self.may_wait("a rank's `send`")?;
+        self.lane.send(&self.hub, to, tag, payload)
+    }
+
+    #[cold]
+    #[track_caller]
+    pub fn try_post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<bool> {
+        self.check_key(key)?;
+        self.hub.member.check_send(to, payload.len())?;
+        let (len, limit) = (payload.len(), self.lane.max_inline_bytes());
+        if len > limit {
+            let message =
+                format!("`try_send` takes at most {limit} bytes with these rings, and the message has {len}");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        if InHandler::now() {
+            return self.post_slowly(key, to, tag, payload).map(|()| true);
+        }
+        let sent = self.lane.push_if_room(to, tag, payload);
+        if let Some(profiler) = self.hub.profiler.as_ref().filter(|_| sent) {
+            profiler.note(Location::caller(), to, len, Way::Sent);
+        }
+        self.poll("`try_send`")?;
+        Ok(sent)
+    }
+
+    /// Tells the profiler of a record that is about to be sent, and now and then sends its time ahead of it.
+    #[track_caller]
+    pub fn note(&self, to: usize, bytes: usize, way: Way) {
+        let Some(profiler) = &self.hub.profiler else { return };
+        profiler.note(Location::caller(), to, bytes, way);
+        if self.is_stamp_due(to) {
+            self.lane.push_if_room(to, Tag::STAMP, Payload::words(&[clock()]));
+        }
+    }
+
+    /// Now and then sends the time ahead of a record that a protocol is about to send.
+    #[cold]
+    fn send_stamp(&self, to: usize) {
+        if self.is_stamp_due(to) {
+            // It can fail only by ending the job, which the protocol's own send then reports.
+            let _ = self.hub.engine().outbox_mut().send(to, Tag::STAMP, Payload::words(&[clock()]));
+        }
+    }
+
+    /// Only ranks on one host share a clock.
+    fn is_stamp_due(&self, to: usize) -> bool {
+        self.hub.profiler.as_ref().is_some_and(|profiler| profiler.is_stamp_due())
+            && !InHandler::now()
+            && self.hub.member.neighbours.ranks.binary_search(&to).is_ok()
+    }
+
+    pub fn check_key(&self, key: u32) -> Result<()> {
+        if key == self.hub.member.key || key == self.hub.member.resting_key() {
+            Ok(())
+        } else {
+            Err(foreign_handle("handler or reply"))
+        }
+    }
+}

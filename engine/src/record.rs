@@ -1,0 +1,128 @@
+//! What a record's tag means. Changing anything here needs a new wire version in `amlink-nic`.
+//!
+//! From the high bits down, a tag holds the kind (4 bits) and a label (44). The kind picks a protocol, which gives the label its
+//! meaning. Most labels are a target (20) and a token (24).
+
+const TOKEN_BITS: u32 = 24;
+const TARGET_BITS: u32 = 20;
+const KIND_SHIFT: u32 = TOKEN_BITS + TARGET_BITS;
+const _: () = assert!(KIND_SHIFT + kind::COUNT.ilog2() == amlink_nic::TAG_BITS);
+
+/// The handlers that one job can ever declare.
+pub const MAX_HANDLERS: usize = 1 << TARGET_BITS;
+/// The calls and gets that one rank can have outstanding.
+pub const MAX_CALLS: usize = 1 << TOKEN_BITS;
+/// The last tokens name chunks. Any other names the live segment whose number ends in those bits.
+pub const FIRST_CHUNK: u32 = (1 << TOKEN_BITS) - amlink_nic::DIRECTORY_ENTRIES as u32;
+
+/// The token that names a segment or a chunk.
+#[inline(always)]
+pub fn token_of(segment: u32) -> u32 {
+    segment % (1 << TOKEN_BITS)
+}
+
+/// The kinds of record. No record has kind 0. The step itself takes the first three, and protocols take the rest.
+pub mod kind {
+    /// A profiler timestamp. The payload is the send time of the next record.
+    pub const STAMP: u8 = 1;
+    /// A fragment of a longer record. The payload is that record's tag, its length, this fragment's offset, and the data.
+    pub const FRAGMENT: u8 = 2;
+    /// The answer to a call. The target is `ANSWERED`, `DROPPED` or `WORD`, and the token is the caller's ticket.
+    pub const REPLY: u8 = 3;
+    /// An access to remote memory.
+    pub const RMA: u8 = 4;
+    /// A part of a collective.
+    pub const COLLECTIVE: u8 = 5;
+    /// A process of another job disconnects.
+    pub const DISCONNECT: u8 = 6;
+    /// A one-way active message. The target is its handler.
+    pub const SEND: u8 = 7;
+    /// An active message that wants a reply. The target is its handler, and the token is the caller's ticket.
+    pub const CALL: u8 = 8;
+    /// Data for a buffer that handlers own. The payload is the buffer's number, a byte offset, and the data.
+    pub const LAND: u8 = 9;
+    /// This kind and those above it are for the protocols of other programming models.
+    pub const FIRST_FREE: u8 = 10;
+    pub const COUNT: usize = 16;
+}
+
+pub const ANSWERED: u32 = 0;
+pub const DROPPED: u32 = 1;
+/// A reply with no token, whose payload is the ticket and one word. A run of them shares one tag.
+pub const WORD: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag(pub u64);
+
+impl Tag {
+    pub const STAMP: Self = Self((kind::STAMP as u64) << KIND_SHIFT);
+
+    #[inline(always)]
+    pub fn new(kind: u8, target: u32, token: u32) -> Self {
+        Self((kind as u64) << KIND_SHIFT | u64::from(target) << TOKEN_BITS | u64::from(token))
+    }
+
+    /// A tag whose label is a `part`, which says what the record is for, and 32 further bits.
+    #[inline(always)]
+    pub fn of_part(kind: u8, part: u8, low: u32) -> Self {
+        Self((kind as u64) << KIND_SHIFT | u64::from(part) << 32 | u64::from(low))
+    }
+
+    #[inline(always)]
+    pub fn part(self) -> u8 {
+        (self.0 >> 32) as u8
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> u8 {
+        (self.0 >> KIND_SHIFT) as u8 % kind::COUNT as u8
+    }
+
+    #[inline(always)]
+    pub fn target(self) -> u32 {
+        (self.0 >> TOKEN_BITS) as u32 & (MAX_HANDLERS as u32 - 1)
+    }
+
+    #[inline(always)]
+    pub fn token(self) -> u32 {
+        self.0 as u32 & (MAX_CALLS as u32 - 1)
+    }
+}
+
+/// A record's payload as its sender holds it. On the wire, the head is padded to a whole word.
+#[derive(Clone, Copy, Default)]
+pub struct Payload<'a> {
+    pub head: &'a [u8],
+    pub body: &'a [u8],
+}
+
+impl<'a> Payload<'a> {
+    #[inline(always)]
+    pub fn body(body: &'a [u8]) -> Self {
+        Self { head: &[], body }
+    }
+
+    #[inline(always)]
+    pub fn words(words: &'a [u64]) -> Self {
+        Self::body(bytemuck::cast_slice(words))
+    }
+
+    #[inline(always)]
+    #[allow(clippy::len_without_is_empty, reason = "nothing asks")]
+    pub fn len(self) -> usize {
+        self.head.len().next_multiple_of(8) + self.body.len()
+    }
+
+    /// Some words in front of some data.
+    #[inline(always)]
+    pub fn new(head: &'a [u64], body: &'a [u8]) -> Self {
+        Self { head: bytemuck::cast_slice(head), body }
+    }
+}
+
+/// Splits `N` words off the front of a payload that the library itself wrote.
+#[inline(always)]
+pub fn split_words<const N: usize>(payload: &[u8]) -> ([u64; N], &[u8]) {
+    let (words, rest) = payload.split_at(8 * N);
+    (bytemuck::pod_read_unaligned(words), rest)
+}

@@ -1,0 +1,189 @@
+//! Puts and gets. Each is checked here, and then either done directly or sent to the owner.
+
+use std::panic::Location;
+
+use amlink_nic::{Sleeper, Span};
+use bytemuck::Pod;
+
+use super::target::Service;
+use super::{Rma, target};
+use crate::buffer::Address;
+use crate::outbox::fragments::Fragments;
+use crate::profiler::Way;
+use crate::progress::call::Call;
+use crate::progress::worker::Worker;
+use crate::record::{Payload, Tag, kind};
+use crate::rma::remote_chunks::check_remote;
+use crate::{Error, ErrorKind, Result};
+
+impl<'r> Rma<'r> {
+    /// Checks an access, and does it if it is direct. `None` means that the caller must ship it.
+    ///
+    /// The profiler counts it if it has the `way` that it would be shipped.
+    #[inline(always)]
+    #[track_caller]
+    pub fn reach<T, R>(
+        self,
+        ptr: Address<T>,
+        count: usize,
+        way: Option<Way>,
+        access: impl FnOnce(Span<'_>) -> R,
+    ) -> Result<Option<R>> {
+        let table = self.memory.segments.borrow();
+        match table.span(ptr, count) {
+            Some(span) if self.worker.key.get() != 0 && !self.worker.lane.status().has_failed() => {
+                if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), way) {
+                    return Ok(Some(access(span)));
+                }
+                self.memory.unsettle(ptr.rank());
+                Ok(None)
+            }
+            _ => {
+                check_remote(self.worker, self.memory, ptr, count)?;
+                if let Some(way) = way {
+                    self.worker.note(ptr.rank(), count * size_of::<T>(), way);
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn is_direct(self, owner: usize, bytes: usize, way: Option<Way>) -> bool {
+        let is_direct = self.memory.direct[owner];
+        match (way, &self.worker.hub.profiler) {
+            (Some(_), Some(profiler)) if is_direct => profiler.note_direct(Location::caller(), owner, bytes),
+            (Some(way), Some(_)) => self.worker.note(owner, bytes, way),
+            _ => {}
+        }
+        is_direct
+    }
+
+    /// Sends `data` behind `words`, the last of which is its byte offset, to a rank that exists. [`Self::complete`] waits for it.
+    #[inline(always)]
+    #[track_caller]
+    fn ship(self, to: usize, tag: Tag, words: &[u64], data: &[u8]) -> Result<()> {
+        let (worker, payload) = (self.worker, Payload::new(words, data));
+        if payload.len() <= 64 || payload.len() <= worker.lane.max_inline_bytes() {
+            return worker.post(worker.key.get(), to, tag, payload);
+        }
+        worker.may_wait("a transfer")?;
+        worker.lane.send_fragments(&worker.hub, to, Fragments::new(tag, words), Payload::body(data))
+    }
+
+    /// A put into memory that another protocol keeps, which gets the data in pieces behind `words`.
+    #[track_caller]
+    pub fn put_by_protocol(self, to: usize, tag: Tag, words: &[u64], data: &[u8]) -> Result<()> {
+        self.memory.unsettle(to);
+        self.worker.note(to, data.len(), Way::Sent);
+        self.ship(to, tag, words, data)
+    }
+
+    /// Starts to write a range. `items` may be used again as soon as this returns.
+    #[inline(always)]
+    #[track_caller]
+    pub fn put<T: Pod>(self, to: Address<T>, items: &[T]) -> Result<()> {
+        let bytes = bytemuck::cast_slice(items);
+        match self.reach(to, items.len(), Some(Way::Sent), |span| span.write(0, bytes))? {
+            Some(()) => Ok(()),
+            None => {
+                self.ship(to.rank(), Service::Put.tag(to.segment), &[to.index * size_of::<T>() as u64], bytes)
+            }
+        }
+    }
+
+    /// A put that then adds its length in bytes to `counter`, a word at the same rank that only this rank's stores
+    /// write. That needs no read-modify-write.
+    #[inline(always)]
+    #[track_caller]
+    pub fn store<T: Pod>(self, to: Address<T>, items: &[T], counter: Address<u64>) -> Result<()> {
+        let (bytes, counter) = (bytemuck::cast_slice(items), Address { rank: to.rank, ..counter });
+        let at = Location::caller();
+        let stored = self.reach(counter, 1, None, |word| {
+            self.reach(to, items.len(), None, |span| span.write(0, bytes))?;
+            if !self.memory.all_direct {
+                self.worker
+                    .hub
+                    .profiler
+                    .iter()
+                    .for_each(|profiler| profiler.note_direct(at, to.rank(), bytes.len()));
+            }
+            target::count(word, bytes.len());
+            self.worker.hub.member.fabric.bell(to.rank()).wake(Sleeper::Program);
+            Ok(())
+        });
+        match stored {
+            Ok(None) => {}
+            Ok(Some(Ok(()))) => return Ok(()),
+            Ok(Some(Err(error))) | Err(error) => return Err(self.refuse_store(to, items.len(), error)),
+        }
+        self.reach(to, items.len(), Some(Way::Sent), |_| ())?;
+        let words = [u64::from(counter.segment) << 32 | counter.index, to.index * size_of::<T>() as u64];
+        self.ship(to.rank(), Service::Store.tag(to.segment), &words, bytes)
+    }
+
+    #[cold]
+    #[track_caller]
+    fn refuse_store<T>(self, to: Address<T>, count: usize, of_counter: Error) -> Error {
+        self.reach(to, count, None, |_| ()).err().unwrap_or(of_counter)
+    }
+
+    /// Starts to read a range. Unless that is done at once, the reply to the call is its bytes.
+    #[inline(always)]
+    #[track_caller]
+    pub fn get<T: Pod>(self, from: Address<T>, into: &mut [T]) -> Result<Option<Call<'r>>> {
+        let count = into.len();
+        if self
+            .reach(from, count, Some(Way::Fetched), |span| span.read(0, bytemuck::cast_slice_mut(into)))?
+            .is_some()
+        {
+            return Ok(None);
+        }
+        let (offset, bytes) = (from.index * size_of::<T>() as u64, size_of_val(into) as u64);
+        Ok(Some(Call::of_ticket(
+            self.worker,
+            ask(self.worker, from.rank(), from.segment, offset, bytes)?,
+            from.rank(),
+        )))
+    }
+}
+
+#[cold]
+pub fn not_local(owner: usize, me: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfRange,
+        format!("the pointer leads to rank {owner}, and only rank {me}'s memory will do here"),
+    )
+}
+
+/// Returns the ticket.
+#[inline(never)]
+#[track_caller]
+fn ask(worker: &Worker, rank: usize, segment: u32, offset: u64, bytes: u64) -> Result<u32> {
+    let call = match bytes {
+        8 => {
+            let call = worker.begin_call(rank)?;
+            call.confirm(worker.post_pair(
+                rank,
+                Service::GetWord.tag(segment),
+                [call.ticket().into(), offset],
+            ))
+        }
+        _ => request(worker, rank, Service::Get as u32, &[segment.into(), offset, bytes]),
+    };
+    call.map(Call::into_ticket)
+}
+
+/// Sends a request whose token is its ticket.
+#[inline(always)]
+#[track_caller]
+pub(super) fn request<'w>(worker: &'w Worker, to: usize, target: u32, words: &[u64]) -> Result<Call<'w>> {
+    let call = worker.begin_call(to)?;
+    call.confirm(worker.post(
+        worker.key.get(),
+        to,
+        Tag::new(kind::RMA, target, call.ticket()),
+        Payload::words(words),
+    ))
+}

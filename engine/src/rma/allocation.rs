@@ -1,0 +1,198 @@
+//! Allocating and freeing segments, and lending their parts as plain slices.
+
+use std::marker::PhantomData;
+
+use amlink_nic::{Allocation, DIRECTORY_ENTRIES, Extent, Region, Shortage};
+use bytemuck::{Pod, Zeroable};
+
+use super::Rma;
+use crate::buffer::Address;
+use crate::collective::barrier::{Agenda, Purpose};
+use crate::collective::quiescence::Census;
+use crate::error::system_error;
+use crate::job::notation::show_size;
+use crate::progress::wait::Wait;
+use crate::record::FIRST_CHUNK;
+use crate::rma::Segments;
+use crate::{Error, ErrorKind, Result};
+
+/// What each rank says at an allocation. The shape is compared exactly, because soundness rests on it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Offer {
+    /// Its `busy` is 1 from a leader whose island has no room.
+    refusals: Census,
+    shape: [u64; 2],
+    /// From an island's leader: the extent, or else its error's message, padded with zeros.
+    extent: Extent,
+    refusal: [u8; 256],
+}
+
+/// The error for shared memory that cannot be had. `wanted` is a plural, such as "100 bytes".
+#[cold]
+pub fn no_room(wanted: impl std::fmt::Display, shortage: Shortage) -> Error {
+    let room = match shortage {
+        Shortage::Memory { left_bytes } => {
+            format!("the {} left of this host's memory", show_size(left_bytes as usize >> 20 << 20))
+        }
+        Shortage::FileSize { needed_bytes, limit_bytes } => format!(
+            "in shared memory, whose file would need {} KiB, and the limit is {} (ulimit -f)",
+            needed_bytes >> 10,
+            limit_bytes >> 10
+        ),
+        Shortage::Slots { limit } => {
+            format!("on this host, which has {limit} pieces of shared memory already")
+        }
+        Shortage::System(error) => return system_error("allocate shared memory", &error),
+    };
+    Error::new(ErrorKind::Limit, format!("{wanted} do not fit {room}"))
+}
+
+impl Rma<'_> {
+    /// Collective. Allocates `len` zeroed elements at every rank, and returns the segment's number. Ranks must also agree on
+    /// `what`, which describes the elements.
+    #[track_caller]
+    pub fn allocate<T: Pod>(self, len: usize, what: &str) -> Result<u32> {
+        const { assert!(size_of::<T>() > 0, "a segment cannot hold zero-sized elements") };
+        self.worker.may_wait("allocating a segment")?;
+        let used_up = || {
+            Error::new(
+                ErrorKind::Limit,
+                "the job has allocated over two billion segments, and has no number left",
+            )
+        };
+        let (id, member) =
+            (self.memory.segments.borrow().next_number().ok_or_else(used_up)?, &self.worker.hub.member);
+        // The leader's hold lasts until the meeting below, by when every rank has its own.
+        let (extent, _reserved) =
+            self.reserve(len, size_of::<T>(), &format!("{what} of `{}`", std::any::type_name::<T>()))?;
+        let mapped = member.fabric.hold(extent).and_then(|memory| {
+            memory.commit(self.worker.id, self.worker.ranks)?;
+            Region::map(memory, 0..self.worker.ranks, len, size_of::<T>())
+        });
+        let region = mapped.map_err(|error| member.fail_with(&system_error("allocate a segment", &error)))?;
+        self.memory.names.borrow_mut().insert(id, what.into());
+        self.in_both_tables(|table| table.add(id));
+        self.restore(id, region, Agenda::new(Purpose::Allocate))?;
+        Ok(id)
+    }
+
+    fn in_both_tables(self, change: impl Fn(&mut Segments)) {
+        change(&mut self.worker.hub.engine().targets.state.segments);
+        change(&mut self.memory.segments.borrow_mut());
+    }
+
+    /// Collective. The island's extent, and at its leader the first hold on it.
+    #[track_caller]
+    fn reserve(self, len: usize, element_bytes: usize, name: &str) -> Result<(Extent, Option<Allocation>)> {
+        let (member, shape) = (&self.worker.hub.member, [len as u64, element_bytes as u64]);
+        let (mut offer, mut reserved) = (Offer { shape, ..Offer::zeroed() }, None);
+        let wanted =
+            format_args!("{len} elements of {element_bytes} bytes at each of {} ranks", self.worker.ranks);
+        // The extent has room for every rank, and only the parts on this island get memory.
+        let (near, leader) = (member.fabric.island().members(), member.fabric.island().members()[0]);
+        if self.worker.id == leader {
+            match member.fabric.reserve(self.worker.ranks, near.len(), len.saturating_mul(element_bytes)) {
+                Ok(memory) => (offer.extent, reserved) = (memory.extent(), Some(memory)),
+                Err(shortage) => {
+                    let message = no_room(wanted, shortage).to_string();
+                    offer.refusal.iter_mut().zip(message.bytes()).for_each(|(to, byte)| *to = byte);
+                    offer.refusals.busy = 1;
+                }
+            }
+        }
+        let detail = format_args!("{name}");
+        let agenda = Agenda::hashed(Purpose::Allocate, (shape, name), detail);
+        let refusals = self.barrier.count(self.worker, agenda, bytemuck::bytes_of(&offer), None)?;
+        self.barrier.read_first(bytemuck::bytes_of_mut(&mut offer));
+        if offer.shape != shape {
+            let cause = format!("allocates a segment of another shape than rank {leader}'s");
+            Err(member.fail(ErrorKind::Mismatch, &cause))
+        } else if offer.refusals.busy > 0 {
+            Err(Error::new(ErrorKind::Limit, String::from_utf8_lossy(&offer.refusal).trim_end_matches('\0')))
+        } else if refusals.busy > 0 {
+            Err(Error::new(ErrorKind::Limit, format!("{wanted} do not fit another host's memory")))
+        } else {
+            Ok((offer.extent, reserved))
+        }
+    }
+
+    /// Collective. Makes a withdrawn segment reachable: first for handlers, and then, once all ranks' can, for the program.
+    fn restore(self, id: u32, region: Region, agenda: Agenda<'_>) -> Result<()> {
+        self.worker.hub.engine().targets.state.segments.replace(id, Some(region.clone()));
+        self.barrier.meet(self.worker, agenda, &[])?;
+        self.memory.segments.borrow_mut().replace(id, Some(region));
+        Ok(())
+    }
+
+    /// Collective. Once this returns, nothing else in the job can touch this rank's part of the segment.
+    ///
+    /// Each rank completes what it has shipped and takes the segment out of its initiator's table before it posts,
+    /// and the segment's number is compared exactly. What remains is this rank's handlers, which lose it last, and
+    /// the replies that still stream from it. Those answer gets that a handler began after its rank had completed the rest.
+    #[track_caller]
+    fn withdraw(self, id: u32, purpose: Purpose) -> Result<Region> {
+        self.complete()?;
+        let (mut table, start) = (
+            self.memory.segments.borrow_mut(),
+            Address::<u8> { segment: id, rank: 0, index: 0, element: PhantomData },
+        );
+        let region = table.replace(id, None).ok_or_else(|| table.explain(start, 0, self.worker.ranks))?;
+        drop(table);
+        self.barrier.meet(
+            self.worker,
+            Agenda::about(purpose, id.into(), format_args!("segment {id}")),
+            &[],
+        )?;
+        self.worker.hub.engine().targets.state.segments.replace(id, None);
+        self.worker.wait_on_engine(Wait::new("the replies that read a segment"), |_| {
+            Ok((!region.has_clones()).then_some(()))
+        })?;
+        Ok(region)
+    }
+
+    /// Collective. Completes this rank's accesses and frees a segment.
+    #[track_caller]
+    pub fn free(self, id: u32) -> Result<()> {
+        drop(self.withdraw(id, Purpose::Free)?);
+        self.memory.names.borrow_mut().remove(&id);
+        self.in_both_tables(|table| table.remove(id));
+        // What was freed counts as free in whatever any rank allocates next.
+        self.barrier.meet(self.worker, Agenda::new(Purpose::Free), &[])
+    }
+
+    /// Collective. Completes this rank's accesses, and lends it the bytes of its own part of a segment.
+    #[track_caller]
+    pub fn with_part<R>(self, id: u32, visit: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
+        let region = self.withdraw(id, Purpose::BeginSlices)?;
+        let part = region
+            .span(self.worker.id, 0, region.part_len(), region.element_bytes())
+            .expect("every rank has a part");
+        // SAFETY: `withdraw` has shut everyone else out of this part. A rank's program gets in again only after the barrier
+        // below, which this rank enters nowhere else, and so not before the slice is gone. If `visit` panics, nobody
+        // ever does. A rank's handlers get the segment back sooner, but touch only their own rank's part.
+        // The barriers order the plain accesses with the atomic ones on either side.
+        let result = visit(unsafe { part.as_ptr().as_mut() });
+        self.restore(id, region, Agenda::about(Purpose::EndSlices, id.into(), format_args!("segment {id}")))?;
+        Ok(result)
+    }
+
+    /// Allocates `len` zeroed elements at this rank alone, until the end of the job, and returns the chunk's number.
+    pub fn chunk<T: Pod>(self, len: usize) -> Result<u32> {
+        const { assert!(size_of::<T>() > 0, "global memory cannot hold zero-sized elements") };
+        self.worker.hub.member.check()?;
+        let (fabric, size) = (&self.worker.hub.member.fabric, size_of::<T>());
+        let memory = fabric.reserve(1, 1, len.saturating_mul(size));
+        let memory =
+            memory.map_err(|shortage| no_room(format_args!("{len} elements of {size} bytes"), shortage))?;
+        let full = || {
+            Error::new(
+                ErrorKind::Limit,
+                format!("the ranks' heaps have grown {DIRECTORY_ENTRIES} times, which is the limit"),
+            )
+        };
+        memory.commit(0, 1).map_err(|error| system_error("grow the heap", &error))?;
+        let number = fabric.list(memory, self.worker.id, len, size).ok_or_else(full)?;
+        Ok(FIRST_CHUNK + number as u32)
+    }
+}

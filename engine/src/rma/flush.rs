@@ -1,0 +1,105 @@
+//! Waiting for accesses to complete. Records to one peer in one lane run in order, so the reply to a flush confirms all before it.
+
+use std::panic::Location;
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::fence;
+
+use amlink_nic::Span;
+
+use super::Rma;
+use super::access::{not_local, request};
+use super::target::Service;
+use crate::Result;
+use crate::buffer::Address;
+use crate::error::no_such_rank;
+use crate::profiler::Way;
+use crate::progress::call::Call;
+use crate::progress::wait::Wait;
+
+impl<'r> Rma<'r> {
+    /// Waits until every access to a segment that this rank has started is done at its target.
+    #[inline]
+    #[track_caller]
+    pub fn complete(self) -> Result<()> {
+        self.worker.may_wait("`complete`")?;
+        if !(self.memory.unsettled.borrow().is_empty() && self.memory.flushing.borrow().is_empty()) {
+            self.flush_all(|_| true)?;
+        }
+        fence(SeqCst);
+        self.worker.keep_moving();
+        Ok(())
+    }
+
+    /// Polls once, and returns whether [`Self::complete`] would not wait.
+    #[track_caller]
+    pub fn is_complete(self) -> Result<bool> {
+        self.worker.poll("`poll`")?;
+        self.flush_all(|ticket| self.worker.has_reply(&mut self.worker.hub.engine(), ticket))?;
+        fence(SeqCst);
+        Ok(self.memory.flushing.borrow().is_empty())
+    }
+
+    /// Starts to flush the accesses to one rank, unless none can be under way.
+    #[inline]
+    #[track_caller]
+    pub fn start_flush(self, to: usize) -> Result<Option<Call<'r>>> {
+        self.worker.may_wait("`completion`")?;
+        let listed = self.memory.listed.get(to).ok_or_else(|| no_such_rank(to, self.worker.ranks))?;
+        fence(SeqCst);
+        if listed.get() || !self.memory.flushing.borrow().is_empty() {
+            self.flush(to).map(Some)
+        } else {
+            Ok(None)
+        }
+    }
+
+    #[track_caller]
+    fn flush(self, to: usize) -> Result<Call<'r>> {
+        self.worker.note(to, 0, Way::Called);
+        request(self.worker, to, Service::Flush as u32, &[])
+    }
+
+    /// Flushes every rank that has accesses under way, and waits for the last flushes for as long as they are `wanted`.
+    #[inline(never)]
+    #[track_caller]
+    fn flush_all(self, wanted: impl Fn(u32) -> bool) -> Result<()> {
+        let (mut unsettled, mut flushing) =
+            (self.memory.unsettled.borrow_mut(), self.memory.flushing.borrow_mut());
+        while let Some(&rank) = unsettled.last() {
+            flushing.push((rank, self.flush(rank)?.into_ticket()));
+            unsettled.pop();
+            self.memory.listed[rank].set(false);
+        }
+        // A handler that runs during the waits may start further accesses.
+        drop(unsettled);
+        while let Some((rank, ticket)) = flushing.pop_if(|&mut (_, ticket)| wanted(ticket)) {
+            Call::of_ticket(self.worker, ticket, rank).wait_with(|_| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    /// Waits until some elements of this rank's own memory satisfy `holds`, which may make no call. `what` names the wait in reports.
+    #[inline]
+    #[track_caller]
+    pub fn wait_for<T, R>(
+        self,
+        what: &'static str,
+        ptr: Address<T>,
+        count: usize,
+        mut holds: impl FnMut(Span<'_>) -> Option<R>,
+    ) -> Result<R> {
+        let (worker, at) = (self.worker, Location::caller());
+        if ptr.rank() != worker.id {
+            return Err(not_local(ptr.rank(), worker.id));
+        }
+        self.reach(ptr, count, None, |_| ())?;
+        worker.may_wait(what)?;
+        let table = self.memory.segments.borrow();
+        let span = table.span(ptr, count).expect("it has just been checked");
+        worker.wait(Wait { at, ..Wait::new(what) }, |waiter| {
+            waiter.look_again_soon();
+            let _borrow = worker.borrow(None);
+            Ok(holds(span).inspect(|_| fence(Acquire)))
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! Memory that some ranks of one island share, and that the last of them frees.
+//!
+//! Another rank may write it at any time. Safe code touches it only by atomics of one size, its unit, as it does a region.
+
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use amlink_nic::{Allocation, Extent, Fabric, Region, Span};
+use bytemuck::{Pod, Zeroable};
+
+use super::allocation::no_room;
+use crate::buffer::Loan;
+use crate::error::system_error;
+use crate::job::context::Member;
+use crate::{Error, ErrorKind, Result};
+
+/// Each pair of words has two cache lines to itself.
+const SPACING: usize = 16;
+
+/// The size of every access to some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unit(usize);
+
+impl Unit {
+    /// That for elements of `T`.
+    pub fn of<T>() -> Self {
+        Self(1 << size_of::<T>().trailing_zeros().min(3))
+    }
+
+    /// No fixed size: copies are plain ones.
+    ///
+    /// # Safety
+    /// No accesses to the memory may race, unless they are atomic updates of one size.
+    pub unsafe fn any() -> Self {
+        Self(0)
+    }
+
+    /// What offsets and lengths must be multiples of.
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        self.0.max(1)
+    }
+}
+
+/// What a rank needs to share some commons. It is plain data, for a message.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Deed {
+    extents: [Extent; 2],
+    words: usize,
+    bytes: usize,
+    unit: usize,
+    /// On all the rest. One that is replayed gives the same memory with the same unit, or an error once that has been freed.
+    seal: [u8; 32],
+}
+
+/// Some bytes, and some pairs of words beside them. An access out of bounds, or not in whole units, panics.
+pub struct Commons {
+    deed: Deed,
+    words: Region,
+    data: Region,
+    unit: Unit,
+}
+
+macro_rules! with_atomic {
+    ($self:ident, $at:expr, $size:expr, $atomic:ident => $body:expr) => {{
+        assert!($self.is_atomic($at, $size), "an update is of one aligned unit");
+        let place = $self.span($at, $size).as_ptr().cast::<u8>().as_ptr();
+        match $size {
+            1 => with_atomic!(@ AtomicU8, place, $atomic => $body),
+            2 => with_atomic!(@ AtomicU16, place, $atomic => $body),
+            4 => with_atomic!(@ AtomicU32, place, $atomic => $body),
+            _ => with_atomic!(@ AtomicU64, place, $atomic => $body),
+        }
+    }};
+    (@ $type:ty, $place:ident, $atomic:ident => $body:expr) => {{
+        // SAFETY: it is mapped and aligned. The deed's seal shows that only commons of this unit lie there, and this is of
+        // the unit's size, unless the maker of the unit has promised to agree on one.
+        let $atomic = unsafe { <$type>::from_ptr($place.cast()) };
+        u64::from($body)
+    }};
+}
+
+impl Deed {
+    fn due_seal(self, fabric: &Fabric) -> [u8; 32] {
+        fabric.seal(bytemuck::bytes_of(&Self { seal: [0; 32], ..self }))
+    }
+
+    /// Maps the memory, if it is on this island and some rank still has it.
+    pub fn open(self, member: &Member, unit: Unit) -> Result<Commons> {
+        let fabric = &member.fabric;
+        if self.seal != self.due_seal(fabric) {
+            return Err(Error::new(ErrorKind::Mismatch, "another rank is not making the same window"));
+        } else if self.unit != unit.0 {
+            return Err(Error::new(
+                ErrorKind::Mismatch,
+                "ranks disagree about the elements of shared memory",
+            ));
+        }
+        let map = |extent, len, element_bytes| {
+            let mapped = fabric.hold(extent).and_then(|memory| Region::map(memory, 0..1, len, element_bytes));
+            mapped.map_err(|error| system_error("map shared memory", &error))
+        };
+        let data = map(self.extents[0], self.bytes / unit.bytes(), unit.bytes())?;
+        Ok(Commons { deed: self, words: map(self.extents[1], self.words, 8)?, data, unit })
+    }
+}
+
+impl Commons {
+    /// Allocates zeroed memory. Other ranks of this island can open its deed for as long as any rank has it.
+    pub fn new(member: &Member, pairs: usize, bytes: usize, unit: Unit) -> Result<Self> {
+        let (fabric, words) = (&member.fabric, pairs * SPACING);
+        let allocate = |bytes| -> Result<Allocation> {
+            let memory = fabric
+                .reserve(1, 1, bytes)
+                .map_err(|shortage| no_room(format_args!("{bytes} bytes"), shortage))?;
+            memory.commit(0, 1).map_err(|error| system_error("allocate shared memory", &error))?;
+            Ok(memory)
+        };
+        let memory = [allocate(bytes)?, allocate(8 * words)?];
+        let deed = Deed {
+            extents: memory.each_ref().map(Allocation::extent),
+            words,
+            bytes,
+            unit: unit.0,
+            seal: [0; 32],
+        };
+        Deed { seal: deed.due_seal(fabric), ..deed }.open(member, unit)
+    }
+
+    /// What other ranks need to share it.
+    pub fn deed(&self) -> Deed {
+        self.deed
+    }
+
+    /// One of its pairs of words.
+    #[inline]
+    pub fn pair(&self, index: usize) -> &[AtomicU64; 2] {
+        let words = self.words.span(0, index * SPACING, 2, 8).and_then(Span::as_words);
+        words.and_then(<[_]>::first_chunk).expect("there is such a pair")
+    }
+
+    #[inline(always)]
+    fn span(&self, at: usize, len: usize) -> Span<'_> {
+        let (unit, shift) = (self.unit.bytes(), self.unit.bytes().trailing_zeros());
+        let span =
+            self.data.span(0, at >> shift, len >> shift, unit).filter(|_| (at | len) & (unit - 1) == 0);
+        span.expect("an access is to whole units of the memory")
+    }
+
+    /// Where a byte is, for C.
+    pub fn address(&self, at: usize) -> *mut u8 {
+        self.span(at, 0).as_ptr().cast().as_ptr()
+    }
+
+    /// Fills a loan from the bytes at `at`.
+    #[inline(always)]
+    pub fn read(&self, at: usize, to: &mut Loan<'_>) {
+        match (self.span(at, to.len()), self.unit) {
+            // SAFETY: the maker of the unit has promised that nothing races with this. C may name the same bytes twice.
+            (span, Unit(0)) => unsafe { shift(span.as_ptr().cast().as_ptr(), to.start_mut(), to.len()) },
+            (span, _) => span.read(0, to.bytes_mut(0, to.len())),
+        }
+    }
+
+    /// Overwrites the bytes at `at` with a loan's.
+    #[inline(always)]
+    pub fn write(&self, at: usize, from: &Loan<'_>) {
+        match (self.span(at, from.len()), self.unit) {
+            // SAFETY: as in `read`.
+            (span, Unit(0)) => unsafe { shift(from.start(), span.as_ptr().cast().as_ptr(), from.len()) },
+            (span, _) => span.write(0, from.bytes(0, from.len())),
+        }
+    }
+
+    /// Whether the hardware can update `size` bytes there at once.
+    #[inline(always)]
+    pub fn is_atomic(&self, at: usize, size: usize) -> bool {
+        size <= 8
+            && size.is_power_of_two()
+            && at & (size - 1) == 0
+            && (self.unit.0 == 0 || self.unit.0 == size)
+    }
+
+    /// Atomically changes an element, given in the low bytes of a word, unless `change` gives `None`. Returns what it was.
+    #[inline]
+    #[allow(clippy::useless_conversion, reason = "it is one for only one of the sizes")]
+    pub fn update(&self, at: usize, size: usize, mut change: impl FnMut(u64) -> Option<u64>) -> u64 {
+        with_atomic!(self, at, size, atomic => {
+            atomic.fetch_update(SeqCst, SeqCst, |old| change(old.into()).map(|new| new as _)).unwrap_or_else(|old| old)
+        })
+    }
+
+    /// The same for a wrapping sum.
+    #[inline(always)]
+    pub fn add(&self, at: usize, size: usize, operand: u64) -> u64 {
+        with_atomic!(self, at, size, atomic => atomic.fetch_add(operand as _, SeqCst))
+    }
+
+    /// Asks for a line that is about to be updated.
+    #[inline(always)]
+    pub fn prefetch(&self, at: usize) {
+        self.span(at, 0).prefetch();
+    }
+}
+
+/// # Safety
+/// As `std::ptr::copy`, whose call would be most of the cost of a word.
+#[inline(always)]
+unsafe fn shift(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { if len == 8 { std::ptr::copy(from, to, 8) } else { std::ptr::copy(from, to, len) } }
+}

@@ -1,0 +1,271 @@
+//! The protocol that carries out the accesses that other ranks send here.
+//!
+//! The initiator has checked each access against its own table. It is checked again here, so that soundness does
+//! not rest on that.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::*;
+
+use amlink_nic::{Copier, Inlet, Region, Sleeper, Span};
+
+use super::atomic::Operation;
+use super::window::Windows;
+use crate::outbox::Outbox;
+use crate::outbox::fragments::Source;
+use crate::protocol::{Protocol, ProtocolContext};
+use crate::record::{ANSWERED, Payload, Tag, WORD, kind, split_words, token_of};
+use crate::rma::Segments;
+use crate::{Error, ErrorKind, Result};
+
+/// Gets up to this size are answered from the stack.
+const SHORT_GET_BYTES: usize = 256;
+
+/// The low bits of a record's target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    /// The token is a segment. The payload is a byte offset and the data.
+    Put,
+    /// The token is a segment. The payload is a counter as its segment and index, a byte offset, and the data.
+    Store,
+    /// The token is a segment, and the target's other bits are the [`Operation`]. The payload is an index and an operand.
+    Update,
+    /// The token is a ticket, and the target is as for `Update`. The payload is a segment, an index, an operand and an
+    /// expected value.
+    Fetch,
+    /// The token is a ticket. The payload is a segment, a byte offset and a length.
+    Get,
+    /// The token is a ticket. Its reply follows those to all earlier records of the lane. If it has a payload, the reply
+    /// holds any fault in a window.
+    Flush,
+    /// An access to a window. See [`super::window`].
+    Window,
+    /// The token is a segment. The payload is a ticket and the byte offset of a word.
+    GetWord,
+    /// The token is a ticket. The payload is a chunk, whose shape is wanted.
+    Describe,
+}
+
+impl Service {
+    const BITS: u32 = 4;
+
+    #[inline(always)]
+    pub fn tag(self, token: u32) -> Tag {
+        Tag::new(kind::RMA, self as u32, token_of(token))
+    }
+
+    #[inline(always)]
+    pub fn with(self, operation: Operation) -> u32 {
+        self as u32 | operation.code() << Self::BITS
+    }
+
+    #[inline(always)]
+    fn of(tag: Tag) -> Self {
+        use Service::*;
+        [Put, Store, Update, Fetch, Get, Flush, Window, GetWord, Describe]
+            [tag.target() as usize % (1 << Self::BITS)]
+    }
+}
+
+/// Whether a record is one of the program's accesses, and not the library's bookkeeping.
+#[inline(always)]
+fn is_access(tag: Tag) -> bool {
+    !matches!(Service::of(tag), Service::Flush | Service::Describe)
+}
+
+#[cold]
+fn gone(segment: u32) -> Error {
+    Error::new(
+        ErrorKind::Stale,
+        format!("an access arrived for a place that segment {segment} does not have"),
+    )
+}
+
+/// All of this rank's part of a region.
+#[inline(always)]
+fn part(region: &Region, me: usize) -> Span<'_> {
+    region.span(me, 0, region.part_len(), region.element_bytes()).expect("every rank has a part")
+}
+
+#[inline(always)]
+fn element(table: &Segments, segment: u32, me: usize, index: u64) -> Result<Span<'_>> {
+    let span = table
+        .region_of_token(segment)
+        .and_then(|region| region.span(me, index as usize, 1, region.element_bytes()));
+    span.ok_or_else(|| gone(segment))
+}
+
+/// Adds to a counter that has one writer, after the data that it counts.
+#[inline(always)]
+pub fn count(counter: Span<'_>, bytes: usize) {
+    if let Some(word) = counter.as_u64() {
+        word.store(word.load(Relaxed).wrapping_add(bytes as u64), Release);
+    }
+}
+
+/// A rank's side of the accesses that come by messages.
+#[derive(Default)]
+pub struct Server {
+    pub windows: Windows,
+}
+
+impl Protocol for Server {
+    fn kinds() -> Range<u8> {
+        kind::RMA..kind::RMA + 1
+    }
+
+    fn call_name() -> &'static str {
+        "an access to remote memory"
+    }
+
+    fn record_name(&self, _: Tag) -> (Option<u32>, &'static str) {
+        (None, "(remote memory)")
+    }
+
+    fn accept(
+        &mut self,
+        tag: Tag,
+        sender: usize,
+        payload: &[u8],
+        cx: &mut ProtocolContext<'_>,
+    ) -> Result<()> {
+        cx.count_handled(is_access(tag).into());
+        serve(tag, payload, sender, &cx.state.segments, &mut self.windows, cx.outbox)
+    }
+
+    fn accept_run(&mut self, tag: Tag, inlet: &mut Inlet, cx: &mut ProtocolContext<'_>) -> Result<()> {
+        let (table, outbox) = (&cx.state.segments, &mut *cx.outbox);
+        let (sender, me, mut outcome) = (inlet.sender(), outbox.member.rank, Ok(()));
+        let mut go_on = |result: Result<()>| result.map_err(|error| outcome = Err(error)).is_ok();
+        let (service, operation) = (Service::of(tag), Operation::from_code(tag.target() >> Service::BITS));
+        let segment = matches!(service, Service::Put | Service::GetWord | Service::Update)
+            .then(|| table.region_of_token(tag.token()))
+            .flatten();
+        let count = match (service, segment.map(|region| part(region, me))) {
+            (Service::Put, Some(part)) => inlet.take_run(
+                #[inline(always)]
+                |payload| {
+                    let ([offset], data) = split_words(payload);
+                    part.write(offset as usize, data);
+                    true
+                },
+            ),
+            (Service::GetWord, Some(part)) => inlet.take_run(
+                #[inline(always)]
+                |payload| go_on(get_word(part, payload, sender, outbox)) && !outbox.is_congested(),
+            ),
+            (Service::Update, Some(part)) if operation.is_integer_sum() && part.as_words().is_some() => {
+                let words = part.as_words().unwrap_or_default();
+                inlet.take_run(
+                    #[inline(always)]
+                    |payload| {
+                        let ([index, operand], _) = split_words(payload);
+                        let add = |word: &AtomicU64| _ = word.fetch_add(operand, AcqRel);
+                        go_on(words.get(index as usize).map(add).ok_or_else(|| gone(tag.token())))
+                    },
+                )
+            }
+            (Service::Update, _) if !operation.wakes() => inlet.take_run(|payload| {
+                let ([index, operand], _) = split_words(payload);
+                go_on(
+                    element(table, tag.token(), me, index).map(|span| _ = operation.apply(span, operand, 0)),
+                )
+            }),
+            _ => inlet.take_run(|payload| {
+                go_on(serve(tag, payload, sender, table, &mut self.windows, outbox)) && !outbox.is_congested()
+            }),
+        };
+        cx.count_handled(count as u64 * u64::from(is_access(tag)));
+        outcome
+    }
+}
+
+#[inline(always)]
+fn serve(
+    tag: Tag,
+    payload: &[u8],
+    sender: usize,
+    table: &Segments,
+    windows: &mut Windows,
+    outbox: &mut Outbox,
+) -> Result<()> {
+    let (me, token) = (outbox.member.rank, tag.token());
+    let region = |segment| table.region_of_token(segment).ok_or_else(|| gone(segment));
+    let (reply, operation) =
+        (Tag::new(kind::REPLY, ANSWERED, token), Operation::from_code(tag.target() >> Service::BITS));
+    match Service::of(tag) {
+        Service::Put => {
+            let ([offset], data) = split_words(payload);
+            part(region(token)?, me).write(offset as usize, data);
+        }
+        Service::Store => {
+            let ([counter, offset], data) = split_words(payload);
+            part(region(token)?, me).write(offset as usize, data);
+            count(element(table, (counter >> 32) as u32, me, counter & u64::from(u32::MAX))?, data.len());
+            outbox.member.fabric.bell(me).wake(Sleeper::Program);
+        }
+        Service::Update => {
+            let ([index, operand], _) = split_words(payload);
+            operation.apply(element(table, token, me, index)?, operand, 0);
+            outbox.member.fabric.bell(me).wake(Sleeper::Program);
+        }
+        Service::Fetch => {
+            let ([segment, index, operand, expected], _) = split_words(payload);
+            let before = operation.apply(element(table, segment as u32, me, index)?, operand, expected);
+            outbox.send(sender, reply, Payload::words(&[before]))?;
+        }
+        Service::Get => {
+            let ([segment, offset, len], _) = split_words(payload);
+            let (region, offset, len) = (region(segment as u32)?, offset as usize, len as usize);
+            match [0; SHORT_GET_BYTES].get_mut(..len) {
+                Some(bytes) => {
+                    part(region, me).read(offset, bytes);
+                    outbox.send(sender, reply, Payload::body(bytes))?;
+                }
+                None => outbox.stream(sender, reply, Stretch { region: region.clone(), me, offset, len })?,
+            }
+        }
+        Service::GetWord => get_word(part(region(token)?, me), payload, sender, outbox)?,
+        Service::Describe => {
+            let ([segment], _) = split_words(payload);
+            outbox.send(
+                sender,
+                reply,
+                Payload::words(&super::remote_chunks::describe(table, segment as u32)),
+            )?;
+        }
+        Service::Flush => {
+            std::sync::atomic::fence(SeqCst);
+            let fault = (!payload.is_empty()).then(|| windows.faults.remove(&sender)).flatten();
+            outbox.send(sender, reply, Payload::body(bytemuck::cast_slice(fault.as_slice())))?;
+        }
+        Service::Window => windows.serve(token, payload, sender, outbox)?,
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn get_word(part: Span<'_>, payload: &[u8], sender: usize, outbox: &mut Outbox) -> Result<()> {
+    let ([ticket, offset], mut word) = (split_words(payload).0, [0; 8]);
+    part.read(offset as usize, &mut word);
+    let head = &ticket.to_ne_bytes();
+    outbox.send(sender, Tag::new(kind::REPLY, WORD, 0), Payload { head, body: &word })
+}
+
+/// Some bytes of this rank's part, which a long reply streams from. Withdrawing the segment waits for it.
+struct Stretch {
+    region: Region,
+    me: usize,
+    offset: usize,
+    len: usize,
+}
+
+impl Source for Stretch {
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn copy(&self, skip: usize, to: &mut [u8], _: Copier) {
+        part(&self.region, self.me).read(self.offset + skip, to);
+    }
+}

@@ -1,0 +1,252 @@
+//! A [`Network`] over reliable streams of bytes: frames, windows, control messages and the news of failures.
+//!
+//! It touches no socket. A back end gives it [`Streams`], so TCP and the simulated network run the same code.
+
+pub mod frame;
+mod peer;
+mod queue;
+mod table;
+
+use std::collections::VecDeque;
+use std::io;
+use std::io::IoSlice;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use frame::Kind;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fd::AsFd;
+use rustix::io::Errno;
+use table::Switch;
+
+use super::{Body, Config, Counters, Ended, Network, Urgency};
+use crate::net::Fault;
+use crate::queue::consumer::Tap;
+use crate::{Inlet, Lane, ProgressRequest};
+
+/// The most operations in one batch.
+pub const BATCH: usize = 32;
+/// How long an endpoint of a failed job waits for its peers to learn why.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+/// The most endpoints that one request for progress goes to, when the requester cannot say which it is blocked on.
+const MAX_REQUESTED: usize = 8;
+
+/// An operation on a stream. The stream to one of the job's endpoints has that endpoint's number, and others have higher ones.
+pub enum Op<'a> {
+    Send(usize, &'a [u8]),
+    /// It comes alone in its batch.
+    Gather(usize, &'a [IoSlice<'a>]),
+    Receive(usize, &'a mut [u8]),
+}
+
+/// For each operation: the bytes moved, or `AGAIN`, or what is wrong with its stream.
+pub type Outcomes = [Result<usize, Errno>; BATCH];
+
+/// What has happened to a stream.
+pub enum Event {
+    Connected(usize),
+    Readable(usize),
+    Writable(usize),
+    Lost(usize, io::Error),
+    CannotAccept(io::Error),
+}
+
+/// One endpoint's streams. Two endpoints have at most one, whichever connects. No call waits.
+pub trait Streams: Send {
+    /// As [`Network::back_end`].
+    fn back_end(&self) -> &'static str;
+    /// Starts to connect to one of the job's endpoints. An event tells the outcome, unless this does.
+    fn connect(&mut self, to: usize) -> io::Result<()>;
+    /// Takes a connection that is open already.
+    fn adopt(&mut self, stream: usize, connection: OwnedFd) -> io::Result<()>;
+    /// Adds what has happened, with at most [`BATCH`] streams that are readable.
+    fn poll(&mut self, events: &mut Vec<Event>);
+    /// Does the work that goes by the clock, which may find dead links.
+    fn tend(&mut self, events: &mut Vec<Event>);
+    /// Runs at most [`BATCH`] operations, each on an open stream of its own. A `guess` will probably find nothing.
+    fn run(&mut self, ops: &mut dyn Iterator<Item = Op<'_>>, is_guess: bool) -> Outcomes;
+    /// Says whether `poll` is to report that a stream is writable.
+    fn watch_for_room(&mut self, stream: usize, watches: bool);
+    /// Whether the other end can read all that was sent, even if this end closes now.
+    fn is_delivered(&self, stream: usize) -> bool;
+    /// Ends a stream for good, whether or not it is open.
+    fn close(&mut self, stream: usize);
+    /// Lets no further endpoint connect.
+    fn stop_listening(&mut self);
+    /// The fault for a stream to one of the job's endpoints that has ended with `error`.
+    fn fault(&self, to: usize, error: io::Error) -> Fault;
+}
+
+/// Carries requests for progress, which must reach a co-processor that sleeps through ordinary traffic. They may be lost.
+pub trait Requests: Send + Sync {
+    /// True if it went out.
+    fn send(&self, to: usize, request: ProgressRequest) -> bool;
+    fn receive(&self) -> Option<ProgressRequest>;
+    /// What is readable when there may be one to receive.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+}
+
+/// What the parts of a network share.
+struct Shared {
+    config: Config,
+    /// Control messages with their senders, as they arrived.
+    control: Mutex<VecDeque<(usize, Vec<u8>)>>,
+}
+
+struct StreamNetwork {
+    shared: Arc<Shared>,
+    table: Mutex<Switch>,
+    /// It is readable when the streams have an event.
+    poller: Arc<OwnedFd>,
+    requests: Option<Box<dyn Requests>>,
+    departures: AtomicU64,
+}
+
+/// A network on these streams. `poller` must be readable whenever they have an event.
+pub fn network(
+    config: Config,
+    streams: Box<dyn Streams>,
+    poller: Arc<OwnedFd>,
+    requests: Option<Box<dyn Requests>>,
+) -> Box<dyn Network> {
+    let shared = Arc::new(Shared { config, control: Mutex::default() });
+    let table = Mutex::new(Switch::new(shared.clone(), streams));
+    Box::new(StreamNetwork { shared, table, poller, requests, departures: 0.into() })
+}
+
+impl StreamNetwork {
+    #[inline]
+    fn table(&self) -> MutexGuard<'_, Switch> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Network for StreamNetwork {
+    fn back_end(&self) -> &'static str {
+        self.table().streams.back_end()
+    }
+
+    fn connect(&self, to: usize) {
+        self.table().require(to);
+    }
+
+    fn open(&self, to: usize, lane: Lane, ring: Tap) {
+        self.table().peer(to).queue.taps[lane as usize] = Some(Box::new(ring));
+    }
+
+    fn push_long(&self, to: usize, lane: Lane, tag: u64, head: &[u8], body: Body<'_>) -> Option<usize> {
+        let Config { fabric, endpoint, program_sends, .. } = &self.shared.config;
+        let sends = *program_sends || lane == Lane::Handlers;
+        let taken = self.table().push_long(to, lane, (tag, head, body), sends);
+        if !sends {
+            fence(SeqCst);
+            fabric.departures(*endpoint).ring();
+        }
+        taken
+    }
+
+    fn transmit(&self) {
+        self.table().transmit();
+    }
+
+    fn exchange(&self, inlets: &mut Vec<Inlet>) -> bool {
+        let mut table = self.table();
+        let sent = table.transmit();
+        if sent {
+            self.departures.fetch_add(1, Relaxed);
+        }
+        table.receive(inlets) | sent
+    }
+
+    fn answer(&self, inlets: &mut [Inlet]) -> bool {
+        let mut table = self.table();
+        table.give_credit(inlets);
+        table.transmit()
+    }
+
+    fn departures(&self) -> u64 {
+        self.departures.load(Relaxed)
+    }
+
+    fn post(&self, to: usize, urgency: Urgency, message: &[u8]) {
+        let mut table = self.table();
+        table.peer(to).push(if urgency == Urgency::Awaited { Kind::Letter } else { Kind::Aside }, message);
+        table.transmit();
+    }
+
+    fn collect(&self, wanted: &dyn Fn(usize, &[u8]) -> bool) -> Option<(usize, Vec<u8>)> {
+        let mut control = self.shared.control.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = control.iter().position(|(from, message)| wanted(*from, message))?;
+        control.remove(index)
+    }
+
+    fn is_settled(&self) -> bool {
+        self.table().peers.iter().all(peer::Peer::is_settled)
+    }
+
+    fn counters(&self) -> Counters {
+        self.table().peers.iter().filter(|peer| !peer.is_remote).fold(Counters::default(), |sum, peer| {
+            Counters {
+                queued: sum.queued.wrapping_add(peer.queue.position),
+                gathered: peer
+                    .queue
+                    .taps
+                    .iter()
+                    .flatten()
+                    .fold(sum.gathered, |sum, tap| sum.wrapping_add(tap.reader.position())),
+                balance: sum.balance.wrapping_add(peer.queue.frames).wrapping_sub(peer.frames_heard),
+            }
+        })
+    }
+
+    fn request_progress(&self, to: Option<usize>, request: ProgressRequest) -> bool {
+        let send = |to| self.requests.as_ref().is_some_and(|requests| requests.send(to, request));
+        to.map_or_else(
+            || self.table().take_receivers().take(MAX_REQUESTED).fold(false, |any, to| send(to) | any),
+            send,
+        )
+    }
+
+    fn take_progress_request(&self) -> Option<ProgressRequest> {
+        self.requests.as_ref()?.receive()
+    }
+
+    fn descriptor(&self, for_requests: bool) -> Option<BorrowedFd<'_>> {
+        if for_requests { self.requests.as_ref()?.descriptor() } else { Some(self.poller.as_fd()) }
+    }
+
+    fn adopt(&self, peer: usize, connection: OwnedFd) -> io::Result<()> {
+        self.table().adopt(peer, connection)
+    }
+
+    fn disconnect(&self, peer: usize) {
+        self.table().say_goodbye(|one| one == peer);
+    }
+
+    fn take_ended(&self, inlets: &mut [Inlet]) -> Option<Ended> {
+        self.table().take_ended(inlets)
+    }
+
+    /// Each peer closes its end when it reads our last frame. Closing ours first could discard what has not yet been
+    /// delivered. A process of another job may compute for long, so delivery is all that we wait for there.
+    fn close(&self, inlets: &mut Vec<Inlet>) {
+        let (mut table, start) = (self.table(), Instant::now());
+        table.streams.stop_listening();
+        loop {
+            table.say_goodbye(|_| true);
+            table.receive(inlets);
+            let late = self.shared.config.fabric.status().has_failed() && start.elapsed() >= LAST_WORDS;
+            if late || table.peers.iter().all(|peer| peer.may_be_closed(&*table.streams)) {
+                return table.hang_up();
+            }
+            if !table.transmit() {
+                let limit = (start.elapsed() / 8).min(LAST_WORDS / 4).try_into().ok();
+                // However it ends, the loop looks again.
+                let _ = poll(&mut [PollFd::new(&self.poller, PollFlags::IN)], limit.as_ref());
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The frames that wait for one connection, and the lanes' windows. It touches no socket.
+//!
+//! A lane starts a frame only while it has less than a window that the receiver has not consumed. So the receiver can
+//! always read on, and one lane that it leaves alone holds up neither the others nor the letters.
+
+use super::frame::{Kind, PIECE_BYTES};
+use crate::Lane;
+use crate::queue::consumer::Tap;
+use crate::queue::inbox::Malformed;
+use crate::ring::{self, LONG};
+
+/// No records join a queue that is this long.
+const FULL_BYTES: usize = PIECE_BYTES;
+
+#[derive(Default)]
+pub struct Queue {
+    bytes: Vec<u8>,
+    /// The bytes in front that the socket has taken.
+    gone: usize,
+    /// The bytes behind those, up to the end of the last letter.
+    urgent: usize,
+    window: usize,
+    /// By lane: its ring once in use, and its bytes without credit.
+    pub taps: [Option<Box<Tap>>; 3],
+    unconsumed: [usize; 3],
+    /// The bytes of all records that have joined it.
+    pub position: u64,
+    /// The frames that have, apart from asides.
+    pub frames: u64,
+    /// A long record was refused, and its sender waits to be woken.
+    pub starved: bool,
+}
+
+impl Queue {
+    pub fn new(window: usize) -> Self {
+        Self { window, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn waiting(&self) -> &[u8] {
+        &self.bytes[self.gone..]
+    }
+
+    pub fn holds_letter(&self) -> bool {
+        self.urgent > 0
+    }
+
+    pub fn sent(&mut self, len: usize) {
+        (self.gone, self.urgent) = (self.gone + len, self.urgent.saturating_sub(len));
+        if self.gone >= self.waiting().len() {
+            self.bytes.drain(..std::mem::take(&mut self.gone));
+        }
+    }
+
+    /// Adds part of a frame that has been counted.
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// The same for `len` bytes that the caller writes.
+    pub fn grow(&mut self, len: usize) -> &mut [u8] {
+        let start = self.bytes.len();
+        self.bytes.resize(start + len, 0);
+        &mut self.bytes[start..]
+    }
+
+    fn count(&mut self, kind: Kind, len: usize) -> u64 {
+        self.frames += u64::from(kind != Kind::Aside);
+        if let Kind::Records(lane) = kind {
+            self.unconsumed[lane as usize] += len;
+            self.position += len as u64;
+        }
+        kind.header(len)
+    }
+
+    pub fn push(&mut self, kind: Kind, body: &[u8]) {
+        let header = self.count(kind, body.len());
+        self.extend(&header.to_ne_bytes());
+        self.extend(body);
+        if kind == Kind::Letter {
+            self.urgent = self.waiting().len();
+        }
+    }
+
+    /// Counts a frame of one long record, and returns the words in front of its payload. The caller adds them all.
+    pub fn begin_long(&mut self, lane: Lane, tag: u64, len: usize) -> [u64; 3] {
+        [
+            self.count(Kind::Records(lane), 16 + len.next_multiple_of(8)),
+            ring::header(tag, 0) | LONG,
+            len as u64,
+        ]
+    }
+
+    #[inline]
+    pub fn has_room(&self, lane: Lane) -> bool {
+        self.unconsumed[lane as usize] < self.window && self.waiting().len() < FULL_BYTES
+    }
+
+    /// Moves a lane's records from its ring, until that is empty or there is no room. True if any moved.
+    #[inline]
+    pub fn gather(&mut self, lane: Lane) -> bool {
+        let Some(mut tap) = self.taps[lane as usize].take() else { return false };
+        let before = self.position;
+        while self.has_room(lane) && tap.reader.peek().is_some() {
+            tap.reader.skim(PIECE_BYTES, |records| self.push(Kind::Records(lane), records));
+        }
+        tap.return_credit();
+        self.taps[lane as usize] = Some(tap);
+        self.position != before
+    }
+
+    /// Whether every ring is empty.
+    pub fn has_gathered_all(&mut self) -> bool {
+        self.taps.iter_mut().flatten().all(|tap| tap.reader.peek().is_none())
+    }
+
+    pub fn credit(&mut self, lane: Lane, bytes: usize) -> Result<(), Malformed> {
+        let unconsumed = &mut self.unconsumed[lane as usize];
+        *unconsumed = unconsumed.checked_sub(bytes).ok_or(Malformed("credit for more than was sent"))?;
+        Ok(())
+    }
+
+    /// Gives its memory back if it is empty.
+    pub fn shrink(&mut self) {
+        if self.bytes.is_empty() {
+            self.bytes = Vec::new();
+        }
+    }
+}

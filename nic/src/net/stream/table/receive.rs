@@ -1,0 +1,133 @@
+//! From streams to inboxes.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+use super::Switch;
+use crate::Inlet;
+use crate::net::stream::peer::Delivery;
+use crate::net::stream::table::Link;
+use crate::net::stream::{BATCH, Event, Op};
+use crate::queue::inbox::Malformed;
+
+/// The most that one batch takes, and one receive, before it is known where the bytes belong.
+const STAGING_BYTES: usize = 256 << 10;
+const PART_BYTES: usize = 64 << 10;
+/// The rest of a frame goes straight into its inbox if it is this long.
+const DIRECT_BYTES: usize = 16 << 10;
+/// After this many receives in a row from one peer, its socket is read without asking the poller first. Not in the middle
+/// of a frame, where a read that finds nothing would only contend with the kernel's delivery.
+const STREAK: u32 = 4;
+/// With such a favourite, or while all sockets are quiet, the poller is asked only this often. That keeps system calls out
+/// of a conversation through shared memory.
+const POLL_PERIOD: Duration = Duration::from_micros(5);
+const QUIET_AFTER: Duration = Duration::from_millis(1);
+const TEND_PERIOD: Duration = Duration::from_millis(250);
+
+pub struct Receiver {
+    /// A part for each receive of a batch.
+    staging: Box<[u8]>,
+    /// The peer that was last heard from, when, and how many times running.
+    last: usize,
+    heard: Instant,
+    streak: u32,
+    events: Vec<Event>,
+    polled: Instant,
+    tended: Instant,
+}
+
+impl Receiver {
+    pub fn new() -> Self {
+        let (staging, now) = (vec![0; STAGING_BYTES].into(), Instant::now());
+        Self { staging, events: Vec::new(), last: 0, heard: now, streak: 0, polled: now, tended: now }
+    }
+}
+
+impl Switch {
+    /// Reads once from each socket of one batch. True if anything but asides came.
+    pub fn receive(&mut self, inlets: &mut Vec<Inlet>) -> bool {
+        let (now, receiver) = (Instant::now(), &mut self.receiver);
+        if now < receiver.polled + POLL_PERIOD {
+            let last = receiver.last;
+            if now > receiver.heard + QUIET_AFTER {
+                return false;
+            } else if receiver.streak >= STREAK && self.parsers[last].is_between_frames() {
+                return self.read(&mut [last], true, now, inlets);
+            }
+        }
+        receiver.polled = now;
+        let (mut events, mut ready, mut len) = (std::mem::take(&mut receiver.events), [0; BATCH], 0);
+        self.streams.poll(&mut events);
+        if now > receiver.tended + TEND_PERIOD {
+            receiver.tended = now;
+            self.peers.iter_mut().for_each(|peer| peer.rest(inlets));
+            self.streams.tend(&mut events);
+        }
+        for index in events.drain(..).filter_map(|event| self.hear(event)) {
+            (ready[len], len) = (index, len + 1);
+        }
+        self.receiver.events = events;
+        len > 0 && self.read(&mut ready[..len], false, now, inlets)
+    }
+
+    fn read(&mut self, ready: &mut [usize], guess: bool, now: Instant, inlets: &mut Vec<Inlet>) -> bool {
+        let (mut moved, mut len) = (false, 0);
+        for at in 0..ready.len() {
+            let (index, shared) = (ready[at], &*self.shared);
+            let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
+            if peer.link != Link::Up || peer.is_ahead(inlets) {
+                continue;
+            }
+            let lane = parser.lane().zip(parser.lane().and_then(|lane| peer.inlets[lane as usize]));
+            let room = lane.map(|(lane, inlet)| (lane, inlets[inlet].inbox().room()));
+            let Some((lane, room)) = room.filter(|(_, room)| room.len() >= DIRECT_BYTES) else {
+                (ready[len], len) = (index, len + 1);
+                continue;
+            };
+            let outcome = self.streams.run(&mut [Op::Receive(peer.stream, room)].into_iter(), false)[0];
+            let parsed = parser.filled(lane, outcome.unwrap_or(0), &mut Delivery { peer, inlets, shared });
+            moved |= self.conclude(index, outcome, parsed, now);
+        }
+        let streams = ready[..len].iter().map(|&index| self.peers[index].stream);
+        let part = PART_BYTES.min(STAGING_BYTES / len.max(1));
+        let rooms = self.receiver.staging.chunks_mut(part);
+        let outcomes =
+            self.streams.run(&mut streams.zip(rooms).map(|(stream, room)| Op::Receive(stream, room)), guess);
+        for (at, (&index, outcome)) in ready[..len].iter().zip(outcomes).enumerate() {
+            let bytes = &self.receiver.staging[at * part..][..outcome.unwrap_or(0)];
+            let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
+            let before = peer.frames_heard;
+            let parsed = parser.feed(bytes, &mut Delivery { peer, inlets, shared: &self.shared });
+            let news = peer.frames_heard != before || !parser.is_between_frames();
+            moved |= self.conclude(index, outcome, parsed, now) && news;
+        }
+        moved
+    }
+
+    /// Deals with the end of a connection, if this receive found it. True if it brought bytes.
+    fn conclude(
+        &mut self,
+        index: usize,
+        outcome: Result<usize, Errno>,
+        parsed: Result<(), Malformed>,
+        now: Instant,
+    ) -> bool {
+        let (peer, receiver) = (&self.peers[index], &mut self.receiver);
+        let error = match (outcome, parsed) {
+            (Err(Errno::AGAIN | Errno::INTR), _) => return false,
+            (_, Err(Malformed(what))) => {
+                std::io::Error::new(ErrorKind::InvalidData, format!("it sent {what}"))
+            }
+            (Ok(1..), _) if !peer.heard_last => {
+                receiver.streak = if receiver.last == index { receiver.streak.saturating_add(1) } else { 1 };
+                (receiver.last, receiver.heard) = (index, now);
+                return true;
+            }
+            (outcome, _) => peer.error.or(outcome.err()).unwrap_or(Errno::CONNRESET).into(),
+        };
+        self.lose(index, error);
+        true
+    }
+}

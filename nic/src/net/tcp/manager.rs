@@ -1,0 +1,200 @@
+//! Connections that are being made: the listener, and the handshakes under way in either direction.
+//!
+//! Two endpoints end up with one connection. If both dial at once, the lower one's dial wins: it leaves the other's
+//! unwelcomed, and the higher one gives up its own when it lets the lower in.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
+
+use super::socket;
+use crate::handshake::{Handshake, Secret};
+use crate::net::Address;
+
+/// Set in the poller's data for the door's sockets, above the descriptor.
+pub const TOKEN: u64 = 1 << 32;
+/// Room for strangers, beyond one guest for each endpoint. Then the oldest guest goes.
+const STRANGERS: usize = 64;
+/// An acceptor may drop a slow dialler for a stranger. It then dials again, this often.
+const REDIALS: u32 = 100;
+/// A connection that fails later than this was not refused: the kernel has stopped waiting, as it does within two minutes.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
+
+struct Attempt {
+    socket: OwnedFd,
+    handshake: Handshake,
+    since: Instant,
+    dialled: Option<Dial>,
+}
+
+/// The attempts to connect to one endpoint.
+#[derive(Clone, Copy)]
+struct Dial {
+    to: usize,
+    /// How often the endpoint has dropped one.
+    dropped: u32,
+    /// Since when its host has been silent, if that is so.
+    since: Instant,
+}
+
+/// What an attempt came to.
+pub enum News {
+    Linked(usize, OwnedFd),
+    Unreachable(usize, io::Error),
+    CannotAccept(io::Error),
+}
+
+pub struct Door {
+    pub listener: Option<TcpListener>,
+    /// The oldest first.
+    attempts: Vec<Attempt>,
+    pub poller: Arc<OwnedFd>,
+    /// These three are set before it dials or attends to anything.
+    pub endpoint: usize,
+    pub secret: Secret,
+    pub addresses: Arc<[Address]>,
+    pub limit: Duration,
+}
+
+fn watch(poller: &OwnedFd, socket: impl AsFd) -> io::Result<()> {
+    let data = EventData::new_u64(TOKEN | socket.as_fd().as_raw_fd() as u64);
+    Ok(epoll::add(poller, socket, data, EventFlags::IN)?)
+}
+
+impl Door {
+    pub fn new(listener: Option<TcpListener>, limit: Duration) -> io::Result<Self> {
+        let poller = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        listener.iter().try_for_each(|listener| watch(&poller, listener))?;
+        Ok(Self {
+            listener,
+            attempts: Vec::new(),
+            poller,
+            endpoint: 0,
+            secret: Secret::random()?,
+            addresses: Arc::default(),
+            limit,
+        })
+    }
+
+    pub fn address(&self, endpoint: usize) -> SocketAddr {
+        super::part(&self.addresses[endpoint], 0).expect("a listener made it")
+    }
+
+    pub fn dial(&mut self, to: usize) -> io::Result<()> {
+        self.redial(Dial { to, dropped: 0, since: Instant::now() })
+    }
+
+    fn redial(&mut self, dial: Dial) -> io::Result<()> {
+        let socket = socket::connect(self.address(dial.to), self.limit)?;
+        self.enter(socket, Handshake::dial(self.secret, self.endpoint, dial.to), Some(dial))
+    }
+
+    fn enter(&mut self, socket: OwnedFd, handshake: Handshake, dialled: Option<Dial>) -> io::Result<()> {
+        watch(&self.poller, &socket)?;
+        self.attempts.push(Attempt { socket, handshake, since: Instant::now(), dialled });
+        Ok(())
+    }
+
+    /// Closing a socket would leave it in the poller while a forked child still has a copy.
+    fn remove(&mut self, index: usize) -> Attempt {
+        let attempt = self.attempts.remove(index);
+        epoll::delete(&*self.poller, &attempt.socket).expect("it was added");
+        attempt
+    }
+
+    fn dial_to(&self, peer: usize) -> Option<usize> {
+        self.attempts.iter().position(|attempt| attempt.dialled.is_some_and(|dial| dial.to == peer))
+    }
+
+    fn oldest_guest(&self) -> Option<usize> {
+        self.attempts.iter().position(|attempt| attempt.dialled.is_none())
+    }
+
+    /// Deals with a socket that the poller found ready.
+    pub fn attend(&mut self, token: u64, is_linked: impl Fn(usize) -> bool) -> Option<News> {
+        let fd = (token - TOKEN) as i32;
+        if self.listener.as_ref().is_some_and(|listener| listener.as_raw_fd() == fd) {
+            return self.accept();
+        }
+        let index = self.attempts.iter().position(|attempt| attempt.socket.as_raw_fd() == fd)?;
+        let Attempt { socket, handshake, dialled, .. } = &mut self.attempts[index];
+        let (outcome, dialled) = (handshake.advance(socket.as_fd()).transpose()?, *dialled);
+        let loses = |from| is_linked(from) || (self.endpoint < from && self.dial_to(from).is_some());
+        if dialled.is_none()
+            && outcome.as_ref().is_ok_and(|&from| from >= self.addresses.len() || loses(from))
+        {
+            return None;
+        }
+        let Attempt { socket, handshake, since, .. } = self.remove(index);
+        let retry = |this: &mut Self, dial: Dial| {
+            this.redial(dial).err().map(|error| News::Unreachable(dial.to, error))
+        };
+        match (outcome, dialled) {
+            (Ok(to), Some(_)) => Some(News::Linked(to, socket)),
+            (Ok(from), None) => {
+                socket::tune(&socket, self.limit).and_then(|()| handshake.welcome(socket.as_fd())).ok()?;
+                self.dial_to(from).map(|own| self.remove(own));
+                Some(News::Linked(from, socket))
+            }
+            (Err(error), Some(dial)) => match error.kind() {
+                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe if dial.dropped < REDIALS => {
+                    retry(self, Dial { dropped: dial.dropped + 1, since: Instant::now(), ..dial })
+                }
+                ErrorKind::TimedOut | ErrorKind::HostUnreachable if since.elapsed() > REFUSAL_TIME => {
+                    retry(self, dial)
+                }
+                _ => Some(News::Unreachable(dial.to, error)),
+            },
+            (Err(_), None) => None,
+        }
+    }
+
+    fn accept(&mut self) -> Option<News> {
+        let guests = self.attempts.iter().filter(|attempt| attempt.dialled.is_none()).count();
+        let crowded = match rustix::net::accept_with(self.listener.as_ref()?, socket::FLAGS) {
+            Ok(socket) => {
+                // A guest that cannot even be greeted has gone, or will dial again.
+                let handshake = Handshake::accept(self.secret, self.endpoint, socket.as_fd()).ok()?;
+                self.enter(socket, handshake, None).ok()?;
+                guests >= self.addresses.len() + STRANGERS
+            }
+            Err(error @ (Errno::MFILE | Errno::NFILE)) if guests == 0 => {
+                return Some(News::CannotAccept(error.into()));
+            }
+            // accept(2): any other error belongs to a connection that has already failed.
+            Err(error) => matches!(error, Errno::MFILE | Errno::NFILE),
+        };
+        self.oldest_guest().filter(|_| crowded).map(|oldest| self.remove(oldest));
+        None
+    }
+
+    /// Drops guests that have stayed too long, and gives up a dial whose link is dead.
+    pub fn tend(&mut self) -> Option<News> {
+        while let Some(old) =
+            self.oldest_guest().filter(|&guest| self.attempts[guest].since.elapsed() >= self.limit)
+        {
+            self.remove(old);
+        }
+        let is_dead = |one: &Attempt| {
+            one.dialled.is_some_and(|dial| socket::is_dead(&one.socket, dial.since.elapsed(), self.limit))
+        };
+        let Dial { to, .. } = self.remove(self.attempts.iter().position(is_dead)?).dialled?;
+        Some(News::Unreachable(to, ErrorKind::TimedOut.into()))
+    }
+
+    /// Lets nobody else in. Our own dials go on.
+    pub fn shut(&mut self) {
+        self.listener
+            .take()
+            .iter()
+            .for_each(|listener| epoll::delete(&*self.poller, listener).expect("it was added"));
+        while let Some(guest) = self.oldest_guest() {
+            self.remove(guest);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! An endpoint's open sockets, as the streams of its network.
+
+use std::io;
+use std::io::ErrorKind;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::fd::AsFd;
+
+use super::backend::Backend;
+use super::manager::{Door, News, TOKEN};
+use super::socket;
+use crate::net::Fault;
+use crate::net::stream::{BATCH, Event, Op, Outcomes, Streams};
+use crate::os::poller;
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Unused,
+    Open(OwnedFd),
+    Closed,
+}
+
+pub struct Sockets {
+    door: Door,
+    backend: Backend,
+    /// By stream.
+    states: Vec<State>,
+}
+
+fn open(states: &[State], stream: usize) -> &OwnedFd {
+    let State::Open(socket) = &states[stream] else { unreachable!("only an open stream is used") };
+    socket
+}
+
+impl Sockets {
+    pub fn new(door: Door, backend: Backend) -> Self {
+        Self { states: door.addresses.iter().map(|_| State::Unused).collect(), door, backend }
+    }
+
+    fn event(&mut self, news: News) -> Event {
+        match news {
+            News::Linked(peer, socket) => self
+                .adopt(peer, socket)
+                .map_or_else(|error| Event::Lost(peer, error), |()| Event::Connected(peer)),
+            News::Unreachable(peer, error) => Event::Lost(peer, error),
+            News::CannotAccept(error) => Event::CannotAccept(error),
+        }
+    }
+}
+
+impl Streams for Sockets {
+    fn back_end(&self) -> &'static str {
+        if self.backend.is_io_uring() { "io-uring" } else { "sockets" }
+    }
+
+    fn connect(&mut self, to: usize) -> io::Result<()> {
+        self.door.dial(to)
+    }
+
+    fn adopt(&mut self, stream: usize, socket: OwnedFd) -> io::Result<()> {
+        epoll::add(&*self.door.poller, &socket, EventData::new_u64(stream as u64), EventFlags::IN)?;
+        self.states.resize_with(self.states.len().max(stream + 1), State::default);
+        self.states[stream] = State::Open(socket);
+        Ok(())
+    }
+
+    fn poll(&mut self, events: &mut Vec<Event>) {
+        for &epoll::Event { flags, data, .. } in
+            poller::ready(&self.door.poller, &mut [const { MaybeUninit::uninit() }; BATCH])
+        {
+            if data.u64() >= TOKEN {
+                let news = self.door.attend(data.u64(), |peer| !matches!(self.states[peer], State::Unused));
+                events.extend(news.map(|news| self.event(news)));
+                continue;
+            }
+            events.extend(flags.contains(EventFlags::OUT).then_some(Event::Writable(data.u64() as usize)));
+            events.extend((flags != EventFlags::OUT).then_some(Event::Readable(data.u64() as usize)));
+        }
+    }
+
+    fn tend(&mut self, events: &mut Vec<Event>) {
+        while let Some(news) = self.door.tend() {
+            events.push(self.event(news));
+        }
+        let is_dead = |(_, state): &(usize, &State)| matches!(state, State::Open(socket) if socket::is_dead(socket, Duration::ZERO, self.door.limit));
+        events.extend(
+            self.states
+                .iter()
+                .enumerate()
+                .filter(is_dead)
+                .map(|(stream, _)| Event::Lost(stream, ErrorKind::TimedOut.into())),
+        );
+    }
+
+    /// A plain call finds nothing sooner than io_uring does.
+    fn run(&mut self, ops: &mut dyn Iterator<Item = Op<'_>>, is_guess: bool) -> Outcomes {
+        let backend = if is_guess { &mut Backend::default() } else { &mut self.backend };
+        backend.run(ops, |stream| open(&self.states, stream).as_fd())
+    }
+
+    fn watch_for_room(&mut self, stream: usize, watches: bool) {
+        let events = if watches { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+        epoll::modify(
+            &*self.door.poller,
+            open(&self.states, stream),
+            EventData::new_u64(stream as u64),
+            events,
+        )
+        .expect("it was added");
+    }
+
+    /// Linux lets the other process read what its kernel has acknowledged, even after a reset.
+    fn is_delivered(&self, stream: usize) -> bool {
+        socket::is_acknowledged(open(&self.states, stream))
+    }
+
+    fn close(&mut self, stream: usize) {
+        if let State::Open(socket) = std::mem::replace(&mut self.states[stream], State::Closed) {
+            epoll::delete(&*self.door.poller, &socket).expect("it was added");
+            socket::abandon(&socket);
+            // A forked child may hold a copy. This fails only if the connection has ended already.
+            let _ = rustix::net::shutdown(&socket, rustix::net::Shutdown::Both);
+        }
+    }
+
+    fn stop_listening(&mut self) {
+        self.door.shut();
+    }
+
+    fn fault(&self, peer: usize, mut error: io::Error) -> Fault {
+        if error.raw_os_error() == Some(libc::ETIMEDOUT) {
+            error = io::Error::other("its host was silent until the kernel gave up (net.ipv4.tcp_retries2)");
+        }
+        Fault::Lost { peer, address: self.door.address(peer).to_string(), error }
+    }
+}

@@ -1,0 +1,192 @@
+//! Regions: memory that every endpoint can reach with loads and stores.
+//!
+//! Another process may write a region at any time, so it is only ever touched through atomics. They all have
+//! one size, the region's unit, because atomics of mixed sizes on one location are undefined.
+
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use crate::Allocation;
+use crate::os::mapping::Mapping;
+
+/// A mapped extent: an array of `len` elements for each of its owners. Clones share the mapping.
+///
+/// All who map an extent must have it from [`crate::Fabric::reserve`], by a way that no program can forge, and must agree on the size
+/// of an element.
+#[derive(Clone)]
+pub struct Region {
+    base: NonNull<u8>,
+    stride: usize,
+    first: usize,
+    parts: usize,
+    len: usize,
+    element_bytes: usize,
+    /// The mapping ends first.
+    backing: Arc<(Mapping, Allocation)>,
+}
+
+// SAFETY: every safe access is atomic, and the mapping lives as long as any clone.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+/// Evaluates `$body` with `$atomic` and `$int` naming the unit for elements of `$element_bytes`.
+macro_rules! with_unit {
+    ($element_bytes:expr, $atomic:ident, $int:ident, $body:expr) => {
+        match $element_bytes.trailing_zeros() {
+            0 => with_unit!(@ AtomicU8, u8, $atomic, $int, $body),
+            1 => with_unit!(@ AtomicU16, u16, $atomic, $int, $body),
+            2 => with_unit!(@ AtomicU32, u32, $atomic, $int, $body),
+            _ => with_unit!(@ AtomicU64, u64, $atomic, $int, $body),
+        }
+    };
+    (@ $a:ty, $i:ty, $atomic:ident, $int:ident, $body:expr) => {{
+        type $atomic = $a;
+        type $int = $i;
+        $body
+    }};
+}
+
+impl Region {
+    /// Maps an extent that was reserved for this shape. Every endpoint must give the same `element_bytes`.
+    pub fn map(
+        allocation: Allocation,
+        owners: std::ops::Range<usize>,
+        len: usize,
+        element_bytes: usize,
+    ) -> io::Result<Self> {
+        let (first, parts, extent) = (owners.start, owners.len(), allocation.extent());
+        let stride = extent.bytes as usize / parts;
+        assert!(
+            element_bytes > 0 && len <= stride / element_bytes && stride.is_multiple_of(8),
+            "a wrong shape"
+        );
+        let mapping = Mapping::new(allocation.fabric.regions_file(), extent.offset, extent.bytes as usize)?;
+        let (base, backing) = (mapping.base(), Arc::new((mapping, allocation)));
+        Ok(Self { base, stride, first, parts, len, element_bytes, backing })
+    }
+
+    /// Whether it has a clone. What a clone did is visible only to a caller that shares a lock with whoever dropped it.
+    pub fn has_clones(&self) -> bool {
+        Arc::strong_count(&self.backing) > 1
+    }
+
+    /// The endpoints that have a part.
+    pub fn owners(&self) -> std::ops::Range<usize> {
+        self.first..self.first + self.parts
+    }
+
+    /// The number of elements in each part.
+    pub fn part_len(&self) -> usize {
+        self.len
+    }
+
+    /// The size of one element.
+    pub fn element_bytes(&self) -> usize {
+        self.element_bytes
+    }
+
+    /// `count` elements from `index` in `owner`'s part, if they all exist and have the size given.
+    #[inline(always)]
+    pub fn span(&self, owner: usize, index: usize, count: usize, element_bytes: usize) -> Option<Span<'_>> {
+        let part = owner.wrapping_sub(self.first);
+        let inside =
+            if count == 1 { index < self.len } else { index <= self.len && count <= self.len - index };
+        (inside && part < self.parts && element_bytes == self.element_bytes).then(|| Span {
+            // SAFETY: the checks keep it inside the mapping.
+            start: unsafe { self.base.add(part * self.stride + index * element_bytes) },
+            bytes: count * element_bytes,
+            element_bytes,
+            _region: std::marker::PhantomData,
+        })
+    }
+}
+
+/// Some elements of a region, known to be in bounds.
+#[derive(Clone, Copy)]
+pub struct Span<'r> {
+    start: NonNull<u8>,
+    bytes: usize,
+    element_bytes: usize,
+    _region: std::marker::PhantomData<&'r Region>,
+}
+
+impl<'r> Span<'r> {
+    /// The length in bytes.
+    #[inline(always)]
+    pub fn len_bytes(self) -> usize {
+        self.bytes
+    }
+
+    /// The units that hold `len` bytes from `skip`, both of which must be whole units.
+    ///
+    /// # Safety
+    /// `A` must be the atomic of the region's unit.
+    #[inline(always)]
+    unsafe fn units<A>(self, skip: usize, len: usize) -> &'r [A] {
+        assert!(
+            skip <= self.bytes && len <= self.bytes - skip && (skip | len).is_multiple_of(size_of::<A>())
+        );
+        // SAFETY: the range is inside the span. The unit divides the element, the stride and `skip`.
+        unsafe { std::slice::from_raw_parts(self.start.add(skip).cast().as_ptr(), len / size_of::<A>()) }
+    }
+
+    /// Fills `to` from the bytes that follow the first `skip`.
+    #[inline(always)]
+    pub fn read(self, skip: usize, to: &mut [u8]) {
+        with_unit!(self.element_bytes, Atomic, Int, {
+            // SAFETY: `Atomic` is the unit.
+            let units = unsafe { self.units::<Atomic>(skip, to.len()) };
+            for (unit, to) in units.iter().zip(to.chunks_exact_mut(size_of::<Int>())) {
+                to.copy_from_slice(&unit.load(Relaxed).to_ne_bytes());
+            }
+        })
+    }
+
+    /// Writes `from` over the bytes that follow the first `skip`.
+    #[inline(always)]
+    pub fn write(self, skip: usize, from: &[u8]) {
+        with_unit!(self.element_bytes, Atomic, Int, {
+            // SAFETY: `Atomic` is the unit.
+            let units = unsafe { self.units::<Atomic>(skip, from.len()) };
+            for (unit, from) in units.iter().zip(from.chunks_exact(size_of::<Int>())) {
+                unit.store(bytemuck::pod_read_unaligned::<Int>(from), Relaxed);
+            }
+        })
+    }
+
+    /// Asks for the first element's line, to write it. Unlike a read-modify-write, this can start before earlier ones
+    /// have ended, so their cache misses overlap.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        crate::cache::prefetch_for_writing(self.start.as_ptr());
+    }
+
+    /// The elements as atomics, if they have 8 bytes.
+    #[inline(always)]
+    pub fn as_words(self) -> Option<&'r [AtomicU64]> {
+        // SAFETY: that is the unit of such elements.
+        (self.element_bytes == 8).then(|| unsafe { self.units::<AtomicU64>(0, self.bytes) })
+    }
+
+    /// The first of those.
+    #[inline(always)]
+    pub fn as_u64(self) -> Option<&'r AtomicU64> {
+        self.as_words().map(|words| &words[0])
+    }
+
+    /// The first element as an atomic, if elements have 4 bytes.
+    #[inline(always)]
+    pub fn as_u32(self) -> Option<&'r AtomicU32> {
+        // SAFETY: that is the unit of such elements.
+        (self.element_bytes == 4).then(|| &unsafe { self.units::<AtomicU32>(0, 4) }[0])
+    }
+
+    /// The raw bytes, for a caller that can prove that nobody else touches them.
+    pub fn as_ptr(self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.start, self.bytes)
+    }
+}

@@ -1,0 +1,5 @@
+//! The reading ends of queues, whether their records come through shared memory or from a network.
+
+pub mod consumer;
+pub mod inbox;
+pub mod receive;

@@ -1,0 +1,113 @@
+//! The records from one sender on one lane, in a ring or as a network has brought them.
+
+use super::consumer::Tap;
+use super::inbox::Inbox;
+use crate::node::layout::Lane;
+use crate::ring::{self, LONG};
+
+/// The records from one sender on one lane.
+pub struct Inlet {
+    source: Source,
+    /// What `peek` last found; at first, a value that no header has.
+    header: u64,
+    taken: [u64; 2],
+    sender: usize,
+    lane: Lane,
+}
+
+enum Source {
+    Ring(Tap),
+    Network(Inbox),
+}
+
+impl Inlet {
+    /// One that reads a ring, or else that a network fills.
+    pub(crate) fn new(sender: usize, lane: Lane, ring: Option<Tap>) -> Self {
+        let source = ring.map_or_else(|| Source::Network(Inbox::default()), Source::Ring);
+        Self { source, header: u64::MAX, taken: [0; 2], sender, lane }
+    }
+
+    pub(crate) fn inbox(&mut self) -> &mut Inbox {
+        match &mut self.source {
+            Source::Network(inbox) => inbox,
+            Source::Ring(_) => unreachable!("a network knows only its own inlets"),
+        }
+    }
+
+    /// The endpoint that sends here.
+    #[inline]
+    pub fn sender(&self) -> usize {
+        self.sender
+    }
+
+    /// The lane that it belongs to.
+    #[inline]
+    pub fn lane(&self) -> Lane {
+        self.lane
+    }
+
+    /// The bytes ever consumed, wrapping.
+    #[inline]
+    pub fn position(&self) -> u64 {
+        match &self.source {
+            Source::Ring(tap) => tap.reader.position(),
+            Source::Network(inbox) => inbox.position(),
+        }
+    }
+
+    /// The tag of the next record, if it has arrived.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<u64> {
+        self.header = match &mut self.source {
+            Source::Ring(tap) => tap.reader.peek(),
+            Source::Network(inbox) => inbox.peek(),
+        }?;
+        Some(ring::tag_of(self.header))
+    }
+
+    /// The records taken so far, and the bytes of their payloads.
+    pub fn taken(&self) -> [u64; 2] {
+        self.taken
+    }
+
+    /// Whether the record that `peek` found was too long for a ring. If so, only `take` can read it.
+    #[inline]
+    pub fn is_long(&self) -> bool {
+        self.header & LONG != 0
+    }
+
+    /// Consumes the record that `peek` found, and those right behind it with the same tag and length, for as
+    /// long as `visit` returns true, up to a bound. Returns how many.
+    #[inline(always)]
+    pub fn take_run(&mut self, visit: impl FnMut(&[u8]) -> bool) -> usize {
+        let count = match &mut self.source {
+            Source::Ring(tap) => tap.reader.consume(self.header, visit),
+            Source::Network(inbox) => inbox.take_run(self.header, visit),
+        };
+        self.taken =
+            [self.taken[0] + count as u64, self.taken[1] + (count * ring::len_of(self.header)) as u64];
+        count
+    }
+
+    /// Consumes the record that `peek` found. Its payload is aligned to a word.
+    #[inline]
+    pub fn take(&mut self, mut visit: impl FnMut(&[u8])) {
+        let mut visit = |payload: &[u8]| {
+            self.taken = [self.taken[0] + 1, self.taken[1] + payload.len() as u64];
+            visit(payload);
+        };
+        match &mut self.source {
+            Source::Ring(tap) => tap.take(self.header, visit),
+            Source::Network(inbox) => visit(inbox.take()),
+        }
+    }
+
+    /// Gives consumed room back to the sender, in batches. Call it after consuming, and after a `peek` that
+    /// moved [`Self::position`].
+    #[inline]
+    pub fn return_credit(&mut self) {
+        if let Source::Ring(tap) = &mut self.source {
+            tap.return_credit();
+        }
+    }
+}
