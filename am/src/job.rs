@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use amlink_engine::error::{launch_error, no_such_rank};
 use amlink_engine::job::bootstrap;
-use amlink_engine::job::context::Member;
+use amlink_engine::job::context::JobContext;
 use amlink_engine::job::settings::{Setting, Settings};
 use amlink_launch::Client;
 use amlink_profile::show_cores;
@@ -158,7 +158,7 @@ impl Job {
         &self,
         body: impl Fn(&Rank) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, E> {
-        start::run(&self.members().inspect_err(exit_if_anothers)?, self.hermetic, self.timeout, body)
+        start::run(&self.contexts().inspect_err(exit_if_anothers)?, self.hermetic, self.timeout, body)
     }
 
     /// Joins the launcher's job on this thread; a process started alone makes a job of one rank. End it with
@@ -168,7 +168,7 @@ impl Job {
     /// [`ErrorKind::Setting`](crate::ErrorKind), or [`ErrorKind::System`](crate::ErrorKind) if the launcher or the
     /// kernel refuses.
     pub fn join(&self) -> Result<Rank> {
-        start::join(&self.clone().ranks(1).members()?[0], self.hermetic)
+        start::join(&self.clone().ranks(1).contexts()?[0], self.hermetic)
     }
 
     /// Joins a job of processes that something else has started, such as an MPI program's launcher. End it with
@@ -198,16 +198,16 @@ impl Job {
             return Err(no_such_rank(rank, ranks));
         }
         let settings = Settings::resolve(&self.clone().ranks(ranks).stated);
-        start::join(&bootstrap::enlist_with(rank, ranks, all_gather, settings)?, self.hermetic)
+        start::join(&bootstrap::join_with(rank, ranks, all_gather, settings)?, self.hermetic)
     }
 
-    fn members(&self) -> Result<Vec<Arc<Member>>> {
+    fn contexts(&self) -> Result<Vec<Arc<JobContext>>> {
         match if self.hermetic { None } else { Client::begin().map_err(launch_error)? } {
-            None => bootstrap::found(&Settings::resolve(&self.stated)?, self.simulation),
+            None => bootstrap::join_threads(&Settings::resolve(&self.stated)?, self.simulation),
             Some(client) => {
                 let settings =
                     Settings::resolve(&self.clone().ranks(client.with(|manager| manager.size())).stated);
-                Ok(vec![bootstrap::enlist(client, settings)?])
+                Ok(vec![bootstrap::join_launched(client, settings)?])
             }
         }
     }

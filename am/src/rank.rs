@@ -12,9 +12,9 @@ pub mod threads;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use amlink_engine::collective::barrier::{Agenda, Purpose};
-use amlink_engine::job::context::Member;
-use amlink_engine::profiler::Place;
+use amlink_engine::collective::barrier::{CallSignature, Purpose};
+use amlink_engine::job::context::JobContext;
+use amlink_engine::profiler::CallSite;
 use amlink_engine::progress::worker::Worker;
 use amlink_engine::rma::Rma;
 use amlink_engine::runtime::Runtime;
@@ -50,10 +50,10 @@ pub struct Rank {
 
 impl Rank {
     /// Collective.
-    pub(crate) fn new(member: &Arc<Member>, is_test: bool) -> Result<Self> {
+    pub(crate) fn new(job: &Arc<JobContext>, is_test: bool) -> Result<Self> {
         let regions = RefCell::new(region::Regions::new());
         Ok(Self {
-            runtime: Runtime::join(member, Handlers::new(member.key), is_test)?,
+            runtime: Runtime::join(job, Handlers::new(job.key), is_test)?,
             declared: Cell::new(0),
             regions,
         })
@@ -65,8 +65,8 @@ impl Rank {
     }
 
     #[inline(always)]
-    pub(crate) fn member(&self) -> &Member {
-        &self.runtime.worker.hub.member
+    pub(crate) fn job(&self) -> &JobContext {
+        &self.runtime.worker.shared.job
     }
 
     #[inline(always)]
@@ -81,7 +81,7 @@ impl Rank {
         visit: impl FnOnce(&mut Handlers) -> Result<T>,
     ) -> Result<T> {
         self.worker().may_wait(what)?;
-        visit(self.worker().hub.engine().open()?.0)
+        visit(self.worker().shared.engine().open()?.0)
     }
 
     /// This rank's number, from 0.
@@ -98,22 +98,22 @@ impl Rank {
 
     /// Who runs this rank's handlers.
     pub fn offload(&self) -> Offload {
-        self.worker().hub.offload
+        self.worker().shared.offload
     }
 
     /// [`Transport::Shm`] if all ranks share memory, and otherwise [`Transport::Tcp`].
     pub fn transport(&self) -> Transport {
-        if self.member().spans_nodes() { Transport::Tcp } else { Transport::Shm }
+        if self.job().spans_nodes() { Transport::Tcp } else { Transport::Shm }
     }
 
     /// Whether `rank` is reached through shared memory.
     pub fn shares_memory_with(&self, rank: usize) -> bool {
-        self.member().is_near(rank)
+        self.job().is_near(rank)
     }
 
     /// What this rank's TCP runs on, if the job uses TCP. It is never [`TcpBackend::Auto`].
     pub fn tcp_backend(&self) -> Option<TcpBackend> {
-        let network = self.member().node_network()?;
+        let network = self.job().node_network()?;
         Some(if network.back_end() == "io-uring" { TcpBackend::IoUring } else { TcpBackend::Sockets })
     }
 
@@ -146,7 +146,7 @@ impl Rank {
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
         self.worker().may_wait("a barrier")?;
-        self.runtime.meet(Agenda::new(Purpose::Barrier))
+        self.runtime.barrier(CallSignature::new(Purpose::Barrier))
     }
 
     /// Collective. Waits until the job is quiet, and leaves it. Dropping a rank without this fails the job.
@@ -155,7 +155,7 @@ impl Rank {
         self.finish_at(std::panic::Location::caller())
     }
 
-    pub(crate) fn finish_at(mut self, at: Place) -> Result<()> {
+    pub(crate) fn finish_at(mut self, at: CallSite) -> Result<()> {
         self.runtime.finish(at)?;
         self.write_timings();
         Ok(())

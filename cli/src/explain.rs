@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use amlink_benches::{Metric, Spread};
 use amlink_collective::{
-    Algorithm, Call, Choice, Collective, Counts, Operation, Place, Schedule, Space, Step, choose, cost,
+    Algorithm, BufferRange, Call, Choice, Collective, Counts, Operation, Schedule, Space, Step, choose, cost,
     write_goal,
 };
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -125,8 +125,8 @@ impl Request {
 fn rounds(call: &Call<'_>, algorithm: Algorithm, rank: usize) -> Vec<Vec<String>> {
     let mut schedule = Schedule::default();
     schedule.build(call, algorithm, rank);
-    let bytes = |place: Place| place.len * call.element_bytes;
-    let name = |place: Place| match place.space {
+    let bytes = |place: BufferRange| place.len * call.element_bytes;
+    let name = |place: BufferRange| match place.space {
         Space::Input => "the input",
         Space::Output => "the output",
         Space::Scratch => "scratch",

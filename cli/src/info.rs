@@ -33,7 +33,7 @@ pub fn main(args: OneJob) -> Result {
     let settings = args.flags().resolve()?;
     args.flags().warn_of_idle_flags(&settings);
     let mask = amlink_offload::allowed_cores();
-    let seats = binding::seats(&settings, &binding::Neighbours::of_threads(settings.ranks))?;
+    let bindings = binding::bindings(&settings, &binding::Neighbours::of_threads(settings.ranks))?;
     let quota = amlink_offload::cpu_quota(mask.len())
         .map_or("none".into(), |cores| format!("{cores} of those cores"));
     let pinning = match amlink_offload::pin(&mask) {
@@ -49,12 +49,16 @@ pub fn main(args: OneJob) -> Result {
 
     let mut placement = Table::new(["Rank", "Cores", "Co-processor"]);
     let note = |alone| if alone { "" } else { " (shared)" };
-    for (rank, seat) in seats.iter().enumerate() {
-        let coprocessor = match seat.coprocessor {
-            Some(core) => format!("{core}{}", note(seat.coprocessor_alone)),
+    for (rank, binding) in bindings.iter().enumerate() {
+        let coprocessor = match binding.coprocessor {
+            Some(core) => format!("{core}{}", note(binding.coprocessor_alone)),
             None => if settings.offload == Offload::Off { "none" } else { "unpinned" }.into(),
         };
-        placement.push([rank.to_string(), show_cores(&seat.cores) + note(seat.rank_alone), coprocessor]);
+        placement.push([
+            rank.to_string(),
+            show_cores(&binding.cores) + note(binding.rank_alone),
+            coprocessor,
+        ]);
     }
     print(placement)?;
 

@@ -7,13 +7,13 @@ mod group;
 mod ring;
 mod tree;
 
-use crate::{Algorithm, Call, Collective, Counts, Place, Schedule, Side, Space};
+use crate::{Algorithm, BufferRange, Call, Collective, Counts, Schedule, Side, Space};
 use group::Group;
 
 /// A place cut into a block for each member.
 #[derive(Clone, Copy)]
 struct Blocks<'a> {
-    whole: Place,
+    whole: BufferRange,
     counts: Counts<'a>,
     /// The blocks of `counts` that each of these covers, of `limit` in all.
     width: usize,
@@ -23,18 +23,18 @@ struct Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
-    fn new(whole: Place, counts: Counts<'a>) -> Self {
+    fn new(whole: BufferRange, counts: Counts<'a>) -> Self {
         Self { whole, counts, width: 1, limit: usize::MAX, first: 0 }
     }
 
     /// Blocks `from..to`, cut short where the place ends.
-    fn span(self, from: usize, to: usize) -> Place {
+    fn span(self, from: usize, to: usize) -> BufferRange {
         let offset = |block: usize| self.counts.offset((block * self.width).min(self.limit));
         let [from, to] = [from, to].map(|block| (offset(block) - offset(self.first)).min(self.whole.len));
         self.whole.part(from, to)
     }
 
-    fn one(self, block: usize) -> Place {
+    fn one(self, block: usize) -> BufferRange {
         self.span(block, block + 1)
     }
 }
@@ -44,9 +44,12 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
     assert!(call.collective.algorithms().contains(&algorithm) && rank.max(call.root) < call.ranks);
     let (group, root, len) = (&mut Group::all(schedule, call.ranks, rank), call.root, call.len());
     let [input_len, output_len] = Call { in_place: false, ..*call }.buffer_lens(rank);
-    let mut input =
-        Place { space: if call.in_place { Space::Output } else { Space::Input }, at: 0, len: input_len };
-    let mut output = Place { space: Space::Output, at: 0, len: output_len };
+    let mut input = BufferRange {
+        space: if call.in_place { Space::Output } else { Space::Input },
+        at: 0,
+        len: input_len,
+    };
+    let mut output = BufferRange { space: Space::Output, at: 0, len: output_len };
     // In place, a rank that holds every block keeps its own where it lies.
     let own_at = |holds_all: bool| if call.in_place && holds_all { call.counts.offset(rank) } else { 0 };
     match call.collective {
@@ -74,7 +77,7 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
         }
         Allgather | Allgatherv => {
             let all = Blocks::new(output, call.counts);
-            group.copy(Place { at: own_at(true), ..input }, all.one(rank));
+            group.copy(BufferRange { at: own_at(true), ..input }, all.one(rank));
             match algorithm {
                 RecursiveDoubling => doubling::allgather(group, all),
                 Bruck => ring::bruck_allgather(group, all),
@@ -115,7 +118,7 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
 }
 
 /// From the group's first member.
-fn broadcast(group: &mut Group<'_>, algorithm: Algorithm, data: Place) {
+fn broadcast(group: &mut Group<'_>, algorithm: Algorithm, data: BufferRange) {
     if algorithm == Algorithm::Binomial {
         return tree::broadcast(group, data);
     }
@@ -128,7 +131,7 @@ fn broadcast(group: &mut Group<'_>, algorithm: Algorithm, data: Place) {
     }
 }
 
-fn reduce_scatter(group: &mut Group<'_>, algorithm: Algorithm, input: Blocks<'_>, output: Place) {
+fn reduce_scatter(group: &mut Group<'_>, algorithm: Algorithm, input: Blocks<'_>, output: BufferRange) {
     let (me, size) = (group.me, group.size);
     if algorithm == Algorithm::Pairwise {
         let sum = group.scratch(output.len);

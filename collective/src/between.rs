@@ -1,6 +1,6 @@
 //! Collectives between two groups, in which each gets what the other gives.
 
-use crate::{Collective, Place, Schedule, Side, Space, Step};
+use crate::{BufferRange, Collective, Schedule, Side, Space, Step};
 use std::ops::Range;
 
 /// The root of a collective, as one rank sees it.
@@ -31,7 +31,11 @@ pub struct Between<'a> {
     pub counts: [&'a [usize]; 2],
 }
 
-fn blocks(whole: Place, counts: &[usize], ranks: Range<usize>) -> impl Iterator<Item = (usize, Place)> {
+fn blocks(
+    whole: BufferRange,
+    counts: &[usize],
+    ranks: Range<usize>,
+) -> impl Iterator<Item = (usize, BufferRange)> {
     let even = whole.len / ranks.len();
     ranks.enumerate().scan(0, move |at, (index, rank)| {
         let start = std::mem::replace(at, *at + counts.get(index).copied().unwrap_or(even));
@@ -44,8 +48,8 @@ impl Between<'_> {
     pub fn schedule(&self) -> Schedule {
         use Collective::*;
         let ([ours, theirs], mut schedule) = (self.groups.clone(), Schedule::default());
-        let input = Place { space: Space::Input, at: 0, len: self.lens[0] };
-        let output = Place { space: Space::Output, at: 0, len: self.lens[1] };
+        let input = BufferRange { space: Space::Input, at: 0, len: self.lens[0] };
+        let output = BufferRange { space: Space::Output, at: 0, len: self.lens[1] };
         let send = |(peer, from)| Step::Send { peer, from };
         let receive = |(peer, into)| Step::Receive { peer, into, side: None };
         let to_all = |from| theirs.clone().map(move |peer| send((peer, from)));
@@ -67,7 +71,7 @@ impl Between<'_> {
                 steps.extend(fold(output).chain(ours.skip(1).map(|peer| send((peer, output)))));
             }
             (ReduceScatter, _) => {
-                let all = Place { space: Space::Scratch, ..input };
+                let all = BufferRange { space: Space::Scratch, ..input };
                 steps.extend([send((theirs.start, input))].into_iter().chain(fold(all)));
                 steps.push(Step::Local { from: all.part(0, output.len), into: output, side: None });
                 steps.extend(blocks(all, self.counts[1], ours).skip(1).map(send));

@@ -23,4 +23,4 @@ pub use cost::{Cost, cost};
 pub use goal::write_goal;
 pub use hosts::Hosts;
 pub use rules::{Choice, Forced, Policy, SHARED_ALLTOALL_BYTES, choose};
-pub use schedule::{Buffers, Place, Schedule, Side, Space, Step};
+pub use schedule::{BufferRange, Buffers, Schedule, Side, Space, Step};

@@ -15,7 +15,7 @@ pub enum Space {
 
 /// A range of elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct BufferRange {
     /// Its buffer.
     pub space: Space,
     /// Its first element.
@@ -24,7 +24,7 @@ pub struct Place {
     pub len: usize,
 }
 
-impl Place {
+impl BufferRange {
     pub(crate) fn part(self, from: usize, to: usize) -> Self {
         debug_assert!(from <= to && to <= self.len);
         Self { at: self.at + from, len: to - from, ..self }
@@ -48,11 +48,11 @@ pub enum Side {
 #[allow(missing_docs, reason = "the fields' names say it")]
 pub enum Step {
     /// Starts to send.
-    Send { peer: usize, from: Place },
+    Send { peer: usize, from: BufferRange },
     /// Starts to receive, and to combine with what is there if a side is given.
-    Receive { peer: usize, into: Place, side: Option<Side> },
+    Receive { peer: usize, into: BufferRange, side: Option<Side> },
     /// Copies between places that do not overlap, or combines if a side is given.
-    Local { from: Place, into: Place, side: Option<Side> },
+    Local { from: BufferRange, into: BufferRange, side: Option<Side> },
     /// Waits for all that has been started.
     Wait,
 }
@@ -79,7 +79,7 @@ impl Schedule {
         let (base, mut at, mut later) = (self.scratch_len, self.scratch_len, Vec::new());
         for step in std::mem::take(&mut self.steps) {
             if let Step::Receive { peer, into, side: side @ Some(_) } = step {
-                let from = Place { space: Space::Scratch, at, len: into.len };
+                let from = BufferRange { space: Space::Scratch, at, len: into.len };
                 self.steps.push(Step::Receive { peer, into: from, side: None });
                 later.push(Step::Local { from, into, side });
                 at += into.len;
@@ -105,22 +105,22 @@ pub struct Buffers<'a> {
 }
 
 impl Buffers<'_> {
-    fn range(&self, place: Place) -> std::ops::Range<usize> {
+    fn range(&self, place: BufferRange) -> std::ops::Range<usize> {
         place.at * self.element_bytes..(place.at + place.len) * self.element_bytes
     }
 
     /// The bytes of a place.
-    pub fn read(&self, place: Place) -> &[u8] {
+    pub fn read(&self, place: BufferRange) -> &[u8] {
         &[self.input, self.output, self.scratch][place.space as usize][self.range(place)]
     }
 
     /// The bytes of a place that a step writes.
-    pub fn write(&mut self, place: Place) -> &mut [u8] {
-        self.pair(Place { space: Space::Input, at: 0, len: 0 }, place).1
+    pub fn write(&mut self, place: BufferRange) -> &mut [u8] {
+        self.pair(BufferRange { space: Space::Input, at: 0, len: 0 }, place).1
     }
 
     /// Both places of a [`Step::Local`].
-    pub fn pair(&mut self, from: Place, into: Place) -> (&[u8], &mut [u8]) {
+    pub fn pair(&mut self, from: BufferRange, into: BufferRange) -> (&[u8], &mut [u8]) {
         let (source, target) = (self.range(from), self.range(into));
         let (written, other) = match into.space {
             Space::Output => (&mut *self.output, &*self.scratch),

@@ -17,7 +17,7 @@ mod signature;
 mod start;
 mod team;
 
-pub(crate) use protocol::Exchange;
+pub(crate) use protocol::CollectiveEngine;
 pub(crate) use relay::connect as connect_leaders;
 pub use start::{Arguments, Started};
 pub use team::{Team, Teams, random_number};

@@ -15,10 +15,10 @@ use std::sync::Arc;
 
 use amlink_nic::net::Network;
 use amlink_nic::{Copier, Outbound};
-use counts::Tally;
+use counts::LaneCounters;
 use fragments::{Advance, Fragments, Rest, Source};
 
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::job::notation::show_size;
 use crate::record::{Payload, Tag};
 use crate::{Error, ErrorKind, Result};
@@ -45,11 +45,11 @@ enum Block {
 
 pub struct Outbox {
     out: Outbound,
-    pub tally: Tally,
-    pub member: Arc<Member>,
+    pub counters: LaneCounters,
+    pub job: Arc<JobContext>,
     /// The last rank that a collective sent to, or that a handler did, if it was not the handler's own sender.
     pub forwarded_to: Option<usize>,
-    /// For each peer. Its ring is kept closed while anything waits here, so that nothing overtakes.
+    /// The overflow for each peer. That peer's ring is kept closed while anything waits here, so that nothing overtakes.
     backlogs: Vec<VecDeque<Block>>,
     /// The ranks that may have a backlog, and whether each is in that list.
     behind: Vec<usize>,
@@ -59,13 +59,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(out: Outbound, member: Arc<Member>) -> Self {
-        let (backlogs, listed) =
-            ((0..member.ranks).map(|_| VecDeque::new()).collect(), vec![false; member.ranks]);
+    pub fn new(out: Outbound, job: Arc<JobContext>) -> Self {
+        let (backlogs, listed) = ((0..job.ranks).map(|_| VecDeque::new()).collect(), vec![false; job.ranks]);
         Self {
             out,
-            tally: Tally::default(),
-            member,
+            counters: LaneCounters::default(),
+            job,
             forwarded_to: None,
 
             backlogs,
@@ -129,9 +128,12 @@ impl Outbox {
     /// Queues a record if the room already known allows.
     #[inline(always)]
     pub fn push(&self, to: usize, tag: Tag, payload: Payload<'_>) -> bool {
-        let pushed = self.out.outlet(to).is_some_and(|outlet| outlet.push(tag.0, payload.head, payload.body));
+        let pushed = self
+            .out
+            .send_queue(to)
+            .is_some_and(|send_queue| send_queue.push(tag.0, payload.head, payload.body));
         if pushed {
-            self.tally.sent(payload.len());
+            self.counters.sent(payload.len());
         }
         pushed
     }
@@ -148,13 +150,13 @@ impl Outbox {
         if self.out.has_forgotten(to) {
             return Ok(());
         }
-        self.member.check().and(self.member.check_len(len))?;
+        self.job.check().and(self.job.check_len(len))?;
         if len > self.out.max_inline_bytes() {
             let Some(fragments) = self.start(to, tag, &payload) else { return Ok(()) };
             // One message of any allowed size must fit. It congests the rank, which then takes on no further calls.
             let charge = self.charge(
                 to,
-                (len - fragments.done() + ENTRY_BYTES).min(self.member.settings.overflow_bytes / 2),
+                (len - fragments.done() + ENTRY_BYTES).min(self.job.settings.overflow_bytes / 2),
             )?;
             let source = Box::new(Rest::of(&payload, fragments.done()));
             self.backlogs[to].push_back(Block::Long { fragments, source, charge });
@@ -169,7 +171,7 @@ impl Outbox {
                 return Ok(());
             }
         }
-        self.tally.sent(len);
+        self.counters.sent(len);
         self.charge(to, 8 + len.next_multiple_of(8))?;
         if !has_block {
             self.backlogs[to].push_back(Block::Short { words: Vec::new(), sent: 0 });
@@ -226,7 +228,7 @@ impl Outbox {
 
     /// Sends as much of a long record as can go now, and returns what is left.
     fn start(&self, to: usize, tag: Tag, source: &impl Source) -> Option<Fragments> {
-        self.tally.sent(source.len());
+        self.counters.sent(source.len());
         let mut fragments = Fragments::of_record(tag, source.len());
         let mut advance = if self.backlogs[to].is_empty() { Advance::Partly } else { Advance::Blocked };
         while advance == Advance::Partly {
@@ -237,34 +239,34 @@ impl Outbox {
 
     /// Accounts for `bytes` that are about to wait for `to`.
     fn charge(&mut self, to: usize, bytes: usize) -> Result<usize> {
-        let cap = self.member.settings.overflow_bytes;
+        let cap = self.job.settings.overflow_bytes;
         if self.bytes + bytes > cap {
             let message = format!(
                 "its handlers have more than {} of messages waiting for room; raise AMLINK_OVERFLOW_BYTES \
                  (--overflow-bytes), or send fewer for each one received",
                 show_size(cap)
             );
-            return Err(self.member.fail_with(&Error::new(ErrorKind::Limit, message)));
+            return Err(self.job.fail_with(&Error::new(ErrorKind::Limit, message)));
         }
         self.bytes += bytes;
-        self.tally.stalled();
+        self.counters.stalled();
         self.close(to);
         if !std::mem::replace(&mut self.listed[to], true) {
             self.behind.push(to);
         }
         if !self.congested && self.bytes > self.soft_bytes() {
             self.congested = true;
-            self.member.fabric.toggle_congested(self.member.rank);
+            self.job.shm.toggle_congested(self.job.rank);
         }
         Ok(bytes)
     }
 
     fn soft_bytes(&self) -> usize {
-        SOFT_BYTES.min(self.member.settings.overflow_bytes / 4)
+        SOFT_BYTES.min(self.job.settings.overflow_bytes / 4)
     }
 
     fn close(&self, to: usize) {
-        self.out.outlet(to).expect("the rank was checked").close();
+        self.out.send_queue(to).expect("the rank was checked").close();
     }
 
     /// Moves what it can from the overflow into the rings. True if anything moved.
@@ -283,7 +285,7 @@ impl Outbox {
         self.behind = behind;
         if self.congested && self.bytes <= self.soft_bytes() / 2 {
             (self.congested, moved) = (false, true);
-            self.member.fabric.toggle_congested(self.member.rank);
+            self.job.shm.toggle_congested(self.job.rank);
         }
         moved
     }
@@ -294,12 +296,12 @@ impl Outbox {
         let (moved, finished) = match backlog.front_mut() {
             None => return false,
             Some(Block::Short { words, sent }) => {
-                let (outlet, before) = (out.outlet(to).expect("the rank was checked"), *sent);
+                let (send_queue, before) = (out.send_queue(to).expect("the rank was checked"), *sent);
                 while let Some(&word) = words.get(*sent) {
                     let (tag, len) = (word << 16 >> 16, (word >> 48) as usize);
                     let body = &bytemuck::cast_slice(&words[*sent + 1..])[..len];
-                    if !(outlet.push(tag, &[], body)
-                        || (out.make_room(to, len) && outlet.push(tag, &[], body)))
+                    if !(send_queue.push(tag, &[], body)
+                        || (out.make_room(to, len) && send_queue.push(tag, &[], body)))
                     {
                         break;
                     }

@@ -18,7 +18,7 @@ use amlink_profile::files::Event;
 use crate::locks::lock;
 
 /// Where in the program a call was made.
-pub type Place = &'static std::panic::Location<'static>;
+pub type CallSite = &'static std::panic::Location<'static>;
 
 /// Further source lines are counted together, in the last.
 const MAX_LINES: usize = 4096;
@@ -33,9 +33,9 @@ const SENDS_PER_STAMP: u64 = 256;
 pub enum Way {
     Direct,
     Sent,
-    /// By a record that asks for the bytes.
+    /// By a request whose reply carries the data.
     Fetched,
-    /// By one that carries them, and asks for a reply.
+    /// By a request that carries the data and gets a reply.
     Called,
 }
 
@@ -76,13 +76,13 @@ struct LineCounts {
 
 #[derive(Default)]
 struct Trace {
-    /// Those that the writer has not yet taken, and the number of all.
+    /// The events that the writer has not yet taken. `count` is the number of all events so far.
     events: Vec<Event>,
     count: usize,
     /// Each rank and way that has something to report at the next wait.
     pending: Vec<(usize, Way)>,
-    places: Vec<Place>,
-    lines: HashMap<Place, usize>,
+    places: Vec<CallSite>,
+    lines: HashMap<CallSite, usize>,
 }
 
 /// Direct accesses of one line, owner and size, which are cheaper to count together and add up later.
@@ -96,7 +96,7 @@ struct Streak {
 }
 
 impl Streak {
-    /// Its line, its owner, and its accesses with their bytes.
+    /// Returns the streak's source line, the rank that it accesses, and its number of accesses with their bytes.
     fn read(&self) -> (usize, usize, [u64; 2]) {
         let (both, count) = (self.owner_and_bytes.load(Relaxed), self.count.load(Relaxed));
         (self.line.load(Relaxed), both % MAX_ENDPOINTS, [count, count * (both / MAX_ENDPOINTS) as u64])
@@ -111,14 +111,14 @@ pub struct Profiler {
     recent: [[AtomicUsize; 2]; RECENT],
     /// For each rank and way: all direct accesses, and the others since the last wait.
     peers: Box<[[Pair; 4]]>,
-    /// One ends only under the lock of the trace.
+    /// A streak is ended only under the lock of the trace.
     streaks: [Streak; RECENT],
     unstamped: AtomicU64,
     /// The waits of all lines.
     waits: Pair,
     trace: Mutex<Trace>,
     finished: AtomicBool,
-    pub handlers: Mutex<handlers::Book>,
+    pub handlers: Mutex<handlers::HandlerTable>,
 }
 
 impl Profiler {
@@ -134,7 +134,7 @@ impl Profiler {
             waits: Pair::default(),
             trace: Mutex::default(),
             finished: AtomicBool::new(false),
-            handlers: Mutex::new(handlers::Book::new(ranks)),
+            handlers: Mutex::new(handlers::HandlerTable::new(ranks)),
         }
     }
 
@@ -143,7 +143,7 @@ impl Profiler {
     }
 
     #[inline]
-    fn line(&self, at: Place) -> usize {
+    fn line(&self, at: CallSite) -> usize {
         let address = std::ptr::from_ref(at).addr();
         let [known, line] = &self.recent[address / 8 % RECENT];
         if known.load(Relaxed) != address {
@@ -154,7 +154,7 @@ impl Profiler {
     }
 
     #[cold]
-    fn look_up(&self, at: Place) -> usize {
+    fn look_up(&self, at: CallSite) -> usize {
         let Trace { places, lines, .. } = &mut *lock(&self.trace);
         if places.len() < MAX_LINES - 1 && !lines.contains_key(at) {
             lines.insert(at, places.len());
@@ -165,7 +165,7 @@ impl Profiler {
 
     /// Counts an operation by a record. One to a rank that does not exist is about to be refused.
     #[inline(never)]
-    pub fn note(&self, at: Place, to: usize, bytes: usize, way: Way) {
+    pub fn note(&self, at: CallSite, to: usize, bytes: usize, way: Way) {
         let (line, Some(peer)) = (&self.lines[self.line(at)], self.peers.get(to)) else { return };
         if to == self.rank { &line.local } else { &line.remote }.add(bytes as u64);
         if peer[way as usize].add(bytes as u64) == 0 {
@@ -175,7 +175,7 @@ impl Profiler {
 
     /// Counts a direct access to a rank that exists.
     #[inline(always)]
-    pub fn note_direct(&self, at: Place, owner: usize, bytes: usize) {
+    pub fn note_direct(&self, at: CallSite, owner: usize, bytes: usize) {
         let (address, both) = (std::ptr::from_ref(at).addr(), bytes * MAX_ENDPOINTS + owner);
         let streak = &self.streaks[(address / 8 + owner) % RECENT];
         if streak.address.load(Relaxed) != address || streak.owner_and_bytes.load(Relaxed) != both {
@@ -185,7 +185,7 @@ impl Profiler {
     }
 
     #[cold]
-    fn renew(&self, streak: &Streak, at: Place, owner_and_bytes: usize) {
+    fn renew(&self, streak: &Streak, at: CallSite, owner_and_bytes: usize) {
         let (new, _held, (line, owner, counts)) = (self.line(at), lock(&self.trace), streak.read());
         if owner == self.rank { &self.lines[line].local } else { &self.lines[line].remote }.add_all(counts);
         self.peers[owner][Way::Direct as usize].add_all(counts);
@@ -196,7 +196,7 @@ impl Profiler {
     }
 
     /// Counts what a collective moves through shared memory.
-    pub fn note_shared(&self, at: Place, bytes: usize) {
+    pub fn note_shared(&self, at: CallSite, bytes: usize) {
         self.lines[self.line(at)].remote.add(bytes as u64);
     }
 
@@ -208,15 +208,21 @@ impl Profiler {
         sent == 0
     }
 
-    /// Records a wait that began at `start`. If it ended at once, it matters only for what came before it. `meets` says that
+    /// Records a wait that began at `start`. If it ended at once, it matters only for what came before it. `is_barrier` says that
     /// it was the wait of a barrier.
-    pub fn note_wait(&self, (what, at): (&'static str, Place), start: u64, has_waited: bool, meets: bool) {
+    pub fn note_wait(
+        &self,
+        (what, at): (&'static str, CallSite),
+        start: u64,
+        has_waited: bool,
+        is_barrier: bool,
+    ) {
         let (line, end) = (self.line(at), self.now());
         self.lines[line].waits.add(end - start);
         self.waits.add(end - start);
         self.unstamped.store(0, Relaxed);
         let trace = &mut *lock(&self.trace);
-        let (matters, before) = (has_waited || meets || !trace.pending.is_empty(), trace.events.len());
+        let (matters, before) = (has_waited || is_barrier || !trace.pending.is_empty(), trace.events.len());
         for (to, way) in trace.pending.drain(..) {
             let ([count, bytes], at) = (self.peers[to][way as usize].take(), start);
             let (bytes, reply_bytes) = if way == Way::Fetched {
@@ -226,7 +232,13 @@ impl Profiler {
             };
             trace.events.push(Event::Sent { at, to, count, bytes, reply_bytes });
         }
-        trace.events.extend(matters.then(|| Event::Wait { start, end, line, what: what.into(), meets }));
+        trace.events.extend(matters.then(|| Event::Wait {
+            start,
+            end,
+            line,
+            what: what.into(),
+            meets: is_barrier,
+        }));
         trace.count += trace.events.len() - before;
         if trace.count > MAX_EVENTS {
             trace.events.truncate(before);

@@ -8,7 +8,7 @@ mod table;
 
 use std::ops::Range;
 
-use amlink_nic::Inlet;
+use amlink_nic::ReceiveQueue;
 pub use context::{ProtocolContext, ProtocolState};
 pub use table::Protocols;
 
@@ -34,10 +34,10 @@ pub trait Protocol: Send + 'static {
     fn accept(&mut self, tag: Tag, sender: usize, payload: &[u8], cx: &mut ProtocolContext<'_>)
     -> Result<()>;
 
-    /// Takes the run of like short records at the front of an inlet, for one dynamic call.
-    fn accept_run(&mut self, tag: Tag, inlet: &mut Inlet, cx: &mut ProtocolContext<'_>) -> Result<()> {
-        let (sender, mut outcome) = (inlet.sender(), Ok(()));
-        inlet.take_run(
+    /// Takes the run of like short records at the front of a receive queue, for one dynamic call.
+    fn accept_run(&mut self, tag: Tag, queue: &mut ReceiveQueue, cx: &mut ProtocolContext<'_>) -> Result<()> {
+        let (sender, mut outcome) = (queue.sender(), Ok(()));
+        queue.take_run(
             #[inline(always)]
             |payload| self.accept(tag, sender, payload, cx).map_err(|error| outcome = Err(error)).is_ok(),
         );

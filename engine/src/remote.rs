@@ -15,8 +15,8 @@ use amlink_profile::TcpBackend;
 use serde::{Deserialize, Serialize};
 
 use crate::error::system_error;
-use crate::job::context::Member;
-use crate::profiler::Place;
+use crate::job::context::JobContext;
+use crate::profiler::CallSite;
 use crate::progress::step::Engine;
 use crate::progress::wait::Wait;
 use crate::progress::worker::Worker;
@@ -34,12 +34,12 @@ pub struct Name {
     pub rank: usize,
 }
 
-/// While one exists, the failure of its process is this job's failure too. Each team holds one for each remote member.
-pub type Tie = Arc<()>;
+/// While a link exists, the failure of its process is this job's failure too. Each team holds one for each remote member.
+pub type FailureLink = Arc<()>;
 
 struct Remote {
     name: Name,
-    tie: Tie,
+    link: FailureLink,
     /// How its connection ended, if it has: in good order, or why not.
     end: Option<Result<(), String>>,
     /// The teams that it has disconnected from and we have not, each with whether that was its last with us.
@@ -58,11 +58,11 @@ impl Remote {
         self.end.is_some() || self.left.iter().any(|&(left, _)| left == team || left == FINISHING)
     }
 
-    fn propagate_failure(&self, member: &Member) {
-        if let (Some(Err(why)), 2..) = (&self.end, Arc::strong_count(&self.tie)) {
+    fn propagate_failure(&self, job: &JobContext) {
+        if let (Some(Err(why)), 2..) = (&self.end, Arc::strong_count(&self.link)) {
             let cause =
                 format!("lost rank {} of another job, to which it is connected: {why}", self.name.rank);
-            member.fail(ErrorKind::Unreachable, &cause);
+            job.fail(ErrorKind::Unreachable, &cause);
         }
     }
 }
@@ -89,14 +89,14 @@ impl Protocol for Remotes {
     fn lose(&mut self, peer: usize, end: &Result<(), String>, cx: &mut ProtocolContext<'_>) {
         let Some(remote) = self.by_peer.get_mut(&peer) else { return };
         remote.end = Some(end.clone());
-        remote.propagate_failure(&cx.outbox.member);
+        remote.propagate_failure(&cx.outbox.job);
     }
 }
 
 /// The name of one of a rank's peers, unless it has been forgotten.
 pub fn name_of(worker: &Worker, peer: usize) -> Result<Option<Name>> {
     if peer < worker.ranks {
-        return Ok(Some(Name { job: worker.hub.member.job, rank: peer }));
+        return Ok(Some(Name { job: worker.shared.job.job_id, rank: peer }));
     }
     worker.with(|remotes: &mut Remotes, _| remotes.by_peer.get(&peer).map(|remote| remote.name))
 }
@@ -104,7 +104,7 @@ pub fn name_of(worker: &Worker, peer: usize) -> Result<Option<Name>> {
 /// The number of a process of this job, or of one that the rank is connected to. With `is_fresh`, a process whose
 /// connection was lost is first forgotten, so that it can be met again as a new peer.
 pub fn peer_named(worker: &Worker, name: Name, is_fresh: bool) -> Result<Option<usize>> {
-    if name.job == worker.hub.member.job {
+    if name.job == worker.shared.job.job_id {
         return Ok(Some(name.rank));
     }
     worker.with(|Remotes { by_peer, by_name }: &mut Remotes, _| {
@@ -117,12 +117,11 @@ pub fn peer_named(worker: &Worker, name: Name, is_fresh: bool) -> Result<Option<
 
 /// Makes the process at the other end of a connection a peer. Threads that meet the same process at once may each add one.
 pub fn add_connection(worker: &Worker, name: Name, connection: OwnedFd) -> Result<()> {
-    let (member, engine) = (&worker.hub.member, &mut *worker.hub.engine());
+    let (job, engine) = (&worker.shared.job, &mut *worker.shared.engine());
     let refused = |error| system_error("watch a link to another job", &error);
-    let listen = || tcp::listen(None, false, member.settings.tcp_backend != TcpBackend::Sockets);
-    let start = || member.start_network(listen()?, Arc::default(), Secret::random()?);
-    let (network, (remotes, cx)) =
-        (member.endpoint.attach(start).map_err(refused)?, engine.open::<Remotes>()?);
+    let listen = || tcp::listen(None, false, job.settings.tcp_backend != TcpBackend::Sockets);
+    let start = || job.start_network(listen()?, Arc::default(), Secret::random()?);
+    let (network, (remotes, cx)) = (job.endpoint.attach(start).map_err(refused)?, engine.open::<Remotes>()?);
     if let Some(&peer) = remotes.by_name.get(&name) {
         return if cx.outbox.has_forgotten(peer) {
             Ok(())
@@ -132,42 +131,42 @@ pub fn add_connection(worker: &Worker, name: Name, connection: OwnedFd) -> Resul
     }
     let peer = cx.outbox.add_peer(network, connection).map_err(refused)?;
     remotes.by_name.insert(name, peer);
-    remotes.by_peer.insert(peer, Remote { name, tie: Tie::default(), end: None, left: Vec::new() });
-    engine.targets.protocols.iter_mut().for_each(|(_, protocol)| protocol.set_peers(peer + 1));
+    remotes.by_peer.insert(peer, Remote { name, link: FailureLink::default(), end: None, left: Vec::new() });
+    engine.dispatch.protocols.iter_mut().for_each(|(_, protocol)| protocol.set_peers(peer + 1));
     // The other job knows nothing of our cores.
-    worker.hub.alone.store(false, std::sync::atomic::Ordering::Relaxed);
+    worker.shared.alone.store(false, std::sync::atomic::Ordering::Relaxed);
     Ok(())
 }
 
-/// Ties this job's fate to that of a remote process.
-pub(crate) fn tie(worker: &Worker, peer: usize) -> Result<Tie> {
+/// Makes the failure of a remote process end this job too, for as long as the result exists.
+pub(crate) fn link_failures(worker: &Worker, peer: usize) -> Result<FailureLink> {
     let forgotten = || Error::new(ErrorKind::Stale, "a group names a process that has been disconnected");
     worker.with(|remotes: &mut Remotes, cx| {
         let remote = remotes.by_peer.get(&peer).ok_or_else(forgotten)?;
-        let tie = remote.tie.clone();
-        remote.propagate_failure(&cx.outbox.member);
-        Ok(tie)
+        let link = remote.link.clone();
+        remote.propagate_failure(&cx.outbox.job);
+        Ok(link)
     })?
 }
 
 fn is_sending_to(engine: &mut Engine, peer: usize) -> bool {
-    engine.targets.protocols.iter_mut().any(|(_, protocol)| protocol.is_sending_to(peer))
+    engine.dispatch.protocols.iter_mut().any(|(_, protocol)| protocol.is_sending_to(peer))
 }
 
 fn say_leaving(engine: &mut Engine, peer: usize, team: u64, is_last: bool) -> Result<()> {
     engine.outbox_mut().send(peer, Tag::new(kind::DISCONNECT, 0, 0), Payload::words(&[team, is_last.into()]))
 }
 
-/// Collective over a team whose ties have been dropped. Waits until its remote `peers` have called this too, so a process that
+/// Collective over a team whose failure links have been dropped. Waits until its remote `peers` have called this too, so a process that
 /// fails right afterwards takes none of them with it. If neither side has another team with the other, both forget each other.
 #[track_caller]
 pub(crate) fn disconnect(worker: &Worker, team: u64, peers: impl Iterator<Item = usize>) -> Result<()> {
     let (mut awaited, mut closing) = (Vec::new(), Vec::new());
     for peer in peers {
-        let engine = &mut *worker.hub.engine();
-        let is_untied =
-            engine.open::<Remotes>()?.0.by_peer.get(&peer).map(|remote| Arc::strong_count(&remote.tie) == 1);
-        if let Some(is_last) = is_untied.map(|is_untied| is_untied && !is_sending_to(engine, peer)) {
+        let engine = &mut *worker.shared.engine();
+        let is_unlinked =
+            engine.open::<Remotes>()?.0.by_peer.get(&peer).map(|remote| Arc::strong_count(&remote.link) == 1);
+        if let Some(is_last) = is_unlinked.map(|is_unlinked| is_unlinked && !is_sending_to(engine, peer)) {
             say_leaving(engine, peer, team, is_last)?;
             awaited.push((peer, is_last));
         }
@@ -183,7 +182,7 @@ pub(crate) fn disconnect(worker: &Worker, team: u64, peers: impl Iterator<Item =
             let is_last_for_both = is_last && remote.left.contains(&(team, true));
             let is_forgotten = is_last && (is_last_for_both || remote.has_left(FINISHING));
             remote.left.retain(|&(left, _)| left != team);
-            if let Some(network) = worker.hub.member.endpoint.network().filter(|_| is_last_for_both) {
+            if let Some(network) = worker.shared.job.endpoint.network().filter(|_| is_last_for_both) {
                 network.disconnect(peer);
                 closing.push(peer);
             }
@@ -200,12 +199,12 @@ pub(crate) fn disconnect(worker: &Worker, team: u64, peers: impl Iterator<Item =
 
 /// For a rank that is finishing. Waits until remote processes have received the sends that it still has for them, or are
 /// finishing too. Within a job, quiescence sees to that.
-pub(crate) fn finish(worker: &Worker, at: Place) -> Result<()> {
-    if !worker.hub.member.endpoint.has_remote_peers() {
+pub(crate) fn finish(worker: &Worker, at: CallSite) -> Result<()> {
+    if !worker.shared.job.endpoint.has_remote_peers() {
         return Ok(());
     }
     let peers = worker.with(|remotes: &mut Remotes, _| Vec::from_iter(remotes.by_peer.keys().copied()))?;
-    peers.iter().try_for_each(|&peer| say_leaving(&mut worker.hub.engine(), peer, FINISHING, false))?;
+    peers.iter().try_for_each(|&peer| say_leaving(&mut worker.shared.engine(), peer, FINISHING, false))?;
     worker.wait_on_engine(Wait { at, ..Wait::new("receives in another job") }, |engine| {
         for &peer in &peers {
             if !engine.open::<Remotes>()?.0.by_peer[&peer].has_left(FINISHING) && is_sending_to(engine, peer)

@@ -23,7 +23,7 @@ pub use target::Server;
 
 use crate::buffer::{Chunks, Segments, Shape};
 use crate::collective::barrier::Barrier;
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::progress::worker::Worker;
 
 /// The program's way to remote memory.
@@ -34,7 +34,7 @@ pub struct Rma<'r> {
     pub(crate) barrier: &'r Barrier,
 }
 
-/// The program's side.
+/// The state of the accesses that this rank's program starts.
 pub struct Initiator {
     pub segments: RefCell<Segments>,
     /// For each rank, whether it is reached by loads and stores; and whether all are.
@@ -42,29 +42,29 @@ pub struct Initiator {
     all_direct: bool,
     /// What each live segment was allocated as, for messages.
     names: RefCell<BTreeMap<u32, String>>,
-    /// The chunks on other islands that have been used.
-    far_chunks: RefCell<BTreeMap<u32, Shape>>,
+    /// The chunks on other nodes that have been used.
+    remote_chunks: RefCell<BTreeMap<u32, Shape>>,
 
     /// The ranks with accesses under way, and whether each is in that list.
-    unsettled: RefCell<Vec<usize>>,
+    unflushed: RefCell<Vec<usize>>,
     listed: Box<[Cell<bool>]>,
     /// The ranks that have been asked to confirm their accesses and not yet heard, with the tickets.
     flushing: RefCell<Vec<(usize, u32)>>,
 }
 
 impl Initiator {
-    pub(crate) fn new(member: &Member, chunks: Arc<Chunks>) -> Self {
-        let (segments, (unsettled, flushing)) = (Segments::new(chunks).into(), Default::default());
-        let listed = vec![Cell::new(false); member.ranks].into();
-        let is_direct = |rank| rank == member.rank || (member.settings.direct && member.is_near(rank));
+    pub(crate) fn new(job: &JobContext, chunks: Arc<Chunks>) -> Self {
+        let (segments, (unflushed, flushing)) = (Segments::new(chunks).into(), Default::default());
+        let listed = vec![Cell::new(false); job.ranks].into();
+        let is_direct = |rank| rank == job.rank || (job.settings.direct && job.is_near(rank));
         Self {
             segments,
-            direct: (0..member.ranks).map(is_direct).collect(),
-            all_direct: member.settings.profile.is_none() && (0..member.ranks).all(is_direct),
+            direct: (0..job.ranks).map(is_direct).collect(),
+            all_direct: job.settings.profile.is_none() && (0..job.ranks).all(is_direct),
             names: RefCell::default(),
-            far_chunks: RefCell::default(),
+            remote_chunks: RefCell::default(),
 
-            unsettled,
+            unflushed,
             listed,
             flushing,
         }
@@ -72,9 +72,9 @@ impl Initiator {
 
     /// Notes that an access is about to be shipped to `rank`, which exists.
     #[inline]
-    fn unsettle(&self, rank: usize) {
+    fn mark_unflushed(&self, rank: usize) {
         if !self.listed[rank].replace(true) {
-            self.unsettled.borrow_mut().push(rank);
+            self.unflushed.borrow_mut().push(rank);
         }
     }
 }

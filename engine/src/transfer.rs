@@ -31,7 +31,7 @@ const CTS: u8 = 1;
 const DATA: u8 = 2;
 /// The payload is the sender's request, whose RTS it wants back.
 const CANCEL: u8 = 3;
-/// The same, in answer: the RTS was still unmatched, and is now gone.
+/// The answer to a cancellation, with the same payload: the RTS was still unmatched, and is now gone.
 const CANCELLED: u8 = 4;
 /// The first part that is the protocol's own.
 pub const PARTS: u8 = 5;
@@ -97,7 +97,7 @@ pub fn data_tag(kind: u8) -> Tag {
 
 #[derive(Clone, Copy)]
 enum Stage {
-    /// It is a receive that has no match yet, or it has ended.
+    /// The request is a receive that has no match yet, or it has ended.
     Idle,
     AwaitingCts {
         to: usize,
@@ -335,7 +335,7 @@ impl<T> Transfers<T> {
                 let Some(sent) = buffers.read(data, *done..*len, piece, cx)? else { break };
                 (*done, moved) = (*done + sent, true);
                 if done == len {
-                    cx.outbox.tally.sent(*len);
+                    cx.outbox.counters.sent(*len);
                     self.outgoing[place].1.pop_front();
                     self.complete(id, false, buffers);
                 }

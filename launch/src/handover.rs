@@ -32,7 +32,7 @@ const MOST_CALLERS: usize = 64;
 
 /// Where a process runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct Locality {
     /// Equal for processes that share a kernel, and so its cores.
     pub machine: String,
     /// On one machine, equal for processes that share interfaces and abstract sockets.
@@ -41,7 +41,7 @@ pub struct Place {
     pub processes: String,
 }
 
-impl Place {
+impl Locality {
     /// This process's.
     pub fn here() -> Result<Self, Error> {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").doing("read the boot id")?;

@@ -16,9 +16,9 @@ use rustix::io::Errno;
 use std::time::Instant;
 
 pub use client::{Client, finalize, has_launcher, launched};
-pub use handover::{Handover, Place};
+pub use handover::{Handover, Locality};
 pub use launcher::{Labels, Launcher, Outcome, RankCommand, Sink, die_of};
-pub use manager::{Abort, CANNOT_SPAWN, CallersAllGather, PMIX_LIBRARY_VARIABLE, ProcessManager};
+pub use manager::{Abort, CANNOT_SPAWN, CallersAllGather, PMIX_LIBRARY_VARIABLE, ProcessManager, garbled};
 pub use order::{Order, Program};
 pub use wire::{from_hex, to_hex};
 

@@ -6,7 +6,7 @@ mod pmix;
 
 use crate::{Error, KeepWaiting, Order};
 
-pub use all_gather::CallersAllGather;
+pub use all_gather::{CallersAllGather, garbled};
 pub(crate) use pmi1::Pmi1;
 pub use pmix::PMIX_LIBRARY_VARIABLE;
 pub(crate) use pmix::Pmix;
@@ -25,7 +25,7 @@ pub struct Abort<'a> {
     /// It follows "rank N".
     pub cause: &'a str,
     /// All that is known is that the culprit is out of reach, so what the launcher learns from it counts for more.
-    pub hearsay: bool,
+    pub is_second_hand: bool,
     /// Another process on this host has reported this failure already.
     pub is_repeat: bool,
 }

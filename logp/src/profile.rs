@@ -40,7 +40,7 @@ fn read_rank(folder: &Path, rank: usize) -> Result<Option<(Summary, Vec<Event>)>
             .collect::<Result<_, _>>()
             .map_err(bad)
     })?;
-    // Ranks start at different times, and their hosts have different clocks, but they leave the first meeting together.
+    // Ranks start at different times, and their hosts have different clocks, but they leave the first barrier together.
     if let Some(&Event::Wait { end: origin, .. }) = events.first() {
         for event in &mut events {
             match event {

@@ -5,7 +5,7 @@ pub mod offload;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use amlink_profile::match_queue::Line;
+use amlink_profile::match_queue::MatchQueue;
 
 use crate::schedule::{ANY, Kind, Operation, Schedule};
 use crate::{Error, Result};
@@ -83,8 +83,8 @@ fn wildcards([source, tag]: Envelope) -> usize {
 /// A rank's receives and messages that are not matched yet, each with its operation.
 #[derive(Default)]
 struct Mailbox {
-    posted: Line<(Envelope, u32), Envelope, 1>,
-    kept: Line<(Envelope, u32), Envelope, 4>,
+    posted: MatchQueue<(Envelope, u32), Envelope, 1>,
+    kept: MatchQueue<(Envelope, u32), Envelope, 4>,
 }
 
 /// How far a schedule has got.

@@ -121,8 +121,8 @@ impl Role {
         match self.request {
             None => Ok(call.run(&self.comm)?),
             Some(request) => {
-                let ticket = call.start(&self.comm, &Scope::forever())?;
-                request.put(Request::of_collective(ticket, self.handle, applied))
+                let raw = call.start(&self.comm, &Scope::forever())?;
+                request.put(Request::of_collective(raw, self.handle, applied))
             }
         }
     }

@@ -45,7 +45,7 @@ fn initialize(required: Int) -> Result<Int> {
     RANK.store(Box::into_raw(Box::new(joined.map_err(amlink_mpi::Error::from)?)), Relaxed);
     let rank = rank()?;
     if level == THREAD_MULTIPLE {
-        worker(rank).hub.turns.get_or_init(|| &Lock);
+        worker(rank).shared.global_lock.get_or_init(|| &Lock);
         OTHER_THREADS.0.set(Some(rank.thread_handle()));
     }
     crate::datatype::predefine();
@@ -70,7 +70,7 @@ fn finalize() -> Result<()> {
     OTHER_THREADS.0.take();
     // SAFETY: it came from a box, and is not null since there was a world. Nothing refers to it any more.
     let rank = unsafe { Box::from_raw(RANK.swap(std::ptr::null_mut(), Relaxed)) };
-    let is_launched = worker(&rank).hub.member.fate.launcher.is_some();
+    let is_launched = worker(&rank).shared.job.failure_state.launcher.is_some();
     let finished = rank.finish();
     IS_FINALIZED.store(true, Release);
     amlink_launch::finalize();
@@ -85,8 +85,8 @@ pub fn abort(status: u8, cause: &str) -> ! {
     // SAFETY: null means every stream. The launcher may kill this process before `exit` would get to them.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     let rank = rank().ok();
-    rank.inspect(|rank| worker(rank).hub.member.abort(status, cause));
-    if !rank.is_some_and(|rank| worker(rank).hub.member.fate.launcher.is_some()) {
+    rank.inspect(|rank| worker(rank).shared.job.abort(status, cause));
+    if rank.is_none_or(|rank| worker(rank).shared.job.failure_state.launcher.is_none()) {
         eprintln!("amlink: the program {cause}");
     }
     std::process::exit(status.into())

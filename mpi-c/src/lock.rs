@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use amlink_engine::progress::shared::Turns;
+use amlink_engine::progress::shared::GlobalLock;
 use parking_lot::lock_api::{RawMutex as _, RawMutexFair};
 use parking_lot::{RawMutex, ReentrantMutex};
 
@@ -80,12 +80,12 @@ pub fn set_needed(is_needed: bool) {
 
 pub struct Lock;
 
-impl Turns for Lock {
+impl GlobalLock for Lock {
     fn is_wanted(&self) -> bool {
         WAITING.load(Relaxed) > 0
     }
 
-    fn give_way(&self, nap: Option<Duration>) {
+    fn release_briefly(&self, nap: Option<Duration>) {
         outside(|| nap.map_or_else(std::thread::yield_now, std::thread::sleep));
     }
 }

@@ -7,7 +7,7 @@ use amlink_engine::buffer::Scope;
 use amlink_mpi::SendMode;
 use amlink_mpi::SendMode::*;
 use amlink_mpi::internal::{
-    Data, Matched, Peer, Route, Ticket, {self as mpi},
+    Data, Matched, Peer, RawRequest, Route, {self as mpi},
 };
 
 use crate::environment::rank;
@@ -67,11 +67,15 @@ fn receive(
 
 fn start(comm: Comm, route: Route, data: Data<'static>, request: New<Request>) -> Result<()> {
     route.note(rank()?, data.bytes(), Location::caller());
-    request.checked()?.put(Request::of(Ticket::start(rank()?, route, data, &Scope::forever())?, comm, false))
+    request.checked()?.put(Request::of(
+        RawRequest::start(rank()?, route, data, &Scope::forever())?,
+        comm,
+        false,
+    ))
 }
 
 fn prepare(comm: Comm, route: Route, data: Data<'static>, request: New<Request>) -> Result<()> {
-    request.checked()?.put(Request::of(Ticket::persistent(rank()?, route, data), comm, true))
+    request.checked()?.put(Request::of(RawRequest::persistent(rank()?, route, data), comm, true))
 }
 
 fn exchange(routes: [Route; 2], data: [Data<'static>; 2], status: Out<Status>) -> Result<()> {

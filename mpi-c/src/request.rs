@@ -3,7 +3,7 @@
 pub mod generalised;
 
 use amlink_mpi::internal::{
-    EMPTY_STATUS, Ticket, {self as mpi},
+    EMPTY_STATUS, RawRequest, {self as mpi},
 };
 use generalised::Callbacks;
 
@@ -13,7 +13,7 @@ use crate::operation::Applied;
 use crate::prelude::*;
 
 pub struct RequestObject {
-    ticket: Ticket<'static>,
+    raw: RawRequest<'static>,
     /// Where its errors go.
     owner: Owner,
     is_persistent: bool,
@@ -56,9 +56,9 @@ impl From<Option<Blamed>> for Owner {
 
 impl Request {
     #[inline]
-    pub fn of(ticket: Ticket<'static>, owner: impl Into<Owner>, is_persistent: bool) -> Self {
+    pub fn of(raw: RawRequest<'static>, owner: impl Into<Owner>, is_persistent: bool) -> Self {
         Self::make(RequestObject {
-            ticket,
+            raw,
             owner: owner.into(),
             is_persistent,
             callbacks: None,
@@ -66,14 +66,14 @@ impl Request {
         })
     }
 
-    pub fn of_collective(ticket: Ticket<'static>, comm: Comm, operation: Option<Applied>) -> Self {
+    pub fn of_collective(raw: RawRequest<'static>, comm: Comm, operation: Option<Applied>) -> Self {
         let (owner, _operation) = (comm.into(), operation.map(Box::new));
-        Self::make(RequestObject { ticket, owner, is_persistent: false, callbacks: None, _operation })
+        Self::make(RequestObject { raw, owner, is_persistent: false, callbacks: None, _operation })
     }
 
     /// Releases one that the program has freed, unless it is generalised and has yet to be completed through this handle.
     fn release_if_done(self, object: &RequestObject) -> Result<()> {
-        if object.callbacks.is_some() && object.ticket.peek().is_none() {
+        if object.callbacks.is_some() && object.raw.peek().is_none() {
             return Ok(());
         }
         self.release();
@@ -83,7 +83,7 @@ impl Request {
     /// Its object, unless it is null or inactive.
     #[inline]
     fn active(self) -> Result<Option<Rc<RequestObject>>> {
-        Ok((self != REQUEST_NULL).then(|| self.get()).transpose()?.filter(|object| object.ticket.is_active()))
+        Ok((self != REQUEST_NULL).then(|| self.get()).transpose()?.filter(|object| object.raw.is_active()))
     }
 }
 
@@ -96,7 +96,7 @@ impl RequestObject {
     /// Reports the end of one that has finished, and frees it unless it is persistent.
     #[inline]
     fn conclude(&self, request: Out<Request>, status: Out<Status>) -> Result<()> {
-        let ended = self.ticket.conclude();
+        let ended = self.raw.conclude();
         status.report(ended);
         if !self.is_persistent {
             request.read()?.release();
@@ -126,8 +126,8 @@ impl Active {
         ))
     }
 
-    fn tickets(&self) -> Vec<&Ticket<'static>> {
-        self.0.iter().map(|(_, object)| &object.ticket).collect()
+    fn raw_requests(&self) -> Vec<&RawRequest<'static>> {
+        self.0.iter().map(|(_, object)| &object.raw).collect()
     }
 
     /// An error of the wait itself goes to the first one's handler.
@@ -164,7 +164,7 @@ fn one(
         report_empty(status);
         return flag(true);
     };
-    let has_ended = object.blame(object.ticket.finish(waits))?;
+    let has_ended = object.blame(object.raw.finish(waits))?;
     flag(has_ended)?;
     if has_ended { object.conclude(request, status) } else { Ok(()) }
 }
@@ -177,7 +177,7 @@ fn all(
     statuses: Out<Status>,
 ) -> Result<()> {
     let active = Active::of(count, requests)?;
-    if !active.blame(mpi::finish_all(&active.tickets(), waits))? {
+    if !active.blame(mpi::finish_all(&active.raw_requests(), waits))? {
         return flag(false);
     }
     flag(true)?;
@@ -198,7 +198,7 @@ fn any(
 ) -> Result<()> {
     let active = Active::of(count, requests)?;
     let ended = active
-        .blame(mpi::finish_some(&active.tickets(), 1, waits))?
+        .blame(mpi::finish_some(&active.raw_requests(), 1, waits))?
         .map(|ended| ended.first().map(|&index| &active.0[index]));
     index.put_number(ended.flatten().map(|&(place, _)| place))?;
     flag(!matches!(ended, Some(None)))?;
@@ -217,7 +217,7 @@ fn some(
     statuses: Out<Status>,
 ) -> Result<()> {
     let active = Active::of(count, requests)?;
-    let ended = active.blame(mpi::finish_some(&active.tickets(), usize::MAX, waits))?;
+    let ended = active.blame(mpi::finish_some(&active.raw_requests(), usize::MAX, waits))?;
     outcount.put_number(ended.as_ref().map(Vec::len))?;
     let ended = ended.unwrap_or_default();
     indices.fill(ended.len(), ended.iter().map(|&index| active.0[index].0 as Int))?;
@@ -226,7 +226,7 @@ fn some(
 
 fn start(request: Out<Request>) -> Result<()> {
     match request.read()?.get()? {
-        object if object.is_persistent => object.blame(object.ticket.restart()),
+        object if object.is_persistent => object.blame(object.raw.restart()),
         _ => Err(ErrorClass::Request.because("the request is not persistent").into()),
     }
 }
@@ -263,8 +263,8 @@ functions! {
             report_empty(status);
             return flag.put(1);
         };
-        flag.put(object.blame(object.ticket.finish(false))?.into())?;
-        let Some(ended) = object.ticket.peek() else { return Ok(()) };
+        flag.put(object.blame(object.raw.finish(false))?.into())?;
+        let Some(ended) = object.raw.peek() else { return Ok(()) };
         status.report(ended);
         object.callbacks.as_ref().map_or(Ok(()), |callbacks| callbacks.query(status))
     }
@@ -273,14 +273,14 @@ functions! {
     fn Cancel(request: Out<Request>) {
         let object = request.read()?.get()?;
         match &object.callbacks {
-            Some(callbacks) => callbacks.cancel(object.ticket.peek().is_some()),
-            None => object.blame(object.ticket.cancel()),
+            Some(callbacks) => callbacks.cancel(object.raw.peek().is_some()),
+            None => object.blame(object.raw.cancel()),
         }
     }
     fn Test_cancelled(status: In<Status>, flag: Out<Int>) { flag.put(status.status()?.is_cancelled().into()) }
     fn Request_free(request: Out<Request>) {
         let object = request.read()?.get()?;
-        if object.ticket.is_collective() {
+        if object.raw.is_collective() {
             return object.blame(Err(ErrorClass::Request.because("the request of a collective cannot be freed")));
         }
         let freed = request.read()?;

@@ -12,10 +12,10 @@ use amlink_engine::collective::plan::Plan;
 
 use crate::data::{Data, allocate};
 use crate::datatype::shape::{Shape, fit};
-use crate::office::Office;
+use crate::matching::MatchingEngine;
 use crate::operation::Operation;
 use crate::point::route::no_such;
-use crate::request::ticket::Ticket;
+use crate::request::raw::RawRequest;
 use crate::{Communicator, ErrorClass, Result};
 
 /// One collective call at one rank.
@@ -83,7 +83,7 @@ impl<'a, 'e> Call<'a, 'e> {
     }
 
     /// Starts it.
-    pub fn start<'r>(mut self, communicator: &Communicator<'r>, scope: &Scope<'e>) -> Result<Ticket<'r>> {
+    pub fn start<'r>(mut self, communicator: &Communicator<'r>, scope: &Scope<'e>) -> Result<RawRequest<'r>> {
         let rank = communicator.job_rank();
         let (underway, target) = match communicator.remote_group() {
             Some(_) => self.start_between(communicator, scope)?,
@@ -92,8 +92,8 @@ impl<'a, 'e> Call<'a, 'e> {
                 (untyped(&communicator.team).start(order, None, scope)?, target)
             }
         };
-        let hold = |target: Data<'e>| worker(rank).with(|_: &mut Office, cx| target.hold(scope, cx));
-        Ok(Ticket::of_collective(rank, underway, target.map(hold).transpose()?))
+        let hold = |target: Data<'e>| worker(rank).with(|_: &mut MatchingEngine, cx| target.hold(scope, cx));
+        Ok(RawRequest::of_collective(rank, underway, target.map(hold).transpose()?))
     }
 
     #[inline(always)]

@@ -12,8 +12,8 @@ use amlink_am::internal::{typed, untyped, worker};
 use amlink_am::{Job, Rank, Team};
 use attributes::Attributes;
 
-use crate::dynamic::introduction::Acquaintance;
-use crate::office::Office;
+use crate::dynamic::introduction::RemoteGroup;
+use crate::matching::MatchingEngine;
 use crate::topology::Topology;
 use crate::{Error, ErrorClass, Group, Relation, Result};
 
@@ -78,7 +78,7 @@ pub struct Communicator<'r> {
     pub(crate) topology: Option<Topology>,
     attributes: Attributes,
     /// Of a spawned world.
-    parent: Cell<Option<Acquaintance>>,
+    parent: Cell<Option<RemoteGroup>>,
     program_number: std::cell::OnceCell<usize>,
 }
 
@@ -88,9 +88,9 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     pub fn attach(rank: &'r Rank) -> Result<Self> {
         worker(rank).may_wait("attaching MPI")?;
-        worker(rank).hub.engine().attach(Office::new(rank.ranks()))?;
+        worker(rank).shared.engine().attach(MatchingEngine::new(rank.ranks()))?;
         rank.barrier()?;
-        let (parent, number) = crate::dynamic::spawn::meet_parents(rank)
+        let (parent, number) = crate::dynamic::spawn::connect_to_parents(rank)
             .map_err(crate::error::classify(ErrorClass::Spawn))?
             .unzip();
         Ok(Self {
@@ -141,7 +141,7 @@ impl<'r> Communicator<'r> {
     }
 
     /// The same number for all members that share memory.
-    pub(crate) fn island(&self) -> usize {
+    pub(crate) fn node(&self) -> usize {
         let is_near = |&member: &usize| self.rank.shares_memory_with(member);
         self.team.members().iter().position(is_near).expect("it shares its own")
     }
@@ -181,7 +181,7 @@ impl<'r> Communicator<'r> {
 
     /// Ends the job. Under a launcher, its exit status is `status`. Return the error from the program.
     pub fn abort(&self, status: u8) -> Error {
-        worker(self.rank).hub.member.abort(status, &format!("aborted with status {status}"));
+        worker(self.rank).shared.job.abort(status, &format!("aborted with status {status}"));
         self.rank.poll().expect_err("the job has failed").into()
     }
 

@@ -9,7 +9,7 @@ pub use crate::datatype::shape::Shape;
 pub use crate::datatype::{label, named, shape};
 pub use crate::error::CLASSES;
 pub use crate::file::access::{read as read_file, write as write_file};
-use crate::office::Office;
+use crate::matching::MatchingEngine;
 pub use crate::operation::predefined::{Op as Predefined, combiner};
 pub use crate::operation::{Operand, Operation};
 pub use crate::partition::is_chosen;
@@ -17,18 +17,18 @@ pub use crate::point::plain::{receive as receive_run, send as send_run};
 pub use crate::point::probe::{Matched, probe};
 pub use crate::point::route::{Peer, Route};
 pub use crate::point::transfer::{BUFFERED_OVERHEAD, exchange, receive, send};
-pub use crate::request::ticket::{Ticket, finish_all, finish_some};
+pub use crate::request::raw::{RawRequest, finish_all, finish_some};
 pub use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 pub use crate::window::access::{Access, Action};
 pub use crate::window::{Backing, Untyped as Window};
-use crate::{Communicator, Result, Status, office};
+use crate::{Communicator, Result, Status, matching};
 
 /// [`Communicator::disconnect`] for one that requests may still hold.
 #[track_caller]
 pub fn disconnect(communicator: &Communicator<'_>) -> Result<()> {
     let (rank, at) = (communicator.job_rank(), std::panic::Location::caller());
-    office::wait(rank, "requests that were freed", None, at, |office: &mut Office, _| {
-        (!office.has_orphans(communicator.context())).then_some(())
+    matching::wait(rank, "requests that were freed", None, at, |matching: &mut MatchingEngine, _| {
+        (!matching.has_orphans(communicator.context())).then_some(())
     })?;
     Ok(untyped(&communicator.team).disconnect()?)
 }

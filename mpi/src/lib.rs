@@ -36,7 +36,7 @@ mod file;
 mod group;
 #[doc(hidden)]
 pub mod internal;
-mod office;
+mod matching;
 mod operation;
 mod partition;
 mod point;

@@ -76,7 +76,7 @@ impl Operation {
                 shape.pack(&Loan::of(&right).narrow(start, shape.span), 0, ours);
             }
         };
-        Self { combiner: Cow::Owned(Combiner::attended(commutes, combine)), element_bytes }
+        Self { combiner: Cow::Owned(Combiner::deferred(commutes, combine)), element_bytes }
     }
 
     /// Combines `left` into `right`, on this rank alone.

@@ -1,12 +1,12 @@
 //! Requests, and the scopes that keep their buffers safe.
 
 pub mod generalised;
-pub mod ticket;
+pub mod raw;
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
 use amlink_engine::buffer::Loan;
-use ticket::{Ticket, finish_all, finish_some};
+use raw::{RawRequest, finish_all, finish_some};
 
 use crate::data::Data;
 use crate::{Communicator, Equivalence, ErrorClass, Result, Status};
@@ -34,12 +34,12 @@ impl<'s, 'env> Scope<'s, 'env> {
     pub(crate) fn start<'r>(
         self,
         rank: &'r Rank,
-        start: impl FnOnce(&amlink_engine::buffer::Scope<'env>) -> Result<Ticket<'r>>,
+        start: impl FnOnce(&amlink_engine::buffer::Scope<'env>) -> Result<RawRequest<'r>>,
     ) -> Result<Request<'s>> {
         if !std::ptr::eq(rank, self.rank) {
             return Err(ErrorClass::Request.because("the scope belongs to another job"));
         }
-        Ok(Request { ticket: start(self.inner)?.move_to(self.rank), items: None })
+        Ok(Request { raw: start(self.inner)?.move_to(self.rank), items: None })
     }
 }
 
@@ -61,27 +61,27 @@ impl std::fmt::Debug for Scope<'_, '_> {
 /// Every wait and test gives [`ErrorClass::Truncate`] for a receive whose message was longer than its buffer.
 #[must_use = "wait for it"]
 pub struct Request<'s, T = u8> {
-    ticket: Ticket<'s>,
+    raw: RawRequest<'s>,
     /// The vector of a persistent one, while the program has it.
     items: Option<Vec<T>>,
 }
 
 impl<'s, T: Equivalence> Request<'s, T> {
     pub(crate) fn persistent(rank: &'s Rank, route: crate::point::route::Route, items: Vec<T>) -> Self {
-        Self { ticket: Ticket::persistent(rank, route, Data::dense(Loan::owning(items))), items: None }
+        Self { raw: RawRequest::persistent(rank, route, Data::dense(Loan::owning(items))), items: None }
     }
 
     /// Waits for its end.
     #[track_caller]
     pub fn wait(&mut self) -> Result<Status> {
-        self.ticket.finish(true)?;
-        self.ticket.conclude().checked()
+        self.raw.finish(true)?;
+        self.raw.conclude().checked()
     }
 
     /// Polls once, and gives its status if it has ended.
     #[track_caller]
     pub fn test(&mut self) -> Result<Option<Status>> {
-        self.ticket.finish(false)?.then(|| self.ticket.conclude().checked()).transpose()
+        self.raw.finish(false)?.then(|| self.raw.conclude().checked()).transpose()
     }
 
     /// Cancels a send or a receive, unless it has been matched or sent. Its status then says which.
@@ -89,12 +89,12 @@ impl<'s, T: Equivalence> Request<'s, T> {
     /// # Errors
     /// [`ErrorClass::Request`] for a collective.
     pub fn cancel(&mut self) -> Result<()> {
-        self.ticket.cancel()
+        self.raw.cancel()
     }
 
     /// Whether it is active.
     pub fn is_active(&self) -> bool {
-        self.ticket.is_active()
+        self.raw.is_active()
     }
 
     /// Starts a persistent request.
@@ -103,9 +103,9 @@ impl<'s, T: Equivalence> Request<'s, T> {
     /// [`ErrorClass::Request`] if it is active, or is not persistent.
     pub fn start(&mut self) -> Result<()> {
         if let Some(items) = self.items.take() {
-            self.ticket.data().set(Some(Data::dense(Loan::owning(items))));
+            self.raw.data().set(Some(Data::dense(Loan::owning(items))));
         }
-        self.ticket.restart()
+        self.raw.restart()
     }
 
     /// The vector of a persistent request, which may be changed, resized or taken.
@@ -114,7 +114,7 @@ impl<'s, T: Equivalence> Request<'s, T> {
     /// As [`Request::start`].
     pub fn buffer(&mut self) -> Result<&mut Vec<T>> {
         if !self.is_active() && self.items.is_none() {
-            self.items = self.ticket.data().take().and_then(|data| data.loan.into_vec());
+            self.items = self.raw.data().take().and_then(|data| data.loan.into_vec());
         }
         let refuse = || {
             ErrorClass::Request.because("only a persistent request that is not active has a buffer to give")
@@ -125,37 +125,37 @@ impl<'s, T: Equivalence> Request<'s, T> {
 
 impl<T> Drop for Request<'_, T> {
     fn drop(&mut self) {
-        if self.ticket.peek().is_none() && !std::thread::panicking() {
+        if self.raw.peek().is_none() && !std::thread::panicking() {
             // If it fails, so has the job, and the next call says why.
-            let _ = self.ticket.abandon();
+            let _ = self.raw.abandon();
         }
     }
 }
 
 impl<T> std::fmt::Debug for Request<'_, T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Request").field("active", &self.ticket.is_active()).finish_non_exhaustive()
+        f.debug_struct("Request").field("active", &self.raw.is_active()).finish_non_exhaustive()
     }
 }
 
-fn tickets<'a, 's, T>(requests: &'a [Request<'s, T>]) -> Vec<&'a Ticket<'s>> {
-    requests.iter().map(|request| &request.ticket).collect()
+fn raw_requests<'a, 's, T>(requests: &'a [Request<'s, T>]) -> Vec<&'a RawRequest<'s>> {
+    requests.iter().map(|request| &request.raw).collect()
 }
 
 #[track_caller]
 fn all<T>(requests: &[Request<'_, T>], waits: bool) -> Result<Option<Vec<Status>>> {
-    let statuses = || requests.iter().map(|request| request.ticket.conclude().checked()).collect();
-    finish_all(&tickets(requests), waits)?.then(statuses).transpose()
+    let statuses = || requests.iter().map(|request| request.raw.conclude().checked()).collect();
+    finish_all(&raw_requests(requests), waits)?.then(statuses).transpose()
 }
 
 #[track_caller]
 fn some<T>(requests: &[Request<'_, T>], most: usize, waits: bool) -> Result<Vec<(usize, Status)>> {
-    let places = finish_some(&tickets(requests), most, waits)?.unwrap_or_default();
+    let places = finish_some(&raw_requests(requests), most, waits)?.unwrap_or_default();
     let is_truncated =
-        |&&place: &&usize| requests[place].ticket.peek().is_some_and(|status| status.checked().is_err());
+        |&&place: &&usize| requests[place].raw.peek().is_some_and(|status| status.checked().is_err());
     // An error is reported alone, and the others stay active, so that no status is lost.
     let places = places.iter().find(is_truncated).map_or(&places[..], std::slice::from_ref);
-    places.iter().map(|&place| Ok((place, requests[place].ticket.conclude().checked()?))).collect()
+    places.iter().map(|&place| Ok((place, requests[place].raw.conclude().checked()?))).collect()
 }
 
 /// Waits for all the requests, and gives their statuses. Those after one that failed stay active.

@@ -13,14 +13,14 @@ use amlink_am::Rank;
 use amlink_am::internal::worker;
 use amlink_engine::buffer::Loan;
 use amlink_engine::rma::Server;
-use amlink_engine::rma::shared_memory::{Commons, Deed, Unit};
+use amlink_engine::rma::shared_memory::{MemoryKey, SharedWindowMemory, Unit};
 use amlink_engine::rma::window::Memory;
 use bytemuck::{Pod, Zeroable};
 use epoch::{Epochs, Hold};
 
 use crate::error::classify;
-use crate::office::Office;
-use crate::office::exposure::Exposure;
+use crate::matching::MatchingEngine;
+use crate::matching::exposure::Exposure;
 use crate::point::route::no_such;
 use crate::{Communicator, ErrorClass, Group, Result};
 
@@ -33,7 +33,7 @@ pub enum Backing {
     Given(Loan<'static>),
     /// So many new bytes.
     Allocated(usize),
-    /// The same, just after those of the rank before. All ranks must share memory.
+    /// So many new bytes, just after those of the rank before. All ranks must share memory.
     Shared(usize),
     /// Whatever is attached later.
     Dynamic,
@@ -42,10 +42,10 @@ pub enum Backing {
 /// What each rank tells the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Offer {
+struct Description {
     bytes: usize,
     displacement_unit: usize,
-    island: usize,
+    node: usize,
     /// Which backing it is, and its unit of access.
     kind: [usize; 2],
 }
@@ -53,7 +53,7 @@ struct Offer {
 struct Target {
     /// Its rank in the job.
     rank: usize,
-    /// Where its part starts in its island's shared memory, or 0.
+    /// Where its part starts in its node's shared memory, or 0.
     start: usize,
     bytes: usize,
     displacement_unit: usize,
@@ -66,7 +66,7 @@ struct Target {
 pub struct Untyped<'r> {
     communicator: Communicator<'r>,
     targets: Vec<Target>,
-    commons: Option<Arc<Commons>>,
+    shared_memory: Option<Arc<SharedWindowMemory>>,
     /// Near targets are reached directly; and all are, so locks too are words in shared memory.
     is_direct: bool,
     is_all_direct: bool,
@@ -75,7 +75,7 @@ pub struct Untyped<'r> {
     epochs: Epochs,
     /// Direct sums that are yet to be made, so that their cache misses overlap: each offset, size and operand.
     sums: RefCell<Vec<(usize, usize, u64)>>,
-    /// By their ranks in the job: the targets that have accesses by messages under way.
+    /// The targets that have accesses by messages under way, by their ranks in the job.
     unflushed: RefCell<BTreeMap<usize, epoch::Unflushed>>,
     /// The accesses by messages so far.
     sent: Cell<u64>,
@@ -98,54 +98,54 @@ impl<'r> Untyped<'r> {
             Backing::Shared(bytes) => (2, *bytes, Some(1)),
             Backing::Dynamic => (3, isize::MAX as usize, None),
         };
-        let ours = Offer { bytes, displacement_unit, island: parent.island(), kind: [kind, unit.bytes()] };
-        let (mut offers, mut ends) = (vec![ours; parent.size()], BTreeMap::<usize, usize>::new());
-        communicator.team.allgather(&[ours], &mut offers)?;
-        if offers.iter().any(|offer| offer.kind != ours.kind) {
+        let ours = Description { bytes, displacement_unit, node: parent.node(), kind: [kind, unit.bytes()] };
+        let (mut descriptions, mut ends) = (vec![ours; parent.size()], BTreeMap::<usize, usize>::new());
+        communicator.team.allgather(&[ours], &mut descriptions)?;
+        if descriptions.iter().any(|description| description.kind != ours.kind) {
             return Err(ErrorClass::NotSame
                 .because("the ranks make different kinds of window, or with different elements"));
         }
-        let target = |(offer, &rank): (&Offer, &usize)| {
-            let end = ends.entry(offer.island).or_default();
+        let target = |(description, &rank): (&Description, &usize)| {
+            let end = ends.entry(description.node).or_default();
             let start = alignment
                 .map_or(0, |alignment| end.checked_next_multiple_of(alignment).unwrap_or(usize::MAX));
-            *end = start.saturating_add(offer.bytes);
-            let is_near = alignment.is_some() && offer.island == ours.island;
+            *end = start.saturating_add(description.bytes);
+            let is_near = alignment.is_some() && description.node == ours.node;
             Target {
                 rank,
                 start,
-                bytes: offer.bytes,
-                displacement_unit: offer.displacement_unit,
+                bytes: description.bytes,
+                displacement_unit: description.displacement_unit,
                 is_near,
                 hold: Cell::default(),
             }
         };
-        let targets: Vec<Target> = offers.iter().zip(parent.peers()).map(target).collect();
+        let targets: Vec<Target> = descriptions.iter().zip(parent.peers()).map(target).collect();
         if matches!(backing, Backing::Shared(_)) && ends.len() > 1 {
             return Err(ErrorClass::RmaShared.because("the ranks of a shared window must all share memory"));
         }
-        let commons =
-            alignment.map(|_| share(&communicator, &targets, ends[&ours.island], unit)).transpose()?;
+        let shared_memory =
+            alignment.map(|_| share(&communicator, &targets, ends[&ours.node], unit)).transpose()?;
         let is_dynamic = matches!(backing, Backing::Dynamic);
-        let memory = match (backing, &commons) {
-            (_, Some(commons)) => Memory::Shared(commons.clone()),
+        let memory = match (backing, &shared_memory) {
+            (_, Some(shared_memory)) => Memory::Shared(shared_memory.clone()),
             (Backing::Given(loan), _) => Memory::Private([(0, loan)].into()),
             _ => Memory::Private(BTreeMap::new()),
         };
         worker(rank).with(|server: &mut Server, _| {
             server.windows.insert::<access::Action>(communicator.context(), memory)
         })?;
-        worker(rank).with(|office: &mut Office, _| {
-            office.windows.insert(communicator.context(), Exposure::default())
+        worker(rank).with(|matching: &mut MatchingEngine, _| {
+            matching.windows.insert(communicator.context(), Exposure::default())
         })?;
         communicator.team.barrier()?;
-        let is_direct = worker(rank).hub.member.settings.direct;
+        let is_direct = worker(rank).shared.job.settings.direct;
         let is_all_direct = is_direct && targets.iter().all(|target| target.is_near);
         let (epochs, sums, unflushed, sent) = Default::default();
         Ok(Self {
             communicator,
             targets,
-            commons,
+            shared_memory,
             is_direct,
             is_all_direct,
             is_dynamic,
@@ -167,8 +167,8 @@ impl<'r> Untyped<'r> {
         self.targets.get(rank).ok_or_else(|| no_such(ErrorClass::Rank, rank, self.targets.len()))
     }
 
-    fn exposure<'o>(&self, office: &'o mut Office) -> &'o mut Exposure {
-        office.windows.get_mut(&self.communicator.context()).expect("it has not been freed")
+    fn exposure<'o>(&self, matching: &'o mut MatchingEngine) -> &'o mut Exposure {
+        matching.windows.get_mut(&self.communicator.context()).expect("it has not been freed")
     }
 
     fn with_memory<T>(&self, visit: impl FnOnce(&mut Memory) -> T) -> Result<T> {
@@ -186,8 +186,11 @@ impl<'r> Untyped<'r> {
     /// A rank's bytes and unit of displacement; and its address, if this rank can load and store there.
     pub fn query(&self, rank: usize) -> Result<(usize, usize, Option<*mut u8>)> {
         let target = self.target(rank)?;
-        let address =
-            self.commons.as_ref().filter(|_| target.is_near).map(|commons| commons.address(target.start));
+        let address = self
+            .shared_memory
+            .as_ref()
+            .filter(|_| target.is_near)
+            .map(|shared_memory| shared_memory.address(target.start));
         Ok((if self.is_dynamic { 0 } else { target.bytes }, target.displacement_unit, address))
     }
 
@@ -226,7 +229,7 @@ impl<'r> Untyped<'r> {
     pub fn free(&self) -> Result<Option<Loan<'static>>> {
         self.fence(false)?;
         let (worker, context) = (worker(self.rank()), self.communicator.context());
-        worker.with(|office: &mut Office, _| office.windows.remove(&context))?;
+        worker.with(|matching: &mut MatchingEngine, _| matching.windows.remove(&context))?;
         Ok(match worker.with(|server: &mut Server, _| server.windows.remove(context))? {
             Some(Memory::Private(mut parts)) if !self.is_dynamic => parts.remove(&0),
             _ => None,
@@ -241,16 +244,16 @@ fn share(
     targets: &[Target],
     bytes: usize,
     unit: Unit,
-) -> Result<Arc<Commons>> {
+) -> Result<Arc<SharedWindowMemory>> {
     let (rank, team) = (communicator.job_rank(), &communicator.team);
     let first = targets.iter().position(|target| target.is_near).expect("a rank is near itself");
     let no_memory = &classify(ErrorClass::NoMem);
     let made = (first == team.id())
-        .then(|| Commons::new(&worker(rank).hub.member, targets.len(), bytes, unit))
+        .then(|| SharedWindowMemory::new(&worker(rank).shared.job, targets.len(), bytes, unit))
         .transpose();
     let made = communicator.agree(made.map_err(no_memory))?;
-    let mut deeds = vec![Deed::zeroed(); targets.len()];
-    team.allgather(&[made.as_ref().map_or(Deed::zeroed(), Commons::deed)], &mut deeds)?;
-    let opened = made.map_or_else(|| deeds[first].open(&worker(rank).hub.member, unit), Ok);
+    let mut keys = vec![MemoryKey::zeroed(); targets.len()];
+    team.allgather(&[made.as_ref().map_or(MemoryKey::zeroed(), SharedWindowMemory::key)], &mut keys)?;
+    let opened = made.map_or_else(|| keys[first].open(&worker(rank).shared.job, unit), Ok);
     communicator.agree(opened.map_err(no_memory)).map(Arc::new)
 }

@@ -7,12 +7,12 @@
 //! consistent fences are ordered one way or the other, on Arm (`dmb ish`) as on x86: either the sleeper's
 //! last look finds the event, or the waker finds the flags.
 //!
-//! Each bed is an event count: bit 0 says that someone may be asleep, and waking adds one, which clears that
-//! bit and changes the count. A `Ticket` is the value that its holder prepared with, so a wake-up that comes
-//! between `prepare` and `sleep` makes `sleep` return at once, however many threads share the bed.
+//! Each kind of sleeper has an event count. Its bit 0 says that someone may be asleep, and waking adds one, which clears that
+//! bit and changes the count. A `WaitKey` is the value that its holder prepared with, so a wake-up that comes
+//! between `prepare` and `sleep` makes `sleep` return at once, however many threads share the event count.
 //!
-//! `prepare` marks the bed before it arms, and `ring` disarms before it reads the bed, each with a fence in
-//! between. So whoever takes an arming away also sees the bed that goes with it.
+//! `prepare` marks the event count before it arms, and `ring` disarms before it reads the event count, each with a fence in
+//! between. So whoever takes an arming away also sees the event count that goes with it.
 //!
 //! A streaming sender cannot afford the fence, and calls `ring` without one. It can then miss a sleeper that
 //! prepares at that instant, while the sleeper misses the record. Sleepers close that gap: the first sleep
@@ -34,9 +34,9 @@ pub enum Sleeper {
 
 /// The right to sleep until the next wake-up.
 #[derive(Clone, Copy, Debug)]
-pub struct Ticket(Sleeper, u32);
+pub struct WaitKey(Sleeper, u32);
 
-impl Ticket {
+impl WaitKey {
     pub(crate) fn sleeper(self) -> Sleeper {
         self.0
     }
@@ -48,31 +48,31 @@ impl Ticket {
 pub struct Bell<F = AtomicU32> {
     /// One bit for each `Sleeper` that an arriving record should wake.
     armed: F,
-    beds: [F; 2],
+    event_counts: [F; 2],
     /// Not zero once its threads may sleep on descriptors, where a futex cannot reach them.
     uses_descriptors: F,
 }
 
 impl<F: Futex> Bell<F> {
     /// Announces a sleep, which a record also ends if `arm` is set. Look for the event again before sleeping.
-    pub fn prepare(&self, who: Sleeper, arm: bool) -> Ticket {
-        let count = self.beds[who as usize].set_bits(1) | 1;
+    pub fn prepare(&self, who: Sleeper, arm: bool) -> WaitKey {
+        let count = self.event_counts[who as usize].set_bits(1) | 1;
         F::fence();
         if arm {
             self.armed.set_bits(1 << who as u32);
             F::fence();
         }
-        Ticket(who, count)
+        WaitKey(who, count)
     }
 
     /// Sleeps until a wake-up that came after `prepare`, or for `limit`. Returns false if the time ran out.
-    pub fn sleep(&self, Ticket(who, count): Ticket, limit: Option<Duration>) -> bool {
-        let woken = self.beds[who as usize].wait(count, limit);
+    pub fn sleep(&self, WaitKey(who, count): WaitKey, limit: Option<Duration>) -> bool {
+        let woken = self.event_counts[who as usize].wait(count, limit);
         F::fence();
         woken
     }
 
-    /// Stops records from waking `who`. Only for a bed with one user: it takes away every arming of it.
+    /// Stops records from waking `who`. Only for an event count with one user: it takes away every arming of it.
     pub fn disarm(&self, who: Sleeper) {
         if self.armed.get() & (1 << who as u32) != 0 {
             self.armed.clear_bits(1 << who as u32);
@@ -99,24 +99,24 @@ impl<F: Futex> Bell<F> {
     /// Wakes `who`, armed or not. It costs one load while nobody sleeps. `signal` reaches the threads that sleep on descriptors.
     #[inline]
     pub fn wake(&self, who: Sleeper, signal: impl Fn(Sleeper)) {
-        let bed = &self.beds[who as usize];
-        let count = bed.get();
+        let event_count = &self.event_counts[who as usize];
+        let count = event_count.get();
         if count & 1 != 0 {
             F::fence();
-            if bed.replace_if(count, count.wrapping_add(1)) {
+            if event_count.replace_if(count, count.wrapping_add(1)) {
                 F::fence();
                 (self.uses_descriptors.get() != 0).then(|| signal(who));
-                bed.wake_all();
+                event_count.wake_all();
             }
         }
     }
 
-    /// Whether no wake-up has come since `ticket`, for a thread that is about to sleep on descriptors. A waker changes the
+    /// Whether no wake-up has come since `key`, for a thread that is about to sleep on descriptors. A waker changes the
     /// event count, fences and reads the flag. We set the flag, fence and read the count. So it signals, or we do not sleep.
-    pub(crate) fn may_sleep_on_descriptors(&self, Ticket(who, count): Ticket) -> bool {
+    pub(crate) fn may_sleep_on_descriptors(&self, WaitKey(who, count): WaitKey) -> bool {
         self.use_descriptors();
         F::fence();
-        self.beds[who as usize].get() == count
+        self.event_counts[who as usize].get() == count
     }
 
     pub(crate) fn use_descriptors(&self) {
@@ -142,9 +142,9 @@ mod tests {
                 let world = world.clone();
                 loom::thread::spawn(move || {
                     let (bell, event) = &*world;
-                    let ticket = bell.prepare(who, arm);
+                    let key = bell.prepare(who, arm);
                     if !event.load(Acquire) {
-                        bell.sleep(ticket, None);
+                        bell.sleep(key, None);
                     }
                     event.load(Acquire)
                 })
@@ -169,7 +169,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fenced_wake_reaches_every_thread_that_shares_a_bed() {
+    fn a_fenced_wake_reaches_every_thread_that_shares_an_event_count() {
         check(&[Sleeper::Program, Sleeper::Program], false, |bell| bell.wake(Sleeper::Program, |_| ()));
     }
 
@@ -177,8 +177,8 @@ mod tests {
     fn a_thread_that_first_sleeps_on_descriptors_is_signalled_or_stays_awake() {
         model::check(3, || {
             let bell = Arc::new(Bell::<ModelFutex>::default());
-            let (ticket, theirs) = (bell.prepare(Sleeper::Program, false), bell.clone());
-            let sleeper = loom::thread::spawn(move || theirs.may_sleep_on_descriptors(ticket));
+            let (key, theirs) = (bell.prepare(Sleeper::Program, false), bell.clone());
+            let sleeper = loom::thread::spawn(move || theirs.may_sleep_on_descriptors(key));
             let signalled = std::cell::Cell::new(false);
             bell.wake(Sleeper::Program, |_| signalled.set(true));
             assert!(!sleeper.join().unwrap() || signalled.get());

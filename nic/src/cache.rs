@@ -76,7 +76,7 @@ fn stream(to: &mut [u8], from: &[u8]) {
 pub struct Chooser {
     /// Nanoseconds for each KiB, by `Copier`.
     costs: [Cell<u64>; 2],
-    turns: Cell<u32>,
+    copies: Cell<u32>,
 }
 
 impl Chooser {
@@ -85,7 +85,7 @@ impl Chooser {
         if to.len() < TIMED_BYTES {
             return fill(to, Copier::Cached);
         }
-        let probe = self.turns.replace(self.turns.get().wrapping_add(1)).is_multiple_of(PROBE_PERIOD);
+        let probe = self.copies.replace(self.copies.get().wrapping_add(1)).is_multiple_of(PROBE_PERIOD);
         let streams = (self.costs[1].get() < self.costs[0].get()) != probe;
         let start = Instant::now();
         fill(to, if streams { Copier::Streaming } else { Copier::Cached });

@@ -15,16 +15,16 @@ use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::fd::AsFd;
 
 use crate::net::Network;
-use crate::{Doorbell, Fabric, Inbound, Lane, Outbound, ProgressRequest, Sleeper, Ticket};
+use crate::{Doorbell, Inbound, Lane, NodeSegment, Outbound, ProgressRequest, Sleeper, WaitKey};
 
 /// The longest sleep on a network, because someone must look for dead links.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// A member of a node, with its network once it has one.
 pub struct Endpoint {
-    fabric: Arc<Fabric>,
+    shm: Arc<NodeSegment>,
     id: usize,
-    /// With an `epoll` for each `Sleeper`, which watches its wake-up descriptor.
+    /// The network, and an `epoll` for each `Sleeper` that watches that sleeper's wake-up descriptor.
     network: OnceLock<(Box<dyn Network>, [OwnedFd; 2])>,
     /// The peers of other jobs that it has not forgotten. Without any, a job on one node leaves its network alone.
     remote_peers: AtomicUsize,
@@ -39,9 +39,9 @@ pub struct Queues {
 }
 
 impl Endpoint {
-    /// It must be given a network before it sends to another node.
-    pub fn new(fabric: &Arc<Fabric>, id: usize) -> Arc<Self> {
-        Arc::new(Self { fabric: fabric.clone(), id, network: OnceLock::new(), remote_peers: 0.into() })
+    /// Makes an endpoint, which must be given a network before it sends to another node.
+    pub fn new(shm: &Arc<NodeSegment>, id: usize) -> Arc<Self> {
+        Arc::new(Self { shm: shm.clone(), id, network: OnceLock::new(), remote_peers: 0.into() })
     }
 
     /// Its number in the job.
@@ -50,13 +50,13 @@ impl Endpoint {
     }
 
     /// Its node's shared memory.
-    pub fn fabric(&self) -> &Fabric {
-        &self.fabric
+    pub fn shm(&self) -> &NodeSegment {
+        &self.shm
     }
 
     /// Claims its queues. Only the first caller in the job gets them.
     pub fn queues(self: &Arc<Self>) -> io::Result<Queues> {
-        if self.fabric.station(self.id).claimed.swap(true, Relaxed) {
+        if self.shm.state(self.id).claimed.swap(true, Relaxed) {
             return Err(io::Error::other(format!("two processes claim to be rank {}", self.id)));
         }
         // SAFETY: the flag lets one caller in the job get here for this endpoint.
@@ -69,7 +69,7 @@ impl Endpoint {
     /// Gives it the network that `start` makes, unless it has one.
     pub fn attach(&self, start: impl FnOnce() -> io::Result<Box<dyn Network>>) -> io::Result<&dyn Network> {
         if self.network.get().is_none() {
-            let [program, coprocessor] = self.bell().knockers().0.each_ref().map(|event| {
+            let [program, coprocessor] = self.bell().wake_fds().0.each_ref().map(|event| {
                 let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
                 epoll::add(
                     &poller,
@@ -80,18 +80,18 @@ impl Endpoint {
                 .map(|()| poller)
             });
             // A thread that arms this bell sleeps by the other, so it is always to be signalled.
-            self.fabric.departures(self.id).bell().use_descriptors();
+            self.shm.transmit_bell(self.id).bell().use_descriptors();
             let attached = (start()?, [program?, coprocessor?]);
             self.network.get_or_init(|| attached);
         }
         Ok(&*self.network.get().expect("it has just been set").0)
     }
 
-    /// Its network, while that leads to any peer.
+    /// The endpoint's network, for as long as that leads to any peer.
     #[inline]
     pub fn network(&self) -> Option<&dyn Network> {
         let (network, _) = self.network.get()?;
-        (!self.fabric.island.is_whole() || self.has_remote_peers()).then_some(&**network)
+        (!self.shm.node.is_whole() || self.has_remote_peers()).then_some(&**network)
     }
 
     /// Whether any process of another job is a peer.
@@ -103,28 +103,28 @@ impl Endpoint {
     /// Its doorbell.
     #[inline]
     pub fn bell(&self) -> Doorbell<'_> {
-        self.fabric.bell(self.id)
+        self.shm.bell(self.id)
     }
 
     /// The request that woke its co-processor, or an empty one.
     pub fn take_progress_request(&self) -> ProgressRequest {
-        bytemuck::cast(self.fabric.station(self.id).progress.request.swap(0, Relaxed))
+        bytemuck::cast(self.shm.state(self.id).progress.request.swap(0, Relaxed))
     }
 
-    /// Sleeps until a wake-up that came after `ticket`, or for `limit`. Returns false if the time ran out.
+    /// Sleeps until a wake-up that came after `key`, or for `limit`. Returns false if the time ran out.
     ///
     /// With a network it sleeps for at most a second, and one thread of each kind may sleep here at a time. If the thread
     /// `listens`, whatever arrives ends the sleep. If a co-processor does not listen, a request for progress ends it.
-    pub fn sleep(&self, ticket: Ticket, listens: bool, limit: Option<Duration>) -> bool {
-        let (bell, who) = (self.bell().bell(), ticket.sleeper());
+    pub fn sleep(&self, key: WaitKey, listens: bool, limit: Option<Duration>) -> bool {
+        let (bell, who) = (self.bell().bell(), key.sleeper());
         let Some((network, (_, pollers))) = self.network().zip(self.network.get()) else {
-            return bell.sleep(ticket, limit);
+            return bell.sleep(key, limit);
         };
-        if !bell.may_sleep_on_descriptors(ticket) {
+        if !bell.may_sleep_on_descriptors(key) {
             return true;
         }
         let (own, takes_requests) = (pollers[who as usize].as_fd(), !listens && who == Sleeper::Coprocessor);
-        let is_wanted = takes_requests || (listens && !self.fabric.status().has_failed());
+        let is_wanted = takes_requests || (listens && !self.shm.status().has_failed());
         let second = network.descriptor(takes_requests).filter(|_| is_wanted);
         let mut watched =
             [own, second.unwrap_or(own)].map(|one| PollFd::from_borrowed_fd(one, PollFlags::IN));
@@ -133,7 +133,7 @@ impl Endpoint {
         if takes_requests && !watched[1].revents().is_empty() {
             match network.take_progress_request() {
                 Some(request) => {
-                    self.fabric.station(self.id).progress.request.store(bytemuck::cast(request), Relaxed)
+                    self.shm.state(self.id).progress.request.store(bytemuck::cast(request), Relaxed)
                 }
                 // A stranger can then take the core from the rank no more often than the tick does.
                 None => woken = poll(&mut watched[..1], limit.as_ref()) != Ok(0),

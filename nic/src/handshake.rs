@@ -166,7 +166,7 @@ mod tests {
     const SECRET: Secret = Secret([7; 32]);
 
     /// An acceptor that is endpoint 1, its socket, and the other end.
-    fn door() -> (Handshake, UnixStream, UnixStream) {
+    fn manager() -> (Handshake, UnixStream, UnixStream) {
         let (near, far) = UnixStream::pair().unwrap();
         [&near, &far].iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
         (Handshake::accept(SECRET, 1, near.as_fd()).unwrap(), near, far)
@@ -175,7 +175,7 @@ mod tests {
     #[test]
     fn only_the_right_secret_at_the_right_endpoint_passes() {
         for (secret, to, passes) in [(SECRET, 1, true), (Secret([8; 32]), 1, false), (SECRET, 2, false)] {
-            let ((mut acceptor, near, far), mut dialler) = (door(), Handshake::dial(secret, 5, to));
+            let ((mut acceptor, near, far), mut dialler) = (manager(), Handshake::dial(secret, 5, to));
             assert_eq!(dialler.advance(far.as_fd()).unwrap(), None);
             assert_eq!(acceptor.advance(near.as_fd()).ok(), passes.then_some(Some(5)));
             acceptor.welcome(near.as_fd()).unwrap();
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_response_passes_byte_by_byte_on_its_own_connection_and_fails_when_replayed() {
-        let ((mut first, mut near, mut far), mut response) = (door(), [0; size_of::<Response>()]);
+        let ((mut first, mut near, mut far), mut response) = (manager(), [0; size_of::<Response>()]);
         Handshake::dial(SECRET, 5, 1).advance(far.as_fd()).unwrap();
         near.read_exact(&mut response).unwrap();
         let verdicts = response.map(|byte| {
@@ -194,7 +194,7 @@ mod tests {
         });
         assert_eq!(verdicts.iter().position(|verdict| *verdict == Some(5)), Some(response.len() - 1));
 
-        let (mut second, near, mut far) = door();
+        let (mut second, near, mut far) = manager();
         far.write_all(&response).unwrap();
         assert_eq!(second.advance(near.as_fd()).unwrap_err().kind(), ErrorKind::InvalidData);
     }

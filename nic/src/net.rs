@@ -16,8 +16,8 @@ use std::time::Duration;
 
 pub(crate) use stream::frame::PIECE_BYTES;
 
-use crate::queue::consumer::Tap;
-use crate::{Fabric, Inlet, Lane, ProgressRequest, Secret};
+use crate::queue::consumer::RingConsumer;
+use crate::{Lane, NodeSegment, ProgressRequest, ReceiveQueue, Secret};
 
 /// Where an endpoint can be reached. Only its own kind of network gives the text a meaning.
 pub type Address = String;
@@ -28,8 +28,8 @@ pub type Ended = (usize, Result<(), String>);
 /// What an endpoint needs to reach the others.
 pub struct Config {
     /// The endpoint's node.
-    pub fabric: Arc<Fabric>,
-    /// Its number.
+    pub shm: Arc<NodeSegment>,
+    /// The endpoint's number in its job.
     pub endpoint: usize,
     /// Where each endpoint of the job listens. It is empty if the job has one node.
     pub addresses: Arc<[Address]>,
@@ -39,7 +39,7 @@ pub struct Config {
     pub link_timeout: Duration,
     /// Whether the program's threads may hand long records to the kernel themselves.
     pub program_sends: bool,
-    /// It must publish the job's failure on the node, and must not call the network.
+    /// Called on a fault. The function must publish the job's failure on the node, and must not call the network.
     pub report: Box<dyn Fn(Fault) + Send + Sync>,
 }
 
@@ -58,7 +58,7 @@ pub enum Fault {
 /// Whether the job waits for a control message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
-    /// It does, so the message counts as traffic.
+    /// The job waits for the message, so it counts as traffic.
     Awaited,
     /// The message only asks or tells how the job is doing, and may be lost.
     BestEffort,
@@ -68,7 +68,7 @@ pub enum Urgency {
 pub enum Body<'a> {
     /// Bytes that the network may send from where they are.
     Slice(&'a [u8]),
-    /// Its length, and what fills a buffer from its start.
+    /// The length of the data, and a function that fills a buffer from the start of the data.
     Copied(usize, &'a mut dyn FnMut(&mut [u8])),
 }
 
@@ -90,18 +90,18 @@ pub trait Network: Send + Sync {
     /// Connects to an endpoint that is to send first, so that its death is noticed even if it never does.
     fn connect(&self, to: usize);
     /// Starts to send what a lane's ring to `to` holds.
-    fn open(&self, to: usize, lane: Lane, ring: Tap);
+    fn open(&self, to: usize, lane: Lane, ring: RingConsumer);
     /// Queues a long record behind all that is in that ring, and returns how much of the body it took. If it has no room, the
     /// endpoint's bell rings when there may be some.
     fn push_long(&self, to: usize, lane: Lane, tag: u64, head: &[u8], body: Body<'_>) -> Option<usize>;
     /// Sends what has been queued, as far as it can go now. After a failure, that is the news of it.
     fn transmit(&self);
     /// Transmits, and takes in a bounded amount of what has arrived. True if anything moved.
-    fn exchange(&self, inlets: &mut Vec<Inlet>) -> bool;
+    fn exchange(&self, receive_queues: &mut Vec<ReceiveQueue>) -> bool;
     /// After records have been consumed: gives their senders credit, and transmits. True if anything moved.
-    fn answer(&self, inlets: &mut [Inlet]) -> bool;
+    fn answer(&self, receive_queues: &mut [ReceiveQueue]) -> bool;
     /// A number that changes whenever `exchange` begins by sending what another thread had queued.
-    fn departures(&self) -> u64;
+    fn transmissions(&self) -> u64;
 
     /// Sends a control message of 1 byte to 256 KiB. Those to one endpoint stay in order.
     fn post(&self, to: usize, urgency: Urgency, message: &[u8]);
@@ -109,7 +109,7 @@ pub trait Network: Send + Sync {
     fn collect(&self, wanted: &dyn Fn(usize, &[u8]) -> bool) -> Option<(usize, Vec<u8>)>;
     /// Whether every connection that the job needs is open, and every awaited control message has left.
     fn is_settled(&self) -> bool;
-    /// Its counters.
+    /// The counters that quiescence and the search for deadlocks read.
     fn counters(&self) -> Counters;
 
     /// Asks the co-processor of `to` to run the step; or, with no `to`, those of some endpoints that have been sent records
@@ -125,9 +125,9 @@ pub trait Network: Send + Sync {
     /// Ends the connection to such a peer, after all that is in its ring.
     fn disconnect(&self, peer: usize);
     /// Forgets one such peer whose connection has ended and whose records have all been consumed, and returns it.
-    fn take_ended(&self, inlets: &mut [Inlet]) -> Option<Ended>;
+    fn take_ended(&self, receive_queues: &mut [ReceiveQueue]) -> Option<Ended>;
     /// Ends every connection, once all that was sent on it has arrived. If the job has failed, it waits only briefly.
-    fn close(&self, inlets: &mut Vec<Inlet>);
+    fn close(&self, receive_queues: &mut Vec<ReceiveQueue>);
 }
 
 /// A network whose endpoint has an address, but does not yet know the others'.

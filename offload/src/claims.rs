@@ -8,7 +8,7 @@ use crate::Role;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, bind, socket_with};
 use std::os::fd::OwnedFd;
 
-/// How many threads of one role are counted on a core. Further ones take their first choice.
+/// How many threads of one role are counted on a core. Further threads take their first choice.
 const MOST_THREADS: usize = 8;
 
 /// The cores that a rank has claimed. Dropping this frees them.

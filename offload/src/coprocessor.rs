@@ -2,12 +2,15 @@
 
 mod on_arrival;
 mod on_demand;
+#[cfg(test)]
+mod tests;
 
 pub use on_demand::follow_up_time;
 
+use crate::idle::Idler;
 use crate::presence::Presence;
 use crate::scheduler;
-use amlink_nic::{Bell, Endpoint, Futex, ProgressRequest, Sleeper, Ticket};
+use amlink_nic::{Bell, Endpoint, Futex, ProgressRequest, Sleeper, WaitKey};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -66,7 +69,7 @@ impl Policy {
 
 /// When and where a co-processor works.
 #[derive(Clone, Debug)]
-pub struct Duty {
+pub struct CoprocessorSettings {
     /// The cores to keep to. If there are none, it stays where its parent thread may run.
     pub cores: Vec<usize>,
     /// Whether nothing competes for its core.
@@ -88,20 +91,25 @@ pub struct Coprocessor {
 
 impl Coprocessor {
     /// Starts the thread.
-    pub fn start(endpoint: &Arc<Endpoint>, duty: Duty, stepper: Arc<impl Stepper>) -> io::Result<Self> {
+    pub fn start(
+        endpoint: &Arc<Endpoint>,
+        settings: CoprocessorSettings,
+        stepper: Arc<impl Stepper>,
+    ) -> io::Result<Self> {
         let (stop, name) = (Arc::<AtomicU32>::default(), format!("amlink-co-{}", endpoint.id()));
         let (flag, own) = (stop.clone(), endpoint.clone());
         let thread = amlink_nic::spawn(name, STACK_BYTES, move || {
-            let _pinned = (!duty.cores.is_empty()).then(|| scheduler::pin(&duty.cores));
+            let _pinned = (!settings.cores.is_empty()).then(|| scheduler::pin(&settings.cores));
             // Even a spare core may get one of the program's threads, or another job's.
-            scheduler::ask_for_slice(duty.policy.slice());
+            scheduler::ask_for_slice(settings.policy.slice());
             let thread = Thread {
                 stepper: &*stepper,
-                duty: &duty,
+                settings: &settings,
                 endpoint: &own,
                 bell: own.bell().bell(),
-                sleep: &|ticket, listens, limit| own.sleep(ticket, listens, limit),
-                presence: Presence(own.fabric().presence(own.id())),
+                sleep: &|key, listens, limit| own.sleep(key, listens, limit),
+                idler: on_arrival::idler,
+                presence: Presence(own.shm().presence(own.id())),
                 stop: &*flag,
             };
             thread.run();
@@ -125,21 +133,22 @@ fn request_stop<F: Futex>(stop: &F, wake: impl FnOnce()) {
     wake();
 }
 
-/// What either loop works with. Under loom, `F` is a model of a futex.
+/// What either loop works with. Under loom, `F` is a model of a futex, and neither sleeping nor idling goes by the clock.
 struct Thread<'a, S, F> {
     stepper: &'a S,
-    duty: &'a Duty,
+    settings: &'a CoprocessorSettings,
     endpoint: &'a Endpoint,
     bell: &'a Bell<F>,
     /// As [`Endpoint::sleep`].
-    sleep: &'a dyn Fn(Ticket, bool, Option<Duration>) -> bool,
+    sleep: &'a dyn Fn(WaitKey, bool, Option<Duration>) -> bool,
+    idler: fn(&Thread<'_, S, F>, Step) -> Idler,
     presence: Presence<'a>,
     stop: &'a F,
 }
 
 impl<S: Stepper, F: Futex> Thread<'_, S, F> {
     fn run(&self) {
-        match self.duty.policy {
+        match self.settings.policy {
             Policy::Always | Policy::OnArrival => on_arrival::run(self),
             Policy::OnDemand => on_demand::run(self),
         }
@@ -152,14 +161,14 @@ impl<S: Stepper, F: Futex> Thread<'_, S, F> {
     /// Sleeps for a tick, and on for as long as the rank stays in one wait. Records do not end the sleep. True if a wake-up did.
     fn sleep_unarmed(&self, tick: Duration) -> bool {
         self.bell.disarm(Sleeper::Coprocessor);
-        let ticket = self.bell.prepare(Sleeper::Coprocessor, false);
+        let key = self.bell.prepare(Sleeper::Coprocessor, false);
         let (seen, mut slept) = (self.presence.get(), Duration::ZERO);
         loop {
             let limit = (slept / WAIT_SHARE).min(LONGEST_TICK).max(tick);
-            if self.is_stopped() || (self.sleep)(ticket, false, Some(limit)) {
+            if self.is_stopped() || (self.sleep)(key, false, Some(limit)) {
                 return true;
             }
-            if self.duty.policy == Policy::Always
+            if self.settings.policy == Policy::Always
                 || !self.presence.is_waiting()
                 || self.presence.get() != seen
             {

@@ -20,7 +20,7 @@ pub fn joint_quota(ranks: &[Vec<CpuQuota>]) -> Option<usize> {
     Some(((ranks.iter().map(share).sum::<Option<f64>>()? + 1e-6) as usize).max(1))
 }
 
-/// The same for this process alone, if that is less than the `cores` of its mask.
+/// The [`joint_quota`] of this process alone, if that is less than the `cores` of its mask.
 pub fn cpu_quota(cores: usize) -> Option<usize> {
     joint_quota(&[cpu_quotas()]).filter(|&quota| quota < cores)
 }

@@ -59,7 +59,7 @@ impl Idler {
 
     /// A turn that may make a system call is `costly`, and then every turn reads the clock.
     #[inline]
-    pub fn with_turns(self, costly: bool) -> Self {
+    pub fn with_system_calls(self, costly: bool) -> Self {
         Self { unread: if costly { 0 } else { self.unread }, ..self }
     }
 

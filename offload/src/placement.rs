@@ -49,7 +49,7 @@ pub enum Role {
 
 /// Where one rank's threads run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seat {
+pub struct Binding {
     /// The rank's cores.
     pub cores: Vec<usize>,
     /// Its co-processor's core, if it has a pinned one. It may be one of the rank's that the rank is not expected to use.
@@ -68,7 +68,7 @@ pub struct Seat {
     is_movable: bool,
 }
 
-impl Seat {
+impl Binding {
     /// Moves whatever is pinned to only a part of the share out of other jobs' way. `choose` picks one of some cores.
     pub fn avoid_other_jobs(&mut self, mut choose: impl FnMut(Role, &[usize]) -> usize) {
         if !self.is_movable {
@@ -99,33 +99,36 @@ impl Seat {
     }
 }
 
-/// Seats every rank.
-pub fn place(request: &Request) -> Vec<Seat> {
-    let mut seats = vec![Seat::default(); request.ranks.len()];
+/// Binds every rank.
+pub fn place(request: &Request) -> Vec<Binding> {
+    let mut bindings = vec![Binding::default(); request.ranks.len()];
     for (index, mask) in request.masks.iter().enumerate() {
-        let group: Vec<usize> = (0..seats.len()).filter(|&rank| request.ranks[rank] == index).collect();
-        for (&rank, seat) in group.iter().zip(share_out(request, mask, group.len())) {
-            seats[rank] = seat;
+        let group: Vec<usize> = (0..bindings.len()).filter(|&rank| request.ranks[rank] == index).collect();
+        for (&rank, binding) in group.iter().zip(share_out(request, mask, group.len())) {
+            bindings[rank] = binding;
         }
     }
     if let Some(CoprocessorCores::Listed(cores)) = &request.coprocessors {
-        seats.iter_mut().zip(cores.iter().cycle()).for_each(|(seat, &core)| seat.coprocessor = Some(core));
+        bindings
+            .iter_mut()
+            .zip(cores.iter().cycle())
+            .for_each(|(binding, &core)| binding.coprocessor = Some(core));
     }
     let mut users = HashMap::<usize, usize>::new();
-    for seat in &seats {
-        let own = seat.coprocessor.iter().filter(|core| !seat.needed().contains(core));
-        seat.needed().iter().chain(own).for_each(|&core| *users.entry(core).or_default() += 1);
+    for binding in &bindings {
+        let own = binding.coprocessor.iter().filter(|core| !binding.needed().contains(core));
+        binding.needed().iter().chain(own).for_each(|&core| *users.entry(core).or_default() += 1);
     }
     let (ranks, taken): (_, HashSet<usize>) =
-        (seats.len(), seats.iter().flat_map(Seat::needed).copied().collect());
-    for seat in &mut seats {
+        (bindings.len(), bindings.iter().flat_map(Binding::needed).copied().collect());
+    for binding in &mut bindings {
         let (alone, spare) =
-            (|core: &usize| users[core] == 1, seat.coprocessor.filter(|core| !taken.contains(core)));
-        seat.rank_alone = seat.needed().iter().all(alone) && ranks <= request.quota;
-        seat.coprocessor_alone = spare.is_some_and(|core| alone(&core)) && 2 * ranks <= request.quota;
-        seat.coprocessor_on_spare_core = spare.is_some() && ranks < request.quota;
+            (|core: &usize| users[core] == 1, binding.coprocessor.filter(|core| !taken.contains(core)));
+        binding.rank_alone = binding.needed().iter().all(alone) && ranks <= request.quota;
+        binding.coprocessor_alone = spare.is_some_and(|core| alone(&core)) && 2 * ranks <= request.quota;
+        binding.coprocessor_on_spare_core = spare.is_some() && ranks < request.quota;
     }
-    seats
+    bindings
 }
 
 /// Cuts a mask into one share for each rank, of at least `width` cores. Shares are whole physical cores if there are enough. If
@@ -154,7 +157,7 @@ fn by_preference(share: &[Cpu]) -> Vec<usize> {
 }
 
 /// Shares one mask among `ranks`.
-fn share_out(request: &Request, mask: &[Cpu], ranks: usize) -> Vec<Seat> {
+fn share_out(request: &Request, mask: &[Cpu], ranks: usize) -> Vec<Binding> {
     let listed =
         |cpu: &Cpu| matches!(&request.coprocessors, Some(CoprocessorCores::Listed(l)) if l.contains(&cpu.id));
     let unlisted: Vec<Cpu> = mask.iter().copied().filter(|cpu| !listed(cpu)).collect();
@@ -165,24 +168,24 @@ fn share_out(request: &Request, mask: &[Cpu], ranks: usize) -> Vec<Seat> {
     let is_pair = is_bound && chooses && mask.len() == 2 && request.threads_per_rank.is_none();
     let width = request.cores_per_rank.or(is_pair.then_some(1));
     let busy = width.or(request.threads_per_rank).unwrap_or(if is_bound { mask.len() } else { 1 });
-    let seat = |share: Vec<Cpu>| {
+    let binding = |share: Vec<Cpu>| {
         let share = by_preference(&share);
         let mut cores = share[..width.unwrap_or(usize::MAX).min(share.len())].to_vec();
         cores.sort_unstable();
-        Seat { cores, busy: busy.min(share.len()), share, ..Seat::default() }
+        Binding { cores, busy: busy.min(share.len()), share, ..Binding::default() }
     };
-    let mut seats: Vec<Seat> =
-        divide(mask, ranks, width.unwrap_or(1).min(mask.len())).into_iter().map(seat).collect();
-    let spare: Vec<usize> = seats.iter().flat_map(Seat::spare).copied().collect();
-    let all_have_spare = seats.iter().all(|seat| !seat.spare().is_empty());
-    for (index, seat) in seats.iter_mut().enumerate() {
-        seat.is_movable = !seat.spare().is_empty() && (all_have_spare || !chooses);
-        seat.coprocessor = match spare.len() {
+    let mut bindings: Vec<Binding> =
+        divide(mask, ranks, width.unwrap_or(1).min(mask.len())).into_iter().map(binding).collect();
+    let spare: Vec<usize> = bindings.iter().flat_map(Binding::spare).copied().collect();
+    let all_have_spare = bindings.iter().all(|binding| !binding.spare().is_empty());
+    for (index, binding) in bindings.iter_mut().enumerate() {
+        binding.is_movable = !binding.spare().is_empty() && (all_have_spare || !chooses);
+        binding.coprocessor = match spare.len() {
             _ if !chooses => None,
-            _ if all_have_spare => Some(seat.spare()[0]),
-            0 => seat.share.last().copied(),
+            _ if all_have_spare => Some(binding.spare()[0]),
+            0 => binding.share.last().copied(),
             spares => Some(spare[index * spares / ranks]),
         };
     }
-    seats
+    bindings
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// A rank that polls at least this often, on average, looks after its own queues.
-const ATTENTIVE_PERIOD: Duration = Duration::from_micros(40);
+const POLLING_PERIOD: Duration = Duration::from_micros(40);
 /// Fewer polls than this say nothing about a rate.
 const FEWEST_POLLS: u32 = 4;
 
@@ -54,12 +54,12 @@ impl<'f> Watch<'f> {
     }
 
     /// Whether the rank is waiting, or has polled often since the last judgement that had polls to go by.
-    pub fn is_attentive(&mut self) -> bool {
+    pub fn is_polling(&mut self) -> bool {
         let polls = self.presence.get().wrapping_sub(self.seen) / 2;
         let often = polls >= FEWEST_POLLS && {
             let period = self.at.elapsed() / polls;
             *self = Self::new(self.presence);
-            period <= ATTENTIVE_PERIOD
+            period <= POLLING_PERIOD
         };
         often || self.presence.is_waiting()
     }

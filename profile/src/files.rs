@@ -58,7 +58,7 @@ impl HandlerTimes {
     }
 }
 
-/// Times count from the rank's start. The first wait is the meeting that all ranks leave together.
+/// Times count from the rank's start. The first wait is the barrier that all ranks leave together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Event {

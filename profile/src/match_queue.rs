@@ -22,7 +22,7 @@ struct Index<K> {
     numbers: HashMap<K, VecDeque<Number>>,
 }
 
-pub struct Line<T, K, const INDEXES: usize> {
+pub struct MatchQueue<T, K, const INDEXES: usize> {
     /// The first is never a hole.
     entries: VecDeque<(Number, Option<T>)>,
     next: Number,
@@ -31,13 +31,13 @@ pub struct Line<T, K, const INDEXES: usize> {
     indexes: [Option<Box<Index<K>>>; INDEXES],
 }
 
-impl<T, K, const INDEXES: usize> Default for Line<T, K, INDEXES> {
+impl<T, K, const INDEXES: usize> Default for MatchQueue<T, K, INDEXES> {
     fn default() -> Self {
         Self { entries: VecDeque::new(), next: 0, live: 0, removed: 0, indexes: [const { None }; INDEXES] }
     }
 }
 
-impl<T, K: Hash + Eq, const INDEXES: usize> Line<T, K, INDEXES> {
+impl<T, K: Hash + Eq, const INDEXES: usize> MatchQueue<T, K, INDEXES> {
     #[inline(always)]
     pub fn push(&mut self, entry: T) -> Number {
         if self.entries.len() == self.entries.capacity() {

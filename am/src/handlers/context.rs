@@ -53,13 +53,13 @@ impl<'a> Context<'a> {
     /// The rank that runs this handler.
     #[inline]
     pub fn id(&self) -> usize {
-        self.outbox.member.rank
+        self.outbox.job.rank
     }
 
     /// The number of ranks in the job.
     #[inline]
     pub fn ranks(&self) -> usize {
-        self.outbox.member.ranks
+        self.outbox.job.ranks
     }
 
     /// Sends a one-way message.
@@ -123,9 +123,9 @@ impl<'a> Context<'a> {
 
     #[inline(always)]
     fn post(&mut self, key: u32, to: usize, tag: Tag, payload: Result<Payload<'_>>) {
-        let payload = match &*self.outbox.member {
-            member if key != member.key => Err(foreign_handle("handler or reply")),
-            member if to >= member.ranks => Err(no_such_rank(to, member.ranks)),
+        let payload = match &*self.outbox.job {
+            job if key != job.key => Err(foreign_handle("handler or reply")),
+            job if to >= job.ranks => Err(no_such_rank(to, job.ranks)),
             _ => payload,
         };
         if let Err(error) = payload.and_then(|payload| self.outbox.send(to, tag, payload)) {
@@ -135,13 +135,13 @@ impl<'a> Context<'a> {
 
     #[cold]
     fn cannot_send(&self, error: &Error) {
-        self.outbox.member.fail(error.kind(), &format!("failed to send from a handler: {error}"));
+        self.outbox.job.fail(error.kind(), &format!("failed to send from a handler: {error}"));
     }
 
     #[cold]
     pub(crate) fn cannot_run(&self, handler: u32, error: &Error) {
         let cause = format!("cannot run handler {handler} for rank {}: {error}", self.sender);
-        self.outbox.member.fail(error.kind(), &cause);
+        self.outbox.job.fail(error.kind(), &cause);
     }
 
     #[inline(always)]
@@ -170,7 +170,7 @@ impl<R> Reply<R> {
 
     /// The key of the rank that owes it, the caller and the tag, unless the message was sent one way.
     pub(crate) fn address(&self) -> Option<(u32, usize, Tag)> {
-        Some((self.notifier.member.key, self.caller, Tag::new(kind::REPLY, ANSWERED, self.ticket?)))
+        Some((self.notifier.job.key, self.caller, Tag::new(kind::REPLY, ANSWERED, self.ticket?)))
     }
 
     pub(crate) fn answered(&mut self) {
@@ -217,7 +217,7 @@ impl<R: Message> Outcome for R {
     #[inline(always)]
     fn deliver(self, cx: &mut Context<'_>) {
         if let Some(ticket) = cx.ticket.take() {
-            cx.post_value(cx.outbox.member.key, cx.sender, Tag::new(kind::REPLY, ANSWERED, ticket), self);
+            cx.post_value(cx.outbox.job.key, cx.sender, Tag::new(kind::REPLY, ANSWERED, ticket), self);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use amlink_engine::protocol::{Protocol, ProtocolContext};
 use amlink_engine::record::{Tag, kind, split_words};
-use amlink_nic::Inlet;
+use amlink_nic::ReceiveQueue;
 
 use super::context::Context;
 use super::state::Store;
@@ -68,18 +68,18 @@ impl Protocol for Handlers {
         Ok(())
     }
 
-    fn accept_run(&mut self, tag: Tag, inlet: &mut Inlet, cx: &mut ProtocolContext<'_>) -> Result<()> {
-        let (sender, taken, mut outcome) = (inlet.sender(), inlet.taken()[0], Ok(()));
+    fn accept_run(&mut self, tag: Tag, queue: &mut ReceiveQueue, cx: &mut ProtocolContext<'_>) -> Result<()> {
+        let (sender, taken, mut outcome) = (queue.sender(), queue.taken()[0], Ok(()));
         if tag.kind() == kind::SEND {
             self.table.run_all(
                 tag.target(),
                 &mut self.states,
-                inlet,
+                queue,
                 &mut Context::new(cx.parts(), sender, None),
             );
-            cx.count_handled(inlet.taken()[0] - taken);
+            cx.count_handled(queue.taken()[0] - taken);
         } else {
-            inlet.take(|payload| outcome = self.accept(tag, sender, payload, cx));
+            queue.take(|payload| outcome = self.accept(tag, sender, payload, cx));
         }
         outcome
     }

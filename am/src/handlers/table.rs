@@ -2,14 +2,14 @@
 //!
 //! The dynamic call is made once for a run of like records. The loop over them is compiled for each closure.
 
-use amlink_nic::Inlet;
+use amlink_nic::ReceiveQueue;
 
 use super::context::Context;
 use super::state::{States, Store};
 use crate::{Error, ErrorKind, Result};
 
 trait Erased: Send {
-    fn run_all(&mut self, store: &mut Store, inlet: &mut Inlet, cx: &mut Context<'_>) -> Result<()>;
+    fn run_all(&mut self, store: &mut Store, queue: &mut ReceiveQueue, cx: &mut Context<'_>) -> Result<()>;
     fn run_one(&mut self, store: &mut Store, payload: &[u8], cx: &mut Context<'_>) -> Result<()>;
 }
 
@@ -20,10 +20,10 @@ where
     S: States,
     F: FnMut(S::Refs<'_>, &[u8], &mut Context<'_>) -> Result<()> + Send,
 {
-    fn run_all(&mut self, store: &mut Store, inlet: &mut Inlet, cx: &mut Context<'_>) -> Result<()> {
+    fn run_all(&mut self, store: &mut Store, queue: &mut ReceiveQueue, cx: &mut Context<'_>) -> Result<()> {
         let (mut refs, mut failure) = (self.0.fetch(store)?, None);
         let cx = &mut cx.one_way();
-        inlet.take_run(
+        queue.take_run(
             #[inline(always)]
             |payload| match self.1(S::reborrow(&mut refs), payload, cx) {
                 Ok(()) => !cx.is_congested(),
@@ -72,10 +72,10 @@ impl Table {
         }
     }
 
-    /// Runs the one-way records at the front of `inlet`.
+    /// Runs the one-way records at the front of `queue`.
     #[inline]
-    pub fn run_all(&mut self, id: u32, store: &mut Store, inlet: &mut Inlet, cx: &mut Context<'_>) {
-        if let Err(error) = self.get(id).and_then(|handler| handler.run_all(store, inlet, cx)) {
+    pub fn run_all(&mut self, id: u32, store: &mut Store, queue: &mut ReceiveQueue, cx: &mut Context<'_>) {
+        if let Err(error) = self.get(id).and_then(|handler| handler.run_all(store, queue, cx)) {
             cx.cannot_run(id, &error);
         }
     }

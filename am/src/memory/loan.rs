@@ -107,7 +107,7 @@ impl Rank {
     #[track_caller]
     pub fn put_into<T: Pod>(&self, to: Landing<T>, items: &[T]) -> Result<()> {
         self.worker().may_wait("a transfer")?;
-        self.member().check_send(to.rank(), 0)?;
+        self.job().check_send(to.rank(), 0)?;
         let (Landing { index, end, .. }, loan) = (to, to.rank_and_loan % (1 << LOAN_BITS));
         if index.saturating_add(items.len() as u64) > end {
             let message = format!("{} elements from {index} do not fit a lent buffer of {end}", items.len());

@@ -49,7 +49,7 @@ impl Rank {
     #[track_caller]
     pub fn named_segment<T: Pod>(&self, len: usize, description: &str) -> Result<Segment<T>> {
         Ok(Segment {
-            key: self.member().key,
+            key: self.job().key,
             id: self.rma().allocate::<T>(len, description)?,
             len,
             _type: PhantomData,
@@ -66,8 +66,8 @@ impl Rank {
     }
 
     fn number_of<T>(&self, segment: &Segment<T>) -> Result<u32> {
-        self.member().check()?;
-        if segment.key == self.member().key { Ok(segment.id) } else { Err(foreign_handle("segment")) }
+        self.job().check()?;
+        if segment.key == self.job().key { Ok(segment.id) } else { Err(foreign_handle("segment")) }
     }
 
     /// Collective. Completes this rank's accesses and frees a segment. Pointers into it then give

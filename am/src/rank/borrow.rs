@@ -26,11 +26,11 @@ impl Rank {
     /// wait, a nested borrow included, returns an error.
     pub fn with<S: States, T>(&self, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
         self.worker().may_wait("borrowing state")?;
-        if self.worker().hub.offload == Offload::Auto {
+        if self.worker().shared.offload == Offload::Auto {
             // A loop that only looks at state would otherwise see its messages once a tick.
             self.worker().keep_moving();
         }
-        self.lend_states(&mut self.worker().hub.engine(), states, visit)
+        self.lend_states(&mut self.worker().shared.engine(), states, visit)
     }
 
     /// Calls `visit` for each item with state borrowed, as [`Rank::with`] does, and stops at its first error.

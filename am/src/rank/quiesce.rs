@@ -1,6 +1,6 @@
 //! Waiting until every message has run.
 
-use amlink_engine::collective::barrier::{Agenda, Purpose};
+use amlink_engine::collective::barrier::{CallSignature, Purpose};
 
 use super::Rank;
 use crate::{Result, States};
@@ -13,12 +13,12 @@ impl Rank {
     /// [`Rank::quiesce_with`] avoids that.
     #[track_caller]
     pub fn quiesce(&self) -> Result<()> {
-        self.runtime.quiesce(Agenda::new(Purpose::Quiesce)).map(drop)
+        self.runtime.quiesce(CallSignature::new(Purpose::Quiesce)).map(drop)
     }
 
     /// Collective. [`Rank::quiesce`], then borrows state as [`Rank::with`] does, before any later message runs.
     #[track_caller]
     pub fn quiesce_with<S: States, T>(&self, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
-        self.lend_states(&mut *self.runtime.quiesce(Agenda::new(Purpose::Quiesce))?, states, visit)
+        self.lend_states(&mut *self.runtime.quiesce(CallSignature::new(Purpose::Quiesce))?, states, visit)
     }
 }

@@ -75,7 +75,7 @@ impl Rank {
     /// ```
     #[doc(alias = "timer", alias = "phase")]
     pub fn region(&self, name: &str) -> Result<Region<'_>> {
-        self.member().check()?;
+        self.job().check()?;
         let regions = &mut *self.regions.borrow_mut();
         let index = regions.find(name).unwrap_or_else(|| regions.add(name));
         let entry = &mut regions.entries[index];
@@ -89,8 +89,8 @@ impl Rank {
     fn totals_since(&self, origin: Instant) -> Totals {
         Totals {
             elapsed_ns: origin.elapsed().as_nanos() as u64,
-            handled: self.worker().hub.handled(),
-            waited_ns: self.worker().hub.profiler.as_ref().map_or(0, |profiler| profiler.waited_ns()),
+            handled: self.worker().shared.handled(),
+            waited_ns: self.worker().shared.profiler.as_ref().map_or(0, |profiler| profiler.waited_ns()),
         }
     }
 
@@ -113,13 +113,13 @@ impl Rank {
 
     /// At the end of the job, which also ends the regions that are still open. A failure to write does not fail the job.
     pub(super) fn write_timings(&self) {
-        let (member, regions) = (&self.member(), self.regions.borrow());
-        let Some(folder) = &member.settings.timings else { return };
-        let job = self.totals_since(regions.origin);
+        let (job, regions) = (&self.job(), self.regions.borrow());
+        let Some(folder) = &job.settings.timings else { return };
+        let whole = self.totals_since(regions.origin);
         let closed = |entry: &Entry| {
             let mut totals = entry.totals;
             if entry.depth > 0 {
-                totals += job - entry.began;
+                totals += whole - entry.began;
             }
             (entry.name.clone(), totals)
         };
@@ -128,11 +128,11 @@ impl Rank {
             rank: self.worker().id,
             ranks: self.worker().ranks,
             offload: self.offload().to_string(),
-            job,
+            job: whole,
             regions: regions.entries.iter().map(closed).collect(),
         };
         // On a thread of ours, a write past `ulimit -f` gives an error and no signal.
-        let (own, name) = (folder.clone(), format!("job-{:x}-rank-{}.json", member.job, member.rank));
+        let (own, name) = (folder.clone(), format!("job-{:x}-rank-{}.json", job.job_id, job.rank));
         let write = move || {
             std::fs::create_dir_all(&own)
                 .and_then(|()| amlink_nic::file::write(own.join(name), serde_json::to_vec(&timings)?))

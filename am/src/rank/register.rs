@@ -5,7 +5,7 @@ use std::io::Read;
 use std::panic::Location;
 use std::sync::OnceLock;
 
-use amlink_engine::collective::barrier::{Agenda, Purpose};
+use amlink_engine::collective::barrier::{CallSignature, Purpose};
 use amlink_engine::error::system_error;
 use amlink_engine::locks::lock;
 use amlink_engine::record::MAX_HANDLERS;
@@ -81,7 +81,7 @@ impl Rank {
             ));
         }
         self.declared.set(id + 1);
-        Ok(H::named(Name { key: self.member().key, id }))
+        Ok(H::named(Name { key: self.job().key, id }))
     }
 
     /// Collective. Gives a declared handler its body, as [`Rank::handler`] does.
@@ -141,7 +141,7 @@ impl Rank {
         let detail = format_args!("number {id}");
         let closure = self
             .runtime
-            .quiesce(Agenda::about(Purpose::Unregister, id.into(), detail))?
+            .quiesce(CallSignature::about(Purpose::Unregister, id.into(), detail))?
             .open::<Handlers>()?
             .0
             .table
@@ -169,11 +169,11 @@ impl Rank {
             Ok(())
         })?;
         let types = types.trim_start_matches("amlink_am::handlers::handle::");
-        if let Some(profiler) = &self.worker().hub.profiler {
+        if let Some(profiler) = &self.worker().shared.profiler {
             lock(&profiler.handlers).name(id, &format!("{}:{} {types}", at.file(), at.line()));
         }
         let detail = format_args!("number {id}, a `{types}` of build {build:016x}");
-        self.runtime.meet(Agenda::hashed(Purpose::Register, (id, types, at, build), detail))
+        self.runtime.barrier(CallSignature::hashed(Purpose::Register, (id, types, at, build), detail))
     }
 }
 

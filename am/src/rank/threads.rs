@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use amlink_engine::error::{foreign_handle, would_wait};
 use amlink_engine::locks::lock;
-use amlink_engine::progress::shared::Hub;
+use amlink_engine::progress::shared::SharedState;
 use amlink_engine::progress::step::InHandler;
 use amlink_engine::record::{Payload, Tag};
 use bytemuck::Pod;
@@ -19,26 +19,26 @@ use crate::{Error, ErrorKind, Handler, Result, SliceHandler};
 /// While one exists, no deadlock is reported.
 #[derive(Clone)]
 pub struct ThreadHandle {
-    hub: Arc<Hub>,
+    shared: Arc<SharedState>,
     _counted: Arc<()>,
 }
 
 impl Rank {
     /// A handle for this rank's other threads. Quiescence covers every send on it that returned before.
     pub fn thread_handle(&self) -> ThreadHandle {
-        ThreadHandle { hub: self.worker().hub.clone(), _counted: self.worker().hub.handles.clone() }
+        ThreadHandle { shared: self.worker().shared.clone(), _counted: self.worker().shared.handles.clone() }
     }
 }
 
 impl ThreadHandle {
     /// The rank's number.
     pub fn id(&self) -> usize {
-        self.hub.member.rank
+        self.shared.job.rank
     }
 
     /// The number of ranks in the job.
     pub fn ranks(&self) -> usize {
-        self.hub.member.ranks
+        self.shared.job.ranks
     }
 
     /// As [`Rank::send`].
@@ -71,20 +71,20 @@ impl ThreadHandle {
     #[inline]
     #[track_caller]
     fn post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
-        let hub = &*self.hub;
+        let shared = &*self.shared;
         if InHandler::now() {
             return Err(would_wait("a thread handle's `send`"));
         }
-        if key != hub.member.key {
+        if key != shared.job.key {
             return Err(foreign_handle("handler"));
         }
-        let lane = lock(&hub.threads);
-        // The last census takes this lock after the flag is set, so it counts every send that gets past here.
-        if hub.closed.load(Relaxed) {
-            hub.member.check()?;
+        let lane = lock(&shared.threads);
+        // The last round of quiescence takes this lock after the flag is set, so it counts every send that gets past here.
+        if shared.closed.load(Relaxed) {
+            shared.job.check()?;
             return Err(Error::new(ErrorKind::Stale, "this thread handle's rank has finished"));
         }
-        if lane.push(to, tag, payload) { Ok(()) } else { lane.send(hub, to, tag, payload) }
+        if lane.push(to, tag, payload) { Ok(()) } else { lane.send(shared, to, tag, payload) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use amlink_collective::Collective::*;
 use amlink_engine::collective;
-use amlink_engine::collective::barrier::{Agenda, Purpose};
+use amlink_engine::collective::barrier::{CallSignature, Purpose};
 use amlink_engine::collective::operation::Reducer;
 use amlink_engine::collective::plan::Plan;
 use bytemuck::Pod;
@@ -52,10 +52,10 @@ impl Team<'_> {
     pub fn barrier(&self) -> Result<()> {
         let collective::Team { worker, teams, .. } = &self.0;
         if self.0.is_world()
-            && worker.hub.member.settings.policy.shares_memory(Barrier, worker.ranks, 0).is_some()
+            && worker.shared.job.settings.policy.shares_memory(Barrier, worker.ranks, 0).is_some()
         {
             worker.may_wait("a barrier")?;
-            return teams.barrier().meet(worker, Agenda::new(Purpose::Barrier), &[]);
+            return teams.barrier().arrive_and_wait(worker, CallSignature::new(Purpose::Barrier), &[]);
         }
         self.block::<u8>(Plan::new(Barrier, 0), &[], &mut [], Reducer::NONE)
     }

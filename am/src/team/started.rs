@@ -31,7 +31,7 @@ impl<T: Pod> Started<'_, T> {
         self.worker.poll("testing a collective")?;
         Ok(self
             .started
-            .completion(&mut self.worker.hub.engine())?
+            .completion(&mut self.worker.shared.engine())?
             .is_some_and(|completion| completion.is_complete()))
     }
 

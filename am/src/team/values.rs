@@ -13,7 +13,7 @@ use crate::handlers::message::{decode, encode};
 /// members are waiting for it.
 impl Team<'_> {
     fn encoded(&self, value: &impl Serialize) -> Result<Vec<u8>> {
-        encode(value).map_err(|error| self.0.worker.hub.member.fail_with(&error))
+        encode(value).map_err(|error| self.0.worker.shared.job.fail_with(&error))
     }
 
     /// Replaces every member's `value` with the root's.

@@ -4,7 +4,7 @@
 //! combine first, with the lower on the left, so the order of the members is kept and all get the same bits.
 
 use super::{Blocks, Group};
-use crate::{Place, Side};
+use crate::{BufferRange, Side};
 
 #[derive(Clone, Copy)]
 struct Cube {
@@ -40,7 +40,7 @@ impl Cube {
     }
 
     /// The blocks of the `mask` corners that agree with `corner` in all higher bits.
-    fn face(self, blocks: Blocks<'_>, corner: usize, mask: usize) -> Place {
+    fn face(self, blocks: Blocks<'_>, corner: usize, mask: usize) -> BufferRange {
         let first = corner & !(mask - 1);
         blocks.span(self.member(first), self.member(first + mask))
     }
@@ -50,8 +50,8 @@ impl Cube {
 /// Both take that member's number.
 fn folded(
     group: &mut Group<'_>,
-    (before, side): (impl Fn(usize) -> Place, Option<Side>),
-    after: impl Fn(usize) -> Option<Place>,
+    (before, side): (impl Fn(usize) -> BufferRange, Option<Side>),
+    after: impl Fn(usize) -> Option<BufferRange>,
     inner: impl FnOnce(&mut Group<'_>, Cube),
 ) {
     let (cube, me) = (Cube::of(group), group.me);
@@ -81,7 +81,7 @@ pub fn allgather(group: &mut Group<'_>, blocks: Blocks<'_>) {
     );
 }
 
-pub fn allreduce(group: &mut Group<'_>, sum: Place) {
+pub fn allreduce(group: &mut Group<'_>, sum: BufferRange) {
     folded(
         group,
         (|_| sum, Some(Side::Right)),
@@ -114,7 +114,7 @@ pub fn halve(group: &mut Group<'_>, sums: Blocks<'_>) {
 }
 
 /// A reduce-scatter, and then a gather to `root` or to all.
-pub fn rabenseifner(group: &mut Group<'_>, sum: Place, root: Option<usize>) {
+pub fn rabenseifner(group: &mut Group<'_>, sum: BufferRange, root: Option<usize>) {
     let wanted = |member| root.is_none_or(|root| root == member).then_some(sum);
     folded(group, (|_| sum, Some(Side::Right)), wanted, |group, cube| {
         split(group, cube, sum, 1, root.map(|root| cube.corner(root)));
@@ -122,7 +122,7 @@ pub fn rabenseifner(group: &mut Group<'_>, sum: Place, root: Option<usize>) {
 }
 
 /// Reduces `part` across `mask` and all higher ones. Returns whether this corner then holds it.
-fn split(group: &mut Group<'_>, cube: Cube, part: Place, mask: usize, goal: Option<usize>) -> bool {
+fn split(group: &mut Group<'_>, cube: Cube, part: BufferRange, mask: usize, goal: Option<usize>) -> bool {
     if mask == cube.corners {
         return true;
     }

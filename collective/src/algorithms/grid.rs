@@ -3,7 +3,7 @@
 
 use super::group::Rows;
 use super::{Blocks, Group, doubling, ring, tree};
-use crate::{Algorithm, Call, Place, Policy, choose};
+use crate::{Algorithm, BufferRange, Call, Policy, choose};
 
 fn rows<'a>(call: &Call<'a>) -> Rows<'a> {
     call.usable_hosts().map_or(Rows::Of(call.row_ranks), Rows::Hosts)
@@ -18,7 +18,7 @@ fn between_hosts(call: &Call<'_>, leaders: &Group<'_>) -> Option<Algorithm> {
     call.usable_hosts().map(|_| choose(&Call { ranks: leaders.size, ..*call }, &Policy::default()).algorithm)
 }
 
-pub fn broadcast(group: &mut Group<'_>, call: &Call<'_>, data: Place) {
+pub fn broadcast(group: &mut Group<'_>, call: &Call<'_>, data: BufferRange) {
     let (rows, root) = (rows(call), call.root);
     let leader = group.leader(rows, root);
     if let Some(mut leaders) = group.leaders(rows, root) {
@@ -28,7 +28,7 @@ pub fn broadcast(group: &mut Group<'_>, call: &Call<'_>, data: Place) {
     tree::broadcast(&mut group.row(rows).from(leader), data);
 }
 
-pub fn reduce(group: &mut Group<'_>, call: &Call<'_>, sum: Place) {
+pub fn reduce(group: &mut Group<'_>, call: &Call<'_>, sum: BufferRange) {
     let (rows, root) = (rows(call), call.root);
     let leader = group.leader(rows, root);
     tree::reduce(&mut group.row(rows), leader, sum, false);
@@ -42,7 +42,7 @@ pub fn reduce(group: &mut Group<'_>, call: &Call<'_>, sum: Place) {
     }
 }
 
-pub fn allreduce(group: &mut Group<'_>, call: &Call<'_>, sum: Place) {
+pub fn allreduce(group: &mut Group<'_>, call: &Call<'_>, sum: BufferRange) {
     let rows = rows(call);
     tree::reduce(&mut group.row(rows), 0, sum, false);
     if let Some(mut leaders) = group.leaders(rows, 0) {
@@ -77,7 +77,7 @@ fn of_row<'a>(
     Blocks { whole, first, ..all }
 }
 
-pub fn scatter(group: &mut Group<'_>, call: &Call<'_>, all: Blocks<'_>, own: Place) {
+pub fn scatter(group: &mut Group<'_>, call: &Call<'_>, all: Blocks<'_>, own: BufferRange) {
     let (width, root) = (width(call), call.root);
     let (leader, rows) = (group.leader(Rows::Of(width), root), by_rows(group, width, all));
     let row = of_row(group, width, all, group.me == root, group.me % width == leader);
@@ -87,7 +87,7 @@ pub fn scatter(group: &mut Group<'_>, call: &Call<'_>, all: Blocks<'_>, own: Pla
     tree::scatter_directly(&mut group.row(Rows::Of(width)), leader, row, own);
 }
 
-pub fn gather(group: &mut Group<'_>, call: &Call<'_>, own: Place, all: Blocks<'_>) {
+pub fn gather(group: &mut Group<'_>, call: &Call<'_>, own: BufferRange, all: Blocks<'_>) {
     let (width, root) = (width(call), call.root);
     let (leader, rows) = (group.leader(Rows::Of(width), root), by_rows(group, width, all));
     let row = of_row(group, width, all, group.me == root, group.me % width == leader);

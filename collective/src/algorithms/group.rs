@@ -1,6 +1,6 @@
 //! The ranks that a pattern runs over, and the writing of one member's steps.
 
-use crate::{Hosts, Place, Schedule, Side, Space, Step};
+use crate::{BufferRange, Hosts, Schedule, Side, Space, Step};
 
 /// How a team is cut into rows.
 #[derive(Clone, Copy)]
@@ -81,36 +81,36 @@ impl<'s> Group<'s> {
         if rank == self.stand_in.0 { self.stand_in.1 } else { rank }
     }
 
-    pub fn scratch(&mut self, len: usize) -> Place {
+    pub fn scratch(&mut self, len: usize) -> BufferRange {
         self.schedule.scratch_len += len;
-        Place { space: Space::Scratch, at: self.schedule.scratch_len - len, len }
+        BufferRange { space: Space::Scratch, at: self.schedule.scratch_len - len, len }
     }
 
-    pub fn send(&mut self, member: usize, from: Place) {
+    pub fn send(&mut self, member: usize, from: BufferRange) {
         self.schedule.steps.push(Step::Send { peer: self.rank(member), from });
     }
 
-    pub fn receive(&mut self, member: usize, into: Place, side: Option<Side>) {
+    pub fn receive(&mut self, member: usize, into: BufferRange, side: Option<Side>) {
         self.schedule.steps.push(Step::Receive { peer: self.rank(member), into, side });
     }
 
     /// A send, and the wait for it.
-    pub fn give(&mut self, member: usize, from: Place) {
+    pub fn give(&mut self, member: usize, from: BufferRange) {
         self.send(member, from);
         self.wait();
     }
 
     /// A receive, and the wait for it.
-    pub fn take(&mut self, member: usize, into: Place, side: Option<Side>) {
+    pub fn take(&mut self, member: usize, into: BufferRange, side: Option<Side>) {
         self.receive(member, into, side);
         self.wait();
     }
 
-    pub fn copy(&mut self, from: Place, into: Place) {
+    pub fn copy(&mut self, from: BufferRange, into: BufferRange) {
         self.combine(from, into, None);
     }
 
-    pub fn combine(&mut self, from: Place, into: Place, side: Option<Side>) {
+    pub fn combine(&mut self, from: BufferRange, into: BufferRange, side: Option<Side>) {
         debug_assert_eq!(from.len, into.len);
         if from != into && from.len > 0 {
             self.schedule.steps.push(Step::Local { from, into, side });
@@ -118,7 +118,7 @@ impl<'s> Group<'s> {
     }
 
     /// Copies `from` so that its element `start` comes first.
-    pub fn rotate(&mut self, from: Place, into: Place, start: usize) {
+    pub fn rotate(&mut self, from: BufferRange, into: BufferRange, start: usize) {
         let len = from.len;
         self.copy(from.part(start, len), into.part(0, len - start));
         self.copy(from.part(0, start), into.part(len - start, len));

@@ -1,14 +1,14 @@
 //! Patterns in which every member sends the same distance along.
 
 use super::{Blocks, Group};
-use crate::{Place, Side};
+use crate::{BufferRange, Side};
 
 /// 1, 2, 4 and so on, below `size`.
 pub fn distances(size: usize) -> impl Iterator<Item = usize> {
     (0..size.next_power_of_two().ilog2()).map(|level| 1 << level)
 }
 
-pub fn disseminate(group: &mut Group<'_>, nothing: Place) {
+pub fn disseminate(group: &mut Group<'_>, nothing: BufferRange) {
     let (me, size) = (group.me, group.size);
     for distance in distances(size) {
         group.send((me + distance) % size, nothing);
@@ -41,7 +41,7 @@ pub fn bruck_allgather(group: &mut Group<'_>, blocks: Blocks<'_>) {
 }
 
 /// If it is not `inclusive`, member 0's output is left as it is.
-pub fn scan(group: &mut Group<'_>, input: Place, output: Place, inclusive: bool) {
+pub fn scan(group: &mut Group<'_>, input: BufferRange, output: BufferRange, inclusive: bool) {
     let (me, size) = (group.me, group.size);
     let (sum, theirs) = (if inclusive { output } else { group.scratch(input.len) }, group.scratch(input.len));
     group.copy(input, sum);

@@ -1,7 +1,7 @@
 //! Patterns with a root: binomial trees, and the root's own sends and receives.
 
 use super::{Blocks, Group};
-use crate::{Place, Side};
+use crate::{BufferRange, Side};
 
 /// A member's place in the binomial tree whose root is member 0.
 struct Node {
@@ -26,7 +26,7 @@ impl Node {
     }
 }
 
-pub fn broadcast(group: &mut Group<'_>, data: Place) {
+pub fn broadcast(group: &mut Group<'_>, data: BufferRange) {
     let node = Node::of(group);
     node.parent.inspect(|&parent| group.take(parent, data, None));
     node.children().rev().for_each(|(child, _)| group.send(child, data));
@@ -42,7 +42,7 @@ pub fn scatter(group: &mut Group<'_>, blocks: Blocks<'_>) {
 }
 
 /// Where a member keeps its subtree's blocks, which all have the length of `own`.
-fn subtree<'a>(group: &mut Group<'_>, root: usize, all: Blocks<'a>, own: Place) -> Blocks<'a> {
+fn subtree<'a>(group: &mut Group<'_>, root: usize, all: Blocks<'a>, own: BufferRange) -> Blocks<'a> {
     let node = Node::of(&group.from(root));
     let whole = match node.end - node.me {
         _ if root == 0 && node.me == 0 => all.whole,
@@ -52,7 +52,7 @@ fn subtree<'a>(group: &mut Group<'_>, root: usize, all: Blocks<'a>, own: Place) 
     Blocks { whole, first: node.me, ..all }
 }
 
-pub fn scatter_from_root(group: &mut Group<'_>, root: usize, all: Blocks<'_>, own: Place) {
+pub fn scatter_from_root(group: &mut Group<'_>, root: usize, all: Blocks<'_>, own: BufferRange) {
     let held = subtree(group, root, all, own);
     if group.me == root {
         group.rotate(all.whole, held.whole, root * own.len);
@@ -61,7 +61,7 @@ pub fn scatter_from_root(group: &mut Group<'_>, root: usize, all: Blocks<'_>, ow
     group.copy(held.one(held.first), own);
 }
 
-pub fn gather_to_root(group: &mut Group<'_>, root: usize, own: Place, all: Blocks<'_>) {
+pub fn gather_to_root(group: &mut Group<'_>, root: usize, own: BufferRange, all: Blocks<'_>) {
     let held = subtree(group, root, all, own);
     let group = &mut group.from(root);
     let node = Node::of(group);
@@ -74,7 +74,7 @@ pub fn gather_to_root(group: &mut Group<'_>, root: usize, own: Place, all: Block
     }
 }
 
-pub fn scatter_directly(group: &mut Group<'_>, root: usize, all: Blocks<'_>, own: Place) {
+pub fn scatter_directly(group: &mut Group<'_>, root: usize, all: Blocks<'_>, own: BufferRange) {
     if group.me != root {
         return group.take(root, own, None);
     }
@@ -85,7 +85,7 @@ pub fn scatter_directly(group: &mut Group<'_>, root: usize, all: Blocks<'_>, own
     group.wait();
 }
 
-pub fn gather_directly(group: &mut Group<'_>, root: usize, own: Place, all: Blocks<'_>) {
+pub fn gather_directly(group: &mut Group<'_>, root: usize, own: BufferRange, all: Blocks<'_>) {
     if group.me != root {
         return group.give(root, own);
     }
@@ -98,7 +98,7 @@ pub fn gather_directly(group: &mut Group<'_>, root: usize, own: Place, all: Bloc
 
 /// Every member starts with its operand in `sum`. To keep the order of the members, the tree grows from member 0,
 /// which then passes the result on.
-pub fn reduce(group: &mut Group<'_>, root: usize, sum: Place, commutes: bool) {
+pub fn reduce(group: &mut Group<'_>, root: usize, sum: BufferRange, commutes: bool) {
     let top = if commutes { root } else { 0 };
     let tree = &mut group.from(top);
     let node = Node::of(tree);

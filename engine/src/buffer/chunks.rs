@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use amlink_nic::{DIRECTORY_ENTRIES, Fabric, Region};
+use amlink_nic::{DIRECTORY_ENTRIES, NodeSegment, Region};
 
 use crate::Error;
 use crate::error::system_error;
@@ -19,13 +19,13 @@ pub fn chunk_number(segment: u32) -> Option<usize> {
 }
 
 pub struct Chunks {
-    fabric: Arc<Fabric>,
+    shm: Arc<NodeSegment>,
     pages: [OnceLock<Page>; DIRECTORY_ENTRIES / PAGE],
 }
 
 impl Chunks {
-    pub fn new(fabric: Arc<Fabric>) -> Arc<Self> {
-        Arc::new(Self { fabric, pages: [const { OnceLock::new() }; _] })
+    pub fn new(shm: Arc<NodeSegment>) -> Arc<Self> {
+        Arc::new(Self { shm, pages: [const { OnceLock::new() }; _] })
     }
 
     /// Maps the chunk on its first use.
@@ -35,12 +35,12 @@ impl Chunks {
         let slot =
             &self.pages.get(number / PAGE)?.get_or_init(|| Box::new([const { OnceLock::new() }; PAGE]))
                 [number % PAGE];
-        slot.get().or_else(|| self.fabric.listed(number)?.ok().map(|region| slot.get_or_init(|| region)))
+        slot.get().or_else(|| self.shm.listed(number)?.ok().map(|region| slot.get_or_init(|| region)))
     }
 
     /// Why a chunk that exists cannot be mapped.
     pub fn obstacle(&self, segment: u32) -> Option<Error> {
-        let error = self.fabric.listed(chunk_number(segment)?)?.err()?;
+        let error = self.shm.listed(chunk_number(segment)?)?.err()?;
         Some(system_error("map another rank's memory", &error))
     }
 }

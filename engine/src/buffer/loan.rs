@@ -66,7 +66,7 @@ impl<'a> Loan<'a> {
         self.len
     }
 
-    /// The same bytes, for a shorter time.
+    /// A loan of the same bytes, with a shorter lifetime.
     #[inline(always)]
     pub fn reborrow(&mut self) -> Loan<'_> {
         // SAFETY: the result borrows this exclusively.
@@ -92,7 +92,7 @@ impl<'a> Loan<'a> {
         }
     }
 
-    /// Itself, if it keeps its own memory.
+    /// The same loan with no lifetime, if it owns its memory.
     pub(crate) fn if_owning(self) -> Option<Loan<'static>> {
         // SAFETY: the bytes live as long as the loan does.
         self.owner.is_some().then(|| unsafe { self.unbound() })

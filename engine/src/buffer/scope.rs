@@ -15,7 +15,7 @@ type Name = (u32, u64);
 /// No rank's key is zero.
 const FOREVER: Name = (0, 0);
 
-/// A stretch of the program that buffers borrowed for `'env` outlive.
+/// A part of the program's run. Buffers that are borrowed for `'env` stay valid throughout it.
 pub struct Scope<'env> {
     name: Name,
     listed: Cell<bool>,

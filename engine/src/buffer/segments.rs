@@ -103,7 +103,7 @@ struct Slot {
 
 /// Every rank's tables get and lose the same segments in the same order.
 pub struct Segments {
-    /// Their count is a power of two, and at most half are in use.
+    /// The number of slots is a power of two, and at most half are in use.
     slots: Vec<Slot>,
     live: usize,
     last_number: u32,
@@ -128,7 +128,7 @@ impl Segments {
         }
     }
 
-    /// The same for a record's token. Its sender has checked the whole number.
+    /// Finds a region by the low bits of its number, which a record carries. The sender has checked the whole number.
     #[inline(always)]
     pub fn region_of_token(&self, token: u32) -> Option<&Region> {
         match self.slots.get(self.index(token)) {
@@ -194,15 +194,15 @@ impl Segments {
 
 #[cfg(test)]
 mod tests {
-    use amlink_nic::{Fabric, Geometry, Island};
+    use amlink_nic::{Geometry, Node, NodeSegment};
 
     use super::*;
 
     #[test]
     fn the_table_stays_small_however_many_segments_have_been_freed() {
-        let fabric =
-            Fabric::create(Geometry { endpoints: 1, ring_bytes: 256 }, Island::new(&[()], 0, 0)).unwrap();
-        let mut table = Segments::new(Chunks::new(fabric));
+        let shm =
+            NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, Node::new(&[()], 0, 0)).unwrap();
+        let mut table = Segments::new(Chunks::new(shm));
         table.add(1);
         for _ in 0..1000 {
             let number = table.next_number().unwrap();

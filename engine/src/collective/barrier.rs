@@ -12,13 +12,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::Location;
 
 use amlink_nic::net::{Network, Urgency};
-use amlink_nic::{BOARD_BYTES, FlagGroup, Flags};
+use amlink_nic::{FLAG_DATA_BYTES, FlagGroup, Flags};
 
-use super::quiescence::Census;
+use super::quiescence::TerminationCounters;
 use super::relay::{Summary, relay};
 use super::signature::Signature;
 use crate::health::probe::Subject;
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::progress::step::Engine;
 use crate::progress::wait::{Role, Wait, Waiter};
 use crate::progress::worker::Worker;
@@ -61,9 +61,9 @@ impl Purpose {
     }
 }
 
-/// What a rank comes to a meeting for.
+/// What a rank enters a barrier for.
 #[derive(Clone, Copy)]
-pub struct Agenda<'a> {
+pub struct CallSignature<'a> {
     pub purpose: Purpose,
     /// Compared exactly, in its low 56 bits.
     pub subject: u64,
@@ -72,7 +72,7 @@ pub struct Agenda<'a> {
     pub at: &'static Location<'static>,
 }
 
-impl<'a> Agenda<'a> {
+impl<'a> CallSignature<'a> {
     #[inline]
     #[track_caller]
     pub fn new(purpose: Purpose) -> Self {
@@ -100,10 +100,10 @@ impl<'a> Agenda<'a> {
 }
 
 /// How far a member has got in reading one round.
-pub struct Roll {
+pub struct BarrierState {
     /// Whether each post begins with termination counters.
     counts: bool,
-    present: usize,
+    arrived: usize,
     /// A leader's moves in the relay.
     moves: usize,
     pub(super) summary: Summary,
@@ -122,11 +122,11 @@ pub struct Barrier {
 
 impl Barrier {
     /// For all of a job's ranks, on its channel 0 or 1.
-    pub(crate) fn of_job(member: &Member, channel: usize) -> Self {
-        let (fabric, near) = (&member.fabric, member.fabric.island().members());
-        let flags = FlagGroup::new(fabric, near.iter().map(|&rank| (rank, channel)).collect());
-        let result = member.spans_nodes().then(|| FlagGroup::new(fabric, vec![(near[0], channel + 2)]));
-        Self { result, ..Self::new(flags, fabric.island().place(member.rank)) }
+    pub(crate) fn of_job(job: &JobContext, channel: usize) -> Self {
+        let (shm, near) = (&job.shm, job.shm.node().members());
+        let flags = FlagGroup::new(shm, near.iter().map(|&rank| (rank, channel)).collect());
+        let result = job.spans_nodes().then(|| FlagGroup::new(shm, vec![(near[0], channel + 2)]));
+        Self { result, ..Self::new(flags, shm.node().place(job.rank)) }
     }
 
     pub(super) fn new(flags: FlagGroup, me: usize) -> Self {
@@ -156,8 +156,8 @@ impl Barrier {
 
     /// Posts `data`, and waits until every member has posted.
     #[inline]
-    pub fn meet(&self, worker: &Worker, agenda: Agenda<'_>, data: &[u8]) -> Result<()> {
-        self.convene(worker, &agenda, data, false, None).map(drop)
+    pub fn arrive_and_wait(&self, worker: &Worker, signature: CallSignature<'_>, data: &[u8]) -> Result<()> {
+        self.run_round(worker, &signature, data, false, None).map(drop)
     }
 
     /// A round whose posts each begin with termination counters, which it adds up. No handler runs during it if the caller
@@ -165,83 +165,91 @@ impl Barrier {
     pub(crate) fn count(
         &self,
         worker: &Worker,
-        agenda: Agenda<'_>,
+        signature: CallSignature<'_>,
         data: &[u8],
         held: Option<&mut Engine>,
-    ) -> Result<Census> {
-        self.convene(worker, &agenda, data, true, held).map(|summary| summary.census)
+    ) -> Result<TerminationCounters> {
+        self.run_round(worker, &signature, data, true, held).map(|summary| summary.counters)
     }
 
     #[inline]
-    fn convene(
+    fn run_round(
         &self,
         worker: &Worker,
-        agenda: &Agenda<'_>,
+        signature: &CallSignature<'_>,
         data: &[u8],
         counts: bool,
         mut held: Option<&mut Engine>,
     ) -> Result<Summary> {
         let is_settled = || self.network(worker).is_none_or(|network| is_settled(worker, network));
         if !is_settled() {
-            attend(worker, agenda, false, &mut held, |_| is_settled())?;
+            wait_in_barrier(worker, signature, false, &mut held, |_| is_settled())?;
         }
-        let mut roll = self.post(worker, agenda.signature(), data, counts);
-        attend(worker, agenda, true, &mut held, |waiter| self.call_roll(worker, &mut roll, waiter))?;
-        match roll.summary.disagreement() {
-            None => Ok(roll.summary),
-            Some(ranks) => Err(self.explain(worker, agenda, ranks, held)?),
+        let mut state = self.post(worker, signature.signature(), data, counts);
+        wait_in_barrier(worker, signature, true, &mut held, |waiter| {
+            self.read_posts(worker, &mut state, waiter)
+        })?;
+        match state.summary.disagreement() {
+            None => Ok(state.summary),
+            Some(ranks) => Err(self.explain(worker, signature, ranks, held)?),
         }
     }
 
     /// The network between the leaders, if the members span nodes.
     #[inline]
     fn network<'w>(&self, worker: &'w Worker) -> Option<&'w dyn Network> {
-        self.result.as_ref().and_then(|_| worker.hub.member.node_network())
+        self.result.as_ref().and_then(|_| worker.shared.job.node_network())
     }
 
     #[inline]
-    pub(super) fn post(&self, worker: &Worker, signature: u64, data: &[u8], counts: bool) -> Roll {
+    pub(super) fn post(&self, worker: &Worker, signature: u64, data: &[u8], counts: bool) -> BarrierState {
         self.round.set(self.round() + 1);
         self.flags(self.me).post(self.round(), signature, data);
         if self.result.is_some() && self.me != 0 {
-            worker.hub.member.wake(self.ranks().take(1));
+            worker.shared.job.wake(self.ranks().take(1));
         }
-        Roll { counts, present: 0, moves: 0, summary: Summary::default() }
+        BarrierState { counts, arrived: 0, moves: 0, summary: Summary::default() }
     }
 
     /// Reads the posts that have appeared, and returns whether all have.
     #[inline]
-    pub(super) fn call_roll(&self, worker: &Worker, roll: &mut Roll, waiter: &mut Waiter<'_>) -> bool {
-        let (member, round) = (&worker.hub.member, self.round());
+    pub(super) fn read_posts(
+        &self,
+        worker: &Worker,
+        state: &mut BarrierState,
+        waiter: &mut Waiter<'_>,
+    ) -> bool {
+        let (job, round) = (&worker.shared.job, self.round());
         if let Some(result) = self.result.as_ref().filter(|_| self.me != 0).map(|result| result.flags(0)) {
             return result
                 .signature(round)
-                .map(|_| result.read(round, bytemuck::bytes_of_mut(&mut roll.summary)))
+                .map(|_| result.read(round, bytemuck::bytes_of_mut(&mut state.summary)))
                 .is_some();
         }
-        while let Some(&(rank, _)) = self.flags.channels().get(roll.present) {
-            let flags = self.flags(roll.present);
-            let (Some(signature), mut census) = (flags.signature(round), Census::default()) else {
+        while let Some(&(rank, _)) = self.flags.channels().get(state.arrived) {
+            let flags = self.flags(state.arrived);
+            let (Some(signature), mut counters) = (flags.signature(round), TerminationCounters::default())
+            else {
                 return false;
             };
-            if roll.counts {
-                flags.read(round, bytemuck::bytes_of_mut(&mut census));
+            if state.counts {
+                flags.read(round, bytemuck::bytes_of_mut(&mut counters));
             }
-            roll.summary = roll.summary.merge(Summary::of(rank, signature, census));
-            roll.present += 1;
+            state.summary = state.summary.merge(Summary::of(rank, signature, counters));
+            state.arrived += 1;
             waiter.progressed();
         }
         if let Some((network, result)) = self.network(worker).zip(self.result.as_ref()) {
             let channel = self.flags.channels()[0].1;
-            if !(relay(network, member.fabric.island(), channel, &mut roll.summary, &mut roll.moves)
+            if !(relay(network, job.shm.node(), channel, &mut state.summary, &mut state.moves)
                 && is_settled(worker, network))
             {
                 return false;
             }
-            result.flags(0).post(round, 0, bytemuck::bytes_of(&roll.summary));
+            result.flags(0).post(round, 0, bytemuck::bytes_of(&state.summary));
         }
-        if member.fabric.board_sleepers().must_be_woken() {
-            member.wake(self.ranks());
+        if job.shm.flag_sleepers().must_be_woken() {
+            job.wake(self.ranks());
         }
         true
     }
@@ -251,70 +259,70 @@ impl Barrier {
     fn explain(
         &self,
         worker: &Worker,
-        agenda: &Agenda<'_>,
-        [first, dissenter]: [usize; 2],
+        signature: &CallSignature<'_>,
+        [first, mismatched]: [usize; 2],
         mut held: Option<&mut Engine>,
     ) -> Result<Error> {
-        let detail =
-            Some(agenda.detail.to_string()).filter(|text| !text.is_empty()).map(|text| format!(" ({text})"));
-        let mine = format!("{}{} at {}", agenda.purpose.name(), detail.unwrap_or_default(), agenda.at);
-        let (member, network, mut text) =
-            (&worker.hub.member, self.network(worker), mine.clone().into_bytes());
-        text.resize(BOARD_BYTES, 0);
-        if let Some(network) = network.filter(|_| worker.id == dissenter && !member.is_near(first)) {
-            network.post(first, Urgency::Awaited, &[&[Subject::Dissent as u8], &text[..]].concat());
+        let detail = Some(signature.detail.to_string())
+            .filter(|text| !text.is_empty())
+            .map(|text| format!(" ({text})"));
+        let mine = format!("{}{} at {}", signature.purpose.name(), detail.unwrap_or_default(), signature.at);
+        let (job, network, mut text) = (&worker.shared.job, self.network(worker), mine.clone().into_bytes());
+        text.resize(FLAG_DATA_BYTES, 0);
+        if let Some(network) = network.filter(|_| worker.id == mismatched && !job.is_near(first)) {
+            network.post(first, Urgency::Awaited, &[&[Subject::Mismatch as u8], &text[..]].concat());
         }
 
         self.post(worker, 0, &text, false);
-        member.fabric.wake_programs();
-        let near = self.ranks().position(|rank| rank == dissenter).map(|place| self.flags(place));
+        job.shm.wake_programs();
+        let near = self.ranks().position(|rank| rank == mismatched).map(|place| self.flags(place));
         // The others wait here until the first ends the job.
-        attend(worker, agenda, false, &mut held, |_| match near {
+        wait_in_barrier(worker, signature, false, &mut held, |_| match near {
             _ if worker.id != first => false,
             Some(flags) => {
                 flags.signature(self.round()).map(|_| flags.read(self.round(), &mut text)).is_some()
             }
             None => {
                 let message = network
-                    .and_then(|network| network.collect(&|_, message| message[0] == Subject::Dissent as u8));
+                    .and_then(|network| network.collect(&|_, message| message[0] == Subject::Mismatch as u8));
                 message.map(|(_, message)| text = message[1..].into()).is_some()
             }
         })?;
         let other = String::from_utf8_lossy(&text);
         let other = other.trim_end_matches('\0');
         let cause = format!(
-            "found that ranks disagree: rank {first} is in {mine}, but rank {dissenter} is in {other}"
+            "found that ranks disagree: rank {first} is in {mine}, but rank {mismatched} is in {other}"
         );
-        Ok(member.fail(ErrorKind::Mismatch, &cause))
+        Ok(job.fail(ErrorKind::Mismatch, &cause))
     }
 }
 
 /// With no co-processor, nobody would finish a handshake or send a control message once the rank has left the barrier.
 #[inline]
 fn is_settled(worker: &Worker, network: &dyn Network) -> bool {
-    worker.hub.offload != Offload::Off || network.is_settled()
+    worker.shared.offload != Offload::Off || network.is_settled()
 }
 
 #[inline]
-fn attend(
+fn wait_in_barrier(
     worker: &Worker,
-    agenda: &Agenda<'_>,
-    meets: bool,
+    signature: &CallSignature<'_>,
+    is_barrier: bool,
     held: &mut Option<&mut Engine>,
     mut is_over: impl FnMut(&mut Waiter<'_>) -> bool,
 ) -> Result<()> {
-    let subject = Signature(agenda.subject)
+    let subject = Signature(signature.subject)
         .subject()
-        .filter(|_| matches!(agenda.purpose, Purpose::Collective | Purpose::SetUp));
-    let role = if held.is_some() { Role::Bystander } else { Role::Rank };
+        .filter(|_| matches!(signature.purpose, Purpose::Collective | Purpose::SetUp));
+    let role = if held.is_some() { Role::HandlersStopped } else { Role::Rank };
     let wait = Wait {
         role,
-        on_board: true,
+        on_flags: true,
         needs_programs: true,
-        meets,
+        is_barrier,
         subject,
-        at: agenda.at,
-        ..Wait::new(agenda.purpose.name())
+        at: signature.at,
+        ..Wait::new(signature.purpose.name())
     };
     worker.wait(wait, |waiter| {
         held.iter_mut().for_each(|engine| engine.serve_network());

@@ -7,17 +7,17 @@ use std::cell::OnceCell;
 use std::ptr::NonNull;
 
 use amlink_collective::{Call, Collective, Counts};
-use amlink_nic::{BOARD_BYTES, Extent, FlagGroup, Region};
+use amlink_nic::{Extent, FLAG_DATA_BYTES, FlagGroup, Region};
 use bytemuck::Zeroable;
 
-use super::barrier::{Agenda, Barrier, Purpose};
+use super::barrier::{Barrier, CallSignature, Purpose};
 use super::blocking::Blocking;
-use super::team::Roster;
+use super::team::Membership;
 use crate::Result;
 use crate::error::system_error;
 
 /// The most that a member stages in one round.
-pub const STAGE_BYTES: usize = 1 << 20;
+pub const STAGING_BYTES: usize = 1 << 20;
 
 pub struct Group {
     pub barrier: Barrier,
@@ -28,26 +28,30 @@ pub struct Group {
 impl Group {
     /// Collective. The team's flags, unless some member has no free channel.
     #[cold]
-    pub fn new(blocking: &Blocking<'_>, roster: &Roster) -> Result<Option<Self>> {
-        let (worker, ranks) = (blocking.team.worker, roster.members().len());
-        let (fabric, mut numbers) = (&worker.hub.member.fabric, vec![0usize; ranks]);
-        let mine = [fabric.take_channel(worker.id, ranks).unwrap_or(0)];
+    pub fn new(blocking: &Blocking<'_>, membership: &Membership) -> Result<Option<Self>> {
+        let (worker, ranks) = (blocking.team.worker, membership.members().len());
+        let (shm, mut numbers) = (&worker.shared.job.shm, vec![0usize; ranks]);
+        let mine = [shm.take_channel(worker.id, ranks).unwrap_or(0)];
         let call = Call::new(Collective::Allgather, ranks, Counts::Each(1), size_of::<usize>());
         let (input, output) = (bytemuck::cast_slice(&mine), bytemuck::cast_slice_mut(&mut numbers));
-        blocking.by_messages(roster, roster.next_key(), &call, input, output)?;
-        let channels = roster.members().iter().copied().zip(numbers).filter(|&(_, number)| number != 0);
-        let flags = FlagGroup::new(fabric, channels.collect());
+        blocking.by_messages(membership, membership.next_key(), &call, input, output)?;
+        let channels = membership.members().iter().copied().zip(numbers).filter(|&(_, number)| number != 0);
+        let flags = FlagGroup::new(shm, channels.collect());
         if flags.channels().len() < ranks {
             return Ok(None);
         }
         // Mismatched collectives can give ranks different ideas of one team. Soundness needs them to have the same flags.
-        let seal = fabric.seal(bytemuck::cast_slice(&Vec::from_iter(
+        let mac = shm.mac(bytemuck::cast_slice(&Vec::from_iter(
             flags.channels().iter().map(|&(rank, number)| [rank, number]),
         )));
-        let (barrier, subject) = (Barrier::new(flags, roster.me()), bytemuck::pod_read_unaligned(&seal[..8]));
-        barrier.meet(
+        let (barrier, subject) =
+            (Barrier::new(flags, membership.me()), bytemuck::pod_read_unaligned(&mac[..8]));
+        barrier.arrive_and_wait(
             worker,
-            Agenda { at: blocking.at, ..Agenda::about(Purpose::NewTeam, subject, format_args!("")) },
+            CallSignature {
+                at: blocking.at,
+                ..CallSignature::about(Purpose::NewTeam, subject, format_args!(""))
+            },
             &[],
         )?;
         Ok(Some(Self { barrier, staging: OnceCell::new() }))
@@ -57,7 +61,7 @@ impl Group {
     #[inline]
     pub fn make_room(&self, blocking: &Blocking<'_>, len: usize) -> Result<bool> {
         match self.staging.get() {
-            _ if len <= BOARD_BYTES => Ok(true),
+            _ if len <= FLAG_DATA_BYTES => Ok(true),
             Some(staging) => Ok(staging.is_some()),
             None => self.allocate(blocking).map(|staging| self.staging.get_or_init(|| staging).is_some()),
         }
@@ -66,27 +70,26 @@ impl Group {
     /// The first member keeps its hold until the team is dropped, which is after a further round, so the others can take theirs.
     #[cold]
     fn allocate(&self, blocking: &Blocking<'_>) -> Result<Option<Region>> {
-        let (member, ranks) = (&blocking.team.worker.hub.member, self.barrier.ranks().len());
-        let reserved = (self.barrier.me == 0)
-            .then(|| member.fabric.reserve(ranks, ranks, 2 * STAGE_BYTES).ok())
-            .flatten();
+        let (job, ranks) = (&blocking.team.worker.shared.job, self.barrier.ranks().len());
+        let reserved =
+            (self.barrier.me == 0).then(|| job.shm.reserve(ranks, ranks, 2 * STAGING_BYTES).ok()).flatten();
         let mut extent = reserved.as_ref().map_or(Extent::zeroed(), |memory| memory.extent());
-        blocking.meet(&self.barrier, Purpose::SetUp, bytemuck::bytes_of(&extent))?;
+        blocking.round(&self.barrier, Purpose::SetUp, bytemuck::bytes_of(&extent))?;
         self.barrier.read_first(bytemuck::bytes_of_mut(&mut extent));
-        let map = || Region::map(member.fabric.hold(extent)?, 0..ranks, 2 * STAGE_BYTES, 1);
+        let map = || Region::map(job.shm.hold(extent)?, 0..ranks, 2 * STAGING_BYTES, 1);
         let mapped = (bytemuck::bytes_of(&extent) != [0; size_of::<Extent>()]).then(map).transpose();
-        mapped.map_err(|error| member.fail_with(&system_error("map a team's shared memory", &error)))
+        mapped.map_err(|error| job.fail_with(&system_error("map a team's shared memory", &error)))
     }
 
     /// Where a member stages `len` bytes in a round. There must be room.
     #[inline(always)]
-    pub fn stage(&self, member: usize, round: u64, len: usize) -> NonNull<[u8]> {
-        if len <= BOARD_BYTES {
+    pub fn staged(&self, member: usize, round: u64, len: usize) -> NonNull<[u8]> {
+        if len <= FLAG_DATA_BYTES {
             return self.barrier.flags(member).data(round, len);
         }
-        let staging = self.staging.get().and_then(Option::as_ref).filter(|_| len <= STAGE_BYTES);
+        let staging = self.staging.get().and_then(Option::as_ref).filter(|_| len <= STAGING_BYTES);
         staging
-            .and_then(|staging| staging.span(member, round as usize % 2 * STAGE_BYTES, len, 1))
+            .and_then(|staging| staging.span(member, round as usize % 2 * STAGING_BYTES, len, 1))
             .expect("room was made")
             .as_ptr()
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use amlink_collective::{Operation, Side};
 
-/// By an operation's code, which is part of a collective's signature.
+/// The name of each operation, indexed by its code. The code is part of a collective's signature.
 pub(super) const NAMES: [&str; 13] = [
     "nothing",
     "a closure",
@@ -22,7 +22,7 @@ pub(super) const NAMES: [&str; 13] = [
 ];
 
 /// The code of an operation that only the program's own thread may run. The next is that of one that commutes.
-pub(super) const ATTENDED: u8 = 10;
+pub(super) const DEFERRED: u8 = 10;
 
 /// The code of a built-in operation that has no name of its own.
 pub const PREDEFINED: u8 = 12;
@@ -44,14 +44,14 @@ impl Reducer<'_> {
 
 pub(super) fn kind(code: u8) -> Operation {
     match code {
-        1 | ATTENDED => Operation::Ordered,
-        _ if code == 2 || is_attended(code) => Operation::Commutative,
+        1 | DEFERRED => Operation::Ordered,
+        _ if code == 2 || is_deferred(code) => Operation::Commutative,
         _ => Operation::BuiltIn,
     }
 }
 
-pub(super) fn is_attended(code: u8) -> bool {
-    (ATTENDED..PREDEFINED).contains(&code)
+pub(super) fn is_deferred(code: u8) -> bool {
+    (DEFERRED..PREDEFINED).contains(&code)
 }
 
 /// A [`Reducer`] that owns its function.
@@ -68,11 +68,11 @@ impl Combiner {
     }
 
     /// An operation that runs only on an application thread, within a wait or a poll.
-    pub fn attended(
+    pub fn deferred(
         commutes: bool,
         combine: impl Fn(&mut [u8], &[u8], Side) + Send + Sync + 'static,
     ) -> Self {
-        Self::new(ATTENDED + u8::from(commutes), combine)
+        Self::new(DEFERRED + u8::from(commutes), combine)
     }
 
     /// Combines `theirs` into `ours`.

@@ -1,4 +1,4 @@
-//! From a call's arguments to a collective under way.
+//! Checks a collective's arguments, and chooses between shared memory and messages.
 
 use amlink_collective::{Call, Collective, Counts};
 
@@ -22,24 +22,24 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// With this length, or blocks of it.
+    /// A plan in which the data, or each block of it, has `each` elements.
     #[inline]
     pub fn new(collective: Collective, each: usize) -> Self {
         Self { collective, root: 0, each, counts: [None; 2], in_place: false }
     }
 
-    /// With the input in the output.
+    /// A plan whose input is in its output buffer.
     #[inline]
     pub fn in_place(collective: Collective, len: usize) -> Self {
         Self { in_place: true, ..Self::new(collective, len) }
     }
 
-    /// With blocks of these lengths.
+    /// A plan whose blocks have these lengths.
     pub fn uneven(collective: Collective, counts: &'a [usize], receives: Option<&'a [usize]>) -> Self {
         Self { counts: [Some(counts), receives], ..Self::new(collective, 0) }
     }
 
-    /// With a root.
+    /// The same plan with a root.
     #[inline]
     pub fn at(self, root: usize) -> Self {
         Self { root, ..self }
@@ -72,14 +72,14 @@ impl Team<'_> {
         }
         let too_long = || refuse(collective, format_args!("is given lengths that no memory could hold"));
         let fits = |len: &usize| len.saturating_mul(element_bytes) <= isize::MAX as usize;
-        let (call, roster) =
-            (Call::new(collective, ranks, Counts::Each(plan.each), element_bytes), self.roster());
+        let (call, membership) =
+            (Call::new(collective, ranks, Counts::Each(plan.each), element_bytes), self.membership());
         let call = Call {
             root,
             in_place,
             operation: kind(code),
-            row_ranks: roster.row_ranks.unwrap_or(call.row_ranks),
-            hosts: roster.hosts.as_ref().filter(|_| roster.row_ranks.is_none()),
+            row_ranks: membership.row_ranks.unwrap_or(call.row_ranks),
+            hosts: membership.hosts.as_ref().filter(|_| membership.row_ranks.is_none()),
             ..call
         };
         if plan.counts[0].is_none() {
@@ -148,7 +148,8 @@ impl Team<'_> {
         output: &mut [u8],
         reducer: Reducer<'_>,
     ) -> Result<()> {
-        let (at, roster, hub) = (std::panic::Location::caller(), self.roster(), &self.worker.hub);
+        let (at, membership, shared) =
+            (std::panic::Location::caller(), self.membership(), &self.worker.shared);
         self.with_call(plan, element_bytes, reducer.code, |call| {
             let bytes = plan.each * element_bytes;
             let is_plain = call.collective == Collective::Allreduce && output.len() == bytes;
@@ -156,9 +157,9 @@ impl Team<'_> {
                 self.check_lens(call, [input.len() / element_bytes, output.len() / element_bytes])?;
             }
             let may_share = element_bytes <= shared::MAX_ELEMENT_BYTES
-                && roster.row_ranks.is_none()
-                && hub
-                    .member
+                && membership.row_ranks.is_none()
+                && shared
+                    .job
                     .settings
                     .policy
                     .shares_memory(call.collective, call.ranks, call.bytes())
@@ -169,14 +170,14 @@ impl Team<'_> {
                 reducer,
                 at,
             };
-            if may_share && roster.is_on_node {
-                return blocking.on_node(roster, call, input, output);
+            if may_share && membership.is_on_node {
+                return blocking.on_node(membership, call, input, output);
             }
             match call.usable_hosts().filter(|_| may_share && call.collective != Collective::Alltoall) {
                 Some(hosts) => blocking.across_nodes(hosts, call, input, output),
                 None => Blocking { signature: None, ..blocking }.by_messages(
-                    roster,
-                    roster.next_key(),
+                    membership,
+                    membership.next_key(),
                     call,
                     input,
                     output,

@@ -37,7 +37,7 @@ pub struct Start<'a> {
     pub signature: Signature,
     pub members: &'a [usize],
     pub me: usize,
-    pub attended: bool,
+    pub deferred: bool,
     /// Steps that stand in for the algorithm's.
     pub schedule: Option<&'a Schedule>,
 }
@@ -94,7 +94,7 @@ impl Buffers<Message> for Runs {
         cx: &mut ProtocolContext<'_>,
     ) -> Result<Option<usize>> {
         let (buffers, _) = self.of(message).open(cx)?;
-        Ok(piece.copy(&Loan::of(&buffers.read(message.place)[range]), cx))
+        Ok(piece.copy(&Loan::of(&buffers.read(message.range)[range]), cx))
     }
 
     fn write(
@@ -114,16 +114,16 @@ impl Buffers<Message> for Runs {
     }
 }
 
-pub struct Exchange {
+pub struct CollectiveEngine {
     runs: Runs,
     transfers: Transfers<Message>,
     /// The keys of the unfinished runs whose operation only an application thread may run.
-    attended: Vec<Key>,
+    deferred: Vec<Key>,
 }
 
-impl Exchange {
+impl CollectiveEngine {
     pub fn new(ranks: usize) -> Self {
-        Self { runs: Runs::default(), transfers: Transfers::new(ranks, LIMITS), attended: Vec::new() }
+        Self { runs: Runs::default(), transfers: Transfers::new(ranks, LIMITS), deferred: Vec::new() }
     }
 
     pub fn start(
@@ -142,10 +142,10 @@ impl Exchange {
             Some(schedule) => run.schedule.clone_from(schedule),
             None => run.schedule.build(start.call, start.algorithm, start.me),
         }
-        if start.attended {
-            run.attended = true;
+        if start.deferred {
+            run.deferred = true;
             run.schedule.combine_after_waits();
-            self.attended.push(start.key);
+            self.deferred.push(start.key);
             cx.defer();
         }
         for step in &mut run.schedule.steps {
@@ -222,7 +222,7 @@ impl Exchange {
     }
 }
 
-impl Protocol for Exchange {
+impl Protocol for CollectiveEngine {
     fn kinds() -> Range<u8> {
         kind::COLLECTIVE..kind::COLLECTIVE + 1
     }
@@ -275,12 +275,12 @@ impl Protocol for Exchange {
 
     fn run_deferred(&mut self, cx: &mut ProtocolContext<'_>) -> Result<bool> {
         let mut moved = false;
-        for key in std::mem::take(&mut self.attended) {
+        for key in std::mem::take(&mut self.deferred) {
             if self.runs.live.get_mut(&key).is_some_and(|run| std::mem::take(&mut run.is_parked)) {
                 moved |= self.advance_run(key, true, cx)?;
             }
             if self.completion(key).is_some_and(|completion| !completion.is_complete()) {
-                self.attended.push(key);
+                self.deferred.push(key);
                 cx.defer();
             }
         }

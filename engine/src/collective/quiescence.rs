@@ -9,9 +9,9 @@ use std::sync::MutexGuard;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::barrier::{Agenda, Barrier, Roll};
+use super::barrier::{Barrier, BarrierState, CallSignature};
 use crate::Result;
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::locks::try_lock;
 use crate::progress::step::Engine;
 use crate::progress::wait::{Wait, Waiter};
@@ -20,14 +20,14 @@ use crate::progress::worker::Worker;
 /// One rank's post, or the sum of all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Census {
+pub struct TerminationCounters {
     pub sent: u64,
     pub consumed: u64,
     /// Ranks that still had something to send or run.
     pub busy: u64,
 }
 
-impl Census {
+impl TerminationCounters {
     #[inline]
     pub fn plus(self, other: Self) -> Self {
         let (sent, consumed) =
@@ -45,39 +45,39 @@ impl Census {
 pub fn quiesce<'w>(
     worker: &'w Worker,
     barrier: &Barrier,
-    agenda: Agenda<'_>,
+    signature: CallSignature<'_>,
 ) -> Result<MutexGuard<'w, Engine>> {
-    worker.may_wait(agenda.purpose.name())?;
+    worker.may_wait(signature.purpose.name())?;
     loop {
         let mine = worker.wait(
-            Wait { at: agenda.at, needs_programs: true, ..Wait::new(agenda.purpose.name()) },
+            Wait { at: signature.at, needs_programs: true, ..Wait::new(signature.purpose.name()) },
             |waiter| {
-                let mine = waiter.engine().and_then(|engine| census(worker, engine));
+                let mine = waiter.engine().and_then(|engine| counters(worker, engine));
                 // Another thread's send ends without waking anyone.
                 waiter.look_again_soon();
                 waiter.forget_engine();
                 Ok(mine)
             },
         )?;
-        let first = barrier.count(worker, agenda, bytemuck::bytes_of(&mine), None)?;
+        let first = barrier.count(worker, signature, bytemuck::bytes_of(&mine), None)?;
         if first.sent != first.consumed {
             continue;
         }
         // Every rank comes straight to this round and needs nothing from the others, so handlers can stay
         // stopped throughout it.
-        let mut engine = worker.hub.engine();
-        let mine = census(worker, &mut engine).unwrap_or(Census { busy: 1, ..mine });
-        if barrier.count(worker, agenda, bytemuck::bytes_of(&mine), Some(&mut engine))?.confirms(first) {
+        let mut engine = worker.shared.engine();
+        let mine = counters(worker, &mut engine).unwrap_or(TerminationCounters { busy: 1, ..mine });
+        if barrier.count(worker, signature, bytemuck::bytes_of(&mine), Some(&mut engine))?.confirms(first) {
             return Ok(engine);
         }
     }
 }
 
 /// This rank's counters, unless it has something left to send or run.
-fn census(worker: &Worker, engine: &mut Engine) -> Option<Census> {
+fn counters(worker: &Worker, engine: &mut Engine) -> Option<TerminationCounters> {
     let [by_handlers, consumed] = engine.positions_if_idle()?;
-    let by_threads = try_lock(&worker.hub.threads)?.position();
-    Some(Census {
+    let by_threads = try_lock(&worker.shared.threads)?.position();
+    Some(TerminationCounters {
         sent: worker.lane.position().wrapping_add(by_handlers).wrapping_add(by_threads),
         consumed,
         busy: 0,
@@ -91,13 +91,13 @@ fn census(worker: &Worker, engine: &mut Engine) -> Option<Census> {
 pub struct Idleness {
     barrier: Barrier,
     /// The round that this rank has posted in, and not yet seen complete.
-    open: Option<Roll>,
-    previous: Option<Census>,
+    open: Option<BarrierState>,
+    previous: Option<TerminationCounters>,
 }
 
 impl Idleness {
-    pub(crate) fn new(member: &Member) -> Self {
-        Self { barrier: Barrier::of_job(member, 1), open: None, previous: None }
+    pub(crate) fn new(job: &JobContext) -> Self {
+        Self { barrier: Barrier::of_job(job, 1), open: None, previous: None }
     }
 
     /// Waits until `has_work` holds, or until all ranks are idle here and every message has run. Returns true in the second case.
@@ -107,7 +107,7 @@ impl Idleness {
         worker: &Worker,
         mut has_work: impl FnMut(&mut Engine) -> Result<bool>,
     ) -> Result<bool> {
-        let wait = Wait { on_board: true, ..Wait::new("work, or the end of all work") };
+        let wait = Wait { on_flags: true, ..Wait::new("work, or the end of all work") };
         let is_done = worker.wait(wait, |waiter| {
             if self.open.is_none() {
                 waiter.look_again_soon();
@@ -116,27 +116,28 @@ impl Idleness {
             let mut work = false;
             if let Some(engine) = waiter.engine() {
                 work = has_work(engine)?;
-                if let Some(census) = (!work && self.open.is_none()).then(|| census(worker, engine)).flatten()
+                if let Some(counters) =
+                    (!work && self.open.is_none()).then(|| counters(worker, engine)).flatten()
                 {
-                    self.open = Some(self.barrier.post(worker, 0, bytemuck::bytes_of(&census), true));
+                    self.open = Some(self.barrier.post(worker, 0, bytemuck::bytes_of(&counters), true));
                 }
             }
             // The round comes before the work, which a rank that is already done may have sent.
             Ok(self.close_round(worker, waiter).filter(|&is_done| is_done).or(work.then_some(false)))
         })?;
-        if is_done && worker.hub.member.spans_nodes() {
+        if is_done && worker.shared.job.spans_nodes() {
             // Nodes learn it at different times, and new work must not reach one that has yet to.
-            let mut roll = self.barrier.post(worker, 0, &[], false);
+            let mut state = self.barrier.post(worker, 0, &[], false);
             worker
-                .wait(wait, |waiter| Ok(self.barrier.call_roll(worker, &mut roll, waiter).then_some(())))?;
+                .wait(wait, |waiter| Ok(self.barrier.read_posts(worker, &mut state, waiter).then_some(())))?;
         }
         Ok(is_done)
     }
 
     /// If the open round is complete: whether it shows that all work has ended.
     fn close_round(&mut self, worker: &Worker, waiter: &mut Waiter<'_>) -> Option<bool> {
-        let roll = self.open.as_mut()?;
-        let total = self.barrier.call_roll(worker, roll, waiter).then_some(roll.summary.census)?;
+        let state = self.open.as_mut()?;
+        let total = self.barrier.read_posts(worker, state, waiter).then_some(state.summary.counters)?;
         let is_done = self.previous.is_some_and(|previous| total.confirms(previous));
         (self.open, self.previous) = (None, (!is_done).then_some(total));
         Some(is_done)

@@ -1,13 +1,13 @@
-//! How the leaders of islands combine their parts of a meeting: by recursive doubling, in letters.
+//! How the leaders of nodes combine their parts of a barrier: by recursive doubling, in control messages.
 //!
-//! In one round a leader sends another at most one letter, and letters stay in order. So a letter need only name its
+//! In one round a leader sends another at most one control message, and control messages stay in order. So a control message need only name its
 //! channel.
 
-use amlink_nic::Island;
+use amlink_nic::Node;
 use amlink_nic::net::{Network, Urgency};
 use bytemuck::{Pod, Zeroable};
 
-use super::quiescence::Census;
+use super::quiescence::TerminationCounters;
 
 /// In place of a rank.
 const NOBODY: u64 = u64::MAX;
@@ -20,34 +20,34 @@ pub struct Summary {
     first: u64,
     signature: u64,
     /// The lowest whose signature is another.
-    dissenter: u64,
-    pub census: Census,
+    mismatched: u64,
+    pub counters: TerminationCounters,
 }
 
 impl Default for Summary {
     #[inline]
     fn default() -> Self {
-        Self { first: NOBODY, signature: 0, dissenter: NOBODY, census: Census::default() }
+        Self { first: NOBODY, signature: 0, mismatched: NOBODY, counters: TerminationCounters::default() }
     }
 }
 
 impl Summary {
     #[inline]
-    pub fn of(rank: usize, signature: u64, census: Census) -> Self {
-        Self { first: rank as u64, signature, dissenter: NOBODY, census }
+    pub fn of(rank: usize, signature: u64, counters: TerminationCounters) -> Self {
+        Self { first: rank as u64, signature, mismatched: NOBODY, counters }
     }
 
     #[inline]
     pub fn merge(self, other: Self) -> Self {
         let (low, high) = if self.first < other.first { (self, other) } else { (other, self) };
-        let dissenter = if high.signature == low.signature { high.dissenter } else { high.first };
-        Self { dissenter: low.dissenter.min(dissenter), census: low.census.plus(high.census), ..low }
+        let mismatched = if high.signature == low.signature { high.mismatched } else { high.first };
+        Self { mismatched: low.mismatched.min(mismatched), counters: low.counters.plus(high.counters), ..low }
     }
 
     /// The lowest rank, and the lowest whose signature differs from that rank's, if there is one.
     #[inline]
     pub fn disagreement(&self) -> Option<[usize; 2]> {
-        (self.dissenter != NOBODY).then_some([self.first as usize, self.dissenter as usize])
+        (self.mismatched != NOBODY).then_some([self.first as usize, self.mismatched as usize])
     }
 }
 
@@ -72,32 +72,32 @@ fn moves(me: usize, leaders: usize) -> impl Iterator<Item = Move> {
 }
 
 /// A leader learns of another's death from their connection. Sending makes one, so this is for the leader that hears first.
-pub fn connect(network: &dyn Network, island: &Island, rank: usize) {
-    if let Some(Move::Merge(from)) = moves(island.number(), island.leaders().len()).next()
-        && rank == island.members()[0]
+pub fn connect(network: &dyn Network, node: &Node, rank: usize) {
+    if let Some(Move::Merge(from)) = moves(node.number(), node.leaders().len()).next()
+        && rank == node.members()[0]
     {
-        network.connect(island.leaders()[from]);
+        network.connect(node.leaders()[from]);
     }
 }
 
 /// Makes the moves that can be made now, after the first `made`, and returns whether none is left.
 pub fn relay(
     network: &dyn Network,
-    island: &Island,
+    node: &Node,
     channel: usize,
     summary: &mut Summary,
     made: &mut usize,
 ) -> bool {
-    let (leaders, mut letter) = (island.leaders(), [channel as u8; 1 + size_of::<Summary>()]);
-    for next in moves(island.number(), leaders.len()).skip(*made) {
+    let (leaders, mut message) = (node.leaders(), [channel as u8; 1 + size_of::<Summary>()]);
+    for next in moves(node.number(), leaders.len()).skip(*made) {
         match next {
             Move::Send(to) => {
-                letter[1..].copy_from_slice(bytemuck::bytes_of(summary));
-                network.post(leaders[to], Urgency::Awaited, &letter);
+                message[1..].copy_from_slice(bytemuck::bytes_of(summary));
+                network.post(leaders[to], Urgency::Awaited, &message);
             }
             Move::Merge(from) | Move::Adopt(from) => {
                 let wanted = |sender, bytes: &[u8]| {
-                    (sender, bytes[0], bytes.len()) == (leaders[from], letter[0], letter.len())
+                    (sender, bytes[0], bytes.len()) == (leaders[from], message[0], message.len())
                 };
                 let Some((_, bytes)) = network.collect(&wanted) else { return false };
                 let theirs: Summary = bytemuck::pod_read_unaligned(&bytes[1..]);
@@ -116,10 +116,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_number_of_leaders_reach_the_sum_and_the_first_dissenter() {
+    fn any_number_of_leaders_reach_the_sum_and_the_first_mismatch() {
         for leaders in 2..=33usize {
             let own = |me: usize| {
-                Summary::of(me, u64::from(me % 7 == 5), Census { sent: me as u64, consumed: 1, busy: 0 })
+                Summary::of(
+                    me,
+                    u64::from(me % 7 == 5),
+                    TerminationCounters { sent: me as u64, consumed: 1, busy: 0 },
+                )
             };
             let mut all: Vec<_> = (0..leaders).map(|me| (own(me), moves(me, leaders).peekable())).collect();
             let mut mail = HashMap::new();
@@ -132,9 +136,14 @@ mod tests {
                     None => {}
                 }
             }
-            let census = Census { sent: (0..leaders as u64).sum(), consumed: leaders as u64, busy: 0 };
-            let expected =
-                Summary { first: 0, signature: 0, dissenter: if leaders > 5 { 5 } else { NOBODY }, census };
+            let counters =
+                TerminationCounters { sent: (0..leaders as u64).sum(), consumed: leaders as u64, busy: 0 };
+            let expected = Summary {
+                first: 0,
+                signature: 0,
+                mismatched: if leaders > 5 { 5 } else { NOBODY },
+                counters,
+            };
             assert!(all.iter().all(|(summary, _)| *summary == expected), "{leaders} leaders");
         }
     }

@@ -1,6 +1,6 @@
 //! One collective at one rank: its schedule, run a piece at a time by whichever thread holds the engine.
 
-use amlink_collective::{Buffers, Place, Schedule, Side, Step};
+use amlink_collective::{BufferRange, Buffers, Schedule, Side, Step};
 
 use super::operation::{Combine, Combiner, Reducer};
 use super::protocol::Key;
@@ -56,7 +56,7 @@ fn erase_lifetime(combine: &Combine<'_>) -> *const Combine<'static> {
 /// One send or receive of a schedule.
 pub struct Message {
     pub key: Key,
-    pub place: Place,
+    pub range: BufferRange,
     /// For a receive that combines what it gets.
     side: Option<Side>,
     /// The start of an element that the last piece ended in.
@@ -82,17 +82,17 @@ pub struct Run {
     pub scratch: Vec<u8>,
     pub element_bytes: usize,
     pub completion: Completion,
-    /// Its rendezvous transfers that are under way.
+    /// The number of this collective's rendezvous transfers that are under way.
     pub transfers: usize,
     pub is_queued: bool,
-    /// Only an application thread may run its operation, which the schedule has in local steps alone.
-    pub attended: bool,
-    /// It has come to such a step.
+    /// Only an application thread may run the operation. The schedule then applies it in local steps alone.
+    pub deferred: bool,
+    /// The schedule has reached a step that only an application thread may run.
     pub is_parked: bool,
     next: usize,
     /// The receives that nothing has matched yet, with their peers.
     posted: Vec<(usize, Message)>,
-    /// Each with where the rest of its record starts in `unexpected_data`.
+    /// The unexpected queue. Each entry has the offset of the rest of its record in `unexpected_data`.
     unexpected: Vec<(Unexpected, usize)>,
     unexpected_data: Vec<u8>,
 }
@@ -114,7 +114,7 @@ impl Run {
     /// Makes it ready for another collective, and returns the operands.
     pub fn clear(&mut self) -> Option<Operands> {
         (self.claim, self.next, self.transfers, self.completion) = Default::default();
-        [self.is_queued, self.attended, self.is_parked] = [false; 3];
+        [self.is_queued, self.deferred, self.is_parked] = [false; 3];
         self.posted.clear();
         self.unexpected.clear();
         self.unexpected_data.clear();
@@ -165,7 +165,7 @@ impl Run {
         let [len, theirs] =
             if record.is_eager { [rest.len(), 0] } else { split_words(rest).0.map(|word| word as usize) };
         let (me, call, expected) =
-            (cx.outbox.member.rank, self.signature(), message.place.len * self.element_bytes);
+            (cx.outbox.job.rank, self.signature(), message.range.len * self.element_bytes);
         if len != expected {
             return Err(disagreement(format!(
                 "in {call}, rank {peer} sends {len} bytes where rank {me} expects {expected}"
@@ -193,11 +193,11 @@ impl Run {
                 Step::Send { peer, from } => self.send(peer, from, transfers, cx)?,
                 Step::Receive { peer, into, side } => self.receive(
                     peer,
-                    Message { key: self.key, place: into, side, torn: Vec::new() },
+                    Message { key: self.key, range: into, side, torn: Vec::new() },
                     transfers,
                     cx,
                 )?,
-                Step::Local { side: Some(_), .. } if self.attended && !by_program => {
+                Step::Local { side: Some(_), .. } if self.deferred && !by_program => {
                     self.is_parked = true;
                     return Ok(true);
                 }
@@ -225,22 +225,22 @@ impl Run {
     fn send(
         &mut self,
         to: usize,
-        place: Place,
+        range: BufferRange,
         transfers: &mut Transfers<Message>,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
         let (key, len, tag) =
-            (self.key, place.len * self.element_bytes, |part| Tag::of_part(kind::COLLECTIVE, part, 0));
+            (self.key, range.len * self.element_bytes, |part| Tag::of_part(kind::COLLECTIVE, part, 0));
         let head = [key.team, key.sequence, self.signature().0];
         cx.outbox.forwarded_to = Some(to);
         if cx.outbox.is_empty() && len <= cx.outbox.max_record_bytes(to) && transfers.spend(to, len) {
             let (buffers, _) = self.open(cx)?;
-            return cx.outbox.send(to, tag(EAGER), Payload::new(&head, buffers.read(place)));
+            return cx.outbox.send(to, tag(EAGER), Payload::new(&head, buffers.read(range)));
         }
         let id = transfers.send_rts(
             to,
             (tag(RTS), &head),
-            Message { key, place, side: None, torn: Vec::new() },
+            Message { key, range, side: None, torn: Vec::new() },
             len,
             cx,
         )?;
@@ -277,11 +277,11 @@ impl Run {
         mut data: &[u8],
         cx: &ProtocolContext<'_>,
     ) -> Result<()> {
-        let (size, Message { place, side, torn, .. }) = (self.element_bytes, message);
+        let (size, Message { range, side, torn, .. }) = (self.element_bytes, message);
         let (mut buffers, combine) = self.open(cx)?;
-        let mut place = &mut buffers.write(*place)[at - torn.len()..];
+        let mut range = &mut buffers.write(*range)[at - torn.len()..];
         let Some(side) = *side else {
-            place[..data.len()].copy_from_slice(data);
+            range[..data.len()].copy_from_slice(data);
             return Ok(());
         };
         if !torn.is_empty() {
@@ -291,11 +291,11 @@ impl Run {
             if torn.len() < size {
                 return Ok(());
             }
-            combine(place.split_off_mut(..size).expect("the element is in the message"), torn, side);
+            combine(range.split_off_mut(..size).expect("the element is in the message"), torn, side);
             torn.clear();
         }
         let (whole, rest) = data.split_at(data.len() - data.len() % size);
-        combine(&mut place[..whole.len()], whole, side);
+        combine(&mut range[..whole.len()], whole, side);
         torn.extend_from_slice(rest);
         Ok(())
     }

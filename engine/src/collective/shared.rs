@@ -1,14 +1,14 @@
 //! Blocking collectives of a team on one node, through shared memory.
 //!
-//! In each round every rank may write its own stage, all meet, and each reads the others' stages. That takes one
+//! In each round every rank may write its own staging buffer, all enter a barrier, and each reads the others' buffers. That takes one
 //! round where messages take lg p, and data that several ranks need is written once. Long data goes a whole
-//! stage at a time: shorter chunks measured slower, as their lines must be taken back from the readers' caches.
+//! buffer at a time: shorter chunks measured slower, as their lines must be taken back from the readers' caches.
 
 use amlink_collective::{Call, Collective, SHARED_ALLTOALL_BYTES, Side};
 
 use super::barrier::Purpose;
 use super::blocking::Blocking;
-use super::group::{Group, STAGE_BYTES};
+use super::group::{Group, STAGING_BYTES};
 use super::operation::Reducer;
 use crate::Result;
 use crate::progress::step::InHandler;
@@ -16,34 +16,34 @@ use crate::progress::step::InHandler;
 pub const MAX_ELEMENT_BYTES: usize = 4 << 10;
 /// While all ranks' data together is no more than this, each rank combines all of it, which saves a round.
 const REDUNDANT_BYTES: usize = 32 << 10;
-const _: () = assert!(SHARED_ALLTOALL_BYTES <= STAGE_BYTES);
+const _: () = assert!(SHARED_ALLTOALL_BYTES <= STAGING_BYTES);
 
 struct Rounds<'a> {
     blocking: &'a Blocking<'a>,
     group: &'a Group,
-    /// The stage's length in the last round.
+    /// The length that each member staged in the last round.
     len: usize,
 }
 
 impl Rounds<'_> {
-    /// Lets `write` fill this member's stage of `len` bytes, and waits for all to have done so.
+    /// Lets `write` fill this member's staging buffer of `len` bytes, and waits for all to have done so.
     #[inline(always)]
-    fn meet(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Result<()> {
+    fn round(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Result<()> {
         let barrier = &self.group.barrier;
-        // SAFETY: this member has seen every post of the last round, so nobody still reads this stage from the round
+        // SAFETY: this member has seen every post of the last round, so nobody still reads this buffer from the round
         // before, and nobody reads it anew until the post below. The flags' release and acquire order both.
         // A round ends early only if the job has failed, and `may_wait` then refuses every further collective.
-        write(unsafe { self.group.stage(barrier.me, barrier.round() + 1, len).as_mut() });
+        write(unsafe { self.group.staged(barrier.me, barrier.round() + 1, len).as_mut() });
         self.len = len;
-        self.blocking.meet(barrier, Purpose::Collective, &[])
+        self.blocking.round(barrier, Purpose::Collective, &[])
     }
 
-    /// A member's stage in the last round. No round may be held while it is borrowed, so a user's operation that reads
+    /// A member's staging buffer in the last round. No round may be held while it is borrowed, so a user's operation that reads
     /// it must run as a handler.
     #[inline(always)]
-    fn stage(&self, owner: usize) -> &[u8] {
+    fn staged(&self, owner: usize) -> &[u8] {
         // SAFETY: its owner has posted, and writes it again only after this member's next post.
-        unsafe { self.group.stage(owner, self.group.barrier.round(), self.len).as_ref() }
+        unsafe { self.group.staged(owner, self.group.barrier.round(), self.len).as_ref() }
     }
 }
 
@@ -60,31 +60,31 @@ pub fn run(
     let input = (!call.in_place).then_some(input);
     match call.collective {
         Collective::Allreduce if output.len() * call.ranks <= REDUNDANT_BYTES => {
-            rounds.meet(output.len(), |stage| stage.copy_from_slice(input.unwrap_or(output)))?;
+            rounds.round(output.len(), |staged| staged.copy_from_slice(input.unwrap_or(output)))?;
             let _marked = InHandler::enter();
-            output.copy_from_slice(rounds.stage(0));
-            (1..call.ranks).for_each(|other| (reducer.combine)(output, rounds.stage(other), Side::Right));
+            output.copy_from_slice(rounds.staged(0));
+            (1..call.ranks).for_each(|other| (reducer.combine)(output, rounds.staged(other), Side::Right));
             Ok(())
         }
         Collective::Allreduce => long_allreduce(rounds, input, output, call, reducer),
         Collective::Bcast => broadcast(rounds, call.root, output),
         Collective::Alltoall => alltoall(rounds, call.ranks, input, output),
-        _ => rounds.meet(0, |_| ()),
+        _ => rounds.round(0, |_| ()),
     }
 }
 
-fn publish(blocking: &Blocking<'_>, stage: &mut [u8], data: &[u8]) {
-    blocking.team.teams.chooser.fill(stage, |stage, copier| copier.copy(stage, data));
+fn publish(blocking: &Blocking<'_>, staged: &mut [u8], data: &[u8]) {
+    blocking.team.teams.chooser.fill(staged, |staged, copier| copier.copy(staged, data));
 }
 
 fn broadcast(rounds: &mut Rounds<'_>, root: usize, data: &mut [u8]) -> Result<()> {
     let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
-    for chunk in data.chunks_mut(STAGE_BYTES) {
+    for chunk in data.chunks_mut(STAGING_BYTES) {
         if me == root {
-            rounds.meet(chunk.len(), |stage| publish(blocking, stage, chunk))?;
+            rounds.round(chunk.len(), |staged| publish(blocking, staged, chunk))?;
         } else {
-            rounds.meet(chunk.len(), |_| ())?;
-            chunk.copy_from_slice(rounds.stage(root));
+            rounds.round(chunk.len(), |_| ())?;
+            chunk.copy_from_slice(rounds.staged(root));
         }
     }
     Ok(())
@@ -92,9 +92,9 @@ fn broadcast(rounds: &mut Rounds<'_>, root: usize, data: &mut [u8]) -> Result<()
 
 fn alltoall(rounds: &mut Rounds<'_>, ranks: usize, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
     let (blocking, me, block) = (rounds.blocking, rounds.group.barrier.me, output.len() / ranks);
-    rounds.meet(output.len(), |stage| publish(blocking, stage, input.unwrap_or(output)))?;
+    rounds.round(output.len(), |staged| publish(blocking, staged, input.unwrap_or(output)))?;
     for (other, into) in output.chunks_mut(block.max(1)).enumerate() {
-        into.copy_from_slice(&rounds.stage(other)[me * block..][..block]);
+        into.copy_from_slice(&rounds.staged(other)[me * block..][..block]);
     }
     Ok(())
 }
@@ -108,14 +108,14 @@ fn long_allreduce(
     reducer: Reducer<'_>,
 ) -> Result<()> {
     let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
-    let step = STAGE_BYTES / element_bytes * element_bytes;
+    let step = STAGING_BYTES / element_bytes * element_bytes;
     for (index, chunk) in output.chunks_mut(step).enumerate() {
         let (len, source) = (chunk.len(), input.map(|input| &input[index * step..][..chunk.len()]));
         let edge = |rank: usize| len / element_bytes * rank / ranks * element_bytes;
         let share = |rank: usize| edge(rank)..edge(rank + 1);
-        rounds.meet(len, |stage| {
+        rounds.round(len, |staged| {
             for theirs in [0..edge(me), edge(me + 1)..len] {
-                publish(blocking, &mut stage[theirs.clone()], &source.unwrap_or(chunk)[theirs]);
+                publish(blocking, &mut staged[theirs.clone()], &source.unwrap_or(chunk)[theirs]);
             }
         })?;
         let (own, marked) = (&mut chunk[share(me)], InHandler::enter());
@@ -126,11 +126,11 @@ fn long_allreduce(
         );
         lower
             .chain(higher)
-            .for_each(|(other, side)| (reducer.combine)(own, &rounds.stage(other)[share(me)], side));
+            .for_each(|(other, side)| (reducer.combine)(own, &rounds.staged(other)[share(me)], side));
         drop(marked);
-        rounds.meet(len, |stage| publish(blocking, &mut stage[share(me)], own))?;
+        rounds.round(len, |staged| publish(blocking, &mut staged[share(me)], own))?;
         for other in (0..ranks).filter(|&other| other != me) {
-            chunk[share(other)].copy_from_slice(&rounds.stage(other)[share(other)]);
+            chunk[share(other)].copy_from_slice(&rounds.staged(other)[share(other)]);
         }
     }
     Ok(())

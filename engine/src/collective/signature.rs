@@ -1,5 +1,6 @@
 //! What ranks must agree on in a collective, packed so that every record can carry it.
 
+use crate::progress::wait::WaitSubject;
 use std::fmt;
 
 use amlink_collective::{Algorithm, Call, Collective, Counts};
@@ -34,8 +35,8 @@ impl Signature {
         )
     }
 
-    /// For [`Wait::subject`](crate::progress::wait::Wait::subject).
-    pub fn subject(self) -> Option<(u64, fn(u64) -> String)> {
+    /// The signature as the subject of a wait, for reports of deadlocks.
+    pub fn subject(self) -> Option<WaitSubject> {
         Some((self.0, |word| Self(word).to_string()))
     }
 

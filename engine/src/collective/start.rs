@@ -3,15 +3,15 @@
 use amlink_collective::Algorithm::{Linear, TwoPhase};
 use amlink_collective::{Call, Schedule, choose};
 
-use super::operation::{Combiner, is_attended};
+use super::operation::{Combiner, is_deferred};
 use super::plan::Plan;
-use super::protocol::{Exchange, Key, Start};
+use super::protocol::{CollectiveEngine, Key, Start};
 use super::run::Operands;
 use super::signature::Signature;
-use super::team::{Roster, Team, Teams};
+use super::team::{Membership, Team, Teams};
 use crate::buffer::{Lease, Loan, Scope};
 use crate::completion::Completion;
-use crate::profiler::{Place, Way};
+use crate::profiler::{CallSite, Way};
 use crate::progress::step::Engine;
 use crate::progress::wait::Wait;
 use crate::progress::worker::Worker;
@@ -46,12 +46,12 @@ pub struct Started {
 
 impl Started {
     pub fn completion(self, engine: &mut Engine) -> Result<Option<&mut Completion>> {
-        Ok(engine.open::<Exchange>()?.0.completion(self.key))
+        Ok(engine.open::<CollectiveEngine>()?.0.completion(self.key))
     }
 
     /// The output, once the collective is finished here.
     pub fn collect(self, engine: &mut Engine) -> Result<Option<Lease>> {
-        Ok(engine.open::<Exchange>()?.0.collect(self.key))
+        Ok(engine.open::<CollectiveEngine>()?.0.collect(self.key))
     }
 
     /// Waits for the output.
@@ -102,13 +102,13 @@ impl Team<'_> {
     ) -> Result<Started> {
         arguments.separate();
         let Arguments { plan, element_bytes, input, output, combiner } = arguments;
-        let (code, at, roster) =
-            (Combiner::reducer(combiner).code, std::panic::Location::caller(), self.roster());
+        let (code, at, membership) =
+            (Combiner::reducer(combiner).code, std::panic::Location::caller(), self.membership());
         self.with_call(plan, element_bytes, code, |call| {
             if schedule.is_none() {
                 self.check_lens(call, [input.len() / element_bytes, output.len() / element_bytes])?;
             }
-            let start = self.prepare(roster, roster.next_key(), call, schedule, code, None);
+            let start = self.prepare(membership, membership.next_key(), call, schedule, code, None);
             let operands = |cx: &mut ProtocolContext<'_>| {
                 Operands::leased(cx.lease(scope, input), cx.lease(scope, output), combiner.cloned())
             };
@@ -120,7 +120,7 @@ impl Team<'_> {
     /// Chooses the algorithm.
     pub(super) fn prepare<'a>(
         &self,
-        roster: &'a Roster,
+        membership: &'a Membership,
         key: Key,
         call: &'a Call<'a>,
         schedule: Option<&'a Schedule>,
@@ -129,12 +129,12 @@ impl Team<'_> {
     ) -> Start<'a> {
         let algorithm = match schedule {
             Some(_) => Linear,
-            None if roster.row_ranks.is_some() && call.collective.algorithms().contains(&TwoPhase) => {
+            None if membership.row_ranks.is_some() && call.collective.algorithms().contains(&TwoPhase) => {
                 TwoPhase
             }
             // Jobs may have different settings.
-            None if roster.ties.is_some() => choose(call, &Default::default()).algorithm,
-            None => choose(call, &self.worker.hub.member.settings.policy).algorithm,
+            None if membership.failure_links.is_some() => choose(call, &Default::default()).algorithm,
+            None => choose(call, &self.worker.shared.job.settings.policy).algorithm,
         };
         let signature = signature.unwrap_or_else(|| Signature::new(call, Some(algorithm), code));
         Start {
@@ -142,9 +142,9 @@ impl Team<'_> {
             call,
             algorithm,
             signature,
-            members: roster.members(),
-            me: roster.me(),
-            attended: is_attended(code),
+            members: membership.members(),
+            me: membership.me(),
+            deferred: is_deferred(code),
             schedule,
         }
     }
@@ -155,22 +155,22 @@ impl Team<'_> {
         start: &Start<'_>,
         operands: impl FnOnce(&mut ProtocolContext<'_>) -> Operands,
         blocks: bool,
-        at: Place,
+        at: CallSite,
     ) -> Result<bool> {
-        let (hub, mut engine) = (&self.worker.hub, self.worker.hub.engine());
-        let (exchange, mut cx) = engine.open::<Exchange>()?;
-        self.teams.abandoned.borrow_mut().drain(..).for_each(|key| exchange.detach(key));
-        exchange.start(start, operands(&mut cx), &mut cx).map_err(|error| hub.member.fail_with(&error))?;
-        if let Some(profiler) = &hub.profiler {
-            exchange.sends(start.key).for_each(|(to, bytes)| profiler.note(at, to, bytes, Way::Sent));
+        let (shared, mut engine) = (&self.worker.shared, self.worker.shared.engine());
+        let (collectives, mut cx) = engine.open::<CollectiveEngine>()?;
+        self.teams.abandoned.borrow_mut().drain(..).for_each(|key| collectives.detach(key));
+        collectives.start(start, operands(&mut cx), &mut cx).map_err(|error| shared.job.fail_with(&error))?;
+        if let Some(profiler) = &shared.profiler {
+            collectives.sends(start.key).for_each(|(to, bytes)| profiler.note(at, to, bytes, Way::Sent));
         }
         engine.advance();
-        hub.note_deferred(&engine);
-        let is_finished = blocks && engine.open::<Exchange>()?.0.collect(start.key).is_some();
-        // With `on`, the wait that may follow runs no step.
-        let has_backlog = engine.has_backlog() && (is_finished || !blocks || hub.offload == Offload::On);
+        shared.note_deferred(&engine);
+        let is_finished = blocks && engine.open::<CollectiveEngine>()?.0.collect(start.key).is_some();
+        // With offload `on`, the wait that may follow runs no step, so the co-processor must be told of the backlog.
+        let has_backlog = engine.has_backlog() && (is_finished || !blocks || shared.offload == Offload::On);
         drop(engine);
-        hub.start_progress(true, has_backlog);
-        hub.member.check().map(|()| is_finished)
+        shared.start_progress(true, has_backlog);
+        shared.job.check().map(|()| is_finished)
     }
 }

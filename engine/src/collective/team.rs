@@ -4,15 +4,15 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use amlink_collective::Hosts;
-use amlink_nic::Island;
+use amlink_nic::Node;
 
 use super::barrier::Barrier;
 use super::group::Group;
 use super::protocol::Key;
 use crate::error::system_error;
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::progress::worker::Worker;
-use crate::remote::Tie;
+use crate::remote::FailureLink;
 use crate::{Result, remote};
 
 /// The world's number. Each other team's is drawn by one of its members.
@@ -28,7 +28,7 @@ const RANDOM_BITS: u32 = 51;
 /// Set in the number of the team that is another team's part on one node.
 const ON_NODE: u64 = 1 << 63;
 
-pub(super) struct Roster {
+pub(super) struct Membership {
     number: u64,
     /// Each member's number as a peer.
     members: Vec<usize>,
@@ -38,26 +38,37 @@ pub(super) struct Roster {
     pub hosts: Option<Hosts>,
     /// The length of a row, if its collectives are to go in two phases.
     pub row_ranks: Option<usize>,
-    /// To its members of other jobs, if it has any.
-    pub ties: Option<RefCell<Vec<Tie>>>,
+    /// The failure links to its members of other jobs, if it has any.
+    pub failure_links: Option<RefCell<Vec<FailureLink>>>,
     /// All its members share this rank's node.
     pub is_on_node: bool,
-    /// From its first collective through shared memory, which may find that there are no flags left for it.
+    /// The team's shared memory, which its first shared-memory collective sets up. It is `None` if no flags were left.
     pub group: OnceCell<Option<Group>>,
-    /// If it spans nodes: its members on this node, and at their leader all the leaders.
-    pub parts: OnceCell<Box<(Roster, Option<Roster>)>>,
+    /// If the team spans nodes: the team of its members on this node and, at their leader, the team of all leaders.
+    pub parts: OnceCell<Box<(Membership, Option<Membership>)>>,
 }
 
-impl Roster {
-    fn new(number: u64, members: Vec<usize>, rank: usize, island: &Island) -> Self {
+impl Membership {
+    fn new(number: u64, members: Vec<usize>, rank: usize, node: &Node) -> Self {
         let me = members.iter().position(|&member| member == rank).expect("a rank is in its own team");
-        let is_mixed = members.iter().any(|&member| member >= island.endpoints());
+        let is_mixed = members.iter().any(|&member| member >= node.endpoints());
         let hosts =
-            if is_mixed { None } else { Hosts::new(members.iter().map(|&member| island.number_of(member))) };
-        let (is_on_node, ties) =
-            (members.iter().all(|&member| island.has(member)), is_mixed.then(RefCell::default));
+            if is_mixed { None } else { Hosts::new(members.iter().map(|&member| node.number_of(member))) };
+        let (is_on_node, failure_links) =
+            (members.iter().all(|&member| node.has(member)), is_mixed.then(RefCell::default));
         let (sequence, group, parts) = Default::default();
-        Self { number, members, me, sequence, hosts, row_ranks: None, ties, is_on_node, group, parts }
+        Self {
+            number,
+            members,
+            me,
+            sequence,
+            hosts,
+            row_ranks: None,
+            failure_links,
+            is_on_node,
+            group,
+            parts,
+        }
     }
 
     /// Names the next collective, the same way at every member.
@@ -65,15 +76,15 @@ impl Roster {
         Key { team: self.number, sequence: self.sequence.replace(self.sequence.get().wrapping_add(1)) }
     }
 
-    /// See [`Roster::parts`].
-    pub fn split_by_node(&self, hosts: &Hosts, island: &Island) -> Box<(Self, Option<Self>)> {
+    /// See [`Membership::parts`].
+    pub fn split_by_node(&self, hosts: &Hosts, node: &Node) -> Box<(Self, Option<Self>)> {
         let (host, place) = hosts.place(self.me);
         let part = |number, members: &[usize]| {
             Self::new(
                 number,
                 members.iter().map(|&member| self.members[member]).collect(),
                 self.members[self.me],
-                island,
+                node,
             )
         };
         Box::new((
@@ -95,9 +106,9 @@ impl Roster {
 
 /// What a rank keeps for all its teams.
 pub struct Teams {
-    pub(super) world: Roster,
+    pub(super) world: Membership,
     /// The whole job's flags. If the job has one node, the world's collectives use them too, so that any mismatch is found.
-    pub(super) job: Group,
+    pub(super) job_group: Group,
     drawn: Cell<u64>,
     /// Room for the offsets of uneven blocks.
     pub(super) offsets: Cell<Vec<usize>>,
@@ -107,12 +118,12 @@ pub struct Teams {
 }
 
 impl Teams {
-    pub(crate) fn new(member: &Member) -> Self {
-        let (island, (drawn, offsets, abandoned, chooser)) = (member.fabric.island(), Default::default());
-        let world = Roster::new(WORLD, (0..member.ranks).collect(), member.rank, island);
+    pub(crate) fn new(job: &JobContext) -> Self {
+        let (node, (drawn, offsets, abandoned, chooser)) = (job.shm.node(), Default::default());
+        let world = Membership::new(WORLD, (0..job.ranks).collect(), job.rank, node);
         Self {
             world,
-            job: Group { barrier: Barrier::of_job(member, 0), staging: OnceCell::new() },
+            job_group: Group { barrier: Barrier::of_job(job, 0), staging: OnceCell::new() },
             drawn,
             offsets,
             abandoned,
@@ -123,13 +134,13 @@ impl Teams {
     /// The barrier of the whole job.
     #[inline]
     pub fn barrier(&self) -> &Barrier {
-        &self.job.barrier
+        &self.job_group.barrier
     }
 
     /// The team of all the job's ranks.
     #[inline]
     pub fn world<'r>(&'r self, worker: &'r Worker) -> Team<'r> {
-        Team { worker, teams: self, roster: None }
+        Team { worker, teams: self, membership: None }
     }
 }
 
@@ -145,37 +156,37 @@ pub struct Team<'r> {
     pub worker: &'r Worker,
     pub teams: &'r Teams,
     /// `None` for the world, which then costs nothing to name.
-    roster: Option<Rc<Roster>>,
+    membership: Option<Rc<Membership>>,
 }
 
 impl Team<'_> {
     #[inline]
-    pub(super) fn roster(&self) -> &Roster {
-        self.roster.as_deref().unwrap_or(&self.teams.world)
+    pub(super) fn membership(&self) -> &Membership {
+        self.membership.as_deref().unwrap_or(&self.teams.world)
     }
 
     #[inline]
     pub fn is_world(&self) -> bool {
-        self.roster.is_none()
+        self.membership.is_none()
     }
 
     /// This rank's number in the team.
     #[inline]
     pub fn id(&self) -> usize {
-        self.roster().me
+        self.membership().me
     }
 
     /// Each member's number as a peer.
     #[inline]
     pub fn members(&self) -> &[usize] {
-        &self.roster().members
+        &self.membership().members
     }
 
     /// A number of 52 bits, not zero, that no other team has.
     pub fn fresh_number(&self) -> Result<u64> {
         self.worker.may_wait("making a team")?;
         let drawn = self.teams.drawn.get() + 1;
-        if self.worker.hub.engine().outbox().peers() > self.worker.ranks || drawn >> DRAW_BITS != 0 {
+        if self.worker.shared.engine().outbox().peers() > self.worker.ranks || drawn >> DRAW_BITS != 0 {
             return random_number();
         }
         self.teams.drawn.set(drawn);
@@ -186,24 +197,31 @@ impl Team<'_> {
     /// [`Self::fresh_number`]. With `row_ranks`, its collectives go in two phases over rows of that length, where they can.
     /// A member that has been disconnected ends the job.
     pub fn create(&self, number: u64, members: Vec<usize>, row_ranks: Option<usize>) -> Self {
-        let (worker, member) = (self.worker, &self.worker.hub.member);
-        let roster = Roster { row_ranks, ..Roster::new(number, members, worker.id, member.fabric.island()) };
-        if let Some(ties) = &roster.ties {
-            let tie =
-                |&peer: &usize| remote::tie(worker, peer).map_err(|error| member.fail_with(&error)).ok();
-            ties.replace(
-                roster.members.iter().filter(|&&peer| peer >= worker.ranks).filter_map(tie).collect(),
+        let (worker, job) = (self.worker, &self.worker.shared.job);
+        let membership =
+            Membership { row_ranks, ..Membership::new(number, members, worker.id, job.shm.node()) };
+        if let Some(failure_links) = &membership.failure_links {
+            let link_failures = |&peer: &usize| {
+                remote::link_failures(worker, peer).map_err(|error| job.fail_with(&error)).ok()
+            };
+            failure_links.replace(
+                membership
+                    .members
+                    .iter()
+                    .filter(|&&peer| peer >= worker.ranks)
+                    .filter_map(link_failures)
+                    .collect(),
             );
         }
-        Self { roster: Some(Rc::new(roster)), ..*self }
+        Self { membership: Some(Rc::new(membership)), ..*self }
     }
 
     /// Collective. Lets the members of other jobs fail alone, and forgets those that no other team has.
     #[track_caller]
     pub fn disconnect(&self) -> Result<()> {
-        let Roster { number, members, ties, .. } = self.roster();
+        let Membership { number, members, failure_links, .. } = self.membership();
         self.worker.may_wait("disconnecting")?;
-        ties.iter().for_each(|ties| ties.borrow_mut().clear());
+        failure_links.iter().for_each(|failure_links| failure_links.borrow_mut().clear());
         remote::disconnect(
             self.worker,
             *number,
@@ -213,7 +231,7 @@ impl Team<'_> {
 
     /// For tests of large numbers: sets the count of its collectives, and that of the team numbers that this rank has drawn.
     pub fn skip_to(&self, sequence: u64, drawn: u64) {
-        self.roster().sequence.set(sequence);
+        self.membership().sequence.set(sequence);
         self.teams.drawn.set(self.teams.drawn.get().max(drawn));
     }
 }

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, fence};
 use std::sync::{Arc, Mutex};
 use std::task::Wake;
 
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::locks::lock;
 
 /// As a [`Wake`], it makes the rank's waits look again. It holds nothing of the user's, so a user's value may hold it.
 pub struct Notifier {
-    pub member: Arc<Member>,
-    /// It is set with release and taken with acquire, so the step sees what the notifying thread did before.
+    pub job: Arc<JobContext>,
+    /// This flag is set with release and taken with acquire, so the step sees what the notifying thread did before.
     is_set: AtomicBool,
     /// The callers whose replies were dropped, with their tickets.
     dropped: Mutex<Vec<(usize, u32)>>,
@@ -24,14 +24,14 @@ impl Wake for Notifier {
 }
 
 impl Notifier {
-    pub(crate) fn new(member: Arc<Member>) -> Arc<Self> {
-        Arc::new(Self { member, is_set: AtomicBool::new(false), dropped: Mutex::default() })
+    pub(crate) fn new(job: Arc<JobContext>) -> Arc<Self> {
+        Arc::new(Self { job, is_set: AtomicBool::new(false), dropped: Mutex::default() })
     }
 
     fn notify(&self) {
         self.is_set.store(true, Release);
         fence(SeqCst);
-        self.member.hand_over_backlog();
+        self.job.hand_over_backlog();
     }
 
     /// Has the next step tell `caller` that its call will get no reply.

@@ -18,7 +18,7 @@ struct Slot {
     bytes: Vec<u8>,
 }
 
-/// The engine's side.
+/// The replies that the step has received. They are under the engine's lock.
 #[derive(Default)]
 pub struct Replies {
     slots: Vec<Slot>,
@@ -63,7 +63,7 @@ impl Replies {
     }
 }
 
-/// The side of the rank's thread, with an entry for every ticket ever issued.
+/// The one-word replies that the rank's thread has taken over, with an entry for every ticket ever issued.
 #[derive(Default)]
 pub struct Words(pub Vec<Option<u64>>);
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use amlink_offload::{CoprocessorCores, Cpu, Request, Seat, affinity, cpu_quota, describe, place};
+use amlink_offload::{Binding, CoprocessorCores, Cpu, Request, affinity, cpu_quota, describe, place};
 use amlink_profile::show_cores;
 
 use super::notation::parse_cores;
@@ -54,7 +54,7 @@ impl Neighbours {
         }
     }
 
-    /// From ranks with their lists of cores, as `show_cores` writes them.
+    /// Makes the list from each rank's number and its cores, as `show_cores` writes them.
     pub(crate) fn of_lists<'a>(lists: impl Iterator<Item = (usize, &'a str)>, quota: Option<usize>) -> Self {
         let (mut known, mut masks) = (HashMap::new(), Vec::new());
         let mut read = |list| {
@@ -77,11 +77,11 @@ fn openmp_threads() -> Option<usize> {
     Some(list.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0).unwrap_or(usize::MAX))
 }
 
-/// Seats the ranks of one machine.
-pub fn seats(
+/// Binds the ranks of one machine.
+pub fn bindings(
     settings: &Settings,
     Neighbours { masks, mask_of, quota, .. }: &Neighbours,
-) -> Result<Vec<Seat>> {
+) -> Result<Vec<Binding>> {
     let coprocessors = (settings.offload != Offload::Off).then(|| settings.offload_cores.clone());
     let mut usable = Vec::from_iter(masks.iter().flatten().map(|cpu| cpu.id));
     usable.sort_unstable();

@@ -1,18 +1,18 @@
-//! How a job's ranks find each other, and become its members.
+//! How a job's ranks find each other, and get their job contexts.
 //!
-//! Processes need only an all-gather. They exchange cards, which say who shares memory; then, if there are several hosts,
+//! Processes need only an all-gather. They exchange address records, which say who shares memory; then, if there are several hosts,
 //! their addresses; and last where they listen. A rank that fails on the way says so in the next exchange, so that nobody
-//! waits for it. One that dies is missed by those on its host once they have its card. Before that, only its launcher can know.
+//! waits for it. One that dies is missed by those on its host once they have its address record. Before that, only its launcher can know.
 
 use std::cell::Cell;
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use amlink_launch::{CallersAllGather, Client, Handover, Place, ProcessManager};
+use amlink_launch::{CallersAllGather, Client, Handover, Locality, ProcessManager};
 use amlink_nic::net::{Address, Listener, sim, tcp};
 use amlink_nic::{
-    CpuQuota, Endpoint, Fabric, Geometry, Island, Liveness, Secret, WIRE_VERSION, host_memory_bytes,
+    CpuQuota, Endpoint, Geometry, Liveness, Node, NodeSegment, Secret, WIRE_VERSION, host_memory_bytes,
 };
 use amlink_offload::{affinity, joint_quota};
 use amlink_profile::{TcpBackend, Transport, show_cores};
@@ -23,12 +23,12 @@ use super::address;
 use super::settings::Settings;
 use crate::error::{launch_error, system_error};
 use crate::job::binding::Neighbours;
-use crate::job::context::Member;
-use crate::job::failure::{ENDED_EARLY, Fate};
+use crate::job::context::JobContext;
+use crate::job::failure::{ENDED_EARLY, FailureState};
 use crate::{Error, ErrorKind, Offload, Result};
 
 #[derive(Serialize, Deserialize)]
-struct Card {
+struct AddressRecord {
     rank: usize,
     machine: String,
     network: String,
@@ -40,16 +40,16 @@ struct Card {
     /// The group and cores of each of its CPU quotas.
     quotas: Vec<(u64, f64)>,
     handover: u128,
-    /// From rank 0.
+    /// The job's secret. Only rank 0 sends one.
     secret: Option<[u8; 32]>,
 }
 
 /// A process's place in the exchanges.
-struct Exchange<'a> {
+struct Bootstrap<'a> {
     rank: usize,
     manager: &'a mut dyn ProcessManager,
     /// The job's number in this process, and the exchanges so far. Together they make each exchange's key.
-    job: u64,
+    job_id: u64,
     rounds: usize,
     watch: Watch,
 }
@@ -77,9 +77,9 @@ impl Watch {
 }
 
 /// All that a process has once the exchanges are over.
-struct Found {
+struct Exchanged {
     settings: Settings,
-    fabric: Arc<Fabric>,
+    shm: Arc<NodeSegment>,
     neighbours: Arc<Neighbours>,
     secret: Secret,
     /// If the job has several nodes: what the rank listens on, with its IP address if that is a real network.
@@ -88,12 +88,12 @@ struct Found {
 }
 
 fn garbled() -> Error {
-    Error::new(ErrorKind::System, "the all-gather did not return every rank's bytes in rank order")
+    launch_error(amlink_launch::garbled())
 }
 
-impl<'a> Exchange<'a> {
-    fn new(manager: &'a mut dyn ProcessManager, job: u64) -> Self {
-        Self { rank: manager.rank(), manager, job, rounds: 0, watch: Watch::default() }
+impl<'a> Bootstrap<'a> {
+    fn new(manager: &'a mut dyn ProcessManager, job_id: u64) -> Self {
+        Self { rank: manager.rank(), manager, job_id, rounds: 0, watch: Watch::default() }
     }
 
     /// Every rank's value, or the first rank's error. Only another rank's error has a `failed_rank`.
@@ -102,7 +102,7 @@ impl<'a> Exchange<'a> {
         let part = postcard::to_allocvec(&part).expect("plain data can be encoded");
         self.watch.check()?;
         self.rounds += 1;
-        let key = format!("amlink-{}-{}", self.job, self.rounds);
+        let key = format!("amlink-{}-{}", self.job_id, self.rounds);
         let parts = self.manager.all_gather(&key, &part, &|| self.watch.are_all_alive(self.rank));
         let parts = self.watch.check().and(parts.map_err(launch_error))?;
         let read = |(rank, part): (usize, &Vec<u8>)| {
@@ -132,7 +132,7 @@ impl<'a> Exchange<'a> {
         Ok((result?, all))
     }
 
-    fn run(&mut self, settings: Result<Settings>) -> Result<Found> {
+    fn run(&mut self, settings: Result<Settings>) -> Result<Exchanged> {
         let rank = self.rank;
         let start = settings.and_then(|settings| {
             allow_descriptors(settings.ranks, 1);
@@ -140,16 +140,16 @@ impl<'a> Exchange<'a> {
             Ok((
                 settings,
                 secret,
-                Place::here().map_err(launch_error)?,
+                Locality::here().map_err(launch_error)?,
                 Handover::open().map_err(launch_error)?,
             ))
         });
-        let ((settings, _, _, handover), cards) =
-            self.share_of(start, |(settings, secret, place, handover)| Card {
+        let ((settings, _, _, handover), records) =
+            self.share_of(start, |(settings, secret, locality, handover)| AddressRecord {
                 rank,
-                machine: place.machine.clone(),
-                network: place.network.clone(),
-                processes: place.processes.clone(),
+                machine: locality.machine.clone(),
+                network: locality.network.clone(),
+                processes: locality.processes.clone(),
                 shares_memory: settings.transport != Transport::Tcp,
                 process: std::process::id(),
                 cores: show_cores(&affinity()),
@@ -157,38 +157,40 @@ impl<'a> Exchange<'a> {
                 handover: handover.name(),
                 secret: secret.map(|secret| secret.0),
             })?;
-        let in_order = cards.iter().enumerate().all(|(rank, card)| card.rank == rank);
-        let secret = Secret(cards[0].secret.filter(|_| in_order).ok_or_else(garbled)?);
-        let hosts: Vec<_> = cards.iter().map(|card| (&card.machine, &card.network)).collect();
-        let name = |card: &Card| {
-            (hosts[card.rank], card.processes.clone(), (!card.shares_memory).then_some(card.rank))
+        let in_order = records.iter().enumerate().all(|(rank, record)| record.rank == rank);
+        let secret = Secret(records[0].secret.filter(|_| in_order).ok_or_else(garbled)?);
+        let hosts: Vec<_> = records.iter().map(|record| (&record.machine, &record.network)).collect();
+        let name = |record: &AddressRecord| {
+            (hosts[record.rank], record.processes.clone(), (!record.shares_memory).then_some(record.rank))
         };
-        let near = cards.iter().filter(|card| card.machine == cards[rank].machine);
-        let visible = near.clone().filter(|card| card.processes == cards[rank].processes);
-        self.watch.ranks = visible.map(|card| card.rank).collect();
-        self.watch.processes = cards.iter().map(|card| card.process).collect();
-        let quotas =
-            |card: &Card| card.quotas.iter().map(|&(group, cores)| CpuQuota { group, cores }).collect();
+        let near = records.iter().filter(|record| record.machine == records[rank].machine);
+        let visible = near.clone().filter(|record| record.processes == records[rank].processes);
+        self.watch.ranks = visible.map(|record| record.rank).collect();
+        self.watch.processes = records.iter().map(|record| record.process).collect();
+        let quotas = |record: &AddressRecord| {
+            record.quotas.iter().map(|&(group, cores)| CpuQuota { group, cores }).collect()
+        };
         let quota = joint_quota(&near.clone().map(quotas).collect::<Vec<_>>());
-        let neighbours = Arc::new(Neighbours::of_lists(near.map(|card| (card.rank, &*card.cores)), quota));
-        let island =
-            Island::new(&cards.iter().map(name).collect::<Vec<_>>(), rank, share_of_memory(&neighbours));
+        let neighbours =
+            Arc::new(Neighbours::of_lists(near.map(|record| (record.rank, &*record.cores)), quota));
+        let node =
+            Node::new(&records.iter().map(name).collect::<Vec<_>>(), rank, share_of_memory(&neighbours));
 
-        let (leader, other) = (island.members()[0], island.leaders().get(1).copied());
-        let fabric = if rank == leader {
-            create(&settings, island).and_then(|fabric| {
-                let members = fabric.island().members();
-                members.iter().for_each(|&member| fabric.expect(member, cards[member].process));
+        let (leader, other) = (node.members()[0], node.leaders().get(1).copied());
+        let shm = if rank == leader {
+            create(&settings, node).and_then(|shm| {
+                let members = shm.node().members();
+                members.iter().for_each(|&member| shm.expect(member, records[member].process));
                 handover
-                    .give(secret, members, &fabric.descriptors(), &|| self.watch.are_all_alive(rank))
+                    .give(secret, members, &shm.descriptors(), &|| self.watch.are_all_alive(rank))
                     .map_err(launch_error)?;
-                Ok(fabric)
+                Ok(shm)
             })
         } else {
             drop(handover);
-            let taken = Handover::take(cards[leader].handover, secret, rank, leader);
+            let taken = Handover::take(records[leader].handover, secret, rank, leader);
             let open = |taken| {
-                Fabric::open(taken, island).map_err(|error| system_error("map the shared memory", &error))
+                NodeSegment::open(taken, node).map_err(|error| system_error("map the shared memory", &error))
             };
             taken.map_err(launch_error).and_then(open)
         };
@@ -198,7 +200,7 @@ impl<'a> Exchange<'a> {
         } else {
             other.map(|_| settings.interface.loopback())
         };
-        let ready = fabric.and_then(|fabric| match other {
+        let ready = shm.and_then(|shm| match other {
             Some(other) if settings.transport == Transport::Shm => {
                 let message = format!(
                     "AMLINK_TRANSPORT (--transport) is shm, but ranks 0 and {other} are on different hosts or in \
@@ -206,32 +208,38 @@ impl<'a> Exchange<'a> {
                 );
                 Err(Error::new(ErrorKind::Setting, message))
             }
-            _ => Ok((fabric, address.map(|address| listen(&settings, address?)).transpose()?)),
+            _ => Ok((shm, address.map(|address| listen(&settings, address?)).transpose()?)),
         });
-        let ((fabric, listener), addresses) =
+        let ((shm, listener), addresses) =
             self.share_of(ready, |(_, it)| it.as_ref().map(|it| it.0.address()))?;
         let addresses = addresses.into_iter().flatten().collect();
-        Ok(Found { settings, fabric, neighbours, secret, listener, addresses })
+        Ok(Exchanged { settings, shm, neighbours, secret, listener, addresses })
     }
 }
 
-impl Found {
-    fn into_member(self, rank: usize, fate: &Arc<Fate>) -> Result<Arc<Member>> {
-        let Self { settings, fabric, neighbours, secret, listener, addresses } = self;
+impl Exchanged {
+    fn into_context(self, rank: usize, failure_state: &Arc<FailureState>) -> Result<Arc<JobContext>> {
+        let Self { settings, shm, neighbours, secret, listener, addresses } = self;
         let identity = (secret.fingerprint(), listener.as_ref().and_then(|(_, address)| *address));
-        let member =
-            Member::new(Endpoint::new(&fabric, rank), fabric, identity, settings, neighbours, fate.clone())?;
+        let job = JobContext::new(
+            Endpoint::new(&shm, rank),
+            shm,
+            identity,
+            settings,
+            neighbours,
+            failure_state.clone(),
+        )?;
         if let Some((listener, _)) = listener {
-            let attached = member.endpoint.attach(|| member.start_network(listener, addresses, secret));
+            let attached = job.endpoint.attach(|| job.start_network(listener, addresses, secret));
             attached.map_err(|error| system_error("set up the network", &error))?;
         }
-        Ok(Arc::new(member))
+        Ok(Arc::new(job))
     }
 
-    fn into_process(self, rank: usize, launcher: Option<Client>) -> Result<Arc<Member>> {
-        let fate = Fate::new(vec![self.fabric.clone()], launcher, true);
-        self.into_member(rank, &fate)
-            .inspect_err(|error| fate.seal(rank, error.kind(), &format!("could not join: {error}")))
+    fn into_process(self, rank: usize, launcher: Option<Client>) -> Result<Arc<JobContext>> {
+        let failure_state = FailureState::new(vec![self.shm.clone()], launcher, true);
+        self.into_context(rank, &failure_state)
+            .inspect_err(|error| failure_state.abort(rank, error.kind(), &format!("could not join: {error}")))
     }
 }
 
@@ -249,9 +257,9 @@ fn share_of_memory(neighbours: &Neighbours) -> u64 {
     host_memory_bytes() / neighbours.ranks.len() as u64
 }
 
-fn create(settings: &Settings, island: Island) -> Result<Arc<Fabric>> {
+fn create(settings: &Settings, node: Node) -> Result<Arc<NodeSegment>> {
     let geometry = Geometry { endpoints: settings.ranks, ring_bytes: settings.ring_bytes };
-    Fabric::create(geometry, island).map_err(|error| system_error("make the job's shared memory", &error))
+    NodeSegment::create(geometry, node).map_err(|error| system_error("make the job's shared memory", &error))
 }
 
 fn listen(settings: &Settings, address: IpAddr) -> Result<(Box<dyn Listener>, Option<IpAddr>)> {
@@ -268,18 +276,18 @@ fn listen(settings: &Settings, address: IpAddr) -> Result<(Box<dyn Listener>, Op
 }
 
 /// The ranks of a job that lives in this process. With a `simulation`, they are spread over its hosts.
-pub fn found(settings: &Settings, simulation: Option<sim::Plan>) -> Result<Vec<Arc<Member>>> {
+pub fn join_threads(settings: &Settings, simulation: Option<sim::Plan>) -> Result<Vec<Arc<JobContext>>> {
     let (ranks, neighbours) = (settings.ranks, Arc::new(Neighbours::of_threads(settings.ranks)));
     let nodes = match simulation {
         Some(plan) => plan.placement(ranks),
         None if settings.transport == Transport::Tcp => (0..ranks).collect(),
         None => vec![0; ranks],
     };
-    let island = |rank| Island::new(&nodes, rank, share_of_memory(&neighbours));
-    let leaders = island(0).leaders().to_vec();
+    let node = |rank| Node::new(&nodes, rank, share_of_memory(&neighbours));
+    let leaders = node(0).leaders().to_vec();
     allow_descriptors(ranks, if leaders.len() > 1 { ranks } else { 0 });
-    let fabrics =
-        leaders.iter().map(|&leader| create(settings, island(leader))).collect::<Result<Vec<_>>>()?;
+    let segments =
+        leaders.iter().map(|&leader| create(settings, node(leader))).collect::<Result<Vec<_>>>()?;
     let listeners: Vec<_> = match simulation {
         _ if leaders.len() == 1 => Vec::new(),
         Some(plan) => plan.listeners(ranks).into_iter().map(|listener| (listener, None)).collect(),
@@ -289,47 +297,47 @@ pub fn found(settings: &Settings, simulation: Option<sim::Plan>) -> Result<Vec<A
         }
     };
     let addresses: Arc<[Address]> = listeners.iter().map(|(listener, _)| listener.address()).collect();
-    let (secret, fate, mut listeners) =
-        (secret()?, Fate::new(fabrics.clone(), None, false), listeners.into_iter());
-    let member = |rank: usize| {
-        let (settings, fabric, neighbours) =
-            (settings.clone(), fabrics[nodes[rank]].clone(), neighbours.clone());
-        Found {
+    let (secret, failure_state, mut listeners) =
+        (secret()?, FailureState::new(segments.clone(), None, false), listeners.into_iter());
+    let context = |rank: usize| {
+        let (settings, shm, neighbours) =
+            (settings.clone(), segments[nodes[rank]].clone(), neighbours.clone());
+        Exchanged {
             settings,
-            fabric,
+            shm,
             neighbours,
             secret,
             listener: listeners.next(),
             addresses: addresses.clone(),
         }
-        .into_member(rank, &fate)
+        .into_context(rank, &failure_state)
     };
-    (0..ranks).map(member).collect()
+    (0..ranks).map(context).collect()
 }
 
-/// This process's member of a launched job.
-pub fn enlist(client: Client, settings: Result<Settings>) -> Result<Arc<Member>> {
-    let (rank, found) =
-        client.with(|manager| (manager.rank(), Exchange::new(manager, client.job()).run(settings)));
-    let found = found.inspect_err(|error| {
+/// This process's context in a launched job.
+pub fn join_launched(client: Client, settings: Result<Settings>) -> Result<Arc<JobContext>> {
+    let (rank, exchanged) =
+        client.with(|manager| (manager.rank(), Bootstrap::new(manager, client.job()).run(settings)));
+    let exchanged = exchanged.inspect_err(|error| {
         let own = format!("could not join: {error}");
         let (culprit, cause) = error.failed_rank().map_or((rank, &*own), |culprit| (culprit, error.cause()));
         client.with(|manager| manager.abort(super::failure::report(culprit, error.kind(), cause)));
     });
-    found?.into_process(rank, Some(client))
+    exchanged?.into_process(rank, Some(client))
 }
 
-/// The same through the program's own all-gather, whose parts must be equally long.
-pub fn enlist_with<E: Display>(
+/// Joins a job through the program's own all-gather, whose parts must be equally long.
+pub fn join_with<E: Display>(
     rank: usize,
     ranks: usize,
     mut all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
     settings: Result<Settings>,
-) -> Result<Arc<Member>> {
+) -> Result<Arc<JobContext>> {
     // A size that is refused is the same at every rank, and too large to exchange anything in.
     let settings = if ranks > amlink_nic::MAX_ENDPOINTS { Ok(settings?) } else { settings };
     let all_gather = |mine: &[u8], all: &mut [u8]| all_gather(mine, all).map_err(|error| error.to_string());
-    Exchange::new(&mut CallersAllGather::new(rank, ranks, all_gather), 0)
+    Bootstrap::new(&mut CallersAllGather::new(rank, ranks, all_gather), 0)
         .run(settings)?
         .into_process(rank, None)
 }

@@ -9,30 +9,30 @@ use std::sync::atomic::{AtomicU32, fence};
 
 use amlink_launch::{Abort, ProcessManager};
 use amlink_nic::net::{Address, Config, Listener, Network};
-use amlink_nic::{Endpoint, Fabric, Secret, Sleeper};
+use amlink_nic::{Endpoint, NodeSegment, Secret, Sleeper};
 
 use crate::error::no_such_rank;
 use crate::job::binding::Neighbours;
-use crate::job::failure::{Fate, report};
+use crate::job::failure::{FailureState, report};
 use crate::job::notation::show_size;
 use crate::job::settings::Settings;
 use crate::{Error, ErrorKind, Offload, Result};
 
 /// Shared by all of a rank's threads. It holds nothing of the user's, so a user's value may hold it.
-pub struct Member {
-    pub fabric: Arc<Fabric>,
+pub struct JobContext {
+    pub shm: Arc<NodeSegment>,
     pub endpoint: Arc<Endpoint>,
     pub rank: usize,
     pub ranks: usize,
     /// Tells its job from all others.
-    pub job: u128,
+    pub job_id: u128,
     /// Where its network listens.
     pub address: Option<IpAddr>,
     /// Marks the handles that this rank made. Never zero.
     pub key: u32,
     pub settings: Settings,
     pub neighbours: Arc<Neighbours>,
-    pub fate: Arc<Fate>,
+    pub failure_state: Arc<FailureState>,
 }
 
 /// A key that no other rank of this process has had. It leaves room for the values that a rank's own copy takes.
@@ -41,18 +41,18 @@ fn fresh_key(last: &AtomicU32) -> Result<u32> {
     last.fetch_update(Relaxed, Relaxed, |last| last.checked_add(4)).map(|last| last | 1).map_err(used_up)
 }
 
-impl Member {
+impl JobContext {
     pub fn new(
         endpoint: Arc<Endpoint>,
-        fabric: Arc<Fabric>,
-        (job, address): (u128, Option<IpAddr>),
+        shm: Arc<NodeSegment>,
+        (job_id, address): (u128, Option<IpAddr>),
         settings: Settings,
         neighbours: Arc<Neighbours>,
-        fate: Arc<Fate>,
+        failure_state: Arc<FailureState>,
     ) -> Result<Self> {
         static KEYS: AtomicU32 = AtomicU32::new(0);
-        let (key, rank, ranks) = (fresh_key(&KEYS)?, endpoint.id(), fabric.geometry().endpoints);
-        Ok(Self { fabric, endpoint, rank, ranks, job, address, key, settings, neighbours, fate })
+        let (key, rank, ranks) = (fresh_key(&KEYS)?, endpoint.id(), shm.geometry().endpoints);
+        Ok(Self { shm, endpoint, rank, ranks, job_id, address, key, settings, neighbours, failure_state })
     }
 
     /// Starts the rank's network. `addresses` is empty if the job has one node.
@@ -62,22 +62,23 @@ impl Member {
         addresses: Arc<[Address]>,
         secret: Secret,
     ) -> io::Result<Box<dyn Network>> {
-        let (fate, rank, link_timeout) = (self.fate.clone(), self.rank, self.settings.link_timeout);
+        let (failure_state, rank, link_timeout) =
+            (self.failure_state.clone(), self.rank, self.settings.link_timeout);
         listener.start(Config {
-            fabric: self.fabric.clone(),
+            shm: self.shm.clone(),
             endpoint: rank,
             addresses,
             secret,
             link_timeout,
             program_sends: self.settings.offload != Offload::On,
-            report: Box::new(move |fault| fate.seal_for(rank, fault, link_timeout)),
+            report: Box::new(move |fault| failure_state.abort_for_fault(rank, fault, link_timeout)),
         })
     }
 
     /// Whether the job has several nodes.
     #[inline]
     pub fn spans_nodes(&self) -> bool {
-        !self.fabric.island().is_whole()
+        !self.shm.node().is_whole()
     }
 
     /// The network between the job's nodes, if it has several.
@@ -87,14 +88,14 @@ impl Member {
     }
 
     /// What a rank's `key` is while no state is borrowed.
-    pub fn resting_key(&self) -> u32 {
+    pub fn unborrowed_key(&self) -> u32 {
         self.key + u32::from(self.settings.profile.is_some())
     }
 
     /// The job's failure, if there has been one.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.fabric.status().has_failed() { Err(self.failure()) } else { Ok(()) }
+        if self.shm.status().has_failed() { Err(self.failure()) } else { Ok(()) }
     }
 
     /// Whether a message of `len` bytes may go to the rank `to`.
@@ -116,7 +117,7 @@ impl Member {
     /// Ends the job, and asks its launcher to exit with `status`. `cause` completes a sentence whose subject is this rank.
     pub fn abort(&self, status: u8, cause: &str) {
         if self.check().is_ok() {
-            self.fate.tell_launcher(Abort { status, ..report(self.rank, ErrorKind::Failed, cause) });
+            self.failure_state.tell_launcher(Abort { status, ..report(self.rank, ErrorKind::Failed, cause) });
         }
         self.fail(ErrorKind::Failed, cause);
         self.pass_on_failure();
@@ -124,34 +125,34 @@ impl Member {
 
     /// What the launcher says, if there is one.
     pub fn ask_launcher<T>(&self, ask: impl FnOnce(&mut dyn ProcessManager) -> Option<T>) -> Option<T> {
-        self.fate.launcher.as_ref()?.with(ask)
+        self.failure_state.launcher.as_ref()?.with(ask)
     }
 
     /// Ends the sleep of any of `peers` on this node that waits for what the caller has just written to shared memory.
     pub fn wake(&self, peers: impl IntoIterator<Item = usize>) {
         // A sleeper prepares its bell, fences and looks again. We have written, and now fence and read its bell.
         fence(SeqCst);
-        peers.into_iter().for_each(|peer| self.fabric.bell(peer).wake(Sleeper::Program));
+        peers.into_iter().for_each(|peer| self.shm.bell(peer).wake(Sleeper::Program));
     }
 
     #[cold]
     fn failure(&self) -> Error {
-        let (rank, code, cause) = self.fabric.status().failure().expect("the caller saw it");
+        let (rank, code, cause) = self.shm.status().failure().expect("the caller saw it");
         Error::of_rank(ErrorKind::of_code(code), rank, &cause)
     }
 
     /// Ends the job, unless it has ended already. `cause` completes a sentence whose subject is this rank.
     #[cold]
     pub fn fail(&self, kind: ErrorKind, cause: &str) -> Error {
-        self.fate.seal(self.rank, kind, cause);
+        self.failure_state.abort(self.rank, kind, cause);
         self.transmit();
         self.failure()
     }
 
     /// Tells the launcher who ended the job.
     pub fn pass_on_failure(&self) {
-        if let Some((culprit, code, cause)) = self.fabric.status().failure() {
-            self.fate.tell_launcher(Abort {
+        if let Some((culprit, code, cause)) = self.shm.status().failure() {
+            self.failure_state.tell_launcher(Abort {
                 is_repeat: true,
                 ..report(culprit, ErrorKind::of_code(code), &cause)
             });
@@ -175,7 +176,7 @@ impl Member {
     /// Whether `rank` shares this one's memory.
     #[inline]
     pub fn is_near(&self, rank: usize) -> bool {
-        self.fabric.island().has(rank)
+        self.shm.node().has(rank)
     }
 
     /// Hands what is queued for other hosts to the kernel.
@@ -187,7 +188,7 @@ impl Member {
     /// Shows blocked peers whether this rank has something left to send.
     #[inline]
     pub(crate) fn show_backlog(&self, has_backlog: bool) {
-        let shown = self.fabric.has_backlog(self.rank);
+        let shown = self.shm.has_backlog(self.rank);
         if shown.load(Relaxed) != has_backlog {
             shown.store(has_backlog, Relaxed);
         }
@@ -198,7 +199,7 @@ impl Member {
     #[inline]
     pub(crate) fn hand_over_backlog(&self) {
         self.show_backlog(true);
-        self.fabric.bell(self.rank).ring();
+        self.shm.bell(self.rank).ring();
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use amlink_launch::{Abort, Client};
-use amlink_nic::Fabric;
+use amlink_nic::NodeSegment;
 use amlink_nic::net::Fault;
 
 use crate::ErrorKind;
@@ -16,9 +16,9 @@ use crate::ErrorKind;
 pub const ENDED_EARLY: &str = "ended before the job had finished";
 
 /// What the ranks of one job in one process share.
-pub struct Fate {
+pub struct FailureState {
     /// More than one only for a job of threads that has several nodes. The first decides which failure counts.
-    fabrics: Vec<Arc<Fabric>>,
+    segments: Vec<Arc<NodeSegment>>,
     pub launcher: Option<Client>,
     /// Whether the job has other processes.
     pub is_spread: bool,
@@ -29,33 +29,33 @@ pub struct Fate {
 pub fn report(culprit: usize, kind: ErrorKind, cause: &str) -> Abort<'_> {
     // Rust's own status for a panic.
     let status = if cause.starts_with("panicked") { 101 } else { kind.exit_status() };
-    Abort { culprit, status, cause, hearsay: kind == ErrorKind::Unreachable, is_repeat: false }
+    Abort { culprit, status, cause, is_second_hand: kind == ErrorKind::Unreachable, is_repeat: false }
 }
 
-impl Fate {
-    pub fn new(fabrics: Vec<Arc<Fabric>>, launcher: Option<Client>, is_spread: bool) -> Arc<Self> {
-        Arc::new(Self { fabrics, launcher, is_spread, told: AtomicBool::new(false) })
+impl FailureState {
+    pub fn new(segments: Vec<Arc<NodeSegment>>, launcher: Option<Client>, is_spread: bool) -> Arc<Self> {
+        Arc::new(Self { segments, launcher, is_spread, told: AtomicBool::new(false) })
     }
 
-    /// The fabric of `rank`, if this process has it mapped.
-    pub fn fabric_of(&self, rank: usize) -> Option<&Fabric> {
-        self.fabrics.iter().find(|fabric| fabric.island().has(rank)).map(|fabric| &**fabric)
+    /// The node segment of `rank`, if this process has it mapped.
+    pub fn segment_of(&self, rank: usize) -> Option<&NodeSegment> {
+        self.segments.iter().find(|shm| shm.node().has(rank)).map(|shm| &**shm)
     }
 
     /// Ends the job, unless it has ended already. `cause` completes a sentence whose subject is the culprit.
     #[cold]
-    pub fn seal(&self, culprit: usize, kind: ErrorKind, cause: &str) {
-        let first = self.fabrics[0].status();
+    pub fn abort(&self, culprit: usize, kind: ErrorKind, cause: &str) {
+        let first = self.segments[0].status();
         first.fail(culprit, kind as u32, cause, || self.tell_launcher(report(culprit, kind, cause)));
         let (culprit, code, cause) = first.failure().expect("it has failed");
-        for fabric in &self.fabrics {
-            fabric.status().fail(culprit, code, &cause, || ());
-            fabric.wake_programs();
-            if !fabric.island().is_whole() {
-                // Their co-processors pass it on.
-                for &member in fabric.island().members() {
-                    fabric.bell(member).ring();
-                    fabric.request_progress(member, Default::default());
+        for shm in &self.segments {
+            shm.status().fail(culprit, code, &cause, || ());
+            shm.wake_programs();
+            if !shm.node().is_whole() {
+                // Wake the co-processors too, so that they send the news to other nodes.
+                for &member in shm.node().members() {
+                    shm.bell(member).ring();
+                    shm.request_progress(member, Default::default());
                 }
             }
         }
@@ -70,7 +70,7 @@ impl Fate {
 
     /// Ends the job for what the network of `rank` has found.
     #[cold]
-    pub fn seal_for(&self, rank: usize, fault: Fault, link_timeout: Duration) {
+    pub fn abort_for_fault(&self, rank: usize, fault: Fault, link_timeout: Duration) {
         let own = |action: &str, error: &io::Error| {
             (rank, ErrorKind::System, format!("cannot {action}: {error}{}", amlink_launch::hint(error)))
         };
@@ -82,9 +82,6 @@ impl Fate {
             }
             Fault::Lost { peer, address, error } => {
                 let why = match error.kind() {
-                    io::ErrorKind::TimedOut if error.raw_os_error().is_some() => {
-                        "its host was silent until the kernel gave up (net.ipv4.tcp_retries2)".into()
-                    }
                     io::ErrorKind::TimedOut => {
                         format!(
                             "its host was silent for {link_timeout:?} (AMLINK_LINK_TIMEOUT, --link-timeout)"
@@ -99,6 +96,6 @@ impl Fate {
                 )
             }
         };
-        self.seal(culprit, kind, &cause);
+        self.abort(culprit, kind, &cause);
     }
 }

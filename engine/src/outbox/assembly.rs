@@ -8,7 +8,7 @@ const MAX_SPARE_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Assembly {
-    /// For each inlet, the record that it is in the middle of. A lane sends one at a time.
+    /// For each receive queue, the record that it is in the middle of. A lane sends one at a time.
     partial: Vec<Vec<u8>>,
     spare: Vec<u8>,
 }
@@ -17,7 +17,7 @@ impl Assembly {
     /// Adds a piece, and calls `deliver` if that completes its record.
     pub fn add(
         &mut self,
-        inlet: usize,
+        queue: usize,
         piece: &[u8],
         deliver: impl FnOnce(Tag, &[u8]) -> Result<()>,
     ) -> Result<()> {
@@ -26,10 +26,10 @@ impl Assembly {
         if data.len() == len {
             return deliver(Tag(tag), data);
         }
-        if self.partial.len() <= inlet {
-            self.partial.resize_with(inlet + 1, Vec::new);
+        if self.partial.len() <= queue {
+            self.partial.resize_with(queue + 1, Vec::new);
         }
-        let buffer = &mut self.partial[inlet];
+        let buffer = &mut self.partial[queue];
         if offset == 0 {
             *buffer = std::mem::take(&mut self.spare);
             let full =

@@ -20,13 +20,13 @@ pub struct Counts {
 /// whose trip through memory takes longer than the send.
 #[derive(Default)]
 #[repr(C)]
-pub struct Tally {
+pub struct LaneCounters {
     messages: Cell<u64>,
     stalls: Cell<u64>,
     bytes: Cell<u64>,
 }
 
-impl Tally {
+impl LaneCounters {
     #[inline(always)]
     pub fn sent(&self, bytes: usize) {
         self.messages.set(self.messages.get() + 1);

@@ -122,7 +122,7 @@ impl Fragments {
 
 #[cfg(test)]
 mod tests {
-    use amlink_nic::{Fabric, Geometry, Island};
+    use amlink_nic::{Geometry, Node, NodeSegment};
     use proptest::collection::vec;
     use proptest::prelude::*;
 
@@ -139,8 +139,8 @@ mod tests {
             messages in vec((vec(any::<u8>(), 0..100), prop_oneof![0..200usize, 65_400..65_600usize, 0..1_300_000usize]), 1..6),
             pool_is_taken in any::<bool>(),
         ) {
-            let fabric = Fabric::create(Geometry { endpoints: 2, ring_bytes: 1024 }, Island::new(&[(); 2], 0, 0)).unwrap();
-            let mut port = amlink_nic::Endpoint::new(&fabric, 0).queues().unwrap();
+            let shm = NodeSegment::create(Geometry { endpoints: 2, ring_bytes: 1024 }, Node::new(&[(); 2], 0, 0)).unwrap();
+            let mut port = amlink_nic::Endpoint::new(&shm, 0).queues().unwrap();
             let out = &port.outbound[0];
             while pool_is_taken && out.push_piece(1, 1, &[], 1000, |_, _| ()).is_some() {}
             let mut assembly = Assembly::default();
@@ -150,11 +150,11 @@ mod tests {
                 let (mut fragments, mut whole) = (Fragments::of_record(tag, payload.len()), Vec::new());
                 loop {
                     let advance = fragments.advance(out, 0, &payload);
-                    let inlet = &mut port.inbound.inlets()[0];
-                    while advance != Advance::Partly && inlet.peek().is_some() {
-                        inlet.take(|piece| assembly.add(0, piece, |tag, bytes| { whole.push((tag, bytes.to_vec())); Ok(()) }).unwrap());
+                    let queue = &mut port.inbound.receive_queues()[0];
+                    while advance != Advance::Partly && queue.peek().is_some() {
+                        queue.take(|piece| assembly.add(0, piece, |tag, bytes| { whole.push((tag, bytes.to_vec())); Ok(()) }).unwrap());
                     }
-                    inlet.return_credit();
+                    queue.return_credit();
                     if advance == Advance::Finished {
                         break;
                     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use amlink_nic::{Inlet, Lane};
+use amlink_nic::{Lane, ReceiveQueue};
 use amlink_profile::files::HandlerTimes;
 use hdrhistogram::Histogram;
 
@@ -18,25 +18,25 @@ pub fn clock() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
 }
 
-struct Page {
+struct Entry {
     name: String,
-    /// By the rank's thread, and by the co-processor.
+    /// The number of runs on the rank's thread, and on the co-processor.
     runs: [u64; 2],
     total: Duration,
     time: Histogram<u64>,
     delay: Histogram<u64>,
 }
 
-pub struct Book {
-    /// A handler that has a page of its own is known by its number, and other records by their name.
-    pages: BTreeMap<Result<u32, &'static str>, Page>,
+pub struct HandlerTable {
+    /// A handler that has an entry of its own is known by its number, and other records by their name.
+    entries: BTreeMap<Result<u32, &'static str>, Entry>,
     pub received: Vec<[u64; 2]>,
     stamps: Vec<[Option<u64>; Lane::ALL.len()]>,
 }
 
 /// Some like records that ran together.
 pub struct Batch {
-    /// The handler that ran them, if one did, and what to call them unless that has a page.
+    /// The handler that ran them, if one did, and what to call them unless that has an entry.
     pub name: (Option<u32>, &'static str),
     pub sender: usize,
     pub taken: [u64; 2],
@@ -54,45 +54,45 @@ pub struct Before {
 
 impl Before {
     #[cold]
-    pub fn of(profiler: &Profiler, inlet: &Inlet) -> Self {
-        let stamp = lock(&profiler.handlers).swap_stamp(inlet, None);
+    pub fn of(profiler: &Profiler, queue: &ReceiveQueue) -> Self {
+        let stamp = lock(&profiler.handlers).swap_stamp(queue, None);
         Self {
             delay_ns: stamp.map(|sent| clock().saturating_sub(sent)),
-            taken: inlet.taken(),
+            taken: queue.taken(),
             start: Instant::now(),
         }
     }
 }
 
-impl Book {
+impl HandlerTable {
     pub fn new(ranks: usize) -> Self {
         Self {
-            pages: BTreeMap::new(),
+            entries: BTreeMap::new(),
             received: vec![[0; 2]; ranks],
             stamps: vec![Default::default(); ranks],
         }
     }
 
-    /// Replaces the time at which the next record of an inlet was sent, which is known only if its sender said.
-    pub fn swap_stamp(&mut self, inlet: &Inlet, sent: Option<u64>) -> Option<u64> {
-        std::mem::replace(&mut self.stamps.get_mut(inlet.sender())?[inlet.lane() as usize], sent)
+    /// Replaces the time at which the next record of a receive queue was sent, which is known only if its sender said.
+    pub fn swap_stamp(&mut self, queue: &ReceiveQueue, sent: Option<u64>) -> Option<u64> {
+        std::mem::replace(&mut self.stamps.get_mut(queue.sender())?[queue.lane() as usize], sent)
     }
 
-    fn page(&mut self, key: Result<u32, &'static str>, name: &str) -> &mut Page {
+    fn entry(&mut self, key: Result<u32, &'static str>, name: &str) -> &mut Entry {
         let histogram = || Histogram::new(2).expect("2 digits are allowed");
-        let page = || Page {
+        let entry = || Entry {
             name: name.into(),
             runs: [0; 2],
             total: Duration::ZERO,
             time: histogram(),
             delay: histogram(),
         };
-        self.pages.entry(key).or_insert_with(page)
+        self.entries.entry(key).or_insert_with(entry)
     }
 
     pub fn name(&mut self, handler: u32, name: &str) {
-        if self.pages.len() < MAX_HANDLERS {
-            self.page(Ok(handler), name);
+        if self.entries.len() < MAX_HANDLERS {
+            self.entry(Ok(handler), name);
         }
     }
 
@@ -103,11 +103,11 @@ impl Book {
         if count == 0 {
             return;
         }
-        let page = self.page(handler.filter(|&id| self.pages.contains_key(&Ok(id))).ok_or(name), name);
-        page.runs[usize::from(by_coprocessor)] += count;
-        page.total += time;
-        page.time.record_n(time.as_nanos() as u64 / count, count).expect("it grows as needed");
-        delay_ns.iter().for_each(|&delay| page.delay.record(delay).expect("it grows as needed"));
+        let entry = self.entry(handler.filter(|&id| self.entries.contains_key(&Ok(id))).ok_or(name), name);
+        entry.runs[usize::from(by_coprocessor)] += count;
+        entry.total += time;
+        entry.time.record_n(time.as_nanos() as u64 / count, count).expect("it grows as needed");
+        delay_ns.iter().for_each(|&delay| entry.delay.record(delay).expect("it grows as needed"));
         if let Some(received) = self.received.get_mut(sender) {
             *received = [received[0] + count, received[1] + bytes];
         }
@@ -117,14 +117,14 @@ impl Book {
         let quantiles = |histogram: &Histogram<u64>| {
             [0.5, 0.99, 1.0].map(|quantile| histogram.value_at_quantile(quantile))
         };
-        let times = |page: &Page| HandlerTimes {
-            name: page.name.clone(),
-            runs_by_rank: page.runs[0],
-            runs_by_coprocessor: page.runs[1],
-            total_ns: page.total.as_nanos() as u64,
-            time_ns: quantiles(&page.time),
-            delay_ns: (!page.delay.is_empty()).then(|| quantiles(&page.delay)),
+        let times = |entry: &Entry| HandlerTimes {
+            name: entry.name.clone(),
+            runs_by_rank: entry.runs[0],
+            runs_by_coprocessor: entry.runs[1],
+            total_ns: entry.total.as_nanos() as u64,
+            time_ns: quantiles(&entry.time),
+            delay_ns: (!entry.delay.is_empty()).then(|| quantiles(&entry.delay)),
         };
-        self.pages.values().filter(|page| page.runs != [0; 2]).map(times).collect()
+        self.entries.values().filter(|entry| entry.runs != [0; 2]).map(times).collect()
     }
 }

@@ -54,8 +54,8 @@ impl Profiler {
         }
         drop(held);
         let (handlers, received) = {
-            let book = lock(&self.handlers);
-            (book.times(), book.received.clone())
+            let table = lock(&self.handlers);
+            (table.times(), table.received.clone())
         };
         let summary = Summary {
             format: FORMAT,

@@ -65,7 +65,7 @@ impl Worker {
     }
 
     pub(crate) fn has_reply(&self, engine: &mut Engine, ticket: u32) -> bool {
-        self.tickets.borrow_mut().words.has(&mut engine.targets.replies, ticket)
+        self.tickets.borrow_mut().words.has(&mut engine.dispatch.replies, ticket)
     }
 
     #[inline(always)]
@@ -78,7 +78,7 @@ impl Worker {
     fn new_ticket(&self) -> Result<u32> {
         let Tickets { free, words, abandoned, sweep_at } = &mut *self.tickets.borrow_mut();
         if (abandoned.len() > *sweep_at || words.0.len() == MAX_CALLS) && !InHandler::now() {
-            let replies = &mut self.hub.engine().targets.replies;
+            let replies = &mut self.shared.engine().dispatch.replies;
             free.extend(
                 abandoned.extract_if(.., |&mut ticket| words.take(replies, ticket, |_| ()).is_some()),
             );
@@ -117,12 +117,12 @@ impl<'w> Call<'w> {
     /// Polls once, and returns whether the reply is here.
     pub fn test(&self) -> Result<bool> {
         self.worker.poll("testing for a reply")?;
-        Ok(self.worker.has_reply(&mut self.worker.hub.engine(), self.ticket()))
+        Ok(self.worker.has_reply(&mut self.worker.shared.engine(), self.ticket()))
     }
 
     /// As [`crate::completion::Completion::poll`].
     pub fn poll(&self, engine: &mut Engine, waker: &Waker) -> Poll<()> {
-        self.worker.tickets.borrow_mut().words.poll(&mut engine.targets.replies, self.ticket(), waker)
+        self.worker.tickets.borrow_mut().words.poll(&mut engine.dispatch.replies, self.ticket(), waker)
     }
 
     #[inline(always)]
@@ -172,7 +172,7 @@ impl<'w> Call<'w> {
         let dropped =
             || Err(Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")));
         let reply = worker.wait(Wait::on("a reply", peer), |waiter| {
-            let replies = waiter.engine().map(|engine| &mut engine.targets.replies);
+            let replies = waiter.engine().map(|engine| &mut engine.dispatch.replies);
             Ok(replies.and_then(|replies| {
                 worker
                     .tickets
@@ -188,7 +188,7 @@ impl<'w> Call<'w> {
 }
 
 impl Drop for Call<'_> {
-    /// It passes the fields by value, so that a handle never needs an address and can stay in registers.
+    /// The fields are passed by value, so that a `Call` never needs an address and can stay in registers.
     #[inline(always)]
     fn drop(&mut self) {
         #[cold]

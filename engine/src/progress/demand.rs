@@ -1,6 +1,6 @@
 //! Requests for progress: how a blocked thread wakes the co-processors of the ranks that hold it up.
 //!
-//! [`Patience`] says when. This says whom: a rank that is outside the library, and has records of ours to read or a backlog to
+//! [`WakeAccount`] says when. This says whom: a rank that is outside the library, and has records of ours to read or a backlog to
 //! send. For a rank on another host neither can be seen, so it is asked if the wait names it or we have sent to it.
 //!
 //! All of this is only a matter of speed. A request that is missed is made again, and the co-processor's tick covers the rest.
@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use amlink_nic::ProgressRequest;
-use amlink_offload::{Patience, Presence, follow_up_time};
+use amlink_offload::{Presence, WakeAccount, follow_up_time};
 
 use super::lane::Lane;
 use super::wait::{Role, Wait};
 use crate::Offload;
 use crate::locks::try_lock;
-use crate::progress::shared::Hub;
+use crate::progress::shared::SharedState;
 use crate::progress::step::Engine;
 
 /// How often a request is passed on along a chain of handlers that forward.
@@ -32,7 +32,7 @@ const POLLS_PER_LOOK: u32 = 16;
 
 /// A thread that is blocked.
 pub struct Blocked<'a> {
-    pub hub: &'a Hub,
+    pub shared: &'a SharedState,
     pub lane: &'a Lane,
     /// The engine, if the thread holds it.
     pub engine: Option<&'a Engine>,
@@ -42,7 +42,7 @@ pub struct Blocked<'a> {
 /// What the thread of one lane knows of its waits. The cells let a short wait pass with one load at each end.
 #[derive(Default)]
 pub struct Demand {
-    /// The wait in hand has been blocked, or the last one woke a co-processor.
+    /// The current wait has been blocked, or the last one woke a co-processor.
     is_active: Cell<bool>,
     empty_polls: Cell<u32>,
     state: RefCell<State>,
@@ -50,7 +50,7 @@ pub struct Demand {
 
 #[derive(Default)]
 struct State {
-    patience: Patience,
+    account: WakeAccount,
     series: Option<Series>,
     /// The follow-ups of the last few series.
     recent: [u8; 4],
@@ -65,7 +65,7 @@ struct Series {
     follow_ups: u8,
 }
 
-/// The wait in hand.
+/// The current wait.
 struct Current {
     looked: Instant,
     idle: Duration,
@@ -73,7 +73,7 @@ struct Current {
     due: Duration,
     /// The requests since anything last happened.
     requests: u32,
-    /// It is a follow-up that has not yet begun an episode of its own.
+    /// The wait is a follow-up, and has not yet begun an episode of its own.
     follows_up: bool,
 }
 
@@ -87,14 +87,14 @@ impl State {
         if let Some(series) = self.series.as_mut().filter(|_| !wait.needs_programs) {
             series.follow_ups = series.follow_ups.saturating_add(1);
         }
-        let due = if follows_up || wait.needs_programs { Duration::ZERO } else { self.patience.begin() };
+        let due = if follows_up || wait.needs_programs { Duration::ZERO } else { self.account.begin() };
         Current { looked: now, idle: Duration::ZERO, due, requests: 0, follows_up }
     }
 }
 
 /// The longest series that a co-processor lingers for. It then takes about five times as long as the wake-up.
-fn max_follow_ups(hub: &Hub) -> u8 {
-    if hub.member.spans_nodes() { 10 } else { 48 }
+fn max_follow_ups(shared: &SharedState) -> u8 {
+    if shared.job.spans_nodes() { 10 } else { 48 }
 }
 
 impl Demand {
@@ -112,28 +112,28 @@ impl Demand {
     }
 
     #[inline]
-    pub fn end_wait(&self, hub: &Hub) {
+    pub fn end_wait(&self, shared: &SharedState) {
         #[cold]
-        fn slowly(demand: &Demand, hub: &Hub) {
+        fn slowly(demand: &Demand, shared: &SharedState) {
             let state = &mut *demand.state.borrow_mut();
             if let (Some(_), Some(series)) = (state.current.take(), &mut state.series) {
-                series.until = Instant::now() + follow_up_time(hub.member.spans_nodes());
+                series.until = Instant::now() + follow_up_time(shared.job.spans_nodes());
             }
             demand.is_active.set(state.series.is_some());
         }
         if self.is_active.get() {
-            slowly(self, hub);
+            slowly(self, shared);
         }
     }
 
     /// Counts a poll by the program. Those that find nothing, in quick succession, are a wait.
     #[inline]
-    pub fn polled(&self, hub: &Hub, lane: &Lane, worked: bool) {
+    pub fn polled(&self, shared: &SharedState, lane: &Lane, worked: bool) {
         let empty = if worked { 0 } else { self.empty_polls.get().wrapping_add(1) };
         if self.empty_polls.replace(empty) >= POLLS_PER_LOOK && worked {
-            self.end_wait(hub);
-        } else if !worked && empty.is_multiple_of(POLLS_PER_LOOK) && hub.offload == Offload::Auto {
-            self.idled(&Blocked { hub, lane, engine: None, wait: &Wait::new("a poll") }, false, false);
+            self.end_wait(shared);
+        } else if !worked && empty.is_multiple_of(POLLS_PER_LOOK) && shared.offload == Offload::Auto {
+            self.idled(&Blocked { shared, lane, engine: None, wait: &Wait::new("a poll") }, false, false);
         }
     }
 
@@ -141,29 +141,29 @@ impl Demand {
     /// since that look. A thread that `will_sleep` cannot look again, so it makes its first request now.
     pub fn idled(&self, blocked: &Blocked<'_>, is_first: bool, will_sleep: bool) {
         let (state, now) = (&mut *self.state.borrow_mut(), Instant::now());
-        let follow_up = follow_up_time(blocked.hub.member.spans_nodes());
+        let follow_up = follow_up_time(blocked.shared.job.spans_nodes());
         self.is_active.set(true);
         if state.current.is_none() {
             state.current = Some(state.begin_wait(blocked.wait, now));
         }
-        let State { patience, series, recent, current: Some(current) } = state else { return };
+        let State { account, series, recent, current: Some(current) } = state else { return };
         let gap = now - std::mem::replace(&mut current.looked, now);
         if is_first && std::mem::take(&mut current.requests) > 0 {
             current.due = current.idle + follow_up;
         } else if !is_first && gap <= LONGEST_GAP {
             current.idle += gap;
-            patience.idled(gap);
+            account.idled(gap);
         }
         if blocked.wait.needs_programs || (current.follows_up && current.idle < follow_up && !will_sleep) {
             return;
         }
-        let most = max_follow_ups(blocked.hub);
+        let most = max_follow_ups(blocked.shared);
         if std::mem::take(&mut current.follows_up) {
             // The co-processor has left in the middle of a series.
             let endless = series.take_if(|series| series.follow_ups > most);
             let pause = endless
                 .map_or(Duration::ZERO, |series| (PAUSE_FACTOR * (now - series.began)).min(LONGEST_PAUSE));
-            current.due = current.idle + patience.begin().max(pause);
+            current.due = current.idle + account.begin().max(pause);
         }
         if current.idle >= current.due || (will_sleep && current.requests < 2) {
             let so_far = series.as_ref().map_or(0, |series| series.follow_ups);
@@ -171,7 +171,7 @@ impl Demand {
             // The first request goes to the peer that the wait names, and later ones to any that may be in the way.
             let named = blocked.wait.peer.filter(|_| current.requests == 0);
             if blocked.request_progress(named, expected.saturating_sub(so_far)) {
-                patience.woke(now);
+                account.woke(now);
                 series.get_or_insert(Series { began: now, until: now, follow_ups: 0 });
             }
             current.requests += 1;
@@ -183,8 +183,8 @@ impl Demand {
     /// and the two ends can copy at the same time if that is done now.
     #[cold]
     pub fn anticipate(&self, blocked: &Blocked<'_>) {
-        if self.state.borrow().patience.has_woken() {
-            blocked.hub.member.transmit();
+        if self.state.borrow().account.has_woken() {
+            blocked.shared.job.transmit();
             blocked.request_progress(blocked.wait.peer, 0);
         }
     }
@@ -193,29 +193,29 @@ impl Demand {
 impl Blocked<'_> {
     /// Wakes the co-processor of `only`, or of every rank that may be in the way. True if it woke any.
     fn request_progress(&self, only: Option<usize>, follow_ups: u8) -> bool {
-        let Self { hub, lane, engine, wait } = *self;
-        let (member, request) = (&hub.member, ProgressRequest { hops: HOPS, follow_ups });
+        let Self { shared, lane, engine, wait } = *self;
+        let (job, request) = (&shared.job, ProgressRequest { hops: HOPS, follow_ups });
         let (free_engine, threads) =
-            (engine.is_none().then(|| hub.try_engine()).flatten(), try_lock(&hub.threads));
+            (engine.is_none().then(|| shared.try_engine()).flatten(), try_lock(&shared.threads));
         let engine = engine.or(free_engine.as_deref());
         let is_in_the_way = |peer: usize| {
             lane.has_unread(peer)
                 || engine.is_some_and(|engine| engine.outbox().has_unread(peer))
                 || threads.as_ref().is_some_and(|threads| threads.has_unread(peer))
-                || member.fabric.has_backlog(peer).load(Relaxed)
+                || job.shm.has_backlog(peer).load(Relaxed)
         };
         let near = match &only {
-            Some(peer) if member.is_near(*peer) => std::slice::from_ref(peer),
+            Some(peer) if job.is_near(*peer) => std::slice::from_ref(peer),
             Some(_) => &[],
-            None => member.fabric.island().members(),
+            None => job.shm.node().members(),
         };
         // The rank's own thread runs the step itself, but its other threads do not.
         let is_helper = wait.role == Role::Helper;
-        let others = near.iter().copied().filter(|&peer| is_helper || peer != member.rank);
-        let mut woke = wake_absent(hub, others.filter(|&peer| is_in_the_way(peer)), request);
-        if let Some(network) = member.node_network() {
-            woke |= is_helper && wake_absent(hub, [member.rank].into_iter(), request);
-            let far = wait.peer.filter(|&peer| peer < member.ranks && !member.is_near(peer));
+        let others = near.iter().copied().filter(|&peer| is_helper || peer != job.rank);
+        let mut woke = wake_absent(shared, others.filter(|&peer| is_in_the_way(peer)), request);
+        if let Some(network) = job.node_network() {
+            woke |= is_helper && wake_absent(shared, [job.rank].into_iter(), request);
+            let far = wait.peer.filter(|&peer| peer < job.ranks && !job.is_near(peer));
             woke |= match far {
                 Some(peer) => network.request_progress(Some(peer), request),
                 None => only.is_none() && network.request_progress(None, request),
@@ -226,22 +226,22 @@ impl Blocked<'_> {
 }
 
 /// For a co-processor that has served a request: the peer that made it may be waiting for what the handlers have forwarded.
-pub fn pass_on(hub: &Hub, request: ProgressRequest) {
-    let Some(mut engine) = hub.try_engine() else { return };
-    match (engine.forwarded_by_coprocessor.take(), hub.member.node_network()) {
-        (Some(peer), Some(network)) if peer < hub.member.ranks && !hub.member.is_near(peer) => {
+pub fn pass_on(shared: &SharedState, request: ProgressRequest) {
+    let Some(mut engine) = shared.try_engine() else { return };
+    match (engine.forwarded_by_coprocessor.take(), shared.job.node_network()) {
+        (Some(peer), Some(network)) if peer < shared.job.ranks && !shared.job.is_near(peer) => {
             network.request_progress(Some(peer), request);
         }
-        (Some(peer), _) if hub.member.is_near(peer) && engine.outbox().has_unread(peer) => {
-            wake_absent(hub, [peer].into_iter(), request);
+        (Some(peer), _) if shared.job.is_near(peer) && engine.outbox().has_unread(peer) => {
+            wake_absent(shared, [peer].into_iter(), request);
         }
         _ => {}
     }
 }
 
 /// Wakes the co-processors of those `peers` on this host whose own threads are not waiting. True if there were any.
-fn wake_absent(hub: &Hub, peers: impl Iterator<Item = usize>, request: ProgressRequest) -> bool {
-    let fabric = &hub.member.fabric;
-    let absent = peers.filter(|&peer| !Presence(fabric.presence(peer)).is_waiting());
-    absent.map(|peer| fabric.request_progress(peer, request)).count() > 0
+fn wake_absent(shared: &SharedState, peers: impl Iterator<Item = usize>, request: ProgressRequest) -> bool {
+    let shm = &shared.job.shm;
+    let absent = peers.filter(|&peer| !Presence(shm.presence(peer)).is_waiting());
+    absent.map(|peer| shm.request_progress(peer, request)).count() > 0
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use amlink_nic::{Inlet, Lane};
+use amlink_nic::{Lane, ReceiveQueue};
 
 use crate::Result;
 use crate::completion::replies::Replies;
@@ -18,7 +18,7 @@ use crate::record::{Tag, WORD, kind, split_words};
 const SHARE_BYTES: u64 = 16 << 10;
 
 /// What records act on.
-pub struct Targets {
+pub struct DispatchState {
     pub protocols: Protocols,
     pub state: ProtocolState,
     pub replies: Replies,
@@ -26,29 +26,29 @@ pub struct Targets {
     pub by_coprocessor: bool,
 }
 
-impl Targets {
+impl DispatchState {
     /// Runs one ring's share. True if it ended on a long record.
     #[inline]
     pub fn drain(
         &mut self,
-        inlet: &mut Inlet,
+        queue: &mut ReceiveQueue,
         outbox: &mut Outbox,
         assembly: &mut Assembly,
         index: usize,
     ) -> Result<bool> {
-        let (start, sender, always) = (inlet.position(), inlet.sender(), inlet.lane() == Lane::Handlers);
-        while (always || !outbox.is_congested()) && inlet.position().wrapping_sub(start) < SHARE_BYTES {
-            let Some(tag) = inlet.peek().map(Tag) else { break };
-            let (long, mut outcome) = (inlet.is_long(), Ok(()));
-            let before = self.profiler.as_deref().map(|profiler| Before::of(profiler, inlet));
+        let (start, sender, always) = (queue.position(), queue.sender(), queue.lane() == Lane::Handlers);
+        while (always || !outbox.is_congested()) && queue.position().wrapping_sub(start) < SHARE_BYTES {
+            let Some(tag) = queue.peek().map(Tag) else { break };
+            let (long, mut outcome) = (queue.is_long(), Ok(()));
+            let before = self.profiler.as_deref().map(|profiler| Before::of(profiler, queue));
             match tag.kind() {
-                kind::STAMP => self.note_stamp(inlet),
-                kind::FRAGMENT => inlet.take(|fragment| {
+                kind::STAMP => self.note_stamp(queue),
+                kind::FRAGMENT => queue.take(|fragment| {
                     outcome =
                         assembly.add(index, fragment, |tag, whole| self.run(tag, whole, sender, outbox));
                 }),
                 kind::REPLY if tag.target() == WORD => {
-                    inlet.take_run(
+                    queue.take_run(
                         #[inline(always)]
                         |payload| {
                             self.replies.accept_word(payload);
@@ -57,18 +57,18 @@ impl Targets {
                     );
                 }
                 kind if long || kind == kind::REPLY => {
-                    inlet.take(|payload| outcome = self.run(tag, payload, sender, outbox))
+                    queue.take(|payload| outcome = self.run(tag, payload, sender, outbox))
                 }
                 kind => {
                     let (protocol, mut cx) = self.protocols.of_kind(kind, outbox, &mut self.state)?;
-                    outcome = protocol.accept_run(tag, inlet, &mut cx);
+                    outcome = protocol.accept_run(tag, queue, &mut cx);
                 }
             }
             outcome?;
             if let Some(before) = before {
-                self.note_batch(before, tag, inlet, outbox);
+                self.note_batch(before, tag, queue, outbox);
             }
-            if long || outbox.member.fabric.status().has_failed() {
+            if long || outbox.job.shm.status().has_failed() {
                 return Ok(long);
             }
         }
@@ -95,10 +95,10 @@ impl Targets {
     }
 
     #[cold]
-    fn note_stamp(&self, inlet: &mut Inlet) {
+    fn note_stamp(&self, queue: &mut ReceiveQueue) {
         let mut sent = None;
-        inlet.take(|payload| sent = Some(split_words::<1>(payload).0[0]));
-        self.profiler.iter().for_each(|profiler| _ = lock(&profiler.handlers).swap_stamp(inlet, sent));
+        queue.take(|payload| sent = Some(split_words::<1>(payload).0[0]));
+        self.profiler.iter().for_each(|profiler| _ = lock(&profiler.handlers).swap_stamp(queue, sent));
     }
 
     #[cold]
@@ -106,10 +106,10 @@ impl Targets {
         &mut self,
         Before { start, taken, delay_ns }: Before,
         tag: Tag,
-        inlet: &Inlet,
+        queue: &ReceiveQueue,
         outbox: &mut Outbox,
     ) {
-        let (time, taken) = (start.elapsed(), [0, 1].map(|which| inlet.taken()[which] - taken[which]));
+        let (time, taken) = (start.elapsed(), [0, 1].map(|which| queue.taken()[which] - taken[which]));
         let name = match (tag.kind(), self.protocols.of_kind(tag.kind(), outbox, &mut self.state)) {
             (_, Ok((protocol, _))) => protocol.record_name(tag),
             (kind::REPLY, _) => (None, "(replies)"),
@@ -118,7 +118,7 @@ impl Targets {
         };
         let batch = Batch {
             name,
-            sender: inlet.sender(),
+            sender: queue.sender(),
             taken,
             time,
             delay_ns,

@@ -5,9 +5,9 @@ use amlink_nic::{Outbound, Status};
 use super::demand::{Blocked, Demand};
 use super::wait::{Role, Wait};
 use crate::Result;
-use crate::outbox::counts::Tally;
+use crate::outbox::counts::LaneCounters;
 use crate::outbox::fragments::{Advance, Fragments};
-use crate::progress::shared::Hub;
+use crate::progress::shared::SharedState;
 use crate::record::{Payload, Tag};
 
 /// Copying this much takes many times as long as a wake-up.
@@ -15,14 +15,14 @@ const LONG_TRANSFER_BYTES: usize = 256 << 10;
 
 pub struct Lane {
     out: Outbound,
-    pub tally: Tally,
+    pub counters: LaneCounters,
     pub(super) demand: Demand,
     role: Role,
 }
 
 impl Lane {
     pub fn new(out: Outbound, role: Role) -> Self {
-        Self { out, tally: Tally::default(), demand: Demand::default(), role }
+        Self { out, counters: LaneCounters::default(), demand: Demand::default(), role }
     }
 
     #[inline(always)]
@@ -46,9 +46,12 @@ impl Lane {
     #[inline(always)]
     pub fn push(&self, to: usize, tag: Tag, payload: Payload<'_>) -> bool {
         let pushed = self.status().is_clear()
-            && self.out.outlet(to).is_some_and(|outlet| outlet.push(tag.0, payload.head, payload.body));
+            && self
+                .out
+                .send_queue(to)
+                .is_some_and(|send_queue| send_queue.push(tag.0, payload.head, payload.body));
         if pushed {
-            self.tally.sent(payload.len());
+            self.counters.sent(payload.len());
         }
         pushed
     }
@@ -60,29 +63,29 @@ impl Lane {
 
     /// Sends a record of any length.
     #[track_caller]
-    pub fn send(&self, hub: &Hub, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
-        hub.member.check_send(to, payload.len())?;
+    pub fn send(&self, shared: &SharedState, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+        shared.job.check_send(to, payload.len())?;
         if payload.len() > self.max_inline_bytes() {
-            return self.send_fragments(hub, to, Fragments::of_record(tag, payload.len()), payload);
+            return self.send_fragments(shared, to, Fragments::of_record(tag, payload.len()), payload);
         }
         if self.push_if_room(to, tag, payload) {
-            hub.poll(self.role);
+            shared.poll(self.role);
             return Ok(());
         }
-        self.tally.stalled();
-        hub.wait(self, self.room_at(to), |_| Ok(self.push_if_room(to, tag, payload).then_some(())))
+        self.counters.stalled();
+        shared.wait(self, self.room_at(to), |_| Ok(self.push_if_room(to, tag, payload).then_some(())))
     }
 
     /// Sends `data` in pieces to a rank that exists.
     #[track_caller]
     pub fn send_fragments(
         &self,
-        hub: &Hub,
+        shared: &SharedState,
         to: usize,
         mut fragments: Fragments,
         data: Payload<'_>,
     ) -> Result<()> {
-        self.tally.sent(data.len());
+        self.counters.sent(data.len());
         let (mut stalled, mut is_long) = (false, data.len() >= LONG_TRANSFER_BYTES);
         let mut advance = || {
             let advance = self.status().is_clear().then(|| fragments.advance(&self.out, to, &data));
@@ -93,15 +96,20 @@ impl Lane {
                 Some(reached) => reached,
                 None => {
                     if !std::mem::replace(&mut stalled, true) {
-                        self.tally.stalled();
+                        self.counters.stalled();
                     }
-                    hub.wait(self, self.room_at(to), |_| Ok(advance()))?
+                    shared.wait(self, self.room_at(to), |_| Ok(advance()))?
                 }
             };
             if std::mem::take(&mut is_long) {
-                self.demand.anticipate(&Blocked { hub, lane: self, engine: None, wait: &self.room_at(to) });
+                self.demand.anticipate(&Blocked {
+                    shared,
+                    lane: self,
+                    engine: None,
+                    wait: &self.room_at(to),
+                });
             }
-            hub.poll(self.role);
+            shared.poll(self.role);
             if reached == Advance::Finished {
                 return Ok(());
             }

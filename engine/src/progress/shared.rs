@@ -1,4 +1,4 @@
-//! What a rank's threads share: the engine behind its lock, and the flags by which they take turns at it.
+//! What a rank's threads share: the engine behind its lock, and the flags that pass the lock between them.
 
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
@@ -14,22 +14,22 @@ use super::wait::Role;
 use crate::Offload;
 use crate::completion::Notifier;
 use crate::health::Health;
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::locks::{lock, try_lock};
 use crate::profiler::Profiler;
 use crate::progress::step::{Engine, keep_distance};
 
 /// A lock under which several threads use one rank. A wait gives it up between its looks.
-pub trait Turns: Sync {
+pub trait GlobalLock: Sync {
     /// Whether another thread waits for it.
     fn is_wanted(&self) -> bool;
 
-    /// Lets go of it for this long, or just for a yield.
-    fn give_way(&self, nap: Option<Duration>);
+    /// Releases the lock for a nap of this length, or else for one yield.
+    fn release_briefly(&self, nap: Option<Duration>);
 }
 
-pub struct Hub {
-    pub member: Arc<Member>,
+pub struct SharedState {
+    pub job: Arc<JobContext>,
     pub offload: Offload,
     /// The rank's thread may spin: nothing that it waits for needs its core.
     pub alone: AtomicBool,
@@ -46,11 +46,11 @@ pub struct Hub {
     pub health: Health,
     pub notifier: Arc<Notifier>,
     pub profiler: Option<Arc<Profiler>>,
-    /// Set if several threads take turns at being the rank's own. The rank should then have a thread handle too, or a wait may
+    /// Set if several threads act as the rank's own, one at a time. The rank should then have a thread handle too, or a wait may
     /// be taken for a deadlock.
-    pub turns: OnceLock<&'static dyn Turns>,
+    pub global_lock: OnceLock<&'static dyn GlobalLock>,
     /// Some protocol has deferred callbacks. Only the rank's own thread touches this.
-    pub chores: AtomicBool,
+    pub has_deferred: AtomicBool,
     engine: CachePadded<Mutex<Engine>>,
     work: CachePadded<Work>,
     /// The rank's thread found the engine taken. The lock is not fair, so the co-processor then gives way.
@@ -68,14 +68,14 @@ struct Work {
     handled: AtomicU64,
 }
 
-impl Hub {
-    pub(super) fn new(member: Arc<Member>, engine: Engine, threads: Lane) -> Arc<Self> {
+impl SharedState {
+    pub(super) fn new(job: Arc<JobContext>, engine: Engine, threads: Lane) -> Arc<Self> {
         Arc::new(Self {
-            offload: member.settings.offload,
-            profiler: engine.targets.profiler.clone(),
-            notifier: engine.targets.state.notifier.clone(),
-            health: Health::new(member.clone()),
-            member,
+            offload: job.settings.offload,
+            profiler: engine.dispatch.profiler.clone(),
+            notifier: engine.dispatch.state.notifier.clone(),
+            health: Health::new(job.clone()),
+            job,
             alone: AtomicBool::new(false),
             crowded: AtomicBool::new(true),
             self_driven: AtomicBool::new(true),
@@ -83,8 +83,8 @@ impl Hub {
             handles: Arc::default(),
             closed: AtomicBool::new(false),
 
-            turns: OnceLock::new(),
-            chores: AtomicBool::new(false),
+            global_lock: OnceLock::new(),
+            has_deferred: AtomicBool::new(false),
             engine: Mutex::new(engine).into(),
             work: Default::default(),
             wanted: Default::default(),
@@ -94,7 +94,7 @@ impl Hub {
 
     #[inline]
     pub fn presence(&self) -> Presence<'_> {
-        Presence(self.member.fabric.presence(self.member.rank))
+        Presence(self.job.shm.presence(self.job.rank))
     }
 
     #[inline]
@@ -114,7 +114,7 @@ impl Hub {
         match role {
             Role::Rank => self.offload != Offload::On,
             Role::Helper => self.offload == Offload::Off,
-            Role::Bystander => false,
+            Role::HandlersStopped => false,
         }
     }
 
@@ -128,7 +128,7 @@ impl Hub {
         engine
     }
 
-    /// For the rank's thread: the engine, once the step in hand has ended.
+    /// For the rank's thread: the engine, once the current step has ended.
     #[inline]
     pub fn engine(&self) -> MutexGuard<'_, Engine> {
         self.request_engine().unwrap_or_else(|| {
@@ -144,7 +144,7 @@ impl Hub {
         let step = engine.step();
         if step == Step::Worked {
             self.work.steps.store(self.work_done() + 1, Relaxed);
-            self.work.handled.store(engine.targets.state.handled, Relaxed);
+            self.work.handled.store(engine.dispatch.state.handled, Relaxed);
         }
         step
     }
@@ -155,13 +155,13 @@ impl Hub {
     }
 
     #[inline]
-    pub fn has_chores(&self) -> bool {
-        self.chores.load(Relaxed)
+    pub fn has_deferred(&self) -> bool {
+        self.has_deferred.load(Relaxed)
     }
 
     /// For the rank's thread: runs the callbacks that no other thread may. True if there were any.
     #[cold]
-    pub(crate) fn attend(&self, engine: &mut Engine) -> bool {
+    pub(crate) fn run_deferred(&self, engine: &mut Engine) -> bool {
         let worked = engine.run_deferred();
         self.note_deferred(engine);
         self.work.steps.store(self.work_done() + u64::from(worked), Relaxed);
@@ -171,7 +171,7 @@ impl Hub {
     /// For the rank's thread, after it has called a protocol that may have deferred a callback.
     #[inline]
     pub(crate) fn note_deferred(&self, engine: &Engine) {
-        self.chores.store(engine.targets.state.deferred != 0, Relaxed);
+        self.has_deferred.store(engine.dispatch.state.deferred != 0, Relaxed);
     }
 
     /// Gets queued work moving, for a thread that has just used the engine or a lane and does not run the step next.
@@ -181,15 +181,15 @@ impl Hub {
     #[inline(always)]
     pub fn start_progress(&self, is_urgent: bool, has_backlog: bool) {
         if is_urgent && self.offload == Offload::On {
-            if has_backlog || self.member.endpoint.network().is_some() {
+            if has_backlog || self.job.endpoint.network().is_some() {
                 fence(SeqCst);
-                self.member.endpoint.bell().wake(Sleeper::Coprocessor);
+                self.job.endpoint.bell().wake(Sleeper::Coprocessor);
             }
         } else if is_urgent || self.is_self_driven() {
-            self.member.transmit();
+            self.job.transmit();
         }
         if has_backlog {
-            self.member.hand_over_backlog();
+            self.job.hand_over_backlog();
         }
     }
 
@@ -198,7 +198,7 @@ impl Hub {
     pub fn tell_rank(&self) {
         fence(SeqCst);
         if self.watching.load(Relaxed) {
-            self.member.fabric.bell(self.member.rank).wake(Sleeper::Program);
+            self.job.shm.bell(self.job.rank).wake(Sleeper::Program);
         }
     }
 
@@ -222,7 +222,7 @@ impl Hub {
     }
 }
 
-impl Stepper for Hub {
+impl Stepper for SharedState {
     fn step(&self) -> Step {
         if self.wanted.load(Relaxed) {
             self.wanted.store(false, Relaxed);
@@ -233,13 +233,13 @@ impl Stepper for Hub {
             _ => try_lock(&self.engine),
         };
         let Some(mut engine) = engine else { return Step::Taken };
-        (engine.targets.by_coprocessor, engine.outbox_mut().forwarded_to) = (true, None);
+        (engine.dispatch.by_coprocessor, engine.outbox_mut().forwarded_to) = (true, None);
         let (step, close) = (self.step_with(&mut engine), engine.is_close_behind());
-        engine.targets.by_coprocessor = false;
+        engine.dispatch.by_coprocessor = false;
         engine.forwarded_by_coprocessor = engine.outbox().forwarded_to.or(engine.forwarded_by_coprocessor);
         let caught_up = engine.has_caught_up();
         if step != Step::Worked {
-            return if engine.targets.state.incoming_bytes > 0 { Step::Expecting } else { step };
+            return if engine.dispatch.state.incoming_bytes > 0 { Step::Expecting } else { step };
         }
         drop(engine);
         self.tell_rank();

@@ -9,9 +9,9 @@ use amlink_nic::Inbound;
 use amlink_nic::net::Network;
 use amlink_offload::Step;
 
-use super::dispatch::Targets;
+use super::dispatch::DispatchState;
 use crate::Result;
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::outbox::Outbox;
 use crate::outbox::assembly::Assembly;
 use crate::protocol::{Protocol, ProtocolContext};
@@ -63,10 +63,10 @@ pub fn keep_distance() {
 pub struct Engine {
     inbound: Inbound,
     assembly: Assembly,
-    member: Arc<Member>,
+    job: Arc<JobContext>,
     /// Absent only while the program borrows a protocol's state, and sends as a handler would.
     pub(super) outbox: Option<Box<Outbox>>,
-    pub(crate) targets: Targets,
+    pub(crate) dispatch: DispatchState,
     /// The outbox's `forwarded_to`, from the co-processor's steps alone.
     pub(super) forwarded_by_coprocessor: Option<usize>,
     /// The last record was part of a transfer, so the next may be close behind.
@@ -76,13 +76,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(inbound: Inbound, outbox: Outbox, targets: Targets) -> Self {
-        let (member, outbox, assembly) = (outbox.member.clone(), Some(Box::new(outbox)), Assembly::default());
+    pub(crate) fn new(inbound: Inbound, outbox: Outbox, dispatch: DispatchState) -> Self {
+        let (job, outbox, assembly) = (outbox.job.clone(), Some(Box::new(outbox)), Assembly::default());
         Self {
-            targets,
+            dispatch,
             inbound,
             assembly,
-            member,
+            job,
             outbox,
             forwarded_by_coprocessor: None,
             expecting: false,
@@ -101,7 +101,7 @@ impl Engine {
     /// Gives the rank a protocol, unless it has one of that type. No rank may use it until all have done so.
     pub fn attach(&mut self, protocol: impl Protocol) -> Result<()> {
         let peers = self.outbox().peers();
-        self.targets.protocols.attach(protocol, peers)
+        self.dispatch.protocols.attach(protocol, peers)
     }
 
     /// One of the rank's protocols, with its context.
@@ -109,46 +109,46 @@ impl Engine {
     pub fn open<P: Protocol>(&mut self) -> Result<(&mut P, ProtocolContext<'_>)> {
         let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
         Ok((
-            self.targets.protocols.get()?,
-            ProtocolContext::new(outbox, &mut self.targets.state, P::kinds().start),
+            self.dispatch.protocols.get()?,
+            ProtocolContext::new(outbox, &mut self.dispatch.state, P::kinds().start),
         ))
     }
 
     #[inline]
     pub(super) fn step(&mut self) -> Step {
         let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
-        if self.member.fabric.status().has_failed() {
-            self.member.transmit();
+        if self.job.shm.status().has_failed() {
+            self.job.transmit();
             return Step::Idle;
         }
         let mut worked = self.inbound.exchange() | outbox.flush();
-        let (sent, mut consumed) = (outbox.tally.messages(), 0);
-        if self.targets.state.notifier.is_set() {
+        let (sent, mut consumed) = (outbox.counters.messages(), 0);
+        if self.dispatch.state.notifier.is_set() {
             worked = true;
-            for (caller, ticket) in self.targets.state.notifier.take() {
-                // It can fail only by ending the job.
+            for (caller, ticket) in self.dispatch.state.notifier.take() {
+                // This send fails only if the job has ended.
                 let _ = outbox.send(caller, Tag::new(kind::REPLY, DROPPED, ticket), Payload::default());
             }
         }
-        for (index, inlet) in self.inbound.inlets().iter_mut().enumerate() {
-            let start = inlet.position();
-            if inlet.peek().is_some() {
-                let drain = || self.targets.drain(inlet, outbox, &mut self.assembly, index);
-                let Some(expecting) = guarded(&self.member, " in a handler", drain) else {
+        for (index, queue) in self.inbound.receive_queues().iter_mut().enumerate() {
+            let start = queue.position();
+            if queue.peek().is_some() {
+                let drain = || self.dispatch.drain(queue, outbox, &mut self.assembly, index);
+                let Some(expecting) = guarded(&self.job, " in a handler", drain) else {
                     return Step::Worked;
                 };
                 self.expecting = expecting;
             }
-            if inlet.position() != start {
-                consumed += inlet.position().wrapping_sub(start);
-                inlet.return_credit();
+            if queue.position() != start {
+                consumed += queue.position().wrapping_sub(start);
+                queue.return_credit();
             }
         }
         while let Some((peer, end)) = self.inbound.take_ended() {
             worked = true;
-            self.targets.lose(peer, &end, outbox);
+            self.dispatch.lose(peer, &end, outbox);
         }
-        let (one_way, unsent) = (outbox.tally.messages() == sent, !outbox.is_empty());
+        let (one_way, unsent) = (outbox.counters.messages() == sent, !outbox.is_empty());
         let advanced = self.is_scheduled() && self.advance();
         worked |= advanced | self.inbound.answer();
         if consumed > 0 {
@@ -158,7 +158,7 @@ impl Engine {
             self.close_steps = 0;
         }
         let has_backlog = unsent || self.is_scheduled();
-        self.member.show_backlog(has_backlog);
+        self.job.show_backlog(has_backlog);
         match (worked, self.expecting || has_backlog) {
             (true, _) => Step::Worked,
             (false, true) => Step::Expecting,
@@ -178,13 +178,13 @@ impl Engine {
 
     /// The part of the step that advances the protocols that have asked for it. True if it did work.
     pub(crate) fn advance(&mut self) -> bool {
-        let scheduled = std::mem::take(&mut self.targets.state.scheduled);
+        let scheduled = std::mem::take(&mut self.dispatch.state.scheduled);
         self.run_each(scheduled, |protocol, cx| protocol.advance(cx))
     }
 
     /// For the rank's own thread: runs the protocols' deferred callbacks. True if there were any.
     pub(super) fn run_deferred(&mut self) -> bool {
-        let deferred = std::mem::take(&mut self.targets.state.deferred);
+        let deferred = std::mem::take(&mut self.dispatch.state.deferred);
         self.run_each(deferred, |protocol, cx| protocol.run_deferred(cx))
     }
 
@@ -193,8 +193,8 @@ impl Engine {
         mut kinds: u16,
         run: impl Fn(&mut dyn Protocol, &mut ProtocolContext<'_>) -> Result<bool>,
     ) -> bool {
-        let (outbox, Targets { protocols, state, .. }) =
-            (self.outbox.as_deref_mut().expect("a borrow puts it back"), &mut self.targets);
+        let (outbox, DispatchState { protocols, state, .. }) =
+            (self.outbox.as_deref_mut().expect("a borrow puts it back"), &mut self.dispatch);
         let run_all = || {
             let mut worked = false;
             while kinds != 0 {
@@ -203,12 +203,12 @@ impl Engine {
             }
             Ok(worked)
         };
-        guarded(&self.member, " in a reduction", run_all).unwrap_or(true)
+        guarded(&self.job, " in a reduction", run_all).unwrap_or(true)
     }
 
     #[inline(always)]
     fn is_scheduled(&self) -> bool {
-        self.targets.state.scheduled != 0
+        self.dispatch.state.scheduled != 0
     }
 
     /// Whether the step has something left to do that needs no further record.
@@ -232,13 +232,13 @@ impl Engine {
     /// The wrapping sums of the bytes that handlers have sent and that this rank has consumed, unless it has
     /// something left to send or run.
     pub(crate) fn positions_if_idle(&mut self) -> Option<[u64; 2]> {
-        let drained = self.inbound.inlets().iter_mut().all(|inlet| {
-            let empty = inlet.peek().is_none();
-            inlet.return_credit();
+        let drained = self.inbound.receive_queues().iter_mut().all(|queue| {
+            let empty = queue.peek().is_none();
+            queue.return_credit();
             empty
         });
-        (drained && !self.has_backlog() && !self.targets.state.notifier.is_set()).then(|| {
-            let network = self.member.node_network().map(Network::counters).unwrap_or_default();
+        (drained && !self.has_backlog() && !self.dispatch.state.notifier.is_set()).then(|| {
+            let network = self.job.node_network().map(Network::counters).unwrap_or_default();
             [
                 self.outbox().position().wrapping_add(network.queued),
                 self.inbound.position().wrapping_add(network.gathered),
@@ -249,10 +249,10 @@ impl Engine {
 
 /// Runs something that may call the user's code, as a handler. An error or a panic ends the job.
 #[inline(always)]
-fn guarded<T>(member: &Member, within: &str, run: impl FnOnce() -> Result<T>) -> Option<T> {
+fn guarded<T>(job: &JobContext, within: &str, run: impl FnOnce() -> Result<T>) -> Option<T> {
     let _marked = InHandler::enter();
     match catch_unwind(AssertUnwindSafe(run)) {
-        Ok(outcome) => outcome.map_err(|error| member.fail_with(&error)).ok(),
-        Err(panic) => Err(member.fail_by_panic(within, &*panic)).ok(),
+        Ok(outcome) => outcome.map_err(|error| job.fail_with(&error)).ok(),
+        Err(panic) => Err(job.fail_by_panic(within, &*panic)).ok(),
     }
 }

@@ -1,5 +1,4 @@
 //! The one loop in which every call waits: look, run the step, idle, and in the end sleep.
-//!
 
 mod sleep;
 
@@ -18,7 +17,7 @@ use super::demand::Blocked;
 use super::lane::Lane;
 use super::step::Engine;
 use crate::profiler::Profiler;
-use crate::progress::shared::Hub;
+use crate::progress::shared::SharedState;
 use crate::progress::step::{CLOSE_STEPS, keep_distance};
 use crate::{Offload, Result};
 
@@ -36,8 +35,11 @@ pub enum Role {
     /// Another thread of the program's.
     Helper,
     /// The rank's own thread, holding the engine so that no handler runs.
-    Bystander,
+    HandlersStopped,
 }
+
+/// A word that says more about a wait than its `what` does, and the function that puts the word into text.
+pub type WaitSubject = (u64, fn(u64) -> String);
 
 /// What a thread waits for, and where in the program.
 #[derive(Clone, Copy)]
@@ -46,16 +48,15 @@ pub struct Wait {
     /// The rank that has to act.
     pub peer: Option<usize>,
     pub role: Role,
-    /// The event is a post on a board.
-    pub on_board: bool,
-    /// It cannot end until the other ranks' own threads call the library, so waking their co-processors is no use.
+    /// The event is a post in the collective flags.
+    pub on_flags: bool,
+    /// The wait cannot end until other ranks' own threads call the library, so waking their co-processors is no use.
     pub needs_programs: bool,
-    /// It is the one wait of a meeting.
-    pub meets: bool,
+    /// This is the wait for a barrier's posts, which the profiler marks.
+    pub is_barrier: bool,
     /// The wait ends by itself after some time.
     pub timed: bool,
-    /// A word that says more than `what`, and how to put it into text.
-    pub subject: Option<(u64, fn(u64) -> String)>,
+    pub subject: Option<WaitSubject>,
     pub at: &'static Location<'static>,
 }
 
@@ -67,9 +68,9 @@ impl Wait {
             what,
             peer: None,
             role: Role::Rank,
-            on_board: false,
+            on_flags: false,
             needs_programs: false,
-            meets: false,
+            is_barrier: false,
             timed: false,
             subject: None,
             at: Location::caller(),
@@ -95,7 +96,7 @@ impl fmt::Display for Wait {
 
 /// One wait under way.
 pub struct Waiter<'h> {
-    hub: &'h Hub,
+    shared: &'h SharedState,
     lane: &'h Lane,
     wait: Wait,
     /// This thread runs the step.
@@ -126,7 +127,7 @@ struct Hold<'h> {
     steps: u64,
 }
 
-impl Hub {
+impl SharedState {
     /// Waits until `ready` gives a value, or the job fails. The calling thread sends on `lane`.
     #[inline]
     pub fn wait<T>(
@@ -139,7 +140,7 @@ impl Hub {
         // A wait that ends at once runs no step.
         self.start_progress(false, false);
         loop {
-            self.member.check()?;
+            self.job.check()?;
             if let Some(value) = ready(&mut waiter)? {
                 return Ok(value);
             }
@@ -150,26 +151,26 @@ impl Hub {
 
 impl<'h> Waiter<'h> {
     #[inline]
-    fn new(hub: &'h Hub, lane: &'h Lane, wait: Wait) -> Self {
+    fn new(shared: &'h SharedState, lane: &'h Lane, wait: Wait) -> Self {
         Self {
-            hub,
+            shared,
             lane,
             wait,
-            drives: hub.is_driven_by(wait.role),
+            drives: shared.is_driven_by(wait.role),
             present: false,
             hold: Hold::default(),
-            idler: Idler::waiting(wait.role != Role::Helper && hub.alone.load(Relaxed))
-                .with_turns(hub.member.endpoint.network().is_some()),
+            idler: Idler::waiting(wait.role != Role::Helper && shared.alone.load(Relaxed))
+                .with_system_calls(shared.job.endpoint.network().is_some()),
             is_blocked: false,
             sleep: Sleep::default(),
-            began: hub.profiler.as_deref().filter(|_| wait.role != Role::Helper).map(Profiler::now),
+            began: shared.profiler.as_deref().filter(|_| wait.role != Role::Helper).map(Profiler::now),
         }
     }
 
     #[inline]
     fn lock(&mut self) -> Option<&mut Engine> {
         if self.hold.engine.is_none() {
-            self.hold.engine = self.hub.request_engine();
+            self.hold.engine = self.shared.request_engine();
             self.hold.missed |= self.hold.engine.is_none();
         }
         self.hold.engine.as_deref_mut()
@@ -179,11 +180,11 @@ impl<'h> Waiter<'h> {
     #[inline]
     pub fn engine(&mut self) -> Option<&mut Engine> {
         self.hold.on_engine = true;
-        if self.hold.seen_work == Some(self.hub.work_done()) {
+        if self.hold.seen_work == Some(self.shared.work_done()) {
             return None;
         }
         self.lock()?;
-        self.hold.seen_work = Some(self.hub.work_done());
+        self.hold.seen_work = Some(self.shared.work_done());
         self.hold.engine.as_deref_mut()
     }
 
@@ -209,35 +210,38 @@ impl<'h> Waiter<'h> {
     pub fn progressed(&mut self) {
         self.idler.reset();
         self.is_blocked = false;
-        self.sleep.cancel(self.hub);
+        self.sleep.cancel(self.shared);
     }
 
     #[inline]
     fn turn(&mut self) {
-        let hub = self.hub;
+        let shared = self.shared;
         // Only now, because a wait that ends at once runs no step and must not pass for a poll.
         if !self.present && self.wait.role != Role::Helper {
             self.present = true;
-            hub.presence().toggle_waiting();
+            shared.presence().toggle_waiting();
             self.lane.demand.begin_wait(&self.wait);
-            if hub.offload == Offload::On {
+            if shared.offload == Offload::On {
                 // The co-processor may be napping on what we queued.
-                hub.start_progress(true, false);
+                shared.start_progress(true, false);
             }
         }
-        if (hub.has_chores() || hub.turns.get().is_some()) && self.wait.role == Role::Rank && self.oblige() {
+        if (shared.has_deferred() || shared.global_lock.get().is_some())
+            && self.wait.role == Role::Rank
+            && self.yield_and_run_deferred()
+        {
             return;
         }
         if !self.drives {
             self.hold.engine = None;
-        } else if self.lock().is_some_and(|engine| hub.step_with(engine) == Step::Worked) {
+        } else if self.lock().is_some_and(|engine| shared.step_with(engine) == Step::Worked) {
             if self.wait.role == Role::Helper {
                 self.hold.engine = None;
-                hub.tell_rank();
+                shared.tell_rank();
             }
             self.hold.steps += 1;
             if self.hold.steps.is_multiple_of(STEPS_PER_CHECK) {
-                hub.health.check_for_dead_ranks();
+                shared.health.check_for_dead_ranks();
             }
             if self.hold.steps > CLOSE_STEPS.into()
                 && self.hold.engine.as_ref().is_some_and(|engine| engine.is_close_behind())
@@ -255,19 +259,19 @@ impl<'h> Waiter<'h> {
     /// Releases the global lock if another thread wants it. Then runs the deferred callbacks, which may run only on an
     /// application thread. True if the caller should look again.
     #[inline(never)]
-    fn oblige(&mut self) -> bool {
-        let hub = self.hub;
-        if let Some(turns) = hub.turns.get().filter(|turns| turns.is_wanted()) {
+    fn yield_and_run_deferred(&mut self) -> bool {
+        let shared = self.shared;
+        if let Some(global_lock) = shared.global_lock.get().filter(|global_lock| global_lock.is_wanted()) {
             (self.hold.engine, self.hold.seen_work) = (None, None);
-            turns.give_way(None);
+            global_lock.release_briefly(None);
         }
-        self.hold.on_engine |= hub.has_chores();
-        let attended = hub.has_chores() && self.lock().is_some_and(|engine| hub.attend(engine));
-        if attended {
-            hub.start_progress(false, true);
+        self.hold.on_engine |= shared.has_deferred();
+        let ran = shared.has_deferred() && self.lock().is_some_and(|engine| shared.run_deferred(engine));
+        if ran {
+            shared.start_progress(false, true);
             self.progressed();
         }
-        attended
+        ran
     }
 
     #[inline(never)]
@@ -275,12 +279,12 @@ impl<'h> Waiter<'h> {
         let missed = std::mem::take(&mut self.hold.missed);
         if self.idler.idle_for() >= BLOCKED_AFTER || advice == Advice::Sleep {
             let was_blocked = std::mem::replace(&mut self.is_blocked, true);
-            if let Some(peer) = self.wait.peer.filter(|&peer| !was_blocked && self.hub.member.is_near(peer)) {
+            if let Some(peer) = self.wait.peer.filter(|&peer| !was_blocked && self.shared.job.is_near(peer)) {
                 self.ring_again(peer);
             }
-            if self.hub.offload == Offload::Auto {
+            if self.shared.offload == Offload::Auto {
                 let blocked = Blocked {
-                    hub: self.hub,
+                    shared: self.shared,
                     lane: self.lane,
                     engine: self.hold.engine.as_deref(),
                     wait: &self.wait,
@@ -293,30 +297,30 @@ impl<'h> Waiter<'h> {
         }
         self.hold.engine = None;
         if advice == Advice::Sleep {
-            self.hub.health.check_for_dead_ranks();
+            self.shared.health.check_for_dead_ranks();
         }
-        if let Some(turns) = self.hub.turns.get().filter(|_| self.wait.role == Role::Rank) {
-            // A bell has room for one sleeper, so these nap.
-            turns.give_way(
+        if let Some(global_lock) = self.shared.global_lock.get().filter(|_| self.wait.role == Role::Rank) {
+            // A bell has room for one sleeper, so threads under a global lock nap.
+            global_lock.release_briefly(
                 (advice == Advice::Sleep).then(|| (self.idler.idle_for() / NAP_SHARE).min(SECOND_LOOK)),
             );
             return self.forget_engine();
         }
         match advice {
             Advice::Spin => std::thread::yield_now(),
-            Advice::Yield => self.idler.offer_core(self.hub.crowded.load(Relaxed)),
+            Advice::Yield => self.idler.offer_core(self.shared.crowded.load(Relaxed)),
             Advice::Sleep => self.sleep(missed),
         }
     }
 
     /// Rings the peer with a fence, which the send lacked.
     fn ring_again(&self, peer: usize) {
-        let member = &self.hub.member;
+        let job = &self.shared.job;
         fence(SeqCst);
-        member.fabric.bell(peer).ring();
-        if self.hub.offload == Offload::On && self.hold.on_engine {
+        job.shm.bell(peer).ring();
+        if self.shared.offload == Offload::On && self.hold.on_engine {
             // The answer comes through our own co-processor, which can wake up meanwhile.
-            member.fabric.bell(member.rank).wake(Sleeper::Coprocessor);
+            job.shm.bell(job.rank).wake(Sleeper::Coprocessor);
         }
     }
 }
@@ -325,14 +329,14 @@ impl Drop for Waiter<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.present {
-            self.hub.presence().toggle_waiting();
+            self.shared.presence().toggle_waiting();
         }
-        self.lane.demand.end_wait(self.hub);
+        self.lane.demand.end_wait(self.shared);
         if self.sleep.has_begun() {
             self.stop_sleeping();
         }
-        if let Some((profiler, began)) = self.hub.profiler.as_ref().zip(self.began) {
-            profiler.note_wait((self.wait.what, self.wait.at), began, self.present, self.wait.meets);
+        if let Some((profiler, began)) = self.shared.profiler.as_ref().zip(self.began) {
+            profiler.note_wait((self.wait.what, self.wait.at), began, self.present, self.wait.is_barrier);
         }
     }
 }

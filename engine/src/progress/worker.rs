@@ -6,15 +6,15 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use super::call::Tickets;
-use super::dispatch::Targets;
+use super::dispatch::DispatchState;
 use super::lane::Lane;
-use super::shared::Hub;
+use super::shared::SharedState;
 use super::step::{Engine, InHandler};
 use super::wait::{Role, Wait, Waiter};
 use crate::buffer::{Scope, Segments};
 use crate::completion::Notifier;
 use crate::error::would_wait;
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::locks::lock;
 use crate::outbox::Outbox;
 use crate::outbox::counts::Counts;
@@ -33,7 +33,7 @@ pub struct Worker {
     pub(crate) key: Cell<u32>,
     pub id: usize,
     pub ranks: usize,
-    pub hub: Arc<Hub>,
+    pub shared: Arc<SharedState>,
     /// The handlers' lane, while state is borrowed.
     lent_outbox: RefCell<Option<Box<Outbox>>>,
     pub(super) tickets: RefCell<Tickets>,
@@ -58,9 +58,9 @@ impl Drop for Borrow<'_> {
         self.worker.key.set(self.key);
         if let Some(home) = &mut self.home {
             **home = self.worker.lent_outbox.take();
-            // The co-processor may be dozing, unaware of what now waits in the overflow.
+            // The co-processor may be asleep, unaware of what now waits in the overflow.
             if home.as_ref().is_some_and(|outbox| !outbox.is_empty()) {
-                self.worker.hub.start_progress(false, true);
+                self.worker.shared.start_progress(false, true);
             }
         }
     }
@@ -73,35 +73,35 @@ impl Drop for ScopeEnd<'_, '_> {
     #[inline]
     fn drop(&mut self) {
         if self.1.has_leases() {
-            self.0.hub.engine().targets.state.scopes.end(&self.1);
+            self.0.shared.engine().dispatch.state.scopes.end(&self.1);
         }
     }
 }
 
 impl Worker {
     pub(crate) fn new(
-        member: Arc<Member>,
+        job: Arc<JobContext>,
         segments: Segments,
         profiler: Option<Arc<Profiler>>,
     ) -> Result<Self> {
         let queues =
-            member.endpoint.queues().map_err(|error| Error::new(ErrorKind::System, error.to_string()))?;
+            job.endpoint.queues().map_err(|error| Error::new(ErrorKind::System, error.to_string()))?;
         let ([program, handlers, threads], (protocols, replies)) = (queues.outbound, Default::default());
-        let state = ProtocolState::new(segments, Notifier::new(member.clone()));
-        let targets = Targets { protocols, state, replies, profiler, by_coprocessor: false };
-        let engine = Engine::new(queues.inbound, Outbox::new(handlers, member.clone()), targets);
+        let state = ProtocolState::new(segments, Notifier::new(job.clone()));
+        let dispatch = DispatchState { protocols, state, replies, profiler, by_coprocessor: false };
+        let engine = Engine::new(queues.inbound, Outbox::new(handlers, job.clone()), dispatch);
         let (lent_outbox, tickets, polls, accesses, scopes) = Default::default();
         let (lane, key, id, ranks) =
-            (Lane::new(program, Role::Rank), Cell::new(member.resting_key()), member.rank, member.ranks);
-        let hub = Hub::new(member, engine, Lane::new(threads, Role::Helper));
-        Ok(Self { lane, key, id, ranks, hub, lent_outbox, tickets, polls, accesses, scopes })
+            (Lane::new(program, Role::Rank), Cell::new(job.unborrowed_key()), job.rank, job.ranks);
+        let shared = SharedState::new(job, engine, Lane::new(threads, Role::Helper));
+        Ok(Self { lane, key, id, ranks, shared, lent_outbox, tickets, polls, accesses, scopes })
     }
 
     /// Refuses `what` if the job has failed, or if this thread must not wait.
     #[inline(always)]
     pub fn may_wait(&self, what: &str) -> Result<()> {
         if self.lane.status().has_failed() {
-            self.hub.member.check()?;
+            self.shared.job.check()?;
         }
         if InHandler::now() { Err(would_wait(what)) } else { Ok(()) }
     }
@@ -113,13 +113,13 @@ impl Worker {
         self.may_wait(what)?;
         self.polls.set(self.polls.get().wrapping_add(1));
         if self.polls.get().is_multiple_of(POLLS_PER_CHECK) {
-            self.hub.health.check_for_dead_ranks();
+            self.shared.health.check_for_dead_ranks();
         }
-        let (hub, worked) = (&*self.hub, self.hub.poll(Role::Rank));
-        self.lane.demand.polled(hub, &self.lane, worked);
-        let ran_deferred = hub.has_chores() && hub.attend(&mut hub.engine());
+        let (shared, worked) = (&*self.shared, self.shared.poll(Role::Rank));
+        self.lane.demand.polled(shared, &self.lane, worked);
+        let ran_deferred = shared.has_deferred() && shared.run_deferred(&mut shared.engine());
         if ran_deferred {
-            hub.start_progress(false, true);
+            shared.start_progress(false, true);
         }
         Ok(worked | ran_deferred)
     }
@@ -130,22 +130,22 @@ impl Worker {
     pub fn keep_moving(&self) {
         #[cold]
         #[inline(never)]
-        fn poll(hub: &Hub) {
-            hub.health.check_for_dead_ranks();
-            if hub.is_self_driven() && !InHandler::now() {
-                hub.poll(Role::Rank);
+        fn poll(shared: &SharedState) {
+            shared.health.check_for_dead_ranks();
+            if shared.is_self_driven() && !InHandler::now() {
+                shared.poll(Role::Rank);
             }
         }
         self.accesses.set(self.accesses.get().wrapping_add(1));
         if self.accesses.get() == 0 {
-            poll(&self.hub);
+            poll(&self.shared);
         }
     }
 
     /// What a loop of tests should do after one that found nothing: offer a shared core to whoever it is waiting for.
     #[inline]
     pub fn relax(&self) {
-        if !self.hub.alone.load(std::sync::atomic::Ordering::Relaxed) {
+        if !self.shared.alone.load(std::sync::atomic::Ordering::Relaxed) {
             std::thread::yield_now();
         }
     }
@@ -153,7 +153,7 @@ impl Worker {
     /// Waits until `ready` gives a value, or the job fails. The caller has checked that it may wait.
     #[inline]
     pub fn wait<T>(&self, wait: Wait, ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>) -> Result<T> {
-        self.hub.wait(&self.lane, wait, ready)
+        self.shared.wait(&self.lane, wait, ready)
     }
 
     /// Waits until `look` gives a value. It is tried again whenever the step has done work.
@@ -193,12 +193,12 @@ impl Worker {
         visit: impl FnOnce(&mut P, &mut ProtocolContext<'_>) -> T,
     ) -> Result<T> {
         self.may_wait(P::call_name())?;
-        let mut engine = self.hub.engine();
+        let mut engine = self.shared.engine();
         let (protocol, mut cx) = engine.open()?;
         let (value, will_wait) = (visit(protocol, &mut cx), cx.will_wait);
         let has_backlog = engine.has_backlog() && !will_wait;
         drop(engine);
-        self.hub.start_progress(false, has_backlog);
+        self.shared.start_progress(false, has_backlog);
         Ok(value)
     }
 
@@ -209,7 +209,7 @@ impl Worker {
         engine: &mut Engine,
         visit: impl FnOnce(&mut P) -> Result<T>,
     ) -> Result<T> {
-        let protocol = engine.targets.protocols.get()?;
+        let protocol = engine.dispatch.protocols.get()?;
         self.lent_outbox.replace(engine.outbox.take());
         let _borrow = self.borrow(Some(&mut engine.outbox));
         visit(protocol)
@@ -225,7 +225,7 @@ impl Worker {
     pub fn scope<'env, T>(&self, body: impl FnOnce(&Scope<'env>) -> T) -> T {
         self.scopes.set(self.scopes.get() + 1);
         // SAFETY: the number is new at this rank. Nothing can leak the guard, which ends the scope before this call returns.
-        let guard = ScopeEnd(self, unsafe { Scope::new(self.hub.member.key, self.scopes.get()) });
+        let guard = ScopeEnd(self, unsafe { Scope::new(self.shared.job.key, self.scopes.get()) });
         body(&guard.1)
     }
 
@@ -233,9 +233,9 @@ impl Worker {
     pub fn counts(&self, reset: bool) -> Result<Counts> {
         self.may_wait("reading the counts")?;
         let mut counts = Counts::default();
-        self.lane.tally.report(&mut counts, reset);
-        self.hub.engine().outbox().tally.report(&mut counts, reset);
-        lock(&self.hub.threads).tally.report(&mut counts, reset);
+        self.lane.counters.report(&mut counts, reset);
+        self.shared.engine().outbox().counters.report(&mut counts, reset);
+        lock(&self.shared.threads).counters.report(&mut counts, reset);
         Ok(counts)
     }
 }

@@ -25,7 +25,7 @@ pub struct ProtocolState {
 
 impl ProtocolState {
     pub(crate) fn new(segments: Segments, notifier: Arc<Notifier>) -> Self {
-        let scopes = Scopes::new(notifier.member.key);
+        let scopes = Scopes::new(notifier.job.key);
         Self { segments, scopes, notifier, scheduled: 0, deferred: 0, handled: 0, incoming_bytes: 0 }
     }
 }

@@ -39,8 +39,8 @@ impl Protocols {
     #[inline(always)]
     pub(crate) fn get<P: Protocol>(&mut self) -> Result<&mut P> {
         match self.entries.get_mut(usize::from(P::kinds().start)) {
-            // SAFETY: `attach` stores the type with the protocol. Asking the protocol itself would cost a dynamic call.
             Some(Some((protocol, id))) if *id == TypeId::of::<P>() => {
+                // SAFETY: `attach` stores the type with the protocol. Asking the protocol itself would cost a dynamic call.
                 Ok(unsafe { &mut *(&raw mut **protocol).cast() })
             }
             _ => Err(not_attached(format_args!("{}", P::call_name()))),

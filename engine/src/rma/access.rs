@@ -35,7 +35,7 @@ impl<'r> Rma<'r> {
                 if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), way) {
                     return Ok(Some(access(span)));
                 }
-                self.memory.unsettle(ptr.rank());
+                self.memory.mark_unflushed(ptr.rank());
                 Ok(None)
             }
             _ => {
@@ -52,7 +52,7 @@ impl<'r> Rma<'r> {
     #[track_caller]
     fn is_direct(self, owner: usize, bytes: usize, way: Option<Way>) -> bool {
         let is_direct = self.memory.direct[owner];
-        match (way, &self.worker.hub.profiler) {
+        match (way, &self.worker.shared.profiler) {
             (Some(_), Some(profiler)) if is_direct => profiler.note_direct(Location::caller(), owner, bytes),
             (Some(way), Some(_)) => self.worker.note(owner, bytes, way),
             _ => {}
@@ -69,13 +69,13 @@ impl<'r> Rma<'r> {
             return worker.post(worker.key.get(), to, tag, payload);
         }
         worker.may_wait("a transfer")?;
-        worker.lane.send_fragments(&worker.hub, to, Fragments::new(tag, words), Payload::body(data))
+        worker.lane.send_fragments(&worker.shared, to, Fragments::new(tag, words), Payload::body(data))
     }
 
     /// A put into memory that another protocol keeps, which gets the data in pieces behind `words`.
     #[track_caller]
     pub fn put_by_protocol(self, to: usize, tag: Tag, words: &[u64], data: &[u8]) -> Result<()> {
-        self.memory.unsettle(to);
+        self.memory.mark_unflushed(to);
         self.worker.note(to, data.len(), Way::Sent);
         self.ship(to, tag, words, data)
     }
@@ -104,13 +104,13 @@ impl<'r> Rma<'r> {
             self.reach(to, items.len(), None, |span| span.write(0, bytes))?;
             if !self.memory.all_direct {
                 self.worker
-                    .hub
+                    .shared
                     .profiler
                     .iter()
                     .for_each(|profiler| profiler.note_direct(at, to.rank(), bytes.len()));
             }
             target::count(word, bytes.len());
-            self.worker.hub.member.fabric.bell(to.rank()).wake(Sleeper::Program);
+            self.worker.shared.job.shm.bell(to.rank()).wake(Sleeper::Program);
             Ok(())
         });
         match stored {
@@ -157,7 +157,7 @@ pub fn not_local(owner: usize, me: usize) -> Error {
     )
 }
 
-/// Returns the ticket.
+/// Sends a get, and returns the ticket of its reply.
 #[inline(never)]
 #[track_caller]
 fn ask(worker: &Worker, rank: usize, segment: u32, offset: u64, bytes: u64) -> Result<u32> {

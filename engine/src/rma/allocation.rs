@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Rma;
 use crate::buffer::Address;
-use crate::collective::barrier::{Agenda, Purpose};
-use crate::collective::quiescence::Census;
+use crate::collective::barrier::{CallSignature, Purpose};
+use crate::collective::quiescence::TerminationCounters;
 use crate::error::system_error;
 use crate::job::notation::show_size;
 use crate::progress::wait::Wait;
@@ -19,11 +19,11 @@ use crate::{Error, ErrorKind, Result};
 /// What each rank says at an allocation. The shape is compared exactly, because soundness rests on it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Offer {
-    /// Its `busy` is 1 from a leader whose island has no room.
-    refusals: Census,
+struct Proposal {
+    /// A node leader sets `busy` to 1 here if its node has no room.
+    refusals: TerminationCounters,
     shape: [u64; 2],
-    /// From an island's leader: the extent, or else its error's message, padded with zeros.
+    /// A node leader posts the extent here, or else the text of its error, padded with zeros.
     extent: Extent,
     refusal: [u8; 256],
 }
@@ -61,66 +61,69 @@ impl Rma<'_> {
                 "the job has allocated over two billion segments, and has no number left",
             )
         };
-        let (id, member) =
-            (self.memory.segments.borrow().next_number().ok_or_else(used_up)?, &self.worker.hub.member);
-        // The leader's hold lasts until the meeting below, by when every rank has its own.
+        let (id, job) =
+            (self.memory.segments.borrow().next_number().ok_or_else(used_up)?, &self.worker.shared.job);
+        // The leader's hold lasts until the barrier below, by when every rank has its own.
         let (extent, _reserved) =
             self.reserve(len, size_of::<T>(), &format!("{what} of `{}`", std::any::type_name::<T>()))?;
-        let mapped = member.fabric.hold(extent).and_then(|memory| {
+        let mapped = job.shm.hold(extent).and_then(|memory| {
             memory.commit(self.worker.id, self.worker.ranks)?;
             Region::map(memory, 0..self.worker.ranks, len, size_of::<T>())
         });
-        let region = mapped.map_err(|error| member.fail_with(&system_error("allocate a segment", &error)))?;
+        let region = mapped.map_err(|error| job.fail_with(&system_error("allocate a segment", &error)))?;
         self.memory.names.borrow_mut().insert(id, what.into());
         self.in_both_tables(|table| table.add(id));
-        self.restore(id, region, Agenda::new(Purpose::Allocate))?;
+        self.restore(id, region, CallSignature::new(Purpose::Allocate))?;
         Ok(id)
     }
 
     fn in_both_tables(self, change: impl Fn(&mut Segments)) {
-        change(&mut self.worker.hub.engine().targets.state.segments);
+        change(&mut self.worker.shared.engine().dispatch.state.segments);
         change(&mut self.memory.segments.borrow_mut());
     }
 
-    /// Collective. The island's extent, and at its leader the first hold on it.
+    /// Collective. The node's extent, and at its leader the first hold on it.
     #[track_caller]
     fn reserve(self, len: usize, element_bytes: usize, name: &str) -> Result<(Extent, Option<Allocation>)> {
-        let (member, shape) = (&self.worker.hub.member, [len as u64, element_bytes as u64]);
-        let (mut offer, mut reserved) = (Offer { shape, ..Offer::zeroed() }, None);
+        let (job, shape) = (&self.worker.shared.job, [len as u64, element_bytes as u64]);
+        let (mut proposal, mut reserved) = (Proposal { shape, ..Proposal::zeroed() }, None);
         let wanted =
             format_args!("{len} elements of {element_bytes} bytes at each of {} ranks", self.worker.ranks);
-        // The extent has room for every rank, and only the parts on this island get memory.
-        let (near, leader) = (member.fabric.island().members(), member.fabric.island().members()[0]);
+        // The extent has room for every rank, and only the parts on this node get memory.
+        let (near, leader) = (job.shm.node().members(), job.shm.node().members()[0]);
         if self.worker.id == leader {
-            match member.fabric.reserve(self.worker.ranks, near.len(), len.saturating_mul(element_bytes)) {
-                Ok(memory) => (offer.extent, reserved) = (memory.extent(), Some(memory)),
+            match job.shm.reserve(self.worker.ranks, near.len(), len.saturating_mul(element_bytes)) {
+                Ok(memory) => (proposal.extent, reserved) = (memory.extent(), Some(memory)),
                 Err(shortage) => {
                     let message = no_room(wanted, shortage).to_string();
-                    offer.refusal.iter_mut().zip(message.bytes()).for_each(|(to, byte)| *to = byte);
-                    offer.refusals.busy = 1;
+                    proposal.refusal.iter_mut().zip(message.bytes()).for_each(|(to, byte)| *to = byte);
+                    proposal.refusals.busy = 1;
                 }
             }
         }
         let detail = format_args!("{name}");
-        let agenda = Agenda::hashed(Purpose::Allocate, (shape, name), detail);
-        let refusals = self.barrier.count(self.worker, agenda, bytemuck::bytes_of(&offer), None)?;
-        self.barrier.read_first(bytemuck::bytes_of_mut(&mut offer));
-        if offer.shape != shape {
+        let signature = CallSignature::hashed(Purpose::Allocate, (shape, name), detail);
+        let refusals = self.barrier.count(self.worker, signature, bytemuck::bytes_of(&proposal), None)?;
+        self.barrier.read_first(bytemuck::bytes_of_mut(&mut proposal));
+        if proposal.shape != shape {
             let cause = format!("allocates a segment of another shape than rank {leader}'s");
-            Err(member.fail(ErrorKind::Mismatch, &cause))
-        } else if offer.refusals.busy > 0 {
-            Err(Error::new(ErrorKind::Limit, String::from_utf8_lossy(&offer.refusal).trim_end_matches('\0')))
+            Err(job.fail(ErrorKind::Mismatch, &cause))
+        } else if proposal.refusals.busy > 0 {
+            Err(Error::new(
+                ErrorKind::Limit,
+                String::from_utf8_lossy(&proposal.refusal).trim_end_matches('\0'),
+            ))
         } else if refusals.busy > 0 {
             Err(Error::new(ErrorKind::Limit, format!("{wanted} do not fit another host's memory")))
         } else {
-            Ok((offer.extent, reserved))
+            Ok((proposal.extent, reserved))
         }
     }
 
     /// Collective. Makes a withdrawn segment reachable: first for handlers, and then, once all ranks' can, for the program.
-    fn restore(self, id: u32, region: Region, agenda: Agenda<'_>) -> Result<()> {
-        self.worker.hub.engine().targets.state.segments.replace(id, Some(region.clone()));
-        self.barrier.meet(self.worker, agenda, &[])?;
+    fn restore(self, id: u32, region: Region, signature: CallSignature<'_>) -> Result<()> {
+        self.worker.shared.engine().dispatch.state.segments.replace(id, Some(region.clone()));
+        self.barrier.arrive_and_wait(self.worker, signature, &[])?;
         self.memory.segments.borrow_mut().replace(id, Some(region));
         Ok(())
     }
@@ -139,12 +142,12 @@ impl Rma<'_> {
         );
         let region = table.replace(id, None).ok_or_else(|| table.explain(start, 0, self.worker.ranks))?;
         drop(table);
-        self.barrier.meet(
+        self.barrier.arrive_and_wait(
             self.worker,
-            Agenda::about(purpose, id.into(), format_args!("segment {id}")),
+            CallSignature::about(purpose, id.into(), format_args!("segment {id}")),
             &[],
         )?;
-        self.worker.hub.engine().targets.state.segments.replace(id, None);
+        self.worker.shared.engine().dispatch.state.segments.replace(id, None);
         self.worker.wait_on_engine(Wait::new("the replies that read a segment"), |_| {
             Ok((!region.has_clones()).then_some(()))
         })?;
@@ -158,7 +161,7 @@ impl Rma<'_> {
         self.memory.names.borrow_mut().remove(&id);
         self.in_both_tables(|table| table.remove(id));
         // What was freed counts as free in whatever any rank allocates next.
-        self.barrier.meet(self.worker, Agenda::new(Purpose::Free), &[])
+        self.barrier.arrive_and_wait(self.worker, CallSignature::new(Purpose::Free), &[])
     }
 
     /// Collective. Completes this rank's accesses, and lends it the bytes of its own part of a segment.
@@ -173,16 +176,20 @@ impl Rma<'_> {
         // ever does. A rank's handlers get the segment back sooner, but touch only their own rank's part.
         // The barriers order the plain accesses with the atomic ones on either side.
         let result = visit(unsafe { part.as_ptr().as_mut() });
-        self.restore(id, region, Agenda::about(Purpose::EndSlices, id.into(), format_args!("segment {id}")))?;
+        self.restore(
+            id,
+            region,
+            CallSignature::about(Purpose::EndSlices, id.into(), format_args!("segment {id}")),
+        )?;
         Ok(result)
     }
 
     /// Allocates `len` zeroed elements at this rank alone, until the end of the job, and returns the chunk's number.
     pub fn chunk<T: Pod>(self, len: usize) -> Result<u32> {
         const { assert!(size_of::<T>() > 0, "global memory cannot hold zero-sized elements") };
-        self.worker.hub.member.check()?;
-        let (fabric, size) = (&self.worker.hub.member.fabric, size_of::<T>());
-        let memory = fabric.reserve(1, 1, len.saturating_mul(size));
+        self.worker.shared.job.check()?;
+        let (shm, size) = (&self.worker.shared.job.shm, size_of::<T>());
+        let memory = shm.reserve(1, 1, len.saturating_mul(size));
         let memory =
             memory.map_err(|shortage| no_room(format_args!("{len} elements of {size} bytes"), shortage))?;
         let full = || {
@@ -192,7 +199,7 @@ impl Rma<'_> {
             )
         };
         memory.commit(0, 1).map_err(|error| system_error("grow the heap", &error))?;
-        let number = fabric.list(memory, self.worker.id, len, size).ok_or_else(full)?;
+        let number = shm.list(memory, self.worker.id, len, size).ok_or_else(full)?;
         Ok(FIRST_CHUNK + number as u32)
     }
 }

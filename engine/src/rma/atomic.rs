@@ -114,7 +114,7 @@ impl Rma<'_> {
     #[track_caller]
     pub fn signal(self, counter: Address<u64>, amount: u64) -> Result<()> {
         if self.update(counter, Operation { op: SIGNAL, class: UNSIGNED }, amount)? {
-            self.worker.hub.member.wake([counter.rank()]);
+            self.worker.shared.job.wake([counter.rank()]);
         }
         Ok(())
     }

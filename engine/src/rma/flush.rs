@@ -22,7 +22,7 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn complete(self) -> Result<()> {
         self.worker.may_wait("`complete`")?;
-        if !(self.memory.unsettled.borrow().is_empty() && self.memory.flushing.borrow().is_empty()) {
+        if !(self.memory.unflushed.borrow().is_empty() && self.memory.flushing.borrow().is_empty()) {
             self.flush_all(|_| true)?;
         }
         fence(SeqCst);
@@ -34,7 +34,7 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn is_complete(self) -> Result<bool> {
         self.worker.poll("`poll`")?;
-        self.flush_all(|ticket| self.worker.has_reply(&mut self.worker.hub.engine(), ticket))?;
+        self.flush_all(|ticket| self.worker.has_reply(&mut self.worker.shared.engine(), ticket))?;
         fence(SeqCst);
         Ok(self.memory.flushing.borrow().is_empty())
     }
@@ -63,15 +63,15 @@ impl<'r> Rma<'r> {
     #[inline(never)]
     #[track_caller]
     fn flush_all(self, wanted: impl Fn(u32) -> bool) -> Result<()> {
-        let (mut unsettled, mut flushing) =
-            (self.memory.unsettled.borrow_mut(), self.memory.flushing.borrow_mut());
-        while let Some(&rank) = unsettled.last() {
+        let (mut unflushed, mut flushing) =
+            (self.memory.unflushed.borrow_mut(), self.memory.flushing.borrow_mut());
+        while let Some(&rank) = unflushed.last() {
             flushing.push((rank, self.flush(rank)?.into_ticket()));
-            unsettled.pop();
+            unflushed.pop();
             self.memory.listed[rank].set(false);
         }
         // A handler that runs during the waits may start further accesses.
-        drop(unsettled);
+        drop(unflushed);
         while let Some((rank, ticket)) = flushing.pop_if(|&mut (_, ticket)| wanted(ticket)) {
             Call::of_ticket(self.worker, ticket, rank).wait_with(|_| Ok(()))?;
         }

@@ -1,4 +1,4 @@
-//! Checking an access to a chunk on another island, whose directory this rank cannot read. Its shape is asked for on its
+//! Checking an access to a chunk on another node, whose directory this rank cannot read. Its shape is asked for on its
 //! first use, and never changes.
 
 use super::Initiator;
@@ -31,17 +31,17 @@ pub(super) fn check_remote<T>(
         Err(Error::new(error.kind(), format!("{error}{} (in the access at {at})", name.unwrap_or_default())))
     };
     worker.may_wait("an access to remote memory")?;
-    let island = worker.hub.member.fabric.island();
-    let home = chunk_number(ptr.segment).map(|number| number % island.leaders().len());
-    let Some(home) = home.filter(|&home| home != island.number()) else {
+    let node = worker.shared.job.shm.node();
+    let home = chunk_number(ptr.segment).map(|number| number % node.leaders().len());
+    let Some(home) = home.filter(|&home| home != node.number()) else {
         return refuse(memory.segments.borrow().explain(ptr, count, worker.ranks));
     };
-    let known = memory.far_chunks.borrow().get(&ptr.segment).cloned();
-    let at_home = ptr.rank() < worker.ranks && island.number_of(ptr.rank()) == home;
+    let known = memory.remote_chunks.borrow().get(&ptr.segment).cloned();
+    let at_home = ptr.rank() < worker.ranks && node.number_of(ptr.rank()) == home;
     let shape = match known {
         Some(shape) => Some(shape),
         None => {
-            ask_shape(worker, memory, if at_home { ptr.rank() } else { island.leaders()[home] }, ptr.segment)?
+            ask_shape(worker, memory, if at_home { ptr.rank() } else { node.leaders()[home] }, ptr.segment)?
         }
     };
     match &shape {
@@ -50,7 +50,7 @@ pub(super) fn check_remote<T>(
                 && *element_bytes == size_of::<T>()
                 && ptr.index().checked_add(count).is_some_and(|end| end <= *len) =>
         {
-            memory.unsettle(ptr.rank());
+            memory.mark_unflushed(ptr.rank());
             Ok(())
         }
         _ => refuse(explain(shape, ptr, count, worker.ranks)),
@@ -62,6 +62,6 @@ fn ask_shape(worker: &Worker, memory: &Initiator, rank: usize, segment: u32) -> 
     let words: [u64; 3] = asked?.wait_with(|bytes| Ok(bytemuck::pod_read_unaligned(bytes)))?;
     let [owner, len, element_bytes] = words.map(|word| word as usize);
     let shape = (element_bytes > 0).then(|| Shape { owners: owner..owner + 1, len, element_bytes });
-    memory.far_chunks.borrow_mut().extend(shape.clone().map(|shape| (segment, shape)));
+    memory.remote_chunks.borrow_mut().extend(shape.clone().map(|shape| (segment, shape)));
     Ok(shape)
 }

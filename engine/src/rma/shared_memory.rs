@@ -1,17 +1,17 @@
-//! Memory that some ranks of one island share, and that the last of them frees.
+//! Memory that some ranks of one node share, and that the last of them frees.
 //!
 //! Another rank may write it at any time. Safe code touches it only by atomics of one size, its unit, as it does a region.
 
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use amlink_nic::{Allocation, Extent, Fabric, Region, Span};
+use amlink_nic::{Allocation, Extent, NodeSegment, Region, Span};
 use bytemuck::{Pod, Zeroable};
 
 use super::allocation::no_room;
 use crate::buffer::Loan;
 use crate::error::system_error;
-use crate::job::context::Member;
+use crate::job::context::JobContext;
 use crate::{Error, ErrorKind, Result};
 
 /// Each pair of words has two cache lines to itself.
@@ -22,7 +22,7 @@ const SPACING: usize = 16;
 pub struct Unit(usize);
 
 impl Unit {
-    /// That for elements of `T`.
+    /// The unit for elements of type `T`.
     pub fn of<T>() -> Self {
         Self(1 << size_of::<T>().trailing_zeros().min(3))
     }
@@ -42,21 +42,21 @@ impl Unit {
     }
 }
 
-/// What a rank needs to share some commons. It is plain data, for a message.
+/// What a rank needs to share some window memory. It is plain data, for a message.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Deed {
+pub struct MemoryKey {
     extents: [Extent; 2],
     words: usize,
     bytes: usize,
     unit: usize,
-    /// On all the rest. One that is replayed gives the same memory with the same unit, or an error once that has been freed.
-    seal: [u8; 32],
+    /// A MAC of all the other fields. A key that is replayed gives the same memory with the same unit, or an error once that has been freed.
+    mac: [u8; 32],
 }
 
 /// Some bytes, and some pairs of words beside them. An access out of bounds, or not in whole units, panics.
-pub struct Commons {
-    deed: Deed,
+pub struct SharedWindowMemory {
+    key: MemoryKey,
     words: Region,
     data: Region,
     unit: Unit,
@@ -74,22 +74,22 @@ macro_rules! with_atomic {
         }
     }};
     (@ $type:ty, $place:ident, $atomic:ident => $body:expr) => {{
-        // SAFETY: it is mapped and aligned. The deed's seal shows that only commons of this unit lie there, and this is of
+        // SAFETY: it is mapped and aligned. The key's MAC shows that only window memory of this unit lies there, and this is of
         // the unit's size, unless the maker of the unit has promised to agree on one.
         let $atomic = unsafe { <$type>::from_ptr($place.cast()) };
         u64::from($body)
     }};
 }
 
-impl Deed {
-    fn due_seal(self, fabric: &Fabric) -> [u8; 32] {
-        fabric.seal(bytemuck::bytes_of(&Self { seal: [0; 32], ..self }))
+impl MemoryKey {
+    fn expected_mac(self, shm: &NodeSegment) -> [u8; 32] {
+        shm.mac(bytemuck::bytes_of(&Self { mac: [0; 32], ..self }))
     }
 
-    /// Maps the memory, if it is on this island and some rank still has it.
-    pub fn open(self, member: &Member, unit: Unit) -> Result<Commons> {
-        let fabric = &member.fabric;
-        if self.seal != self.due_seal(fabric) {
+    /// Maps the memory, if it is on this node and some rank still has it.
+    pub fn open(self, job: &JobContext, unit: Unit) -> Result<SharedWindowMemory> {
+        let shm = &job.shm;
+        if self.mac != self.expected_mac(shm) {
             return Err(Error::new(ErrorKind::Mismatch, "another rank is not making the same window"));
         } else if self.unit != unit.0 {
             return Err(Error::new(
@@ -98,42 +98,42 @@ impl Deed {
             ));
         }
         let map = |extent, len, element_bytes| {
-            let mapped = fabric.hold(extent).and_then(|memory| Region::map(memory, 0..1, len, element_bytes));
+            let mapped = shm.hold(extent).and_then(|memory| Region::map(memory, 0..1, len, element_bytes));
             mapped.map_err(|error| system_error("map shared memory", &error))
         };
         let data = map(self.extents[0], self.bytes / unit.bytes(), unit.bytes())?;
-        Ok(Commons { deed: self, words: map(self.extents[1], self.words, 8)?, data, unit })
+        Ok(SharedWindowMemory { key: self, words: map(self.extents[1], self.words, 8)?, data, unit })
     }
 }
 
-impl Commons {
-    /// Allocates zeroed memory. Other ranks of this island can open its deed for as long as any rank has it.
-    pub fn new(member: &Member, pairs: usize, bytes: usize, unit: Unit) -> Result<Self> {
-        let (fabric, words) = (&member.fabric, pairs * SPACING);
+impl SharedWindowMemory {
+    /// Allocates zeroed memory. Other ranks of this node can open its key for as long as any rank has it.
+    pub fn new(job: &JobContext, pairs: usize, bytes: usize, unit: Unit) -> Result<Self> {
+        let (shm, words) = (&job.shm, pairs * SPACING);
         let allocate = |bytes| -> Result<Allocation> {
-            let memory = fabric
+            let memory = shm
                 .reserve(1, 1, bytes)
                 .map_err(|shortage| no_room(format_args!("{bytes} bytes"), shortage))?;
             memory.commit(0, 1).map_err(|error| system_error("allocate shared memory", &error))?;
             Ok(memory)
         };
         let memory = [allocate(bytes)?, allocate(8 * words)?];
-        let deed = Deed {
+        let key = MemoryKey {
             extents: memory.each_ref().map(Allocation::extent),
             words,
             bytes,
             unit: unit.0,
-            seal: [0; 32],
+            mac: [0; 32],
         };
-        Deed { seal: deed.due_seal(fabric), ..deed }.open(member, unit)
+        MemoryKey { mac: key.expected_mac(shm), ..key }.open(job, unit)
     }
 
     /// What other ranks need to share it.
-    pub fn deed(&self) -> Deed {
-        self.deed
+    pub fn key(&self) -> MemoryKey {
+        self.key
     }
 
-    /// One of its pairs of words.
+    /// The pair of words at `index`.
     #[inline]
     pub fn pair(&self, index: usize) -> &[AtomicU64; 2] {
         let words = self.words.span(0, index * SPACING, 2, 8).and_then(Span::as_words);
@@ -191,7 +191,7 @@ impl Commons {
         })
     }
 
-    /// The same for a wrapping sum.
+    /// Atomically adds to an element, with wrapping, and returns its old value.
     #[inline(always)]
     pub fn add(&self, at: usize, size: usize, operand: u64) -> u64 {
         with_atomic!(self, at, size, atomic => atomic.fetch_add(operand as _, SeqCst))

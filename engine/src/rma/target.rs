@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::*;
 
-use amlink_nic::{Copier, Inlet, Region, Sleeper, Span};
+use amlink_nic::{Copier, ReceiveQueue, Region, Sleeper, Span};
 
 use super::atomic::Operation;
 use super::window::Windows;
@@ -133,16 +133,16 @@ impl Protocol for Server {
         serve(tag, payload, sender, &cx.state.segments, &mut self.windows, cx.outbox)
     }
 
-    fn accept_run(&mut self, tag: Tag, inlet: &mut Inlet, cx: &mut ProtocolContext<'_>) -> Result<()> {
+    fn accept_run(&mut self, tag: Tag, queue: &mut ReceiveQueue, cx: &mut ProtocolContext<'_>) -> Result<()> {
         let (table, outbox) = (&cx.state.segments, &mut *cx.outbox);
-        let (sender, me, mut outcome) = (inlet.sender(), outbox.member.rank, Ok(()));
+        let (sender, me, mut outcome) = (queue.sender(), outbox.job.rank, Ok(()));
         let mut go_on = |result: Result<()>| result.map_err(|error| outcome = Err(error)).is_ok();
         let (service, operation) = (Service::of(tag), Operation::from_code(tag.target() >> Service::BITS));
         let segment = matches!(service, Service::Put | Service::GetWord | Service::Update)
             .then(|| table.region_of_token(tag.token()))
             .flatten();
         let count = match (service, segment.map(|region| part(region, me))) {
-            (Service::Put, Some(part)) => inlet.take_run(
+            (Service::Put, Some(part)) => queue.take_run(
                 #[inline(always)]
                 |payload| {
                     let ([offset], data) = split_words(payload);
@@ -150,13 +150,13 @@ impl Protocol for Server {
                     true
                 },
             ),
-            (Service::GetWord, Some(part)) => inlet.take_run(
+            (Service::GetWord, Some(part)) => queue.take_run(
                 #[inline(always)]
                 |payload| go_on(get_word(part, payload, sender, outbox)) && !outbox.is_congested(),
             ),
             (Service::Update, Some(part)) if operation.is_integer_sum() && part.as_words().is_some() => {
                 let words = part.as_words().unwrap_or_default();
-                inlet.take_run(
+                queue.take_run(
                     #[inline(always)]
                     |payload| {
                         let ([index, operand], _) = split_words(payload);
@@ -165,13 +165,13 @@ impl Protocol for Server {
                     },
                 )
             }
-            (Service::Update, _) if !operation.wakes() => inlet.take_run(|payload| {
+            (Service::Update, _) if !operation.wakes() => queue.take_run(|payload| {
                 let ([index, operand], _) = split_words(payload);
                 go_on(
                     element(table, tag.token(), me, index).map(|span| _ = operation.apply(span, operand, 0)),
                 )
             }),
-            _ => inlet.take_run(|payload| {
+            _ => queue.take_run(|payload| {
                 go_on(serve(tag, payload, sender, table, &mut self.windows, outbox)) && !outbox.is_congested()
             }),
         };
@@ -189,7 +189,7 @@ fn serve(
     windows: &mut Windows,
     outbox: &mut Outbox,
 ) -> Result<()> {
-    let (me, token) = (outbox.member.rank, tag.token());
+    let (me, token) = (outbox.job.rank, tag.token());
     let region = |segment| table.region_of_token(segment).ok_or_else(|| gone(segment));
     let (reply, operation) =
         (Tag::new(kind::REPLY, ANSWERED, token), Operation::from_code(tag.target() >> Service::BITS));
@@ -202,12 +202,12 @@ fn serve(
             let ([counter, offset], data) = split_words(payload);
             part(region(token)?, me).write(offset as usize, data);
             count(element(table, (counter >> 32) as u32, me, counter & u64::from(u32::MAX))?, data.len());
-            outbox.member.fabric.bell(me).wake(Sleeper::Program);
+            outbox.job.shm.bell(me).wake(Sleeper::Program);
         }
         Service::Update => {
             let ([index, operand], _) = split_words(payload);
             operation.apply(element(table, token, me, index)?, operand, 0);
-            outbox.member.fabric.bell(me).wake(Sleeper::Program);
+            outbox.job.shm.bell(me).wake(Sleeper::Program);
         }
         Service::Fetch => {
             let ([segment, index, operand, expected], _) = split_words(payload);
@@ -222,7 +222,9 @@ fn serve(
                     part(region, me).read(offset, bytes);
                     outbox.send(sender, reply, Payload::body(bytes))?;
                 }
-                None => outbox.stream(sender, reply, Stretch { region: region.clone(), me, offset, len })?,
+                None => {
+                    outbox.stream(sender, reply, SegmentRange { region: region.clone(), me, offset, len })?
+                }
             }
         }
         Service::GetWord => get_word(part(region(token)?, me), payload, sender, outbox)?,
@@ -253,14 +255,14 @@ fn get_word(part: Span<'_>, payload: &[u8], sender: usize, outbox: &mut Outbox) 
 }
 
 /// Some bytes of this rank's part, which a long reply streams from. Withdrawing the segment waits for it.
-struct Stretch {
+struct SegmentRange {
     region: Region,
     me: usize,
     offset: usize,
     len: usize,
 }
 
-impl Source for Stretch {
+impl Source for SegmentRange {
     fn len(&self) -> usize {
         self.len
     }

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::shared_memory::Commons;
+use super::shared_memory::SharedWindowMemory;
 use super::target::{Server, Service};
 use crate::buffer::Loan;
 use crate::outbox::Outbox;
@@ -23,8 +23,8 @@ pub type Run = [usize; 2];
 pub enum Memory {
     /// The program's own, by the offset at which each part starts. Only the holder of the engine touches it.
     Private(BTreeMap<usize, Loan<'static>>),
-    /// A range of what the island shares. Origins check the bounds.
-    Shared(Arc<Commons>),
+    /// A range of what the node shares. Origins check the bounds.
+    Shared(Arc<SharedWindowMemory>),
 }
 
 /// Each run, with its range in the packed data.
@@ -72,12 +72,18 @@ pub trait Action: Copy {
 
     /// Whether it is an update that the hardware can make to every element of a run.
     #[inline(always)]
-    fn is_atomic(self, commons: &Commons, [at, len]: Run) -> bool {
-        self.element_bytes().is_some_and(|size| commons.is_atomic(at, size) && len & (size - 1) == 0)
+    fn is_atomic(self, shared_memory: &SharedWindowMemory, [at, len]: Run) -> bool {
+        self.element_bytes().is_some_and(|size| shared_memory.is_atomic(at, size) && len & (size - 1) == 0)
     }
 
     /// Makes such an update, and fills `old`.
-    fn update_atomically(self, commons: &Commons, at: usize, operands: &[u8], old: &mut [u8]) {
+    fn update_atomically(
+        self,
+        shared_memory: &SharedWindowMemory,
+        at: usize,
+        operands: &[u8],
+        old: &mut [u8],
+    ) {
         let Effect::Update { size, operands: each, is_sum } = self.effect() else {
             unreachable!("it is an update")
         };
@@ -85,8 +91,8 @@ pub trait Action: Copy {
             let at = at + index * size;
             let operand = if each == 1 { &operands[index * size..][..size] } else { operands };
             let was = match is_sum {
-                true => commons.add(at, size, word(operand)),
-                false => commons.update(at, size, |was| {
+                true => shared_memory.add(at, size, word(operand)),
+                false => shared_memory.update(at, size, |was| {
                     let mut element = was.to_le_bytes();
                     self.change(&mut element[..size], operand);
                     Some(u64::from_le_bytes(element)).filter(|&new| new != was)
@@ -99,14 +105,14 @@ pub trait Action: Copy {
     /// Carries it out on runs of shared memory. `old` is as long as they are, and gets what they held unless it is a put.
     ///
     /// Unless it is atomic for every run, the caller must hold the owner's engine.
-    fn on_shared(self, commons: &Commons, runs: &[Run], operands: &[u8], old: &mut [u8]) {
+    fn on_shared(self, shared_memory: &SharedWindowMemory, runs: &[Run], operands: &[u8], old: &mut [u8]) {
         let size = self.element_bytes().unwrap_or(1);
         let is_whole = runs.iter().all(|[_, len]| len % size == 0);
         let read = |(at, range): (usize, std::ops::Range<usize>), to: &mut [u8]| {
-            commons.read(at, &mut Loan::of_mut(&mut to[range]))
+            shared_memory.read(at, &mut Loan::of_mut(&mut to[range]))
         };
         let write = |(at, range): (usize, std::ops::Range<usize>), from: &[u8]| {
-            commons.write(at, &Loan::of(&from[range]))
+            shared_memory.write(at, &Loan::of(&from[range]))
         };
         match self.effect() {
             Effect::Put => packed(runs).for_each(|run| write(run, operands)),
@@ -114,11 +120,11 @@ pub trait Action: Copy {
             _ if is_whole && runs.len() > 1 => {
                 for (at, range) in packed(runs) {
                     let operands = operands.get(range.clone()).unwrap_or_default();
-                    self.on_shared(commons, &[[at, range.len()]], operands, &mut old[range]);
+                    self.on_shared(shared_memory, &[[at, range.len()]], operands, &mut old[range]);
                 }
             }
-            _ if is_whole && self.is_atomic(commons, runs[0]) => {
-                self.update_atomically(commons, runs[0][0], operands, old)
+            _ if is_whole && self.is_atomic(shared_memory, runs[0]) => {
+                self.update_atomically(shared_memory, runs[0][0], operands, old)
             }
             _ => {
                 packed(runs).for_each(|run| read(run, old));
@@ -142,8 +148,8 @@ impl Memory {
         old: &mut [u8],
     ) -> Result<(), Run> {
         let parts = match self {
-            Self::Shared(commons) => {
-                action.on_shared(commons, runs, operands, old);
+            Self::Shared(shared_memory) => {
+                action.on_shared(shared_memory, runs, operands, old);
                 return Ok(());
             }
             Self::Private(parts) => parts,

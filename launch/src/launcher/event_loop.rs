@@ -180,7 +180,9 @@ impl EventLoop<'_> {
     fn note_failure(&mut self, job: usize) {
         let server = |job: usize| &self.jobs[job].server;
         if server(job).failure().is_some()
-            && self.failed.is_none_or(|(first, _)| server(first).hearsay && !server(job).hearsay)
+            && self
+                .failed
+                .is_none_or(|(first, _)| server(first).is_second_hand && !server(job).is_second_hand)
         {
             self.failed = Some((job, self.failed.map_or_else(Instant::now, |(_, since)| since)));
         }
@@ -190,7 +192,7 @@ impl EventLoop<'_> {
     fn is_failure_final(&self) -> bool {
         let Some((job, since)) = self.failed.filter(|_| self.termination.is_none()) else { return false };
         let server = &self.jobs[job].server;
-        let is_known = !server.hearsay || self.jobs.len() == 1;
+        let is_known = !server.is_second_hand || self.jobs.len() == 1;
         since.elapsed() >= FAILURE_GRACE
             || (is_known && server.failure().is_some_and(|it| server.has_exited(it.rank)))
     }

@@ -43,7 +43,7 @@ pub struct Server {
     store: HashMap<String, String>,
     failure: Option<Failure>,
     /// All that is known of the failure is that a rank lost touch with some process. Any cause that is known at first hand replaces it.
-    pub hearsay: bool,
+    pub is_second_hand: bool,
     parent: String,
     universe_size: usize,
     /// For the launcher to carry out, and to answer.
@@ -61,7 +61,7 @@ impl Server {
             ranks,
             store,
             failure: None,
-            hearsay: false,
+            is_second_hand: false,
             parent: parent.unwrap_or_default(),
             universe_size,
             order: None,
@@ -81,8 +81,8 @@ impl Server {
     }
 
     pub fn fail(&mut self, rank: usize, status: u8, cause: String) {
-        if self.failure.is_none() || self.hearsay {
-            (self.failure, self.hearsay) = (Some(Failure { rank, status, cause }), false);
+        if self.failure.is_none() || self.is_second_hand {
+            (self.failure, self.is_second_hand) = (Some(Failure { rank, status, cause }), false);
         }
     }
 
@@ -139,12 +139,12 @@ impl Server {
                 let cause =
                     field(line, "cause").and_then(from_hex).and_then(|text| String::from_utf8(text).ok());
                 let culprit = field(line, "culprit").and_then(|rank| rank.parse().ok());
-                let hearsay = field(line, "hearsay") == Some("true");
+                let is_second_hand = field(line, "hearsay") == Some("true");
                 self.ranks[rank].aborted = true;
-                if self.failure.is_none() || !hearsay {
+                if self.failure.is_none() || !is_second_hand {
                     let culprit = culprit.filter(|&rank| rank < self.ranks.len()).unwrap_or(rank);
                     self.fail(culprit, status.unwrap_or(1), cause.unwrap_or("aborted the job".into()));
-                    self.hearsay |= hearsay;
+                    self.is_second_hand |= is_second_hand;
                 }
                 // Others may be heard first, but only the culprit knows a status that its program chose.
                 if let Some(failure) =

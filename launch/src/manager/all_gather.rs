@@ -18,7 +18,8 @@ pub struct CallersAllGather<F> {
     published: Vec<Entries>,
 }
 
-fn garbled() -> Error {
+/// The error for an all-gather whose result makes no sense.
+pub fn garbled() -> Error {
     Error::Protocol("the all-gather did not return every rank's bytes in rank order".into())
 }
 

@@ -217,14 +217,15 @@ impl ProcessManager for Pmi1 {
         self.ask("universe_size", "size")
     }
 
-    fn abort(&mut self, abort @ Abort { culprit, status, cause, hearsay, .. }: Abort<'_>) {
+    fn abort(&mut self, abort @ Abort { culprit, status, cause, is_second_hand, .. }: Abort<'_>) {
         if !self.is_ours() {
             print_failure(abort);
         }
         let cause = short_hex(cause);
         // A launcher that cannot be told has gone, and takes the job with it.
-        let _ = self
-            .send(&format!("cmd=abort exitcode={status} culprit={culprit} hearsay={hearsay} cause={cause}"));
+        let _ = self.send(&format!(
+            "cmd=abort exitcode={status} culprit={culprit} hearsay={is_second_hand} cause={cause}"
+        ));
     }
 
     fn spawn(&mut self, order: &Order) -> Result<(), Error> {

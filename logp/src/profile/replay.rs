@@ -1,7 +1,7 @@
 //! Turning a profile's traces into GOAL.
 //!
 //! Time between waits becomes a calc. What a rank sent to one peer between two waits becomes one message, whose handler and
-//! reply are on CPU 1. A meeting becomes a barrier. Any other wait needs the replies that its rank has asked for; or, with
+//! reply are on CPU 1. A barrier becomes a barrier. Any other wait needs the replies that its rank has asked for; or, with
 //! none, the messages that had been sent to it by the wait's end. All of those lead forward in time, so there is no cycle.
 
 use std::fmt::Write;
@@ -14,7 +14,7 @@ use super::Profile;
 const RECORD_BYTES: u64 = 16;
 
 struct Incoming {
-    /// The meetings before it at its sender, and its time.
+    /// The barriers before it at its sender, and its time.
     when: (usize, u64),
     from: usize,
     tag: usize,
@@ -51,27 +51,27 @@ impl Lines<'_> {
 impl Profile {
     /// A schedule that does what the job did, for the simulator. It goes as far as every rank's trace does.
     pub fn to_goal(&self) -> String {
-        let is_meeting = |event: &Event| matches!(event, Event::Wait { meets: true, .. });
+        let is_barrier = |event: &Event| matches!(event, Event::Wait { meets: true, .. });
         let traces: Vec<&[Event]> =
             self.ranks.iter().map(|rank| rank.as_ref().map_or(&[][..], |(_, events)| events)).collect();
-        let meetings = traces
+        let barriers = traces
             .iter()
-            .map(|events| events.iter().filter(|event| is_meeting(event)).count())
+            .map(|events| events.iter().filter(|event| is_barrier(event)).count())
             .min()
             .unwrap_or(0);
         let (ranks, mut tag) = (traces.len(), 0);
         let (mut inboxes, mut tags): (Vec<Vec<Incoming>>, _) =
             (traces.iter().map(|_| Vec::new()).collect(), Vec::new());
         let until_unmet = |events: &[Event]| {
-            let mut places = events.iter().enumerate().filter(|(_, event)| is_meeting(event));
-            places.nth(meetings).map_or(events.len(), |(place, _)| place)
+            let mut places = events.iter().enumerate().filter(|(_, event)| is_barrier(event));
+            places.nth(barriers).map_or(events.len(), |(place, _)| place)
         };
         let traces: Vec<&[Event]> = traces.into_iter().map(|events| &events[..until_unmet(events)]).collect();
         for (from, events) in traces.iter().enumerate() {
             let mut met = 0;
             tags.push(tag);
             for event in *events {
-                met += usize::from(is_meeting(event));
+                met += usize::from(is_barrier(event));
                 if let Event::Sent { at, to, count, bytes, reply_bytes } = *event {
                     tag += 1;
                     inboxes[to].push(Incoming { when: (met, at), from, tag, count, bytes, reply_bytes });

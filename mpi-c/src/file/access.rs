@@ -1,7 +1,7 @@
 //! Reads and writes. A non-blocking or split one does its work when it starts.
 
 use amlink_mpi::Pointer;
-use amlink_mpi::internal::{Data, Ticket, read_file, write_file};
+use amlink_mpi::internal::{Data, RawRequest, read_file, write_file};
 
 use crate::environment::rank;
 use crate::prelude::*;
@@ -63,7 +63,7 @@ macro_rules! accesses {
         accesses!(@ [$($done)*
             fn $name(fh: File, $($offset: Offset,)? buf: $buffer, count: Count, datatype: Datatype, request: New<Request>) on fh {
                 let (request, ended) = (request.checked()?, access(fh, $pointer, $collective, (buf, count, datatype))?);
-                request.put(Request::of(Ticket::finished(rank()?, ended), fh.blamed(), false))
+                request.put(Request::of(RawRequest::finished(rank()?, ended), fh.blamed(), false))
             }
         ] $($rest)*);
     };

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use amlink_mpi::internal::Ticket;
+use amlink_mpi::internal::RawRequest;
 
 use super::RequestObject;
 use crate::environment::rank;
@@ -48,12 +48,12 @@ functions! {
             return Err(ErrorClass::Arg.because("a callback is null").into());
         };
         let callbacks = Callbacks { query, free, cancel, state: extra_state.pointer().cast(), is_let_go: Cell::new(false) };
-        let (ticket, callbacks) = (Ticket::deferred(rank()?), Some(Box::new(callbacks)));
-        request.checked()?.put(Request::make(RequestObject { ticket, owner: COMM_SELF.into(), is_persistent: false, callbacks, _operation: None }))
+        let (raw, callbacks) = (RawRequest::deferred(rank()?), Some(Box::new(callbacks)));
+        request.checked()?.put(Request::make(RequestObject { raw, owner: COMM_SELF.into(), is_persistent: false, callbacks, _operation: None }))
     }
     fn Grequest_complete(request: Request) {
         let object = request.get()?;
-        object.blame(object.ticket.complete())?;
+        object.blame(object.raw.complete())?;
         let is_let_go = object.callbacks.as_ref().is_some_and(|callbacks| callbacks.is_let_go.get());
         if is_let_go { request.release_if_done(&object) } else { Ok(()) }
     }

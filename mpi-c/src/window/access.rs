@@ -1,7 +1,7 @@
 //! Puts, gets and updates.
 
 use amlink_engine::buffer::{Loan, Scope};
-use amlink_mpi::internal::{Access, Action, Data, EMPTY_STATUS, Predefined, Shape, Ticket};
+use amlink_mpi::internal::{Access, Action, Data, EMPTY_STATUS, Predefined, RawRequest, Shape};
 
 use crate::environment::rank;
 use crate::prelude::*;
@@ -41,9 +41,11 @@ impl Aim {
         match (self.request, self.rank) {
             (None, PROC_NULL) => Ok(()),
             (None, _) => Ok(window.access(access, &Scope::forever())?),
-            (Some(request), PROC_NULL) => {
-                request.put(Request::of(Ticket::finished(rank()?, EMPTY_STATUS), self.win.blamed(), false))
-            }
+            (Some(request), PROC_NULL) => request.put(Request::of(
+                RawRequest::finished(rank()?, EMPTY_STATUS),
+                self.win.blamed(),
+                false,
+            )),
             (Some(request), _) => request.put(Request::of(
                 window.request(access, &Scope::forever(), std::panic::Location::caller())?,
                 self.win.blamed(),

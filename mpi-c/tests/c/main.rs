@@ -38,6 +38,11 @@ programs! {
     lifetimes 2 false,
 }
 
+#[test]
+fn a_program_of_the_first_release_still_gives_the_same_answers() {
+    Program::build_in(folder("frozen"), "../../../compatibility/frozen/windows", 3).agrees(true);
+}
+
 /// Each `PMPI_` function is the body of its `MPI_` twin.
 #[test]
 fn every_exported_function_is_used_by_some_program() {

@@ -76,19 +76,19 @@ fn received<'e, T: Equivalence>(blocks: Blocks<'_, &'e mut [T]>) -> Result<(Data
 }
 
 /// Where a collective runs, and its root.
-trait Venue<'r> {
+trait CommunicatorAndRoot<'r> {
     /// `at_root` says which side of a rooted collective the method is for, if only one.
     fn place(&self, at_root: Option<bool>) -> Result<(&Communicator<'r>, Root)>;
 }
 
-impl<'r> Venue<'r> for Communicator<'r> {
+impl<'r> CommunicatorAndRoot<'r> for Communicator<'r> {
     #[inline(always)]
     fn place(&self, _: Option<bool>) -> Result<(&Communicator<'r>, Root)> {
         Ok((self, Root::Rank(0)))
     }
 }
 
-impl<'r> Venue<'r> for Process<'_, 'r> {
+impl<'r> CommunicatorAndRoot<'r> for Process<'_, 'r> {
     #[inline]
     fn place(&self, at_root: Option<bool>) -> Result<(&Communicator<'r>, Root)> {
         let is_between = self.communicator.remote_group().is_some();

@@ -88,7 +88,7 @@ impl<'r> Communicator<'r> {
     /// Collective. A communicator of the processes that share this one's memory, ordered by `key` first.
     #[track_caller]
     pub fn split_shared(&self, key: i64) -> Result<Option<Self>> {
-        self.split_by_color_with_key(self.island(), key)
+        self.split_by_color_with_key(self.node(), key)
     }
 
     /// Collective. A communicator of `group`, if this process is in it. Processes may give groups that are disjoint.
@@ -132,15 +132,18 @@ impl<'r> Communicator<'r> {
     /// Sends a message that no receive of the program's can take.
     #[track_caller]
     fn send_aside(&self, to: usize, tag: i32, words: &[u64]) -> Result<()> {
-        let (route, at) =
-            (Route::to(self, Peer::Rank(to), tag, SendMode::Standard)?.aside(), Location::caller());
+        let (route, at) = (
+            Route::to(self, Peer::Rank(to), tag, SendMode::Standard)?.in_library_context(),
+            Location::caller(),
+        );
         worker(self.rank)
             .scope(|scope| transfer::send(self.rank, &route, Data::dense(Loan::of(words)), scope, at))
     }
 
     #[track_caller]
     fn receive_aside(&self, from: usize, tag: i32, words: &mut [u64]) -> Result<()> {
-        let (route, at) = (Route::from(self, Peer::Rank(from), tag)?.aside(), Location::caller());
+        let (route, at) =
+            (Route::from(self, Peer::Rank(from), tag)?.in_library_context(), Location::caller());
         worker(self.rank)
             .scope(|scope| transfer::receive(self.rank, &route, Data::dense(Loan::of_mut(words)), scope, at))
             .map(drop)

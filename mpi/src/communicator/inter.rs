@@ -17,7 +17,7 @@ use crate::point::transfer;
 use crate::{Error, ErrorClass, Group, Result};
 
 /// The most that leaders tell each other at once.
-const MAX_SPEECH_BYTES: usize = 64 * MAX_RANKS;
+const MAX_MESSAGE_BYTES: usize = 64 * MAX_RANKS;
 
 /// # Inter-communicators
 impl<'r> Communicator<'r> {
@@ -54,14 +54,14 @@ impl<'r> Communicator<'r> {
                 ErrorClass::Comm.because("a leader needs a communicator that reaches the other")
             })?;
             Ok::<_, Error>([
-                Route::to(bridge, peer, tag, SendMode::Standard)?.aside(),
-                Route::from(bridge, peer, tag)?.aside(),
+                Route::to(bridge, peer, tag, SendMode::Standard)?.in_library_context(),
+                Route::from(bridge, peer, tag)?.in_library_context(),
             ])
         };
         let routes = routes(bridge);
-        let mut talk = |speech: &[u8]| {
-            let ([to, from], mut heard) = (routes.clone()?, vec![0; MAX_SPEECH_BYTES]);
-            let data = [Data::dense(Loan::of(speech)), Data::dense(Loan::of_mut(&mut heard))];
+        let mut talk = |message: &[u8]| {
+            let ([to, from], mut heard) = (routes.clone()?, vec![0; MAX_MESSAGE_BYTES]);
+            let data = [Data::dense(Loan::of(message)), Data::dense(Loan::of_mut(&mut heard))];
             let status = worker(self.rank)
                 .scope(|scope| transfer::exchange(self.rank, [&to, &from], data, scope, at))?;
             heard.truncate(status.bytes);
@@ -71,7 +71,7 @@ impl<'r> Communicator<'r> {
         if self.me == leader {
             routes?;
         }
-        Ok(self.acquainted(other.map_err(classify(ErrorClass::Comm))?))
+        Ok(self.with_remote_group(other.map_err(classify(ErrorClass::Comm))?))
     }
 
     /// Collective. One communicator of both groups. That which says `high` comes second, if only one does.

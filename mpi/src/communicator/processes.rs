@@ -7,8 +7,8 @@ use std::time::Duration;
 use amlink_am::internal::worker;
 
 use super::Communicator;
-use crate::dynamic::introduction::Acquaintance;
-use crate::dynamic::port::Doorway;
+use crate::dynamic::introduction::RemoteGroup;
+use crate::dynamic::port::OpenPort;
 use crate::error::classify;
 use crate::point::route::no_such;
 use crate::{ErrorClass, Result};
@@ -47,7 +47,7 @@ impl Program {
 }
 
 /// Where other jobs can connect, until it is dropped.
-pub struct Port(Doorway);
+pub struct Port(OpenPort);
 
 impl Port {
     /// What [`Communicator::connect`] needs. Whoever knows it can connect, and is then trusted as a rank is.
@@ -68,7 +68,7 @@ impl std::fmt::Debug for Port {
 /// A launcher also ends all its jobs when one fails.
 /// Only the root's arguments are looked at, and an error at any member is given to all.
 impl<'r> Communicator<'r> {
-    pub(super) fn acquainted(&self, other: Acquaintance) -> Self {
+    pub(super) fn with_remote_group(&self, other: RemoteGroup) -> Self {
         Self::between(self.rank, other.number, self.local.members.to_vec(), other.members)
     }
 
@@ -86,21 +86,21 @@ impl<'r> Communicator<'r> {
     pub fn spawn(&self, root: usize, programs: &[Program]) -> Result<Self> {
         self.require_root("spawning", ErrorClass::Root, root)?;
         let programs = programs.iter().map(|program| program.0.clone()).collect();
-        Ok(self.acquainted(
+        Ok(self.with_remote_group(
             crate::dynamic::spawn::spawn(&self.team, root, programs).map_err(classify(ErrorClass::Spawn))?,
         ))
     }
 
     /// For the world of a spawned job, and only the first time: the inter-communicator with its parents.
     pub fn take_parent(&self) -> Option<Self> {
-        self.parent.take().map(|parent| self.acquainted(parent))
+        self.parent.take().map(|parent| self.with_remote_group(parent))
     }
 
     /// For a world: the place of this rank's program among those that were launched or spawned together. Otherwise 0.
     #[doc(alias = "MPI_APPNUM")]
     pub fn program_number(&self) -> usize {
         *self.program_number.get_or_init(|| {
-            worker(self.rank).hub.member.ask_launcher(|manager| manager.program_number()).unwrap_or(0)
+            worker(self.rank).shared.job.ask_launcher(|manager| manager.program_number()).unwrap_or(0)
         })
     }
 
@@ -108,8 +108,8 @@ impl<'r> Communicator<'r> {
     #[doc(alias = "MPI_UNIVERSE_SIZE")]
     pub fn universe_size(&self) -> Option<usize> {
         worker(self.rank)
-            .hub
-            .member
+            .shared
+            .job
             .ask_launcher(|manager| Some(manager.universe_size()?.max(manager.size())))
     }
 
@@ -118,7 +118,7 @@ impl<'r> Communicator<'r> {
     /// # Errors
     /// [`ErrorClass::Port`] if the system refuses.
     pub fn open_port(&self) -> Result<Port> {
-        Doorway::open(worker(self.rank)).map(Port).map_err(classify(ErrorClass::Port))
+        OpenPort::open(worker(self.rank)).map(Port).map_err(classify(ErrorClass::Port))
     }
 
     /// Collective. Waits until a group connects to the root's port, and gives an inter-communicator with it.
@@ -130,7 +130,7 @@ impl<'r> Communicator<'r> {
     pub fn accept(&self, root: usize, port: Option<&Port>) -> Result<Self> {
         self.require_root("accepting", ErrorClass::Root, root)?;
         let port = port.map(|port| &port.0);
-        Ok(self.acquainted(
+        Ok(self.with_remote_group(
             crate::dynamic::port::accept(&self.team, root, port).map_err(classify(ErrorClass::Port))?,
         ))
     }
@@ -149,7 +149,7 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     pub fn connect_timeout(&self, root: usize, name: &str, limit: Duration) -> Result<Self> {
         self.require_root("connecting", ErrorClass::Root, root)?;
-        Ok(self.acquainted(
+        Ok(self.with_remote_group(
             crate::dynamic::port::connect(&self.team, root, name, limit)
                 .map_err(classify(ErrorClass::Port))?,
         ))

@@ -6,19 +6,24 @@ use amlink_engine::error::{launch_error, system_error};
 use amlink_launch::{CANNOT_SPAWN, Order, Program};
 use amlink_nic::MAX_ENDPOINTS;
 
-use super::introduction::Acquaintance;
-use super::port::{Doorway, accept, connect, receive};
+use super::introduction::RemoteGroup;
+use super::port::{OpenPort, accept, connect, receive};
 
-fn start(team: &Team<'_>, mut programs: Vec<Program>) -> Result<Doorway> {
+fn start(team: &Team<'_>, mut programs: Vec<Program>) -> Result<OpenPort> {
     let (rank, room) = (untyped(team).worker, MAX_ENDPOINTS - team.ranks());
     let count = programs.iter().map(|program| program.processes).fold(0, usize::saturating_add);
     if !(1..=room).contains(&count) {
         let message = format!("these processes can spawn 1 to {room} others, not {count}");
         return Err(Error::new(ErrorKind::Limit, message));
     }
-    let launcher =
-        rank.hub.member.fate.launcher.as_ref().ok_or_else(|| Error::new(ErrorKind::System, CANNOT_SPAWN))?;
-    let port = Doorway::open(rank)?;
+    let launcher = rank
+        .shared
+        .job
+        .failure_state
+        .launcher
+        .as_ref()
+        .ok_or_else(|| Error::new(ErrorKind::System, CANNOT_SPAWN))?;
+    let port = OpenPort::open(rank)?;
     let here = std::env::current_dir().map_err(|error| system_error("find the working directory", &error))?;
     for program in &mut programs {
         // The children's profile would replace this job's.
@@ -34,7 +39,7 @@ fn start(team: &Team<'_>, mut programs: Vec<Program>) -> Result<Doorway> {
 
 /// Collective. Starts a job, and waits until it has connected. Only the leader's `programs` are looked at.
 #[track_caller]
-pub fn spawn(team: &Team<'_>, leader: usize, programs: Vec<Program>) -> Result<Acquaintance> {
+pub fn spawn(team: &Team<'_>, leader: usize, programs: Vec<Program>) -> Result<RemoteGroup> {
     if team.id() != leader {
         return accept(team, leader, None);
     }
@@ -43,8 +48,8 @@ pub fn spawn(team: &Team<'_>, leader: usize, programs: Vec<Program>) -> Result<A
 
 /// Collective. The first time in a spawned job, connects it to its parents. Also gives the number of this rank's program.
 #[track_caller]
-pub fn meet_parents(rank: &amlink_am::Rank) -> Result<Option<(Acquaintance, usize)>> {
-    let Some(launcher) = &worker(rank).hub.member.fate.launcher else { return Ok(None) };
+pub fn connect_to_parents(rank: &amlink_am::Rank) -> Result<Option<(RemoteGroup, usize)>> {
+    let Some(launcher) = &worker(rank).shared.job.failure_state.launcher else { return Ok(None) };
     let Some((port, program)) = launcher.with(|manager| manager.take_parent()).map_err(launch_error)? else {
         return Ok(None);
     };

@@ -1,7 +1,7 @@
 //! The accesses that give a request.
 
 use super::{File, Pointer};
-use crate::request::ticket::Ticket;
+use crate::request::raw::RawRequest;
 use crate::{Buffer, BufferMut, Request, Result, Scope, Status};
 
 /// # Non-blocking and split access
@@ -14,7 +14,7 @@ impl File<'_> {
         access: impl FnOnce() -> Result<Status>,
     ) -> Result<Request<'s>> {
         let rank = self.communicator.job_rank();
-        scope.start(rank, |_| Ok(Ticket::finished(rank, access()?)))
+        scope.start(rank, |_| Ok(RawRequest::finished(rank, access()?)))
     }
 
     /// [`File::read_into`], as a request.

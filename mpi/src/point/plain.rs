@@ -5,16 +5,16 @@
 use amlink_am::Rank;
 use amlink_am::internal::worker;
 use amlink_engine::buffer::{Loan, Scope};
-use amlink_engine::profiler::Place;
+use amlink_engine::profiler::CallSite;
 use amlink_engine::progress::step::keep_distance;
 use amlink_engine::protocol::ProtocolContext;
 
 use super::route::{Peer, Route, SendMode};
 use super::transfer::{conclude, sending};
-use crate::office::awaited::Prospect;
-use crate::office::{Begun, Office};
+use crate::matching::awaited::ReceiveState;
+use crate::matching::{Begun, MatchingEngine};
 use crate::status::Status;
-use crate::{Result, office};
+use crate::{Result, matching};
 
 /// Receives that find their message run no step. This many count as a poll, and so many of those make a real one.
 const RECEIVES_PER_SHOWING: usize = 16;
@@ -24,7 +24,7 @@ const STREAM_WAITS: usize = 8;
 
 /// Sends a message if it can go at once, and says whether it did.
 #[inline(always)]
-pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: Place) -> Result<bool> {
+pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: CallSite) -> Result<bool> {
     let (Peer::Rank(to), Some(SendMode::Standard | SendMode::Ready)) = (route.peer, route.mode) else {
         return Ok(false);
     };
@@ -33,8 +33,8 @@ pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: Place) -> Result<bo
         rank,
         route,
         #[inline(always)]
-        |office, cx| {
-            let sent = office.send_run_eagerly(to, route.envelope, loan, cx)?;
+        |matching, cx| {
+            let sent = matching.send_run_eagerly(to, route.envelope, loan, cx)?;
             cx.will_wait = cx.outbox.is_behind(to);
             Ok((sent, cx.will_wait))
         },
@@ -49,8 +49,8 @@ pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: Place) -> Result<bo
 }
 
 #[inline(never)]
-pub(crate) fn await_room(rank: &Rank, to: usize, at: Place) -> Result<()> {
-    Ok(office::wait(rank, "room to send", Some(to), at, |_: &mut Office, cx| {
+pub(crate) fn await_room(rank: &Rank, to: usize, at: CallSite) -> Result<()> {
+    Ok(matching::wait(rank, "room to send", Some(to), at, |_: &mut MatchingEngine, cx| {
         (!cx.outbox.is_behind(to)).then_some(())
     })?)
 }
@@ -63,29 +63,31 @@ pub fn receive<'e>(
     loan: Loan<'e>,
     scope: &Scope<'e>,
     status: &mut Status,
-    at: Place,
+    at: CallSite,
 ) -> Result<()> {
     let room = loan.len();
-    let mut prospect = worker(rank).with(
+    let mut state = worker(rank).with(
         #[inline(always)]
-        |office: &mut Office, cx| office.receive_run(route.envelope, loan, scope, status, cx),
+        |matching: &mut MatchingEngine, cx| matching.receive_run(route.envelope, loan, scope, status, cx),
     )??;
-    match prospect {
-        Prospect::Awaited(waits) => {
+    match state {
+        ReceiveState::Awaited(waits) => {
             (waits >= STREAM_WAITS).then(keep_distance);
-            let look = |office: &mut Office, _: &mut ProtocolContext<'_>| office.take_awaited(room, status);
-            prospect = office::wait(rank, route.what(), route.peer.rank(), at, look)?;
+            let look = |matching: &mut MatchingEngine, _: &mut ProtocolContext<'_>| {
+                matching.take_awaited(room, status)
+            };
+            state = matching::wait(rank, route.what(), route.peer.rank(), at, look)?;
         }
-        Prospect::Received(count) if count % (RECEIVES_PER_SHOWING * SHOWINGS_PER_POLL) == 0 => {
-            office::poll(rank)?;
+        ReceiveState::Received(count) if count % (RECEIVES_PER_SHOWING * SHOWINGS_PER_POLL) == 0 => {
+            matching::poll(rank)?;
         }
-        Prospect::Received(count) if count % RECEIVES_PER_SHOWING == 0 => {
-            worker(rank).hub.presence().polled()
+        ReceiveState::Received(count) if count % RECEIVES_PER_SHOWING == 0 => {
+            worker(rank).shared.presence().polled()
         }
         _ => {}
     }
-    if let Prospect::Pending(slot) = prospect {
-        *status = conclude(rank, route, Begun::Pending(slot), at)?;
+    if let ReceiveState::Pending(request) = state {
+        *status = conclude(rank, route, Begun::Pending(request), at)?;
     }
     Ok(())
 }

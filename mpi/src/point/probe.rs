@@ -3,15 +3,15 @@
 use amlink_am::Rank;
 use amlink_am::internal::worker;
 use amlink_engine::buffer::Scope;
-use amlink_engine::profiler::Place;
+use amlink_engine::profiler::CallSite;
 
 use super::route::{Peer, Route};
 use super::transfer::conclude;
 use crate::Result;
 use crate::data::Data;
-use crate::office::matching::Arrival;
-use crate::office::{Begun, Office};
-use crate::request::ticket::{Ticket, look};
+use crate::matching::queues::UnexpectedMessage;
+use crate::matching::{Begun, MatchingEngine};
+use crate::request::raw::{RawRequest, look};
 use crate::status::Status;
 
 /// The status of the message that a receive would take. Unless it `waits`, there may be none.
@@ -20,7 +20,7 @@ pub fn probe(rank: &Rank, route: &Route, waits: bool) -> Result<Option<Status>> 
     if route.peer == Peer::Null {
         return Ok(Some(Status::NULL));
     }
-    look(rank, waits, route.what(), route.peer.rank(), |office| office.matcher.probe(route.envelope))
+    look(rank, waits, route.what(), route.peer.rank(), |matching| matching.matcher.probe(route.envelope))
 }
 
 /// A message that no receive but its holder's can take. Dropping it discards the message.
@@ -28,28 +28,28 @@ pub struct Matched<'r> {
     rank: &'r Rank,
     route: Route,
     /// Absent for the null process.
-    arrival: Option<Arrival>,
+    unexpected: Option<UnexpectedMessage>,
 }
 
 impl<'r> Matched<'r> {
     /// [`probe`], which also takes the message.
     #[track_caller]
     pub fn probe(rank: &'r Rank, route: &Route, waits: bool) -> Result<Option<Self>> {
-        let matched = |arrival| Self { rank, route: *route, arrival };
+        let matched = |unexpected| Self { rank, route: *route, unexpected };
         if route.peer == Peer::Null {
             return Ok(Some(matched(None)));
         }
-        let arrival = look(rank, waits, route.what(), route.peer.rank(), |office| {
-            office.matcher.take_kept(route.envelope)
+        let unexpected = look(rank, waits, route.what(), route.peer.rank(), |matching| {
+            matching.matcher.take_unexpected(route.envelope)
         })?;
-        Ok(arrival.map(|arrival| matched(Some(arrival))))
+        Ok(unexpected.map(|unexpected| matched(Some(unexpected))))
     }
 
     /// What a probe would have given.
     pub fn status(&self) -> Status {
-        self.arrival
+        self.unexpected
             .as_ref()
-            .map_or(Status::NULL, |arrival| arrival.envelope.status(arrival.len, arrival.len))
+            .map_or(Status::NULL, |unexpected| unexpected.envelope.status(unexpected.len, unexpected.len))
     }
 
     pub(crate) fn rank(&self) -> &'r Rank {
@@ -57,34 +57,34 @@ impl<'r> Matched<'r> {
     }
 
     fn begin<'e>(&mut self, data: Data<'e>, scope: &Scope<'e>) -> Result<Begun> {
-        Ok(worker(self.rank).with(|office: &mut Office, cx| match self.arrival.take() {
-            Some(arrival) => {
-                self.route.peer = Peer::Rank(arrival.sender);
-                office.claim(arrival, data.hold(scope, cx), cx)
+        Ok(worker(self.rank).with(|matching: &mut MatchingEngine, cx| match self.unexpected.take() {
+            Some(unexpected) => {
+                self.route.peer = Peer::Rank(unexpected.sender);
+                matching.claim(unexpected, data.hold(scope, cx), cx)
             }
             None => Ok(Begun::Finished(Status::NULL, data.hold(scope, cx))),
         })??)
     }
 
     /// Receives it. The status may show a truncation.
-    pub fn receive<'e>(mut self, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<Status> {
+    pub fn receive<'e>(mut self, data: Data<'e>, scope: &Scope<'e>, at: CallSite) -> Result<Status> {
         let begun = self.begin(data, scope)?;
         conclude(self.rank, &self.route, begun, at)
     }
 
     /// Starts to receive it.
-    pub fn start<'e>(mut self, data: Data<'e>, scope: &Scope<'e>) -> Result<Ticket<'r>> {
+    pub fn start<'e>(mut self, data: Data<'e>, scope: &Scope<'e>) -> Result<RawRequest<'r>> {
         let begun = self.begin(data, scope)?;
-        Ok(Ticket::of_transfer(self.rank, self.route, begun))
+        Ok(RawRequest::of_transfer(self.rank, self.route, begun))
     }
 }
 
 impl Drop for Matched<'_> {
     fn drop(&mut self) {
-        if self.arrival.is_some()
+        if self.unexpected.is_some()
             && let Ok(begun) = self.begin(Data::empty(), &Scope::forever())
         {
-            drop(Ticket::of_transfer(self.rank, self.route, begun));
+            drop(RawRequest::of_transfer(self.rank, self.route, begun));
         }
     }
 }

@@ -9,7 +9,7 @@ use super::probe::{Matched, probe};
 use super::route::{Peer, Route, SendMode};
 use super::transfer;
 use crate::data::allocate;
-use crate::request::ticket::Ticket;
+use crate::request::raw::RawRequest;
 use crate::status::ANY_TAG;
 use crate::{Buffer, BufferMut, Communicator, Equivalence, ErrorClass, Request, Result, Scope, Status};
 
@@ -180,7 +180,7 @@ impl<'r> Process<'_, 'r> {
     ) -> Result<Request<'s>> {
         let (route, data) = (self.outward()?, buffer.lend()?);
         route.note(self.job_rank(), data.bytes(), Location::caller());
-        scope.start(self.job_rank(), |scope| Ticket::start(self.job_rank(), route, data, scope))
+        scope.start(self.job_rank(), |scope| RawRequest::start(self.job_rank(), route, data, scope))
     }
 
     /// Starts to receive.
@@ -191,7 +191,7 @@ impl<'r> Process<'_, 'r> {
         buffer: &'env mut (impl BufferMut + ?Sized),
     ) -> Result<Request<'s>> {
         scope.start(self.job_rank(), |scope| {
-            Ticket::start(self.job_rank(), self.inward()?, buffer.lend_mut()?, scope)
+            RawRequest::start(self.job_rank(), self.inward()?, buffer.lend_mut()?, scope)
         })
     }
 

@@ -2,9 +2,9 @@
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
-use amlink_engine::profiler::Place;
+use amlink_engine::profiler::CallSite;
 
-use crate::office::matching::Envelope;
+use crate::matching::queues::Envelope;
 use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 use crate::{Communicator, ErrorClass, Result};
 
@@ -35,14 +35,14 @@ pub enum Peer {
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
     pub(crate) envelope: Envelope,
-    /// With its rank in the job.
+    /// The other end, by its rank in the job.
     pub(crate) peer: Peer,
     /// Absent for a receive.
     pub(crate) mode: Option<SendMode>,
 }
 
 impl Peer {
-    /// From a rank as C writes it.
+    /// Reads a rank as C writes it.
     #[inline(always)]
     pub fn of(rank: i32) -> Self {
         match rank {
@@ -81,7 +81,7 @@ fn bad_tag(tag: i32) -> crate::Error {
 }
 
 impl Route {
-    /// That of a send.
+    /// The route of a send.
     #[inline(always)]
     pub fn to(communicator: &Communicator<'_>, peer: Peer, tag: i32, mode: SendMode) -> Result<Self> {
         if tag < 0 {
@@ -93,7 +93,7 @@ impl Route {
         Ok(Self { envelope, peer: peer.in_job(communicator)?, mode: Some(mode) })
     }
 
-    /// That of a receive or a probe.
+    /// The route of a receive or a probe.
     #[inline(always)]
     pub fn from(communicator: &Communicator<'_>, peer: Peer, tag: i32) -> Result<Self> {
         if tag < 0 && tag != ANY_TAG {
@@ -104,15 +104,15 @@ impl Route {
         Ok(Self { envelope, peer: peer.in_job(communicator)?, mode: None })
     }
 
-    /// The same, in a context that only the library's own messages use.
-    pub(crate) fn aside(self) -> Self {
+    /// The same route, in a context that only the library's own messages use.
+    pub(crate) fn in_library_context(self) -> Self {
         let origin = self.envelope.origin | Envelope::new(1, 0, 0).origin;
         Self { envelope: Envelope { origin, ..self.envelope }, ..self }
     }
 
     /// Tells the profiler of a send that is about to be made.
     #[inline]
-    pub fn note(&self, rank: &Rank, bytes: usize, at: Place) {
+    pub fn note(&self, rank: &Rank, bytes: usize, at: CallSite) {
         if let (Peer::Rank(to), Some(_)) = (self.peer, self.mode) {
             worker(rank).stamp(to);
             worker(rank).note_at(at, to, bytes, false);

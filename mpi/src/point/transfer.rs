@@ -5,15 +5,15 @@ use std::panic::Location;
 use amlink_am::Rank;
 use amlink_am::internal::worker;
 use amlink_engine::buffer::Scope;
-use amlink_engine::profiler::Place;
+use amlink_engine::profiler::CallSite;
 use amlink_engine::protocol::ProtocolContext;
 
 use super::plain;
 use super::route::{Peer, Route, SendMode};
 use crate::data::Data;
-use crate::office::{Begun, Office};
+use crate::matching::{Begun, MatchingEngine};
 use crate::status::Status;
-use crate::{ErrorClass, Result, office};
+use crate::{ErrorClass, Result, matching};
 
 /// What each buffered send takes of the room, beyond its data.
 pub const BUFFERED_OVERHEAD: usize = 512;
@@ -23,7 +23,7 @@ const SENDS_PER_POLL: u32 = 64;
 /// Starts a send or a receive.
 #[inline(always)]
 pub(crate) fn begin<'e>(
-    office: &mut Office,
+    matching: &mut MatchingEngine,
     cx: &mut ProtocolContext<'_>,
     route: &Route,
     data: Data<'e>,
@@ -32,21 +32,21 @@ pub(crate) fn begin<'e>(
     let (to, mode) = match (route.peer, route.mode) {
         (Peer::Rank(to), Some(mode)) => (to, mode),
         (Peer::Null, _) => return Ok(Begun::Finished(Status::NULL, data.hold(scope, cx))),
-        _ => return Ok(office.receive(route.envelope, data.hold(scope, cx), cx)?),
+        _ => return Ok(matching.receive(route.envelope, data.hold(scope, cx), cx)?),
     };
     if mode == SendMode::Buffered {
-        send_buffered(office, cx, to, route, &data)?;
-    } else if mode == SendMode::Synchronous || !office.send_eagerly(to, route.envelope, &data, cx)? {
-        return Ok(Begun::Pending(office.offer(to, route.envelope, data.hold(scope, cx), cx)?));
+        send_buffered(matching, cx, to, route, &data)?;
+    } else if mode == SendMode::Synchronous || !matching.send_eagerly(to, route.envelope, &data, cx)? {
+        return Ok(Begun::Pending(matching.send_rts(to, route.envelope, data.hold(scope, cx), cx)?));
     }
     Ok(Begun::Finished(Status::EMPTY, data.hold(scope, cx)))
 }
 
 /// Refuses a buffered send that there is no room for.
-pub(crate) fn check_room(office: &Office, route: &Route, data: &Data<'_>) -> Result<()> {
+pub(crate) fn check_attached_buffer(matching: &MatchingEngine, route: &Route, data: &Data<'_>) -> Result<()> {
     let (charge, left) = (
         data.bytes() + BUFFERED_OVERHEAD,
-        office.room.attached.unwrap_or(0).saturating_sub(office.room.used),
+        matching.attached_buffer.capacity.unwrap_or(0).saturating_sub(matching.attached_buffer.used),
     );
     if route.mode == Some(SendMode::Buffered) && route.peer != Peer::Null && charge > left {
         let why =
@@ -57,47 +57,48 @@ pub(crate) fn check_room(office: &Office, route: &Route, data: &Data<'_>) -> Res
 }
 
 fn send_buffered(
-    office: &mut Office,
+    matching: &mut MatchingEngine,
     cx: &mut ProtocolContext<'_>,
     to: usize,
     route: &Route,
     data: &Data<'_>,
 ) -> Result<()> {
-    check_room(office, route, data)?;
-    if !office.send_eagerly(to, route.envelope, data, cx)? {
-        let slot = office.offer(to, route.envelope, data.copied()?.hold(&Scope::forever(), cx), cx)?;
-        office.buffer(slot, data.bytes() + BUFFERED_OVERHEAD);
+    check_attached_buffer(matching, route, data)?;
+    if !matching.send_eagerly(to, route.envelope, data, cx)? {
+        let request =
+            matching.send_rts(to, route.envelope, data.copied()?.hold(&Scope::forever(), cx), cx)?;
+        matching.buffer(request, data.bytes() + BUFFERED_OVERHEAD);
     }
     Ok(())
 }
 
-/// Borrows the office for a call that sends, and polls now and then.
+/// Borrows the matching engine for a call that sends, and polls now and then.
 #[inline(always)]
 pub(crate) fn sending<T>(
     rank: &Rank,
     route: &Route,
-    send: impl FnOnce(&mut Office, &mut ProtocolContext<'_>) -> Result<T>,
+    send: impl FnOnce(&mut MatchingEngine, &mut ProtocolContext<'_>) -> Result<T>,
 ) -> Result<T> {
     if route.mode == Some(SendMode::Buffered) {
         // Earlier ones may be about to make room.
-        office::poll(rank)?;
+        matching::poll(rank)?;
     }
     let (outcome, is_due) = worker(rank).with(
         #[inline(always)]
-        |office: &mut Office, cx| {
-            office.sends = office.sends.wrapping_add(1);
-            (send(office, cx), office.sends.is_multiple_of(SENDS_PER_POLL))
+        |matching: &mut MatchingEngine, cx| {
+            matching.sends = matching.sends.wrapping_add(1);
+            (send(matching, cx), matching.sends.is_multiple_of(SENDS_PER_POLL))
         },
     )?;
     if is_due {
-        office::poll(rank)?;
+        matching::poll(rank)?;
     }
     outcome
 }
 
 /// A blocking send.
 #[inline(always)]
-pub fn send<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<()> {
+pub fn send<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: CallSite) -> Result<()> {
     if data.shape.is_dense() && plain::send(rank, route, &data.loan, at)? {
         return Ok(());
     }
@@ -105,9 +106,15 @@ pub fn send<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, a
 }
 
 #[inline(never)]
-fn send_slowly<'e>(rank: &Rank, route: &Route, data: Data<'e>, scope: &Scope<'e>, at: Place) -> Result<()> {
+fn send_slowly<'e>(
+    rank: &Rank,
+    route: &Route,
+    data: Data<'e>,
+    scope: &Scope<'e>,
+    at: CallSite,
+) -> Result<()> {
     route.note(rank, data.bytes(), at);
-    let begun = sending(rank, route, |office, cx| begin(office, cx, route, data, scope))?;
+    let begun = sending(rank, route, |matching, cx| begin(matching, cx, route, data, scope))?;
     conclude(rank, route, begun, at)?;
     let waits_for_room = route.peer.rank().filter(|_| route.mode != Some(SendMode::Buffered));
     waits_for_room.map_or(Ok(()), |to| plain::await_room(rank, to, at))
@@ -120,7 +127,7 @@ pub fn receive<'e>(
     route: &Route,
     data: Data<'e>,
     scope: &Scope<'e>,
-    at: Place,
+    at: CallSite,
 ) -> Result<Status> {
     if route.peer == Peer::Null {
         return Ok(Status::NULL);
@@ -128,8 +135,9 @@ pub fn receive<'e>(
         let mut status = Status::EMPTY;
         return plain::receive(rank, route, data.loan, scope, &mut status, at).map(|()| status);
     }
-    let begun = worker(rank)
-        .with(|office: &mut Office, cx| office.receive(route.envelope, data.hold(scope, cx), cx))??;
+    let begun = worker(rank).with(|matching: &mut MatchingEngine, cx| {
+        matching.receive(route.envelope, data.hold(scope, cx), cx)
+    })??;
     conclude(rank, route, begun, at)
 }
 
@@ -139,33 +147,35 @@ pub fn exchange<'e>(
     [to, from]: [&Route; 2],
     [sent, received]: [Data<'e>; 2],
     scope: &Scope<'e>,
-    at: Place,
+    at: CallSite,
 ) -> Result<Status> {
     to.note(rank, sent.bytes(), at);
-    let (sending, receiving) = sending(rank, to, |office, cx| {
-        Ok((begin(office, cx, to, sent, scope)?, begin(office, cx, from, received, scope)?))
+    let (sending, receiving) = sending(rank, to, |matching, cx| {
+        Ok((begin(matching, cx, to, sent, scope)?, begin(matching, cx, from, received, scope)?))
     })?;
     let status = conclude(rank, from, receiving, at)?;
     conclude(rank, to, sending, at).map(|_| status)
 }
 
 #[inline(never)]
-pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: Place) -> Result<Status> {
+pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: CallSite) -> Result<Status> {
     match begun {
         Begun::Finished(status, _) => Ok(status),
-        Begun::Pending(slot) => {
-            Ok(office::wait(rank, route.what(), route.peer.rank(), at, |office: &mut Office, _| {
-                office.collect(slot).map(|(status, _)| status)
-            })?)
-        }
+        Begun::Pending(request) => Ok(matching::wait(
+            rank,
+            route.what(),
+            route.peer.rank(),
+            at,
+            |matching: &mut MatchingEngine, _| matching.collect(request).map(|(status, _)| status),
+        )?),
     }
 }
 
 /// Gives buffered sends this much room.
 pub fn attach_buffer(rank: &Rank, bytes: usize) -> Result<()> {
-    let was_free = worker(rank).with(|office: &mut Office, _| {
-        let was_free = office.room.attached.is_none();
-        office.room.attached.get_or_insert(bytes);
+    let was_free = worker(rank).with(|matching: &mut MatchingEngine, _| {
+        let was_free = matching.attached_buffer.capacity.is_none();
+        matching.attached_buffer.capacity.get_or_insert(bytes);
         was_free
     })?;
     if was_free { Ok(()) } else { Err(ErrorClass::Buffer.because("a buffer is attached already")) }
@@ -174,9 +184,9 @@ pub fn attach_buffer(rank: &Rank, bytes: usize) -> Result<()> {
 /// Waits until all buffered sends have left, and takes their room back.
 #[track_caller]
 pub fn detach_buffer(rank: &Rank) -> Result<usize> {
-    let emptied = |office: &mut Office, _: &mut ProtocolContext<'_>| {
-        (office.room.used == 0).then(|| office.room.attached.take())
+    let emptied = |matching: &mut MatchingEngine, _: &mut ProtocolContext<'_>| {
+        (matching.attached_buffer.used == 0).then(|| matching.attached_buffer.capacity.take())
     };
-    Ok(office::wait(rank, "receives that match its buffered sends", None, Location::caller(), emptied)?
+    Ok(matching::wait(rank, "receives that match its buffered sends", None, Location::caller(), emptied)?
         .unwrap_or(0))
 }

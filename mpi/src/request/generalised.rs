@@ -8,13 +8,13 @@ use std::task::Waker;
 use amlink_am::ThreadHandle;
 use amlink_am::internal::worker;
 
-use super::ticket::Ticket;
+use super::raw::RawRequest;
 use super::{Request, Scope};
 use crate::Status;
 
 /// What a request and its promise share.
 #[derive(Default)]
-pub struct Pledge {
+pub struct GeneralisedState {
     pub status: OnceLock<Status>,
     pub is_cancelled: AtomicBool,
 }
@@ -23,7 +23,7 @@ pub struct Pledge {
 ///
 /// While one exists, no deadlock is reported.
 pub struct Promise {
-    pledge: Arc<Pledge>,
+    generalised: Arc<GeneralisedState>,
     /// It makes the rank's wait look again.
     waker: Waker,
     _rank: ThreadHandle,
@@ -32,13 +32,13 @@ pub struct Promise {
 impl<'s> Scope<'s, '_> {
     /// A request that ends when its promise says so, and can be waited for together with any others.
     pub fn generalised_request(self) -> (Request<'s>, Promise) {
-        let pledge = Arc::<Pledge>::default();
-        let ticket = Ticket::pledged(self.rank, pledge.clone());
+        let generalised = Arc::<GeneralisedState>::default();
+        let raw = RawRequest::generalised(self.rank, generalised.clone());
         (
-            Request { ticket, items: None },
+            Request { raw, items: None },
             Promise {
-                pledge,
-                waker: worker(self.rank).hub.notifier.clone().into(),
+                generalised,
+                waker: worker(self.rank).shared.notifier.clone().into(),
                 _rank: self.rank.thread_handle(),
             },
         )
@@ -48,18 +48,18 @@ impl<'s> Scope<'s, '_> {
 impl Promise {
     /// Ends the request, with a status that counts these bytes.
     pub fn complete(self, bytes: usize) {
-        self.pledge.status.get_or_init(|| Status::of_bytes(bytes));
+        self.generalised.status.get_or_init(|| Status::of_bytes(bytes));
     }
 
     /// Whether the request has been cancelled or dropped. To agree to that, drop this.
     pub fn is_cancelled(&self) -> bool {
-        self.pledge.is_cancelled.load(Relaxed)
+        self.generalised.is_cancelled.load(Relaxed)
     }
 }
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        self.pledge.status.get_or_init(|| Status { cancelled: true, ..Status::EMPTY });
+        self.generalised.status.get_or_init(|| Status { cancelled: true, ..Status::EMPTY });
         self.waker.wake_by_ref();
     }
 }

@@ -6,8 +6,8 @@ use std::panic::Location;
 use amlink_am::internal::worker;
 use amlink_collective::Side;
 use amlink_engine::buffer::{Loan, Scope};
-use amlink_engine::profiler::Place;
-use amlink_engine::rma::shared_memory::Commons;
+use amlink_engine::profiler::CallSite;
+use amlink_engine::rma::shared_memory::SharedWindowMemory;
 use amlink_engine::rma::window;
 use amlink_engine::rma::window::{Action as _, Effect, Run};
 use amlink_engine::transfer::data_tag;
@@ -16,12 +16,12 @@ use super::{Target, Untyped};
 use crate::data::Data;
 use crate::datatype::basic::Basic;
 use crate::datatype::shape::Shape;
-use crate::office::Office;
-use crate::office::wire::KIND;
+use crate::matching::MatchingEngine;
+use crate::matching::wire::KIND;
 use crate::operation::Operation;
 use crate::operation::predefined::combiner;
 use crate::point::plain::await_room;
-use crate::request::ticket::Ticket;
+use crate::request::raw::RawRequest;
 use crate::{Datatype, ErrorClass, Op, Result};
 
 /// The data in one record: of one run, which then fits a slot of the pool; and of many.
@@ -171,17 +171,22 @@ impl<'r> Untyped<'r> {
     #[track_caller]
     pub fn access<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>) -> Result<()> {
         if let Some(slot) = self.begin(access, scope, Location::caller())? {
-            worker(self.rank()).with(|office: &mut Office, _| office.detach(slot, None))?;
+            worker(self.rank()).with(|matching: &mut MatchingEngine, _| matching.detach(slot, None))?;
         }
         Ok(())
     }
 
     /// The same, with a request that ends once the result is there.
-    pub fn request<'e>(&self, access: Access<'_, 'e>, scope: &Scope<'e>, place: Place) -> Result<Ticket<'r>> {
+    pub fn request<'e>(
+        &self,
+        access: Access<'_, 'e>,
+        scope: &Scope<'e>,
+        place: CallSite,
+    ) -> Result<RawRequest<'r>> {
         let slot = self.begin(access, scope, place)?;
         // A request for a sum is a sign that the program is about to wait for it.
         self.make_sums();
-        Ok(Ticket::of_access(self.rank(), slot))
+        Ok(RawRequest::of_access(self.rank(), slot))
     }
 
     /// Returns the slot of a result that is on its way.
@@ -190,7 +195,7 @@ impl<'r> Untyped<'r> {
         &self,
         mut access: Access<'_, 'e>,
         scope: &Scope<'e>,
-        place: Place,
+        place: CallSite,
     ) -> Result<Option<usize>> {
         let (target, action, len) = (self.target(access.target)?, access.action, access.shape.bytes);
         if !self.is_open(target) {
@@ -213,9 +218,9 @@ impl<'r> Untyped<'r> {
             return Err(outside(&access, from, target));
         }
         let at = target.start + from as usize;
-        let commons = self.commons.as_deref().filter(|_| target.is_near && self.is_direct);
-        worker(self.rank()).note_at(place, target.rank, len, commons.is_some());
-        if access.shape.is_dense() && commons.is_some() {
+        let shared_memory = self.shared_memory.as_deref().filter(|_| target.is_near && self.is_direct);
+        worker(self.rank()).note_at(place, target.rank, len, shared_memory.is_some());
+        if access.shape.is_dense() && shared_memory.is_some() {
             let run = match (action, &mut access.operands, &mut access.result) {
                 (Action::Get, _, Some(data)) => data.shape.is_dense().then(|| data.loan.reborrow()),
                 (_, Some(data), None) => data.shape.is_dense().then(|| data.loan.reborrow()),
@@ -225,7 +230,7 @@ impl<'r> Untyped<'r> {
                 return Ok(None);
             }
         }
-        self.begin_in_pieces(access, target, at, commons, scope)
+        self.begin_in_pieces(access, target, at, shared_memory, scope)
     }
 
     /// Makes an access to one run from or into another, if it is in order and takes only loads and stores or one sum. Says
@@ -251,20 +256,20 @@ impl<'r> Untyped<'r> {
 
     #[inline(always)]
     fn touch(&self, at: usize, action: Action, run: &mut Loan<'_>) -> bool {
-        let (len, commons) = (run.len(), self.commons.as_deref().expect("a target is near"));
+        let (len, shared_memory) = (run.len(), self.shared_memory.as_deref().expect("a target is near"));
         match action {
             _ if (at | len) & (self.unit.bytes() - 1) != 0 => return false,
-            Action::Put => commons.write(at, run),
-            Action::Get => commons.read(at, run),
+            Action::Put => shared_memory.write(at, run),
+            Action::Get => shared_memory.read(at, run),
             Action::Update(Op::Sum, basic)
-                if basic.is_integer() && len == basic.size() && commons.is_atomic(at, len) =>
+                if basic.is_integer() && len == basic.size() && shared_memory.is_atomic(at, len) =>
             {
                 let mut word = [0; 8];
                 run.copy_out(0, &mut word[..len]);
                 if self.sums.borrow().len() == SUMS {
                     self.make_sums();
                 }
-                commons.prefetch(at);
+                shared_memory.prefetch(at);
                 self.sums.borrow_mut().push((at, len, u64::from_le_bytes(word)));
             }
             _ => return false,
@@ -274,9 +279,9 @@ impl<'r> Untyped<'r> {
 
     #[inline]
     pub(super) fn make_sums(&self) {
-        let Some(commons) = &self.commons else { return };
+        let Some(shared_memory) = &self.shared_memory else { return };
         for (at, size, operand) in self.sums.borrow_mut().drain(..) {
-            commons.add(at, size, operand);
+            shared_memory.add(at, size, operand);
         }
     }
 
@@ -287,15 +292,15 @@ impl<'r> Untyped<'r> {
         Access { action, shape, mut operands, mut result, .. }: Access<'_, 'e>,
         target: &Target,
         at: usize,
-        mut commons: Option<&Commons>,
+        mut shared_memory: Option<&SharedWindowMemory>,
         scope: &Scope<'e>,
     ) -> Result<Option<usize>> {
         let (size, mut stray_bits) = (action.element_bytes().unwrap_or(1), 0);
-        if self.unit.bytes() > 1 || (size > 1 && commons.is_some()) {
+        if self.unit.bytes() > 1 || (size > 1 && shared_memory.is_some()) {
             shape.walk(at, 0, shape.bytes, &mut |at, len| {
                 stray_bits |= (at | len) & (self.unit.bytes() - 1);
-                commons = commons.filter(|commons| {
-                    action.element_bytes().is_none() || action.is_atomic(commons, [at, len])
+                shared_memory = shared_memory.filter(|shared_memory| {
+                    action.element_bytes().is_none() || action.is_atomic(shared_memory, [at, len])
                 });
             });
         }
@@ -308,10 +313,10 @@ impl<'r> Untyped<'r> {
             return Err(ErrorClass::Type.because("the target's datatype cuts elements in two"));
         }
         self.make_sums();
-        let slot = match result.take_if(|_| commons.is_none()) {
+        let slot = match result.take_if(|_| shared_memory.is_none()) {
             Some(data) => Some(
                 worker(self.rank())
-                    .with(|office: &mut Office, cx| office.expect(data.hold(scope, cx), cx))?,
+                    .with(|matching: &mut MatchingEngine, cx| matching.expect(data.hold(scope, cx), cx))?,
             ),
             None => None,
         };
@@ -326,7 +331,7 @@ impl<'r> Untyped<'r> {
             shape.walk(at, done, len, &mut |at, len| runs.push([at, len]));
             let (skip, given) = (done * action.operands(), len * action.operands());
             let body = match &mut operands {
-                Some(data) if data.shape.is_dense() && commons.is_none() => {
+                Some(data) if data.shape.is_dense() && shared_memory.is_none() => {
                     data.loan.reborrow().narrow(skip, given)
                 }
                 operands => {
@@ -335,13 +340,13 @@ impl<'r> Untyped<'r> {
                     Loan::of(&packed)
                 }
             };
-            let Some(commons) = commons else {
+            let Some(shared_memory) = shared_memory else {
                 self.ship(target.rank, action, slot, &runs, &body, len)?;
                 continue;
             };
             drop(body);
             old.resize(if action == Action::Put { 0 } else { len }, 0);
-            action.on_shared(commons, &runs, &packed, &mut old);
+            action.on_shared(shared_memory, &runs, &packed, &mut old);
             result.iter_mut().for_each(|data| data.unpack(done, &old));
         }
         Ok(slot)
@@ -358,7 +363,7 @@ impl<'r> Untyped<'r> {
         len: usize,
     ) -> Result<()> {
         let answer = slot.map(|slot| (data_tag(KIND), slot as u64));
-        let is_behind = worker(self.rank()).with(|_: &mut Office, cx| {
+        let is_behind = worker(self.rank()).with(|_: &mut MatchingEngine, cx| {
             window::send(cx, (to, self.communicator.context()), action, answer, runs, body)
                 .map(|()| cx.outbox.is_behind(to))
         })??;

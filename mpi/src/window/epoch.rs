@@ -14,11 +14,11 @@ use amlink_engine::rma::window;
 
 use super::lock::LockWords;
 use super::{Target, Untyped};
-use crate::office::Office;
-use crate::office::exposure::Exposure;
-use crate::office::wire::Part;
-use crate::request::ticket::look;
-use crate::{ErrorClass, Group, Result, office};
+use crate::matching::MatchingEngine;
+use crate::matching::exposure::Exposure;
+use crate::matching::wire::Part;
+use crate::request::raw::look;
+use crate::{ErrorClass, Group, Result, matching};
 
 /// How a window is locked. Locks are granted in the order in which they are asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ impl Untyped<'_> {
     }
 
     fn signal(&self, ranks: &[usize], part: Part, tag: i32) -> Result<()> {
-        let send = |_: &mut Office, cx: &mut ProtocolContext<'_>| {
+        let send = |_: &mut MatchingEngine, cx: &mut ProtocolContext<'_>| {
             ranks
                 .iter()
                 .try_for_each(|&rank| cx.signal(rank, part.label(tag), &[self.communicator.context()]))
@@ -95,8 +95,8 @@ impl Untyped<'_> {
         list: fn(&mut Exposure) -> &mut Vec<usize>,
     ) -> Result<()> {
         for &rank in ranks {
-            look(self.rank(), true, what, Some(rank), |office| {
-                let heard = list(self.exposure(office));
+            look(self.rank(), true, what, Some(rank), |matching| {
+                let heard = list(self.exposure(matching));
                 heard.iter().position(|&sender| sender == rank).map(|place| heard.swap_remove(place))
             })?;
         }
@@ -110,7 +110,7 @@ impl Untyped<'_> {
         let unflushed = all.entry(to).or_default();
         *unflushed =
             Unflushed { last: self.sent.get(), fetched_bytes: unflushed.fetched_bytes + fetched_bytes };
-        unflushed.fetched_bytes > office::credit_bytes(self.rank().ranks())
+        unflushed.fetched_bytes > matching::credit_bytes(self.rank().ranks())
     }
 
     /// Waits until the records sent to `ranks` have run; with `fetches_only`, until what they fetch is here. It reports an access
@@ -193,8 +193,8 @@ impl Untyped<'_> {
     pub fn wait(&self, waits: bool) -> Result<bool> {
         let origins = self.epochs.posted.get();
         require(origins.is_some(), "the window has no post to wait for")?;
-        let ended = look(self.rank(), waits, "the origins of a window", None, |office| {
-            let completed = &mut self.exposure(office).completed;
+        let ended = look(self.rank(), waits, "the origins of a window", None, |matching| {
+            let completed = &mut self.exposure(matching).completed;
             completed.checked_sub(origins?).map(|left| *completed = left)
         })?;
         fence(SeqCst);
@@ -208,13 +208,13 @@ impl Untyped<'_> {
         self.targets[ranks.clone()]
             .iter()
             .for_each(|target| target.hold.set(lock.map_or(Hold::Unchecked, Hold::Locked)));
-        match (lock, self.commons.as_deref().filter(|_| self.is_all_direct)) {
+        match (lock, self.shared_memory.as_deref().filter(|_| self.is_all_direct)) {
             (None, _) => {}
-            (Some(lock), Some(commons)) => {
-                for words in ranks.map(|rank| LockWords(commons.pair(rank))) {
-                    let ticket = words.request(lock);
-                    let look = || Ok(words.is_granted(lock, ticket).then_some(()));
-                    if !words.is_granted(lock, ticket) {
+            (Some(lock), Some(shared_memory)) => {
+                for words in ranks.map(|rank| LockWords(shared_memory.pair(rank))) {
+                    let raw = words.request(lock);
+                    let look = || Ok(words.is_granted(lock, raw).then_some(()));
+                    if !words.is_granted(lock, raw) {
                         worker(self.rank()).wait_for_memory("the lock of a window", look)?;
                     }
                 }
@@ -237,10 +237,13 @@ impl Untyped<'_> {
         let peers = &self.communicator.peers()[ranks.clone()];
         let settled = self.settle(peers, false);
         for (rank, peer) in ranks.zip(peers) {
-            match (self.targets[rank].hold.take(), self.commons.as_deref().filter(|_| self.is_all_direct)) {
-                (Hold::Locked(lock), Some(commons)) => {
-                    LockWords(commons.pair(rank)).release(lock).then(|| {
-                        worker(self.rank()).hub.member.wake(self.communicator.peers().iter().copied())
+            match (
+                self.targets[rank].hold.take(),
+                self.shared_memory.as_deref().filter(|_| self.is_all_direct),
+            ) {
+                (Hold::Locked(lock), Some(shared_memory)) => {
+                    LockWords(shared_memory.pair(rank)).release(lock).then(|| {
+                        worker(self.rank()).shared.job.wake(self.communicator.peers().iter().copied())
                     });
                 }
                 (Hold::Locked(_), None) => {
@@ -314,7 +317,7 @@ impl Untyped<'_> {
 
     /// A program may spin on a window with nothing but these calls, while others need its handlers or its core.
     fn breathe(&self) -> Result<()> {
-        if !office::poll(self.rank())? {
+        if !matching::poll(self.rank())? {
             worker(self.rank()).relax();
         }
         Ok(())

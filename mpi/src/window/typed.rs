@@ -195,9 +195,9 @@ impl<'r, T: Equivalence> Window<'r, T> {
             return Ok(given.into_vec().expect("it was given as one"));
         }
         let target = &self.inner.targets[self.inner.communicator.rank()];
-        let Some(commons) = &self.inner.commons else { return Ok(Vec::new()) };
+        let Some(shared_memory) = &self.inner.shared_memory else { return Ok(Vec::new()) };
         let mut items = allocate(target.bytes / size_of::<T>())?;
-        commons.read(target.start, &mut Loan::of_mut(&mut items));
+        shared_memory.read(target.start, &mut Loan::of_mut(&mut items));
         Ok(items)
     }
 }

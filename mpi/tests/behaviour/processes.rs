@@ -264,7 +264,7 @@ fn a_spawned_process_takes_no_thread_and_leaves_nothing_behind_once_it_is_discon
             after.push(count("/proc/self/fd"));
         }
         assert_eq!(after, [after[0]; 4]);
-        assert!(!amlink_mpi::am::internal::worker(world.job_rank()).hub.member.endpoint.has_remote_peers());
+        assert!(!amlink_mpi::am::internal::worker(world.job_rank()).shared.job.endpoint.has_remote_peers());
         Ok(())
     });
 }

@@ -29,7 +29,7 @@ impl<const KIND: u8> Protocol for Countdown<KIND> {
     fn accept(&mut self, tag: Tag, _: usize, payload: &[u8], cx: &mut ProtocolContext<'_>) -> Result<()> {
         let ([left], _) = split_words(payload);
         self.seen.insert(self.seen.partition_point(|&seen| seen > left), left);
-        let to = (cx.outbox.member.rank + 1) % cx.outbox.member.ranks;
+        let to = (cx.outbox.job.rank + 1) % cx.outbox.job.ranks;
         left.checked_sub(1).map_or(Ok(()), |left| cx.signal(to, tag, &[left]))
     }
 }
@@ -55,13 +55,13 @@ fn two_further_protocols_share_a_job_with_mpi_and_handlers_and_each_gets_only_it
             "a countdown needs a protocol that is not attached",
         );
         refused(
-            worker(rank).hub.engine().attach(Countdown::<MPI>::default()),
+            worker(rank).shared.engine().attach(Countdown::<MPI>::default()),
             ErrorKind::Limit,
             "10 to 10 are not free",
         );
         refused(start::<MPI>(rank, 0), ErrorKind::Stale, "not attached");
-        worker(rank).hub.engine().attach(Countdown::<{ MPI + 1 }>::default())?;
-        worker(rank).hub.engine().attach(Countdown::<15>::default())?;
+        worker(rank).shared.engine().attach(Countdown::<{ MPI + 1 }>::default())?;
+        worker(rank).shared.engine().attach(Countdown::<15>::default())?;
         rank.barrier()?;
 
         start::<{ MPI + 1 }>(rank, 2).and(start::<15>(rank, 99))?;

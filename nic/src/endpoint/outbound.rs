@@ -17,23 +17,23 @@ use super::Endpoint;
 use crate::bell::Bell;
 use crate::cache::{Chooser, Copier, copy_short};
 use crate::net::{Body, Network};
-use crate::node::doorbell::Knockers;
+use crate::node::doorbell::WakeDescriptors;
 use crate::node::layout::{POOL_SLOTS, SLOT_BYTES};
 use crate::node::ring_memory::RingMemory;
-use crate::queue::consumer::Tap;
+use crate::queue::consumer::RingConsumer;
 use crate::ring::{self, LONG, Writer};
-use crate::{Fabric, Lane, Sleeper, Status};
+use crate::{Lane, NodeSegment, Sleeper, Status};
 
 /// The sending side of one lane. One thread uses it at a time.
 pub struct Outbound {
     /// By peer: first the job's endpoints, and then the processes of other jobs.
-    outlets: Vec<Outlet>,
-    /// For each outlet: its memory, until its peer is forgotten; and whether its reader has been told of it.
+    send_queues: Vec<SendQueue>,
+    /// For each send queue: its memory, until its peer is forgotten; and whether its reader has been told of it.
     rings: Vec<(Option<RingMemory>, Cell<bool>)>,
     endpoint: Arc<Endpoint>,
-    /// The fabric's, kept here to save the fast path two loads.
+    /// The node segment's status, kept here to save the fast path two loads.
     status: NonNull<Status>,
-    fabric: Arc<Fabric>,
+    shm: Arc<NodeSegment>,
     lane: Lane,
     /// The endpoint that each pool slot last went to.
     holders: [Cell<usize>; POOL_SLOTS],
@@ -43,16 +43,16 @@ pub struct Outbound {
 
 /// The ring to one endpoint.
 #[repr(align(64))]
-pub struct Outlet {
+pub struct SendQueue {
     writer: Writer,
     bell: NonNull<Bell>,
-    knockers: NonNull<Knockers>,
+    wake_fds: NonNull<WakeDescriptors>,
 }
 
-// SAFETY: its pointers, and its outlets', lead into the fabric and the rings, which it keeps alive.
+// SAFETY: its pointers, and its send queues', lead into the node segment and the rings, which it keeps alive.
 unsafe impl Send for Outbound {}
 
-impl Outlet {
+impl SendQueue {
     /// Queues `head`, padding to a whole word, and `body` as one record, if the room already known allows.
     /// The tag must be non-zero and fit [`crate::TAG_BITS`].
     ///
@@ -76,7 +76,7 @@ impl Outlet {
 
     #[inline(always)]
     fn write(&self, header: u64, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        // SAFETY: the `Outbound` that lent out this outlet keeps the fabric mapped.
+        // SAFETY: the `Outbound` that lent out this send queue keeps the node segment mapped.
         let bell = unsafe { self.bell.as_ref() };
         let written = self.writer.push(header, len, fill);
         if written && bell.is_armed() {
@@ -88,9 +88,9 @@ impl Outlet {
     #[cold]
     #[inline(never)]
     fn ring(&self) {
-        // SAFETY: the `Outbound` that lent out this outlet keeps the fabric alive.
-        let (bell, knockers) = unsafe { (self.bell.as_ref(), self.knockers.as_ref()) };
-        bell.is_armed().then(|| bell.wake_armed(|who| knockers.signal(who)));
+        // SAFETY: the `Outbound` that lent out this send queue keeps the node segment alive.
+        let (bell, wake_fds) = unsafe { (self.bell.as_ref(), self.wake_fds.as_ref()) };
+        bell.is_armed().then(|| bell.wake_armed(|who| wake_fds.signal(who)));
     }
 
     /// Makes `push` fail until the next [`Outbound::make_room`].
@@ -103,24 +103,24 @@ impl Outbound {
     /// # Safety
     /// No other may ever be made for this endpoint and lane.
     pub(super) unsafe fn new(endpoint: &Arc<Endpoint>, lane: Lane) -> io::Result<Self> {
-        let (fabric, (outlets, rings, holders, next_slot, chooser)) =
-            (endpoint.fabric.clone(), Default::default());
-        let (island, status) = (&endpoint.fabric.island, fabric.status().into());
+        let (shm, (send_queues, rings, holders, next_slot, chooser)) =
+            (endpoint.shm.clone(), Default::default());
+        let (node, status) = (&endpoint.shm.node, shm.status().into());
         let mut private =
-            RingMemory::private(island.endpoints() - island.members().len(), fabric.geometry().ring_bytes)?;
+            RingMemory::private(node.endpoints() - node.members().len(), shm.geometry().ring_bytes)?;
         let mut this = Self {
-            outlets,
+            send_queues,
             rings,
             endpoint: endpoint.clone(),
             status,
-            fabric,
+            shm,
             lane,
             holders,
             next_slot,
             chooser,
         };
-        for to in 0..island.endpoints() {
-            let shared = island.has(to).then(|| endpoint.fabric.ring(endpoint.id, lane, to));
+        for to in 0..node.endpoints() {
+            let shared = node.has(to).then(|| endpoint.shm.ring(endpoint.id, lane, to));
             this.add(shared.or_else(|| private.next()).expect("there is one for each"));
         }
         Ok(this)
@@ -128,22 +128,23 @@ impl Outbound {
 
     /// Adds the ring to the next peer. Nobody else writes it.
     fn add(&mut self, memory: RingMemory) {
-        let to = self.outlets.len();
-        let reader = if self.fabric.island.has(to) {
-            self.fabric.bell(to)
-        } else {
-            self.fabric.departures(self.endpoint.id)
-        };
-        // SAFETY: we keep the memory until the outlet is closed for good, and `new` was promised that we are the only writer.
+        let to = self.send_queues.len();
+        let reader =
+            if self.shm.node.has(to) { self.shm.bell(to) } else { self.shm.transmit_bell(self.endpoint.id) };
+        // SAFETY: we keep the memory until the send queue is closed for good, and `new` was promised that we are the only writer.
         let writer = Writer::new(unsafe { memory.ring() }, 0);
-        self.outlets.push(Outlet { writer, bell: reader.bell.into(), knockers: reader.knockers().into() });
+        self.send_queues.push(SendQueue {
+            writer,
+            bell: reader.bell.into(),
+            wake_fds: reader.wake_fds().into(),
+        });
         self.rings.push((Some(memory), Cell::new(false)));
     }
 
     /// Makes the process at the other end of a connection the next peer, and returns its number. Numbers are not used again.
     pub fn add_peer(&mut self, network: &dyn Network, connection: OwnedFd) -> io::Result<usize> {
         let (peer, mut rings) =
-            (self.outlets.len(), RingMemory::private(1, self.fabric.geometry().ring_bytes)?);
+            (self.send_queues.len(), RingMemory::private(1, self.shm.geometry().ring_bytes)?);
         network.adopt(peer, connection)?;
         self.add(rings.next().expect("there is one"));
         self.endpoint.remote_peers.fetch_add(1, Relaxed);
@@ -155,7 +156,7 @@ impl Outbound {
 
     /// Frees the ring to a peer that [`super::Inbound::take_ended`] has given.
     pub fn forget(&mut self, peer: usize) {
-        self.outlets[peer].close();
+        self.send_queues[peer].close();
         self.rings[peer] = (None, Cell::new(false));
     }
 
@@ -167,32 +168,33 @@ impl Outbound {
     /// The state of the job.
     #[inline(always)]
     pub fn status(&self) -> &Status {
-        // SAFETY: we keep the fabric mapped.
+        // SAFETY: we keep the node segment mapped.
         unsafe { self.status.as_ref() }
     }
 
     /// The longest payload that `make_room` takes.
     pub fn max_inline_bytes(&self) -> usize {
-        self.fabric.geometry().max_inline_bytes()
+        self.shm.geometry().max_inline_bytes()
     }
 
     /// The ring to `to`, if there is such an endpoint.
     #[inline(always)]
-    pub fn outlet(&self, to: usize) -> Option<&Outlet> {
-        self.outlets.get(to)
+    pub fn send_queue(&self, to: usize) -> Option<&SendQueue> {
+        self.send_queues.get(to)
     }
 
     /// Looks for room for a payload of `len` bytes, at most [`Self::max_inline_bytes`]. If there is
     /// none, this endpoint's bell rings when there may be.
     pub fn make_room(&self, to: usize, len: usize) -> bool {
-        let outlet = &self.outlets[to];
+        let send_queue = &self.send_queues[to];
         if !self.rings[to].1.replace(true) {
             self.announce(to);
         }
-        let before = outlet.writer.position();
-        let room = self.ring(to).link().starved.find(|| outlet.writer.make_room(len).then_some(())).is_some();
-        if outlet.writer.position() != before {
-            outlet.ring();
+        let before = send_queue.writer.position();
+        let room =
+            self.ring(to).control().starved.find(|| send_queue.writer.make_room(len).then_some(())).is_some();
+        if send_queue.writer.position() != before {
+            send_queue.ring();
         }
         room
     }
@@ -202,16 +204,16 @@ impl Outbound {
         if let Some(network) = self.network_to(to) {
             // SAFETY: a ring is announced once, and nobody else has this one.
             return network.open(to, self.lane, unsafe {
-                Tap::new(&self.fabric, self.endpoint.id, self.lane, self.ring(to).clone())
+                RingConsumer::new(&self.shm, self.endpoint.id, self.lane, self.ring(to).clone())
             });
         }
-        let entry = self.fabric.station(to).arrivals.fetch_add(1, Relaxed) as usize;
-        self.fabric.arrivals(to)[entry].store(self.inlet() as u32 + 1, Release);
+        let entry = self.shm.state(to).arrivals.fetch_add(1, Relaxed) as usize;
+        self.shm.arrivals(to)[entry].store(self.queue_index() as u32 + 1, Release);
     }
 
     #[inline]
     fn network_to(&self, to: usize) -> Option<&dyn Network> {
-        (!self.fabric.island.has(to)).then(|| self.endpoint.network().expect("the peer is on another node"))
+        (!self.shm.node.has(to)).then(|| self.endpoint.network().expect("the peer is on another node"))
     }
 
     #[inline]
@@ -221,7 +223,7 @@ impl Outbound {
 
     /// The longest data that can reach `to` as one record, behind 64 bytes of headers.
     pub fn max_record_bytes(&self, to: usize) -> usize {
-        if self.fabric.island.has(to) { SLOT_BYTES - 64 } else { crate::net::PIECE_BYTES - 64 }
+        if self.shm.node.has(to) { SLOT_BYTES - 64 } else { crate::net::PIECE_BYTES - 64 }
     }
 
     /// [`Self::push_piece`] from a slice, which a socket can take with no copy on the way.
@@ -259,12 +261,12 @@ impl Outbound {
         let mut slot = if long { self.free_slot() } else { None };
         // A slot that this receiver holds is worth waiting for. Slots that others hold must not delay it.
         if long && slot.is_none() && self.holders.iter().any(|holder| holder.get() == to) {
-            slot = Some(self.ring(to).link().starved.find(|| self.free_slot())?);
+            slot = Some(self.ring(to).control().starved.find(|| self.free_slot())?);
         }
         let Some(slot) = slot else {
             let len = inline.min(head.len() + body_len);
             let written =
-                self.make_room(to, len) && self.outlets[to].write(ring::header(tag, len), len, fill);
+                self.make_room(to, len) && self.send_queues[to].write(ring::header(tag, len), len, fill);
             return written.then(|| len - head.len());
         };
         if !self.make_room(to, 8) {
@@ -276,33 +278,34 @@ impl Outbound {
         self.holders[slot].set(to);
         self.next_slot.set(slot + 1);
         // SAFETY: the slot's flag was clear, and we read it with acquire, so its last reader is done with it.
-        fill(unsafe { self.fabric.pool_slot(self.inlet(), slot, len).as_mut() });
+        fill(unsafe { self.shm.pool_slot(self.queue_index(), slot, len).as_mut() });
         let place = [slot as u32, len as u32];
         let header = ring::header(tag, 8) | LONG;
-        let written = self.outlets[to].write(header, 8, |to| to.copy_from_slice(bytemuck::bytes_of(&place)));
+        let written =
+            self.send_queues[to].write(header, 8, |to| to.copy_from_slice(bytemuck::bytes_of(&place)));
         assert!(written, "room was just made");
         Some(taken)
     }
 
     /// The wrapping sum of the bytes ever queued for the job's own endpoints. It equals the readers' sum once all are consumed.
     pub fn position(&self) -> u64 {
-        self.outlets[..self.fabric.island.endpoints()]
+        self.send_queues[..self.shm.node.endpoints()]
             .iter()
-            .fold(0, |sum, outlet| sum.wrapping_add(outlet.writer.position()))
+            .fold(0, |sum, send_queue| sum.wrapping_add(send_queue.writer.position()))
     }
 
     /// Whether the reader of the ring to `to` has yet to consume something.
     pub fn has_unread(&self, to: usize) -> bool {
         self.rings[to].1.get()
-            && self.ring(to).link().consumed.load(Relaxed) != self.outlets[to].writer.position()
+            && self.ring(to).control().consumed.load(Relaxed) != self.send_queues[to].writer.position()
     }
 
-    fn inlet(&self) -> usize {
-        self.fabric.inlet(self.endpoint.id, self.lane)
+    fn queue_index(&self) -> usize {
+        self.shm.queue_index(self.endpoint.id, self.lane)
     }
 
     fn slots(&self) -> &[CachePadded<AtomicBool>; POOL_SLOTS] {
-        &self.fabric.station(self.endpoint.id).slots[self.lane as usize]
+        &self.shm.state(self.endpoint.id).slots[self.lane as usize]
     }
 
     fn free_slot(&self) -> Option<usize> {

@@ -18,12 +18,12 @@ use rustix::time::{
 
 use super::stream::{self, BATCH, Event, Op, Outcomes, Requests, Streams};
 use super::{Address, Config, Fault, Listener, Network};
-use crate::{Fabric, ProgressRequest};
+use crate::{NodeSegment, ProgressRequest};
 
 /// What to simulate.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
-    /// It fixes every random choice.
+    /// The seed that fixes every random choice.
     pub seed: u64,
     /// The number of hosts. Each gets at least one rank, as far as there are ranks.
     pub hosts: usize,
@@ -132,7 +132,7 @@ impl Pipe {
 struct End {
     /// What its threads sleep on, once it has started. It is set to the time of the next event.
     timer: Option<Arc<OwnedFd>>,
-    fabric: Weak<Fabric>,
+    shm: Weak<NodeSegment>,
     open: BTreeSet<usize>,
     /// The streams that it has yet to be told of.
     new: Vec<usize>,
@@ -143,7 +143,7 @@ struct End {
 
 struct World {
     plan: Plan,
-    /// By writer and reader.
+    /// Each direction of each link, by its writer and its reader.
     pipes: HashMap<(usize, usize), Pipe>,
     ends: Vec<End>,
     /// Decides which requests for progress are lost.
@@ -207,7 +207,7 @@ impl Listener for Interface {
         let timer = Arc::new(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?);
         self.change(self.me, |world| {
             let end = &mut world.ends[self.me];
-            (end.timer, end.fabric) = (Some(timer.clone()), Arc::downgrade(&config.fabric));
+            (end.timer, end.shm) = (Some(timer.clone()), Arc::downgrade(&config.shm));
         });
         Ok(stream::network(config, self.clone(), timer, Some(self)))
     }
@@ -253,7 +253,7 @@ impl Streams for Interface {
         has_news.then(|| world.schedule(me));
     }
 
-    fn tend(&mut self, _: &mut Vec<Event>) {}
+    fn check_timers(&mut self, _: &mut Vec<Event>) {}
 
     fn run(&mut self, ops: &mut dyn Iterator<Item = Op<'_>>, _: bool) -> Outcomes {
         let (mut outcomes, me) = ([Err(Errno::AGAIN); BATCH], self.me);
@@ -304,8 +304,8 @@ impl Streams for Interface {
 impl Requests for Interface {
     fn send(&self, to: usize, request: ProgressRequest) -> bool {
         let world = &mut *self.world();
-        let fabric = world.ends[to].fabric.upgrade().filter(|_| world.losses.usize(..8) != 0);
-        fabric.inspect(|fabric| fabric.request_progress(to, request));
+        let shm = world.ends[to].shm.upgrade().filter(|_| world.losses.usize(..8) != 0);
+        shm.inspect(|shm| shm.request_progress(to, request));
         true
     }
 

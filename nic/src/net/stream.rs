@@ -20,24 +20,24 @@ use frame::Kind;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fd::AsFd;
 use rustix::io::Errno;
-use table::Switch;
+use table::ConnectionTable;
 
 use super::{Body, Config, Counters, Ended, Network, Urgency};
 use crate::net::Fault;
-use crate::queue::consumer::Tap;
-use crate::{Inlet, Lane, ProgressRequest};
+use crate::queue::consumer::RingConsumer;
+use crate::{Lane, ProgressRequest, ReceiveQueue};
 
 /// The most operations in one batch.
 pub const BATCH: usize = 32;
 /// How long an endpoint of a failed job waits for its peers to learn why.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const FAILURE_LINGER: Duration = Duration::from_millis(200);
 /// The most endpoints that one request for progress goes to, when the requester cannot say which it is blocked on.
 const MAX_REQUESTED: usize = 8;
 
 /// An operation on a stream. The stream to one of the job's endpoints has that endpoint's number, and others have higher ones.
 pub enum Op<'a> {
     Send(usize, &'a [u8]),
-    /// It comes alone in its batch.
+    /// A send of several slices. It must be the only operation in its batch.
     Gather(usize, &'a [IoSlice<'a>]),
     Receive(usize, &'a mut [u8]),
 }
@@ -65,7 +65,7 @@ pub trait Streams: Send {
     /// Adds what has happened, with at most [`BATCH`] streams that are readable.
     fn poll(&mut self, events: &mut Vec<Event>);
     /// Does the work that goes by the clock, which may find dead links.
-    fn tend(&mut self, events: &mut Vec<Event>);
+    fn check_timers(&mut self, events: &mut Vec<Event>);
     /// Runs at most [`BATCH`] operations, each on an open stream of its own. A `guess` will probably find nothing.
     fn run(&mut self, ops: &mut dyn Iterator<Item = Op<'_>>, is_guess: bool) -> Outcomes;
     /// Says whether `poll` is to report that a stream is writable.
@@ -98,11 +98,11 @@ struct Shared {
 
 struct StreamNetwork {
     shared: Arc<Shared>,
-    table: Mutex<Switch>,
-    /// It is readable when the streams have an event.
+    table: Mutex<ConnectionTable>,
+    /// This descriptor is readable when the streams have an event.
     poller: Arc<OwnedFd>,
     requests: Option<Box<dyn Requests>>,
-    departures: AtomicU64,
+    transmissions: AtomicU64,
 }
 
 /// A network on these streams. `poller` must be readable whenever they have an event.
@@ -113,13 +113,13 @@ pub fn network(
     requests: Option<Box<dyn Requests>>,
 ) -> Box<dyn Network> {
     let shared = Arc::new(Shared { config, control: Mutex::default() });
-    let table = Mutex::new(Switch::new(shared.clone(), streams));
-    Box::new(StreamNetwork { shared, table, poller, requests, departures: 0.into() })
+    let table = Mutex::new(ConnectionTable::new(shared.clone(), streams));
+    Box::new(StreamNetwork { shared, table, poller, requests, transmissions: 0.into() })
 }
 
 impl StreamNetwork {
     #[inline]
-    fn table(&self) -> MutexGuard<'_, Switch> {
+    fn table(&self) -> MutexGuard<'_, ConnectionTable> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -133,17 +133,17 @@ impl Network for StreamNetwork {
         self.table().require(to);
     }
 
-    fn open(&self, to: usize, lane: Lane, ring: Tap) {
-        self.table().peer(to).queue.taps[lane as usize] = Some(Box::new(ring));
+    fn open(&self, to: usize, lane: Lane, ring: RingConsumer) {
+        self.table().peer(to).queue.consumers[lane as usize] = Some(Box::new(ring));
     }
 
     fn push_long(&self, to: usize, lane: Lane, tag: u64, head: &[u8], body: Body<'_>) -> Option<usize> {
-        let Config { fabric, endpoint, program_sends, .. } = &self.shared.config;
+        let Config { shm, endpoint, program_sends, .. } = &self.shared.config;
         let sends = *program_sends || lane == Lane::Handlers;
         let taken = self.table().push_long(to, lane, (tag, head, body), sends);
         if !sends {
             fence(SeqCst);
-            fabric.departures(*endpoint).ring();
+            shm.transmit_bell(*endpoint).ring();
         }
         taken
     }
@@ -152,28 +152,30 @@ impl Network for StreamNetwork {
         self.table().transmit();
     }
 
-    fn exchange(&self, inlets: &mut Vec<Inlet>) -> bool {
+    fn exchange(&self, receive_queues: &mut Vec<ReceiveQueue>) -> bool {
         let mut table = self.table();
         let sent = table.transmit();
         if sent {
-            self.departures.fetch_add(1, Relaxed);
+            self.transmissions.fetch_add(1, Relaxed);
         }
-        table.receive(inlets) | sent
+        table.receive(receive_queues) | sent
     }
 
-    fn answer(&self, inlets: &mut [Inlet]) -> bool {
+    fn answer(&self, receive_queues: &mut [ReceiveQueue]) -> bool {
         let mut table = self.table();
-        table.give_credit(inlets);
+        table.give_credit(receive_queues);
         table.transmit()
     }
 
-    fn departures(&self) -> u64 {
-        self.departures.load(Relaxed)
+    fn transmissions(&self) -> u64 {
+        self.transmissions.load(Relaxed)
     }
 
     fn post(&self, to: usize, urgency: Urgency, message: &[u8]) {
         let mut table = self.table();
-        table.peer(to).push(if urgency == Urgency::Awaited { Kind::Letter } else { Kind::Aside }, message);
+        table
+            .peer(to)
+            .push(if urgency == Urgency::Awaited { Kind::Control } else { Kind::BestEffort }, message);
         table.transmit();
     }
 
@@ -193,10 +195,10 @@ impl Network for StreamNetwork {
                 queued: sum.queued.wrapping_add(peer.queue.position),
                 gathered: peer
                     .queue
-                    .taps
+                    .consumers
                     .iter()
                     .flatten()
-                    .fold(sum.gathered, |sum, tap| sum.wrapping_add(tap.reader.position())),
+                    .fold(sum.gathered, |sum, consumer| sum.wrapping_add(consumer.reader.position())),
                 balance: sum.balance.wrapping_add(peer.queue.frames).wrapping_sub(peer.frames_heard),
             }
         })
@@ -226,24 +228,24 @@ impl Network for StreamNetwork {
         self.table().say_goodbye(|one| one == peer);
     }
 
-    fn take_ended(&self, inlets: &mut [Inlet]) -> Option<Ended> {
-        self.table().take_ended(inlets)
+    fn take_ended(&self, receive_queues: &mut [ReceiveQueue]) -> Option<Ended> {
+        self.table().take_ended(receive_queues)
     }
 
     /// Each peer closes its end when it reads our last frame. Closing ours first could discard what has not yet been
     /// delivered. A process of another job may compute for long, so delivery is all that we wait for there.
-    fn close(&self, inlets: &mut Vec<Inlet>) {
+    fn close(&self, receive_queues: &mut Vec<ReceiveQueue>) {
         let (mut table, start) = (self.table(), Instant::now());
         table.streams.stop_listening();
         loop {
             table.say_goodbye(|_| true);
-            table.receive(inlets);
-            let late = self.shared.config.fabric.status().has_failed() && start.elapsed() >= LAST_WORDS;
+            table.receive(receive_queues);
+            let late = self.shared.config.shm.status().has_failed() && start.elapsed() >= FAILURE_LINGER;
             if late || table.peers.iter().all(|peer| peer.may_be_closed(&*table.streams)) {
-                return table.hang_up();
+                return table.close_all();
             }
             if !table.transmit() {
-                let limit = (start.elapsed() / 8).min(LAST_WORDS / 4).try_into().ok();
+                let limit = (start.elapsed() / 8).min(FAILURE_LINGER / 4).try_into().ok();
                 // However it ends, the loop looks again.
                 let _ = poll(&mut [PollFd::new(&self.poller, PollFlags::IN)], limit.as_ref());
             }

@@ -12,7 +12,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 
 use backend::Backend;
 pub use connector::connector;
-use manager::Door;
+use manager::ConnectionManager;
 use requests::Datagrams;
 use streams::Sockets;
 
@@ -57,17 +57,17 @@ impl Listener for Listening {
     }
 
     fn start(self: Box<Self>, config: Config) -> io::Result<Box<dyn Network>> {
-        let mut door = Door::new(self.listener, config.link_timeout)?;
-        (door.endpoint, door.secret, door.addresses) =
+        let mut manager = ConnectionManager::new(self.listener, config.link_timeout)?;
+        (manager.endpoint, manager.secret, manager.addresses) =
             (config.endpoint, config.secret, config.addresses.clone());
         let requests = self
             .requests
             .map(|socket| Box::new(Datagrams::new(socket, config.secret, config.addresses.clone())) as _);
         let (poller, backend) =
-            (door.poller.clone(), self.io_uring.then(Backend::io_uring).and_then(Result::ok));
+            (manager.poller.clone(), self.io_uring.then(Backend::io_uring).and_then(Result::ok));
         Ok(stream::network(
             config,
-            Box::new(Sockets::new(door, backend.unwrap_or_default())),
+            Box::new(Sockets::new(manager, backend.unwrap_or_default())),
             poller,
             requests,
         ))

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 
 use crate::node::layout::Entry;
-use crate::{Allocation, DIRECTORY_ENTRIES, Fabric, Region};
+use crate::{Allocation, DIRECTORY_ENTRIES, NodeSegment, Region};
 
-impl Fabric {
+impl NodeSegment {
     fn directory(&self) -> &[Entry] {
         self.array(self.offsets.directory, DIRECTORY_ENTRIES)
     }
 
     /// Lists committed memory as `owner`'s region of `len` elements, until the end of the job. Returns its number, unless the
-    /// directory is full. Islands take the numbers in turn, so each is unique in the job.
+    /// directory is full. Nodes take the numbers in turn, so each is unique in the job.
     pub fn list(&self, memory: Allocation, owner: usize, len: usize, element_bytes: usize) -> Option<usize> {
-        let (islands, listed) =
-            (self.island.leaders().len(), self.header().listed.fetch_add(1, Relaxed) as usize);
-        let number = listed * islands + self.island.number();
+        let (nodes, listed) =
+            (self.node.leaders().len(), self.header().listed.fetch_add(1, Relaxed) as usize);
+        let number = listed * nodes + self.node.number();
         let entry = self.directory().get(number)?;
         let extent: [u64; 5] = bytemuck::cast(memory.keep());
         entry.extent.iter().zip(extent).for_each(|(word, value)| word.store(value, Relaxed));
@@ -40,15 +40,15 @@ impl Fabric {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Geometry, Island};
+    use crate::{Geometry, Node};
 
     #[test]
     fn a_full_directory_refuses_a_region_and_frees_its_memory() {
-        let island = Island::new(&[()], 0, 2 << 20);
-        let fabric = Fabric::create(Geometry { endpoints: 1, ring_bytes: 256 }, island).unwrap();
-        fabric.header().listed.store(DIRECTORY_ENTRIES as u64 - 1, Relaxed);
-        let list = |len| fabric.list(fabric.reserve(1, 1, 1 << 20).unwrap(), 0, len, 8);
+        let node = Node::new(&[()], 0, 2 << 20);
+        let shm = NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, node).unwrap();
+        shm.header().listed.store(DIRECTORY_ENTRIES as u64 - 1, Relaxed);
+        let list = |len| shm.list(shm.reserve(1, 1, 1 << 20).unwrap(), 0, len, 8);
         assert_eq!([list(5), list(6), list(7)], [Some(DIRECTORY_ENTRIES - 1), None, None]);
-        assert_eq!(fabric.listed(DIRECTORY_ENTRIES - 1).unwrap().unwrap().part_len(), 5);
+        assert_eq!(shm.listed(DIRECTORY_ENTRIES - 1).unwrap().unwrap().part_len(), 5);
     }
 }

@@ -9,9 +9,9 @@ use std::os::fd::OwnedFd;
 use crate::bell::{Bell, Sleeper};
 
 /// The `eventfd`s of one or more endpoints, by `Sleeper`.
-pub struct Knockers(pub [OwnedFd; 2]);
+pub struct WakeDescriptors(pub [OwnedFd; 2]);
 
-impl Knockers {
+impl WakeDescriptors {
     #[cold]
     pub fn signal(&self, who: Sleeper) {
         rustix::io::write(&self.0[who as usize], &1u64.to_ne_bytes()).expect("the count cannot reach 2⁶⁴");
@@ -22,14 +22,14 @@ impl Knockers {
 #[derive(Clone, Copy)]
 pub struct Doorbell<'f> {
     pub(crate) bell: &'f Bell,
-    /// The node's, and the endpoint's place on the node.
-    pub(crate) all_knockers: &'f [Knockers],
+    /// The node's wake-up descriptors, and the endpoint's place on the node.
+    pub(crate) all_wake_fds: &'f [WakeDescriptors],
     pub(crate) place: usize,
 }
 
 impl<'f> Doorbell<'f> {
-    pub(crate) fn knockers(self) -> &'f Knockers {
-        &self.all_knockers[self.place % self.all_knockers.len()]
+    pub(crate) fn wake_fds(self) -> &'f WakeDescriptors {
+        &self.all_wake_fds[self.place % self.all_wake_fds.len()]
     }
 
     /// The bell itself, for the endpoint's own threads to sleep by.
@@ -48,12 +48,12 @@ impl<'f> Doorbell<'f> {
     #[cold]
     #[inline(never)]
     fn wake_armed(self) {
-        self.bell.wake_armed(|who| self.knockers().signal(who));
+        self.bell.wake_armed(|who| self.wake_fds().signal(who));
     }
 
     /// Wakes `who`, armed or not. It costs one load while nobody sleeps.
     #[inline]
     pub fn wake(self, who: Sleeper) {
-        self.bell.wake(who, |who| self.knockers().signal(who));
+        self.bell.wake(who, |who| self.wake_fds().signal(who));
     }
 }

@@ -1,4 +1,4 @@
-//! Allocating ranges of the file that holds an island's regions.
+//! Allocating ranges of the file that holds a node's regions.
 //!
 //! Each extent has a slot in shared memory, with a generation and a count of its holders. Every mapping is a holder, and the
 //! range is used again only once the last has gone. That changes the generation, so a stale extent can no longer be held.
@@ -20,18 +20,18 @@ use rustix::io::retry_on_intr;
 
 use crate::node::layout::AllocatorState;
 use crate::os::{limits, liveness};
-use crate::{Fabric, file};
+use crate::{NodeSegment, file};
 
 /// The low bits of a slot count its holders.
 const GENERATION: u64 = 1 << 20;
 
-/// Names a range of the file. It is plain data, for other endpoints to [`Fabric::hold`].
+/// Names a range of the file. It is plain data, for other endpoints to [`NodeSegment::hold`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Extent {
     pub(crate) offset: u64,
     pub(crate) bytes: u64,
-    /// How much of it counts against the island's memory.
+    /// How much of it counts against the node's memory.
     used_bytes: u64,
     slot: u64,
     /// The slot's value without its holders.
@@ -40,7 +40,7 @@ pub struct Extent {
 
 /// Keeps an extent from being freed.
 pub struct Allocation {
-    pub(crate) fabric: Arc<Fabric>,
+    pub(crate) shm: Arc<NodeSegment>,
     extent: Extent,
 }
 
@@ -48,7 +48,7 @@ pub struct Allocation {
 #[derive(Debug)]
 #[allow(missing_docs, reason = "the fields' names say it")]
 pub enum Shortage {
-    /// The island would hold more than its memory.
+    /// The node would hold more than its memory.
     Memory { left_bytes: u64 },
     /// The file would be longer than `ulimit -f` allows.
     FileSize { needed_bytes: u64, limit_bytes: u64 },
@@ -80,13 +80,13 @@ impl Allocator<'_> {
         Some(slot)
     }
 
-    fn grow_file(&mut self, fabric: &Fabric) -> Result<(), Shortage> {
+    fn grow_file(&mut self, shm: &NodeSegment) -> Result<(), Shortage> {
         let (needed_bytes, limit_bytes) = (*self.ranges.end, limits::max_file_bytes());
         if needed_bytes > *self.file_bytes {
             if needed_bytes > limit_bytes {
                 return Err(Shortage::FileSize { needed_bytes, limit_bytes });
             }
-            limits::resize(fabric.regions_file(), needed_bytes).map_err(Shortage::System)?;
+            limits::resize(shm.regions_file(), needed_bytes).map_err(Shortage::System)?;
             *self.file_bytes = needed_bytes;
         }
         Ok(())
@@ -101,7 +101,7 @@ impl Allocator<'_> {
     }
 }
 
-impl Fabric {
+impl NodeSegment {
     fn slots(&self) -> &[AtomicU64] {
         self.array(self.offsets.extent_slots, self.geometry().extents())
     }
@@ -143,7 +143,7 @@ impl Fabric {
         let [bytes, used_bytes] =
             [parts, used].map(|n| (stride.unwrap_or(usize::MAX) as u64).saturating_mul(n as u64));
         let reserve = |allocator: &mut Allocator<'_>| {
-            let left_bytes = self.island.memory_bytes().saturating_sub(*allocator.live_bytes);
+            let left_bytes = self.node.memory_bytes().saturating_sub(*allocator.live_bytes);
             if used_bytes > left_bytes {
                 return Err(Shortage::Memory { left_bytes });
             }
@@ -153,7 +153,7 @@ impl Fabric {
             let extent = Extent { offset, bytes, used_bytes, slot: slot as u64, generation };
             allocator.grow_file(self).inspect_err(|_| allocator.free(extent))?;
             self.slots()[slot].store(generation + 1, Relaxed);
-            Ok(Allocation { fabric: self.clone(), extent })
+            Ok(Allocation { shm: self.clone(), extent })
         };
         self.with_allocator(reserve).map_err(Shortage::System)?
     }
@@ -163,21 +163,21 @@ impl Fabric {
         let join =
             |slot: u64| (1..GENERATION - 1).contains(&slot.wrapping_sub(extent.generation)).then(|| slot + 1);
         match self.slots()[extent.slot as usize].fetch_update(Acquire, Relaxed, join) {
-            Ok(_) => Ok(Allocation { fabric: self.clone(), extent }),
+            Ok(_) => Ok(Allocation { shm: self.clone(), extent }),
             Err(_) => Err(io::Error::other("the memory has been freed")),
         }
     }
 }
 
 impl Allocation {
-    /// Its name.
+    /// The extent that this allocation holds.
     pub fn extent(&self) -> Extent {
         self.extent
     }
 
     /// Ends this holder without freeing the extent, which then lasts until the end of the job.
     pub(crate) fn keep(self) -> Extent {
-        self.fabric.slots()[self.extent.slot as usize].fetch_add(1, Relaxed);
+        self.shm.slots()[self.extent.slot as usize].fetch_add(1, Relaxed);
         self.extent
     }
 
@@ -186,23 +186,23 @@ impl Allocation {
     pub fn commit(&self, index: usize, count: usize) -> io::Result<()> {
         let part_bytes = self.extent.bytes / count as u64;
         let start = self.extent.offset + index as u64 * part_bytes;
-        file::allocate(self.fabric.regions_file(), start..start + part_bytes)
+        file::allocate(self.shm.regions_file(), start..start + part_bytes)
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let Self { fabric, extent } = &*self;
-        let slot = &fabric.slots()[extent.slot as usize];
+        let Self { shm, extent } = &*self;
+        let slot = &shm.slots()[extent.slot as usize];
         if slot.fetch_sub(1, AcqRel) != extent.generation + 1 {
             return;
         }
         slot.store(extent.generation.wrapping_add(GENERATION), Relaxed);
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         // A range that the kernel will not empty stays taken until the job ends, because a new one must hold zeros.
-        if retry_on_intr(|| fallocate(fabric.regions_file(), flags, extent.offset, extent.bytes)).is_ok() {
-            // It fails only if a rank has died, and the job with it.
-            let _ = fabric.with_allocator(|allocator| allocator.free(*extent));
+        if retry_on_intr(|| fallocate(shm.regions_file(), flags, extent.offset, extent.bytes)).is_ok() {
+            // This fails only if a rank has died, and the job with it.
+            let _ = shm.with_allocator(|allocator| allocator.free(*extent));
         }
     }
 }
@@ -210,49 +210,49 @@ impl Drop for Allocation {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Geometry, Island, Region};
+    use crate::{Geometry, Node, Region};
 
-    fn fabric() -> Arc<Fabric> {
-        Fabric::create(Geometry { endpoints: 1, ring_bytes: 256 }, Island::new(&[()], 0, 1 << 20)).unwrap()
+    fn shm() -> Arc<NodeSegment> {
+        NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, Node::new(&[()], 0, 1 << 20)).unwrap()
     }
 
     #[test]
     fn a_range_is_used_again_and_empty_only_after_its_last_mapping_has_gone() {
-        let fabric = fabric();
+        let shm = shm();
         // The generation wraps on the way.
-        fabric.slots()[0].store(GENERATION.wrapping_neg(), Relaxed);
-        let first = fabric.reserve(1, 1, 8).unwrap();
+        shm.slots()[0].store(GENERATION.wrapping_neg(), Relaxed);
+        let first = shm.reserve(1, 1, 8).unwrap();
         let old = first.extent();
-        let region = Region::map(fabric.hold(old).unwrap(), 0..1, 1, 8).unwrap();
+        let region = Region::map(shm.hold(old).unwrap(), 0..1, 1, 8).unwrap();
         region.span(0, 0, 1, 8).unwrap().write(0, &[7; 8]);
         drop(first);
-        assert_ne!(fabric.reserve(1, 1, 8).unwrap().extent().offset, old.offset);
+        assert_ne!(shm.reserve(1, 1, 8).unwrap().extent().offset, old.offset);
         drop(region);
-        let second = fabric.reserve(1, 1, 8).unwrap();
+        let second = shm.reserve(1, 1, 8).unwrap();
         assert_eq!((second.extent().offset, second.extent().slot), (old.offset, old.slot));
-        assert!(fabric.hold(old).is_err());
+        assert!(shm.hold(old).is_err());
         let region = Region::map(second, 0..1, 1, 8).unwrap();
         assert_eq!(region.span(0, 0, 1, 8).unwrap().as_u64().unwrap().load(Relaxed), 0);
     }
 
     #[test]
     fn the_last_slot_and_the_last_byte_can_be_had_again_and_again() {
-        let fabric = fabric();
-        fabric.with_allocator(|allocator| *allocator.used_slots = fabric.slots().len() - 1).unwrap();
+        let shm = shm();
+        shm.with_allocator(|allocator| *allocator.used_slots = shm.slots().len() - 1).unwrap();
         for _ in 0..3 {
-            let small = fabric.reserve(1, 1, 1).unwrap();
-            assert!(matches!(fabric.reserve(1, 1, 1), Err(Shortage::Slots { limit: 65536 })));
+            let small = shm.reserve(1, 1, 1).unwrap();
+            assert!(matches!(shm.reserve(1, 1, 1), Err(Shortage::Slots { limit: 65536 })));
             drop(small);
-            let _all = fabric.reserve(1, 1, 1 << 20).unwrap();
-            assert!(matches!(fabric.reserve(1, 1, 1), Err(Shortage::Memory { left_bytes: 0 })));
+            let _all = shm.reserve(1, 1, 1 << 20).unwrap();
+            assert!(matches!(shm.reserve(1, 1, 1), Err(Shortage::Memory { left_bytes: 0 })));
         }
     }
 
     #[test]
     fn nobody_waits_for_the_lock_of_a_process_that_has_died() {
-        let (fabric, mut child) = (fabric(), std::process::Command::new("true").spawn().unwrap());
-        fabric.header().allocator_lock.store(child.id(), Relaxed);
-        assert!(matches!(fabric.reserve(1, 1, 1), Err(Shortage::System(_))));
+        let (shm, mut child) = (shm(), std::process::Command::new("true").spawn().unwrap());
+        shm.header().allocator_lock.store(child.id(), Relaxed);
+        assert!(matches!(shm.reserve(1, 1, 1), Err(Shortage::System(_))));
         child.wait().unwrap();
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use crate::sync::{Futex, Word};
 
 /// The most data in one post. The first 48 bytes share a cache line with the round number.
-pub const BOARD_BYTES: usize = 2048 - 16;
+pub const FLAG_DATA_BYTES: usize = 2048 - 16;
 
 #[repr(C, align(128))]
 struct Slot<W, const WORDS: usize> {
@@ -23,7 +23,7 @@ struct Slot<W, const WORDS: usize> {
 
 /// One member's flags. Rounds count from 1.
 #[repr(C)]
-pub struct Flags<W = AtomicU64, const WORDS: usize = { BOARD_BYTES / 8 }>([Slot<W, WORDS>; 2]);
+pub struct Flags<W = AtomicU64, const WORDS: usize = { FLAG_DATA_BYTES / 8 }>([Slot<W, WORDS>; 2]);
 
 impl<W: Word, const WORDS: usize> Flags<W, WORDS> {
     #[inline]
@@ -103,33 +103,33 @@ mod tests {
     use crate::bell::{Bell, Sleeper};
     use crate::model::{self, ModelFutex};
 
-    struct Node {
+    struct Members {
         flags: [Flags<AtomicU64, 1>; 2],
         bells: [Bell<ModelFutex>; 2],
         sleepers: Sleepers<ModelFutex>,
     }
 
     /// Three rounds, so that a slot is written a second time.
-    fn take_part(node: &Node, me: usize, sleeps: bool) {
+    fn take_part(all: &Members, me: usize, sleeps: bool) {
         let (theirs, value) =
-            (&node.flags[1 - me], |member: usize, round: u64| [10 * member as u8 + round as u8]);
+            (&all.flags[1 - me], |member: usize, round: u64| [10 * member as u8 + round as u8]);
         for round in 1..=if sleeps { 2 } else { 3 } {
-            node.flags[me].post(round, 7 * round, &value(me, round));
+            all.flags[me].post(round, 7 * round, &value(me, round));
             while theirs.signature(round).is_none() {
                 if !sleeps {
                     loom::thread::yield_now();
                     continue;
                 }
-                node.sleepers.count(true);
-                let ticket = node.bells[me].prepare(Sleeper::Program, false);
+                all.sleepers.count(true);
+                let key = all.bells[me].prepare(Sleeper::Program, false);
                 if theirs.signature(round).is_none() {
-                    node.bells[me].sleep(ticket, None);
+                    all.bells[me].sleep(key, None);
                 }
-                node.sleepers.count(false);
+                all.sleepers.count(false);
             }
-            if sleeps && node.sleepers.must_be_woken() {
+            if sleeps && all.sleepers.must_be_woken() {
                 ModelFutex::fence();
-                node.bells[1 - me].wake(Sleeper::Program, |_| ());
+                all.bells[1 - me].wake(Sleeper::Program, |_| ());
             }
             let mut data = [0];
             theirs.read(round, &mut data);
@@ -145,10 +145,10 @@ mod tests {
                 data: [AtomicU64::new(0)],
             };
             let flags = [(); 2].map(|()| Flags([(); 2].map(slot)));
-            let node = Arc::new(Node { flags, bells: Default::default(), sleepers: Sleepers::default() });
-            let theirs = node.clone();
+            let all = Arc::new(Members { flags, bells: Default::default(), sleepers: Sleepers::default() });
+            let theirs = all.clone();
             let other = loom::thread::spawn(move || take_part(&theirs, 1, sleeps));
-            take_part(&node, 0, sleeps);
+            take_part(&all, 0, sleeps);
             other.join().unwrap();
         });
     }

@@ -9,23 +9,23 @@ use std::sync::atomic::Ordering::*;
 
 use super::flags::Flags;
 use super::layout::{CHANNELS, JOB_CHANNELS};
-use super::segment::Fabric;
+use super::segment::NodeSegment;
 
 /// An endpoint, and the number of one of its channels.
 pub type Channel = (usize, usize);
 
 /// One member's view of the flags of a group. Dropping it lets go of them.
 pub struct FlagGroup {
-    fabric: Arc<Fabric>,
+    shm: Arc<NodeSegment>,
     channels: Vec<Channel>,
     /// Where each member's flags are among the node's.
     indexes: Vec<usize>,
 }
 
-impl Fabric {
+impl NodeSegment {
     /// Takes a channel of the caller's own `endpoint` for a group of `members`, unless all are in use.
     pub fn take_channel(&self, endpoint: usize, members: usize) -> Option<usize> {
-        let readers = &self.station(endpoint).channel_readers;
+        let readers = &self.state(endpoint).channel_readers;
         let channel = (JOB_CHANNELS..CHANNELS).find(|&channel| readers[channel].load(Acquire) == 0)?;
         self.all_flags()[self.flags_index((endpoint, channel))].reset();
         readers[channel].store(members as u32, Relaxed);
@@ -33,21 +33,21 @@ impl Fabric {
     }
 
     fn flags_index(&self, (endpoint, channel): Channel) -> usize {
-        assert!(self.island.has(endpoint) && channel < CHANNELS);
-        channel * self.island.members().len() + self.island.place(endpoint)
+        assert!(self.node.has(endpoint) && channel < CHANNELS);
+        channel * self.node.members().len() + self.node.place(endpoint)
     }
 
     #[inline]
     fn all_flags(&self) -> &[Flags] {
-        self.array(self.offsets.boards, CHANNELS * self.island.members().len())
+        self.array(self.offsets.flags, CHANNELS * self.node.members().len())
     }
 }
 
 impl FlagGroup {
     /// Each channel must be one of the job's, or have been taken for this group.
-    pub fn new(fabric: &Arc<Fabric>, channels: Vec<Channel>) -> Self {
-        let indexes = channels.iter().map(|&channel| fabric.flags_index(channel)).collect();
-        Self { fabric: fabric.clone(), channels, indexes }
+    pub fn new(shm: &Arc<NodeSegment>, channels: Vec<Channel>) -> Self {
+        let indexes = channels.iter().map(|&channel| shm.flags_index(channel)).collect();
+        Self { shm: shm.clone(), channels, indexes }
     }
 
     /// The members' channels, in their order.
@@ -59,14 +59,14 @@ impl FlagGroup {
     /// The flags of the member at this place in that order.
     #[inline]
     pub fn flags(&self, member: usize) -> &Flags {
-        &self.fabric.all_flags()[self.indexes[member]]
+        &self.shm.all_flags()[self.indexes[member]]
     }
 }
 
 impl Drop for FlagGroup {
     fn drop(&mut self) {
         for &(endpoint, channel) in self.channels.iter().filter(|&&(_, channel)| channel >= JOB_CHANNELS) {
-            self.fabric.station(endpoint).channel_readers[channel].fetch_sub(1, Release);
+            self.shm.state(endpoint).channel_readers[channel].fetch_sub(1, Release);
         }
     }
 }
@@ -74,20 +74,20 @@ impl Drop for FlagGroup {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Geometry, Island};
+    use crate::{Geometry, Node};
 
     #[test]
     fn a_channel_is_handed_out_again_and_empty_only_once_every_member_has_let_go() {
-        let fabric =
-            Fabric::create(Geometry { endpoints: 1, ring_bytes: 256 }, Island::new(&[()], 0, 0)).unwrap();
-        let taken = Vec::from_iter(std::iter::from_fn(|| fabric.take_channel(0, 2)));
+        let shm =
+            NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, Node::new(&[()], 0, 0)).unwrap();
+        let taken = Vec::from_iter(std::iter::from_fn(|| shm.take_channel(0, 2)));
         assert_eq!(taken, Vec::from_iter(JOB_CHANNELS..CHANNELS));
-        let [first, second] = [(); 2].map(|()| FlagGroup::new(&fabric, vec![(0, 9)]));
+        let [first, second] = [(); 2].map(|()| FlagGroup::new(&shm, vec![(0, 9)]));
         first.flags(0).post(1, 5, &[]);
         drop(first);
-        assert_eq!((fabric.take_channel(0, 1), second.flags(0).signature(1)), (None, Some(5)));
+        assert_eq!((shm.take_channel(0, 1), second.flags(0).signature(1)), (None, Some(5)));
         drop(second);
-        assert_eq!(fabric.take_channel(0, 1), Some(9));
-        assert_eq!(FlagGroup::new(&fabric, vec![(0, 9)]).flags(0).signature(1), None);
+        assert_eq!(shm.take_channel(0, 1), Some(9));
+        assert_eq!(FlagGroup::new(&shm, vec![(0, 9)]).flags(0).signature(1), None);
     }
 }

@@ -1,7 +1,7 @@
-//! Everything that lies in a fabric's shared memory, and where. It holds no pointers, and starts as zeros.
+//! Everything that lies in a node segment's shared memory, and where. It holds no pointers, and starts as zeros.
 //!
-//! In order: the [`Header`]; a congestion word for each endpoint of the job; a [`Station`] and an arrival list for each
-//! member of the node; the collective flags; a [`Link`] and a ring for each receiver, lane and sender; a pool for each
+//! In order: the [`Header`]; a congestion word for each endpoint of the job; an [`EndpointState`] and an arrival list for each
+//! member of the node; the collective flags; a [`RingControl`] and a ring for each receiver, lane and sender; a pool for each
 //! sender and lane; the directory; and the allocator of regions, which lie in a file of their own.
 //!
 //! Members are indexed by their place on the node. The file is sparse, so a part costs memory only once used.
@@ -17,7 +17,7 @@ use crate::{Flags, Note, Status};
 
 /// Changes whenever this layout or the meaning of any record does.
 pub const WIRE_VERSION: u64 = 3;
-/// The most endpoints on one fabric. Their rings then take 24 GiB of address space at the default size.
+/// The most endpoints on one node segment. Their rings then take 24 GiB of address space at the default size.
 pub const MAX_ENDPOINTS: usize = 1024;
 /// The smallest ring: its longest record, a quarter of it, still has room for a head and some data.
 pub const MIN_RING_BYTES: usize = 256;
@@ -63,19 +63,19 @@ pub struct Header {
     /// Entries taken in the directory.
     pub listed: AtomicU64,
     /// Random, and written before any other process has the file.
-    pub seal: [AtomicU64; 4],
+    pub mac_key: [AtomicU64; 4],
     pub status: CachePadded<Status>,
-    /// Threads that may be asleep until a board changes.
-    pub board_sleepers: CachePadded<Sleepers>,
+    /// Threads that may be asleep until collective flags change.
+    pub flag_sleepers: CachePadded<Sleepers>,
     /// Grows after any congestion word has.
     pub congestion_changes: CachePadded<AtomicU64>,
 }
 
 #[repr(C)]
-pub struct Station {
+pub struct EndpointState {
     pub bell: CachePadded<Bell>,
-    /// Rung by the endpoint's own records for other islands, which someone must take to their sockets.
-    pub departures: CachePadded<Bell>,
+    /// Rung by the endpoint's own records for other nodes, which someone must take to their sockets.
+    pub transmit_bell: CachePadded<Bell>,
     pub presence: CachePadded<AtomicU32>,
     pub progress: CachePadded<Progress>,
     pub claimed: AtomicBool,
@@ -94,7 +94,7 @@ pub struct Station {
 /// Hints by which a blocked endpoint decides to wake this one's co-processor. Nothing is ordered by them.
 #[repr(C)]
 pub struct Progress {
-    /// It has something left to send, which only its own step can take further.
+    /// The endpoint has something left to send, which only its own step can take further.
     pub has_backlog: AtomicBool,
     /// The latest [`ProgressRequest`].
     pub request: AtomicU16,
@@ -112,7 +112,7 @@ pub struct ProgressRequest {
 
 /// The way back from a ring's reader to its writer.
 #[repr(C, align(128))]
-pub struct Link {
+pub struct RingControl {
     pub credit: AtomicU64,
     pub starved: RoomRequest,
     /// The reader's position, as a hint for a writer that is blocked. It has a cache line of its own, which stays with the reader.
@@ -128,7 +128,7 @@ pub struct AllocatorState {
     /// The number of slots that are free again, and of those ever used.
     pub free_slots: usize,
     pub used_slots: usize,
-    /// What counts against the island's memory.
+    /// What counts against the node's memory.
     pub live_bytes: u64,
     pub file_bytes: u64,
 }
@@ -155,10 +155,10 @@ pub struct Geometry {
 /// Where each array starts.
 pub struct Offsets {
     pub congestion: usize,
-    pub stations: usize,
+    pub states: usize,
     pub arrivals: usize,
-    pub boards: usize,
-    pub links: usize,
+    pub flags: usize,
+    pub controls: usize,
     pub rings: usize,
     pub pools: usize,
     pub directory: usize,
@@ -193,16 +193,16 @@ impl Geometry {
             end = start + bytes;
             start
         };
-        let (inlets, extents) = (members * Lane::ALL.len(), self.extents());
-        let rings = members * inlets;
+        let (queues, extents) = (members * Lane::ALL.len(), self.extents());
+        let rings = members * queues;
         Offsets {
             congestion: place(self.endpoints * size_of::<AtomicU64>()),
-            stations: place(members * size_of::<Station>()),
+            states: place(members * size_of::<EndpointState>()),
             arrivals: place(rings * size_of::<AtomicU32>()),
-            boards: place(members * CHANNELS * size_of::<Flags>()),
-            links: place(rings * size_of::<Link>()),
+            flags: place(members * CHANNELS * size_of::<Flags>()),
+            controls: place(rings * size_of::<RingControl>()),
             rings: place(rings * self.ring_bytes),
-            pools: place(inlets * POOL_BYTES),
+            pools: place(queues * POOL_BYTES),
             directory: place(DIRECTORY_ENTRIES * size_of::<Entry>()),
             allocator: place(size_of::<AllocatorState>()),
             extent_slots: place(extents * size_of::<AtomicU64>()),
@@ -221,9 +221,9 @@ pub unsafe trait Shared {}
 // SAFETY: each of these holds only atomics and padding.
 unsafe impl Shared for Header {}
 // SAFETY: as above.
-unsafe impl Shared for Station {}
+unsafe impl Shared for EndpointState {}
 // SAFETY: as above.
-unsafe impl Shared for Link {}
+unsafe impl Shared for RingControl {}
 // SAFETY: as above.
 unsafe impl Shared for Flags {}
 // SAFETY: as above.

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 const ELSEWHERE: u16 = u16::MAX;
 /// A job on one node needs wake-up descriptors only if it meets another job, so its endpoints share this many pairs.
-const SHARED_KNOCKERS: usize = 4;
+const SHARED_WAKE_FDS: usize = 4;
 
-/// The endpoints that share one fabric: a host's, or a single one if the job is told to use TCP alone.
+/// The endpoints that share one node segment: a host's, or a single one if the job is told to use TCP alone.
 #[derive(Clone, Debug)]
-pub struct Island {
-    /// Each endpoint's island. They are numbered in the order of their first endpoints.
+pub struct Node {
+    /// Each endpoint's node. They are numbered in the order of their first endpoints.
     numbers: Arc<[u16]>,
     leaders: Arc<[usize]>,
     number: u16,
@@ -19,8 +19,8 @@ pub struct Island {
     memory_bytes: u64,
 }
 
-impl Island {
-    /// The island of `endpoint`, in a job whose endpoints share memory where their `names` are equal. Its regions may take
+impl Node {
+    /// The node of `endpoint`, in a job whose endpoints share memory where their `names` are equal. Its regions may take
     /// `bytes_each` for each member.
     pub fn new<T: PartialEq>(names: &[T], endpoint: usize, bytes_each: u64) -> Self {
         let mut leaders = Vec::<usize>::new();
@@ -73,24 +73,24 @@ impl Island {
         &self.members
     }
 
-    /// The first endpoint of each island.
+    /// The first endpoint of each node.
     pub fn leaders(&self) -> &[usize] {
         &self.leaders
     }
 
-    /// Its place in [`Self::leaders`].
+    /// This node's index in [`Self::leaders`].
     pub fn number(&self) -> usize {
         self.number.into()
     }
 
-    /// The same for the island of any endpoint.
+    /// The index in [`Self::leaders`] of any endpoint's node.
     pub fn number_of(&self, endpoint: usize) -> usize {
         self.numbers[endpoint].into()
     }
 
-    /// The pairs of wake-up descriptors that its fabric has.
-    pub(crate) fn knockers(&self) -> usize {
-        self.members.len().min(if self.is_whole() { SHARED_KNOCKERS } else { usize::MAX })
+    /// The pairs of wake-up descriptors that its node segment has.
+    pub(crate) fn wake_fds(&self) -> usize {
+        self.members.len().min(if self.is_whole() { SHARED_WAKE_FDS } else { usize::MAX })
     }
 
     pub(crate) fn memory_bytes(&self) -> u64 {
@@ -103,10 +103,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn islands_are_numbered_by_their_first_endpoints_in_any_placement() {
-        let island = Island::new(&["b", "a", "b", "c", "a"], 4, 10);
-        assert_eq!((island.leaders(), island.members(), island.number()), (&[0, 1, 3][..], &[1, 4][..], 1));
-        assert_eq!([0, 1, 5].map(|endpoint| island.has(endpoint)), [false, true, false]);
-        assert_eq!((island.memory_bytes(), island.knockers()), (20, 2));
+    fn nodes_are_numbered_by_their_first_endpoints_in_any_placement() {
+        let node = Node::new(&["b", "a", "b", "c", "a"], 4, 10);
+        assert_eq!((node.leaders(), node.members(), node.number()), (&[0, 1, 3][..], &[1, 4][..], 1));
+        assert_eq!([0, 1, 5].map(|endpoint| node.has(endpoint)), [false, true, false]);
+        assert_eq!((node.memory_bytes(), node.wake_fds()), (20, 2));
     }
 }

@@ -14,7 +14,7 @@ use crate::os::mapping::Mapping;
 
 /// A mapped extent: an array of `len` elements for each of its owners. Clones share the mapping.
 ///
-/// All who map an extent must have it from [`crate::Fabric::reserve`], by a way that no program can forge, and must agree on the size
+/// All who map an extent must have it from [`crate::NodeSegment::reserve`], by a way that no program can forge, and must agree on the size
 /// of an element.
 #[derive(Clone)]
 pub struct Region {
@@ -64,7 +64,7 @@ impl Region {
             element_bytes > 0 && len <= stride / element_bytes && stride.is_multiple_of(8),
             "a wrong shape"
         );
-        let mapping = Mapping::new(allocation.fabric.regions_file(), extent.offset, extent.bytes as usize)?;
+        let mapping = Mapping::new(allocation.shm.regions_file(), extent.offset, extent.bytes as usize)?;
         let (base, backing) = (mapping.base(), Arc::new((mapping, allocation)));
         Ok(Self { base, stride, first, parts, len, element_bytes, backing })
     }

@@ -1,4 +1,4 @@
-//! The shared memory of an island, and safe views of its parts.
+//! The shared memory of a node, and safe views of its parts.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -13,28 +13,28 @@ use rustix::fs::{MemfdFlags, fstat, memfd_create};
 use super::ring_memory::RingMemory;
 use crate::bell::Sleeper;
 use crate::handshake::Secret;
-use crate::node::doorbell::Knockers;
+use crate::node::doorbell::WakeDescriptors;
 use crate::node::flags::Sleepers;
-use crate::node::layout::{Header, Link, Offsets, SLOT_BYTES, Shared, Station};
+use crate::node::layout::{EndpointState, Header, Offsets, RingControl, SLOT_BYTES, Shared};
 use crate::os::limits;
 use crate::os::mapping::Mapping;
 use crate::{
-    Doorbell, Geometry, Island, Lane, Liveness, Note, POOL_BYTES, ProgressRequest, Status, WIRE_VERSION,
+    Doorbell, Geometry, Lane, Liveness, Node, Note, POOL_BYTES, ProgressRequest, Status, WIRE_VERSION,
 };
 
 /// The most files that the layout is spread over when `ulimit -f` is less than its size.
 const MAX_FILES: usize = 256;
 
-/// The shared memory of the endpoints on one island. It has no name, and vanishes with its last user.
-pub struct Fabric {
+/// The shared memory of the endpoints on one node. It has no name, and vanishes with its last user.
+pub struct NodeSegment {
     mapping: Arc<Mapping>,
     geometry: Geometry,
     pub(crate) offsets: Offsets,
     /// What `mapping` is made of.
     files: Vec<OwnedFd>,
     regions_file: OwnedFd,
-    pub(crate) island: Island,
-    knockers: Box<[Knockers]>,
+    pub(crate) node: Node,
+    wake_fds: Box<[WakeDescriptors]>,
 }
 
 /// Makes as few equal files as can hold `bytes`, which is a whole number of pages.
@@ -53,27 +53,27 @@ fn create_files(bytes: usize) -> io::Result<Vec<OwnedFd>> {
     (0..bytes.div_ceil(file_bytes)).map(create).collect()
 }
 
-impl Fabric {
-    /// Creates a fabric. The geometry must be within its stated limits.
-    pub fn create(geometry: Geometry, island: Island) -> io::Result<Arc<Self>> {
+impl NodeSegment {
+    /// Creates a node segment. The geometry must be within its stated limits.
+    pub fn create(geometry: Geometry, node: Node) -> io::Result<Arc<Self>> {
         assert!(geometry.is_valid(), "{geometry:?} is outside the limits");
-        let mut descriptors = create_files(geometry.offsets(island.members().len()).end)?;
+        let mut descriptors = create_files(geometry.offsets(node.members().len()).end)?;
         descriptors.push(memfd_create("amlink-regions", MemfdFlags::CLOEXEC)?);
-        for _ in 0..2 * island.knockers() {
+        for _ in 0..2 * node.wake_fds() {
             descriptors.push(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         }
-        let fabric = Self::map(descriptors, geometry, island)?;
-        let header = fabric.header();
+        let shm = Self::map(descriptors, geometry, node)?;
+        let header = shm.header();
         header.endpoints.store(geometry.endpoints as u64, Relaxed);
         header.ring_bytes.store(geometry.ring_bytes as u64, Relaxed);
-        let seal: [u64; 4] = bytemuck::cast(Secret::random()?.0);
-        header.seal.iter().zip(seal).for_each(|(word, value)| word.store(value, Relaxed));
+        let mac_key: [u64; 4] = bytemuck::cast(Secret::random()?.0);
+        header.mac_key.iter().zip(mac_key).for_each(|(word, value)| word.store(value, Relaxed));
         header.wire_version.store(WIRE_VERSION, Release);
-        Ok(fabric)
+        Ok(shm)
     }
 
-    /// Maps the fabric whose [`Self::descriptors`] another process sent.
-    pub fn open(descriptors: Vec<OwnedFd>, island: Island) -> io::Result<Arc<Self>> {
+    /// Maps the node segment whose [`Self::descriptors`] another process sent.
+    pub fn open(descriptors: Vec<OwnedFd>, node: Node) -> io::Result<Arc<Self>> {
         let mut start = [0u64; 3];
         rustix::io::pread(&descriptors[0], bytemuck::bytes_of_mut(&mut start), 0)?;
         let [version, endpoints, ring_bytes] = start;
@@ -83,25 +83,26 @@ impl Fabric {
                 "it has wire version {version}, and this build {WIRE_VERSION}"
             )));
         }
-        Self::map(descriptors, geometry, island)
+        Self::map(descriptors, geometry, node)
     }
 
-    fn map(mut files: Vec<OwnedFd>, geometry: Geometry, island: Island) -> io::Result<Arc<Self>> {
-        assert_eq!(geometry.endpoints, island.endpoints());
+    fn map(mut files: Vec<OwnedFd>, geometry: Geometry, node: Node) -> io::Result<Arc<Self>> {
+        assert_eq!(geometry.endpoints, node.endpoints());
         let (offsets, mut events) = (
-            geometry.offsets(island.members().len()),
-            files.split_off(files.len() - 2 * island.knockers()).into_iter(),
+            geometry.offsets(node.members().len()),
+            files.split_off(files.len() - 2 * node.wake_fds()).into_iter(),
         );
-        let regions_file = files.pop().expect("it comes before the knockers");
+        let regions_file = files.pop().expect("it comes before the wake-up descriptors");
         let mapping = Arc::new(Mapping::of_files(&files, fstat(&files[0])?.st_size as usize, offsets.end)?);
         mapping.exclude_from_dumps();
-        let knockers = std::iter::from_fn(|| Some(Knockers([events.next()?, events.next()?]))).collect();
-        Ok(Arc::new(Self { mapping, geometry, offsets, files, regions_file, island, knockers }))
+        let wake_fds =
+            std::iter::from_fn(|| Some(WakeDescriptors([events.next()?, events.next()?]))).collect();
+        Ok(Arc::new(Self { mapping, geometry, offsets, files, regions_file, node, wake_fds }))
     }
 
-    /// What to hand to the island's other processes.
+    /// What to hand to the node's other processes.
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        let events = self.knockers.iter().flat_map(|knockers| &knockers.0);
+        let events = self.wake_fds.iter().flat_map(|wake_fds| &wake_fds.0);
         self.files.iter().chain([&self.regions_file]).chain(events).map(AsFd::as_fd).collect()
     }
 
@@ -109,10 +110,10 @@ impl Fabric {
         self.regions_file.as_fd()
     }
 
-    /// The endpoints that share this fabric.
+    /// The endpoints that share this node segment.
     #[inline]
-    pub fn island(&self) -> &Island {
-        &self.island
+    pub fn node(&self) -> &Node {
+        &self.node
     }
 
     /// The sizes that the creator chose.
@@ -120,10 +121,10 @@ impl Fabric {
         self.geometry
     }
 
-    /// A mark that only this library, on this island, can put on some bytes. An extent that travels in a message needs one,
+    /// A message authentication code that only this library, on this node, can put on some bytes. An extent that travels in a message needs one,
     /// because a program that mismatches its collectives can make that message itself.
-    pub fn seal(&self, bytes: &[u8]) -> [u8; 32] {
-        let key = self.header().seal.each_ref().map(|word| word.load(Relaxed));
+    pub fn mac(&self, bytes: &[u8]) -> [u8; 32] {
+        let key = self.header().mac_key.each_ref().map(|word| word.load(Relaxed));
         blake3::keyed_hash(&bytemuck::cast(key), bytes).into()
     }
 
@@ -137,56 +138,56 @@ impl Fabric {
     #[inline]
     pub fn bell(&self, endpoint: usize) -> Doorbell<'_> {
         Doorbell {
-            bell: &self.station(endpoint).bell,
-            all_knockers: &self.knockers,
-            place: self.island.place(endpoint),
+            bell: &self.state(endpoint).bell,
+            all_wake_fds: &self.wake_fds,
+            place: self.node.place(endpoint),
         }
     }
 
-    /// The doorbell that an endpoint's own records for other islands ring.
+    /// The doorbell that an endpoint's own records for other nodes ring.
     #[inline]
-    pub fn departures(&self, endpoint: usize) -> Doorbell<'_> {
-        Doorbell { bell: &self.station(endpoint).departures, ..self.bell(endpoint) }
+    pub fn transmit_bell(&self, endpoint: usize) -> Doorbell<'_> {
+        Doorbell { bell: &self.state(endpoint).transmit_bell, ..self.bell(endpoint) }
     }
 
     /// A word in which an endpoint shows the others whether it is polling.
     #[inline]
     pub fn presence(&self, endpoint: usize) -> &AtomicU32 {
-        &self.station(endpoint).presence
+        &self.state(endpoint).presence
     }
 
     /// A flag by which an endpoint shows that it has something left to send, which only its own step can take further.
     #[inline]
     pub fn has_backlog(&self, endpoint: usize) -> &AtomicBool {
-        &self.station(endpoint).progress.has_backlog
+        &self.state(endpoint).progress.has_backlog
     }
 
     /// Wakes an endpoint's co-processor, and leaves it the request.
     pub fn request_progress(&self, endpoint: usize, request: ProgressRequest) {
-        self.station(endpoint).progress.request.store(bytemuck::cast(request), Relaxed);
+        self.state(endpoint).progress.request.store(bytemuck::cast(request), Relaxed);
         self.bell(endpoint).wake(Sleeper::Coprocessor);
     }
 
     /// A text in which an endpoint says what it waits for.
     pub fn note(&self, endpoint: usize) -> &Note {
-        &self.station(endpoint).note
+        &self.state(endpoint).note
     }
 
     /// Words in which an endpoint shows that it has long been waiting.
     pub fn stall(&self, endpoint: usize) -> &[AtomicU64; 2] {
-        &self.station(endpoint).stall
+        &self.state(endpoint).stall
     }
 
-    /// The number of threads that may be asleep until a board changes.
+    /// The number of threads that may be asleep until collective flags change.
     #[inline]
-    pub fn board_sleepers(&self) -> &Sleepers {
-        &self.header().board_sleepers
+    pub fn flag_sleepers(&self) -> &Sleepers {
+        &self.header().flag_sleepers
     }
 
-    /// Wakes the program's threads on the whole island, after the caller has published an event.
+    /// Wakes the program's threads on the whole node, after the caller has published an event.
     pub fn wake_programs(&self) {
         fence(SeqCst);
-        self.island.members().iter().for_each(|&endpoint| self.bell(endpoint).wake(Sleeper::Program));
+        self.node.members().iter().for_each(|&endpoint| self.bell(endpoint).wake(Sleeper::Program));
     }
 
     #[inline(always)]
@@ -208,65 +209,65 @@ impl Fabric {
     }
 
     #[inline]
-    pub(crate) fn station(&self, endpoint: usize) -> &Station {
-        &self.array(self.offsets.stations, self.island.members().len())[self.island.place(endpoint)]
+    pub(crate) fn state(&self, endpoint: usize) -> &EndpointState {
+        &self.array(self.offsets.states, self.node.members().len())[self.node.place(endpoint)]
     }
 
-    /// The rings that have been announced to `receiver`, each as its inlet number plus one; then zeros.
+    /// The rings that have been announced to `receiver`, each as its receive queue number plus one; then zeros.
     #[inline]
     pub(crate) fn arrivals(&self, receiver: usize) -> &[AtomicU32] {
-        let inlets = self.inlets();
-        &self.array(self.offsets.arrivals, self.island.members().len() * inlets)
-            [self.island.place(receiver) * inlets..][..inlets]
+        let queues_per_member = self.queues_per_member();
+        &self.array(self.offsets.arrivals, self.node.members().len() * queues_per_member)
+            [self.node.place(receiver) * queues_per_member..][..queues_per_member]
     }
 
     /// The number, the same at every receiver, of the ring from `sender` on `lane`.
-    pub(crate) fn inlet(&self, sender: usize, lane: Lane) -> usize {
-        lane as usize * self.island.members().len() + self.island.place(sender)
+    pub(crate) fn queue_index(&self, sender: usize, lane: Lane) -> usize {
+        lane as usize * self.node.members().len() + self.node.place(sender)
     }
 
     /// The rings that can lead to one member.
     #[inline]
-    fn inlets(&self) -> usize {
-        self.island.members().len() * Lane::ALL.len()
+    fn queues_per_member(&self) -> usize {
+        self.node.members().len() * Lane::ALL.len()
     }
 
     /// The ring between two members.
     pub(crate) fn ring(&self, sender: usize, lane: Lane, receiver: usize) -> RingMemory {
-        assert!(self.island.has(sender) && self.island.has(receiver));
+        assert!(self.node.has(sender) && self.node.has(receiver));
         let (index, bytes) = (
-            self.island.place(receiver) * self.inlets() + self.inlet(sender, lane),
+            self.node.place(receiver) * self.queues_per_member() + self.queue_index(sender, lane),
             self.geometry.ring_bytes,
         );
         RingMemory::at(
             &self.mapping,
-            self.offsets.links + index * size_of::<Link>(),
+            self.offsets.controls + index * size_of::<RingControl>(),
             self.offsets.rings + index * bytes,
             bytes,
         )
     }
 
-    /// The first `len` bytes of a slot in the pool that feeds `inlet`.
-    pub(crate) fn pool_slot(&self, inlet: usize, slot: usize, len: usize) -> NonNull<[u8]> {
+    /// The first `len` bytes of a slot in the pool that feeds `queue_index`.
+    pub(crate) fn pool_slot(&self, queue_index: usize, slot: usize, len: usize) -> NonNull<[u8]> {
         assert!(slot * SLOT_BYTES < POOL_BYTES && len <= SLOT_BYTES, "outside the pool");
-        let start = self.mapping.at(self.offsets.pools + inlet * POOL_BYTES + slot * SLOT_BYTES, len);
+        let start = self.mapping.at(self.offsets.pools + queue_index * POOL_BYTES + slot * SLOT_BYTES, len);
         NonNull::slice_from_raw_parts(start, len)
     }
 }
 
-impl Fabric {
+impl NodeSegment {
     /// Says which process an endpoint is. The creator does this, so that one that dies before it has joined is missed too.
     pub fn expect(&self, endpoint: usize, process: u32) {
-        self.station(endpoint).process.store(process, SeqCst);
+        self.state(endpoint).process.store(process, SeqCst);
     }
 
     /// Says that an endpoint is leaving, so that the end of its process is no news.
     pub fn leave(&self, endpoint: usize) {
-        self.station(endpoint).process.store(0, SeqCst);
+        self.state(endpoint).process.store(0, SeqCst);
     }
 
     /// An endpoint, among those that `watcher` watches, whose process has ended without [`Self::leave`].
     pub fn find_dead(&self, watcher: usize, liveness: &Liveness) -> Option<usize> {
-        liveness.find_dead(self.island.members(), watcher, |member| self.station(member).process.load(SeqCst))
+        liveness.find_dead(self.node.members(), watcher, |member| self.state(member).process.load(SeqCst))
     }
 }

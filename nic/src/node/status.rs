@@ -20,7 +20,7 @@ impl Note {
     /// Replaces the text, cut to about 2 KiB. It allocates nothing.
     pub fn write(&self, text: impl std::fmt::Display) {
         let mut buffer = std::io::Cursor::new([0; NOTE_BYTES]);
-        // It fails only once the buffer is full.
+        // The write fails only once the buffer is full.
         let _ = write!(buffer, "{text}");
         let len = buffer.position() as usize;
         self.bytes.iter().zip(&buffer.get_ref()[..len]).for_each(|(to, &byte)| to.store(byte, Relaxed));
@@ -39,7 +39,7 @@ impl Note {
 #[repr(C)]
 pub struct Status {
     /// `FAILED`, plus `CONGESTED` times the number of congested endpoints.
-    gate: AtomicU32,
+    word: AtomicU32,
     /// The first endpoint to fail, plus one.
     culprit: AtomicU32,
     code: AtomicU32,
@@ -50,19 +50,19 @@ impl Status {
     /// Whether nothing has failed and nobody is congested.
     #[inline(always)]
     pub fn is_clear(&self) -> bool {
-        self.gate.load(Relaxed) == 0
+        self.word.load(Relaxed) == 0
     }
 
     /// Whether a failure has been published.
     #[inline(always)]
     pub fn has_failed(&self) -> bool {
-        self.gate.load(Relaxed) & FAILED != 0
+        self.word.load(Relaxed) & FAILED != 0
     }
 
     /// Counts an endpoint in or out of the congested ones, in either order. True if none is left.
     pub(crate) fn count_congested(&self, congested: bool) -> bool {
         let change = if congested { CONGESTED } else { CONGESTED.wrapping_neg() };
-        self.gate.fetch_add(change, SeqCst).wrapping_add(change) < CONGESTED
+        self.word.fetch_add(change, SeqCst).wrapping_add(change) < CONGESTED
     }
 
     /// Records a failure unless there is one already. The first caller alone runs `announce`, before any
@@ -79,12 +79,12 @@ impl Status {
                 std::thread::yield_now();
             }
         }
-        self.gate.fetch_or(FAILED, SeqCst);
+        self.word.fetch_or(FAILED, SeqCst);
     }
 
     /// The endpoint, code and cause of the first failure.
     pub fn failure(&self) -> Option<(usize, u32, String)> {
-        (self.gate.load(Acquire) & FAILED != 0)
+        (self.word.load(Acquire) & FAILED != 0)
             .then(|| (self.culprit.load(Relaxed) as usize - 1, self.code.load(Relaxed), self.cause.read()))
     }
 }

@@ -11,7 +11,7 @@ use rustix::process::{Pid, test_kill_process};
 pub const LIVENESS_PERIOD: Duration = Duration::from_millis(250);
 /// Each endpoint watches this many that follow it, which bounds the cost on a large host.
 const WATCHED: usize = 64;
-/// Of those, each look asks about this many in turn whether they are zombies, which costs fifty times as much.
+/// Each look checks this many of the watched processes, in turn, for zombies. That check costs fifty times as much.
 const ZOMBIE_CHECKS: usize = 4;
 
 fn is_gone(process: u32) -> bool {

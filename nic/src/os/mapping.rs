@@ -24,8 +24,8 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps `len` bytes, which must be at least one. Pages cost memory only once touched.
     pub fn new(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
-        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
         Self::made_by(len, || {
+            // SAFETY: the kernel picks the address, so nothing that exists is replaced.
             Ok(unsafe { mmap(std::ptr::null_mut(), len, PROTECTION, FLAGS, file, offset) }?)
         })
     }
@@ -33,8 +33,8 @@ impl Mapping {
     /// Maps `len` zeroed bytes that no other process sees.
     pub fn private(len: usize) -> io::Result<Self> {
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
         Self::made_by(len, || {
+            // SAFETY: the kernel picks the address, so nothing that exists is replaced.
             Ok(unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), len, PROTECTION, flags) }?)
         })
     }

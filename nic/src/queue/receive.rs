@@ -1,12 +1,12 @@
 //! The records from one sender on one lane, in a ring or as a network has brought them.
 
-use super::consumer::Tap;
+use super::consumer::RingConsumer;
 use super::inbox::Inbox;
 use crate::node::layout::Lane;
 use crate::ring::{self, LONG};
 
 /// The records from one sender on one lane.
-pub struct Inlet {
+pub struct ReceiveQueue {
     source: Source,
     /// What `peek` last found; at first, a value that no header has.
     header: u64,
@@ -16,13 +16,13 @@ pub struct Inlet {
 }
 
 enum Source {
-    Ring(Tap),
+    Ring(RingConsumer),
     Network(Inbox),
 }
 
-impl Inlet {
-    /// One that reads a ring, or else that a network fills.
-    pub(crate) fn new(sender: usize, lane: Lane, ring: Option<Tap>) -> Self {
+impl ReceiveQueue {
+    /// A queue that reads `ring`. With no ring, a network fills the queue.
+    pub(crate) fn new(sender: usize, lane: Lane, ring: Option<RingConsumer>) -> Self {
         let source = ring.map_or_else(|| Source::Network(Inbox::default()), Source::Ring);
         Self { source, header: u64::MAX, taken: [0; 2], sender, lane }
     }
@@ -30,7 +30,7 @@ impl Inlet {
     pub(crate) fn inbox(&mut self) -> &mut Inbox {
         match &mut self.source {
             Source::Network(inbox) => inbox,
-            Source::Ring(_) => unreachable!("a network knows only its own inlets"),
+            Source::Ring(_) => unreachable!("a network knows only its own receive queues"),
         }
     }
 
@@ -50,7 +50,7 @@ impl Inlet {
     #[inline]
     pub fn position(&self) -> u64 {
         match &self.source {
-            Source::Ring(tap) => tap.reader.position(),
+            Source::Ring(consumer) => consumer.reader.position(),
             Source::Network(inbox) => inbox.position(),
         }
     }
@@ -59,7 +59,7 @@ impl Inlet {
     #[inline(always)]
     pub fn peek(&mut self) -> Option<u64> {
         self.header = match &mut self.source {
-            Source::Ring(tap) => tap.reader.peek(),
+            Source::Ring(consumer) => consumer.reader.peek(),
             Source::Network(inbox) => inbox.peek(),
         }?;
         Some(ring::tag_of(self.header))
@@ -81,7 +81,7 @@ impl Inlet {
     #[inline(always)]
     pub fn take_run(&mut self, visit: impl FnMut(&[u8]) -> bool) -> usize {
         let count = match &mut self.source {
-            Source::Ring(tap) => tap.reader.consume(self.header, visit),
+            Source::Ring(consumer) => consumer.reader.consume(self.header, visit),
             Source::Network(inbox) => inbox.take_run(self.header, visit),
         };
         self.taken =
@@ -97,7 +97,7 @@ impl Inlet {
             visit(payload);
         };
         match &mut self.source {
-            Source::Ring(tap) => tap.take(self.header, visit),
+            Source::Ring(consumer) => consumer.take(self.header, visit),
             Source::Network(inbox) => visit(inbox.take()),
         }
     }
@@ -106,8 +106,8 @@ impl Inlet {
     /// moved [`Self::position`].
     #[inline]
     pub fn return_credit(&mut self) {
-        if let Source::Ring(tap) = &mut self.source {
-            tap.return_credit();
+        if let Source::Ring(consumer) = &mut self.source {
+            consumer.return_credit();
         }
     }
 }

@@ -168,9 +168,9 @@ fn under_loom_a_writer_that_sleeps_for_lack_of_room_is_woken() {
             let has_room = || request.find(|| writer.make_room(8).then_some(())).is_some();
             for tag in 1..=RECORDS {
                 while !has_room() {
-                    let ticket = bell.prepare(Sleeper::Program, false);
+                    let key = bell.prepare(Sleeper::Program, false);
                     if !has_room() {
-                        bell.sleep(ticket, None);
+                        bell.sleep(key, None);
                     }
                 }
                 assert!(writer.push(header(tag, 8), 8, |_| ()));

@@ -1,12 +1,12 @@
 //! A co-processor that runs each record when it arrives. It is in one of three states:
 //!
 //! - **Serving**: it runs the step.
-//! - **Dozing**: there was nothing to do, so it sleeps with the doorbell armed. Only here does it sleep with
+//! - **Armed**: there was nothing to do, so it sleeps with the doorbell armed. Only here does it sleep with
 //!   no time limit.
 //! - **Standing by**: its rank runs the step itself. The doorbell is off, so that senders pay nothing, and it looks
 //!   again once a tick. A rank that is blocked on this one wakes it sooner.
 //!
-//! With a network, a doze also ends when something arrives on it, or when the rank queues something for it.
+//! With a network, an armed sleep also ends when something arrives on it, or when the rank queues something for it.
 
 use super::{Policy, Step, Stepper, Thread};
 use crate::idle::{Advice, Idler, SECOND_LOOK};
@@ -31,33 +31,43 @@ const NAP: Duration = Duration::from_micros(100);
 
 struct Driver<'a, S, F> {
     thread: &'a Thread<'a, S, F>,
-    /// The network's count of departures at the last doze.
-    departures: Cell<u64>,
+    /// The network's count of transmissions at the last armed sleep.
+    transmissions: Cell<u64>,
+}
+
+/// How the thread idles after a step that found nothing, until it goes to sleep.
+pub fn idler<S, F>(Thread { settings, presence, endpoint, .. }: &Thread<'_, S, F>, step: Step) -> Idler {
+    let idler = if settings.alone || presence.is_waiting() {
+        Idler::waiting(settings.alone)
+    } else {
+        Idler::beside_computation(if step == Step::Expecting { LINGER_IN_TRANSFER_US } else { LINGER_US })
+    };
+    idler.with_system_calls(endpoint.network().is_some())
 }
 
 pub fn run<S: Stepper, F: Futex>(thread: &Thread<'_, S, F>) {
-    Driver { thread, departures: Cell::new(0) }.run();
+    Driver { thread, transmissions: Cell::new(0) }.run();
 }
 
 impl<'a, S: Stepper, F: Futex> Driver<'a, S, F> {
     fn run(&self) {
-        let Thread { stepper, duty, presence, .. } = *self.thread;
+        let Thread { stepper, settings, presence, .. } = *self.thread;
         let (mut watch, mut idler) = (Watch::new(presence), None);
         while !self.thread.is_stopped() {
-            let aside = duty.policy != Policy::Always && watch.is_attentive();
-            let step = if aside { Step::Taken } else { stepper.step() };
+            let rank_polls = settings.policy != Policy::Always && watch.is_polling();
+            let step = if rank_polls { Step::Taken } else { stepper.step() };
             match step {
                 Step::Worked | Step::CaughtUp => {}
                 Step::Taken => self.stand_by(&mut watch),
                 Step::Idle | Step::Expecting => {
-                    let idler = idler.get_or_insert_with(|| self.idler(step));
+                    let idler = idler.get_or_insert_with(|| (self.thread.idler)(self.thread, step));
                     match idler.advise() {
                         Advice::Spin => continue,
-                        Advice::Yield if duty.alone || presence.is_waiting() => {
-                            idler.offer_core(duty.crowded);
+                        Advice::Yield if settings.alone || presence.is_waiting() => {
+                            idler.offer_core(settings.crowded);
                             continue;
                         }
-                        Advice::Yield | Advice::Sleep => self.doze(),
+                        Advice::Yield | Advice::Sleep => self.sleep_armed(),
                     }
                 }
             }
@@ -65,35 +75,29 @@ impl<'a, S: Stepper, F: Futex> Driver<'a, S, F> {
         }
     }
 
-    fn idler(&self, step: Step) -> Idler {
-        let Thread { duty, presence, .. } = self.thread;
-        let idler = if duty.alone || presence.is_waiting() {
-            Idler::waiting(duty.alone)
-        } else {
-            Idler::beside_computation(if step == Step::Expecting { LINGER_IN_TRANSFER_US } else { LINGER_US })
-        };
-        idler.with_turns(self.thread.endpoint.network().is_some())
-    }
-
     fn stand_by(&self, watch: &mut Watch<'a>) {
-        let Thread { stepper, duty, presence, .. } = *self.thread;
+        let Thread { stepper, settings, presence, .. } = *self.thread;
         let before = stepper.work_done();
-        if self.thread.sleep_unarmed(if duty.policy == Policy::Always { SECOND_LOOK } else { duty.tick }) {
+        if self.thread.sleep_unarmed(if settings.policy == Policy::Always {
+            SECOND_LOOK
+        } else {
+            settings.tick
+        }) {
             // Someone is waiting for the rank, whatever its past polls say.
             *watch = Watch::new(presence);
         } else if stepper.work_done() == before && !presence.is_waiting() {
-            self.doze();
+            self.sleep_armed();
         }
     }
 
-    fn doze(&self) {
+    fn sleep_armed(&self) {
         let thread = self.thread;
-        let ticket = thread.bell.prepare(Sleeper::Coprocessor, true);
+        let key = thread.bell.prepare(Sleeper::Coprocessor, true);
         // The rank's own sends to a network ring this bell. It stays unarmed while the rank is sending.
-        let departures = thread.endpoint.fabric().departures(thread.endpoint.id()).bell();
+        let transmit_bell = thread.endpoint.shm().transmit_bell(thread.endpoint.id()).bell();
         let quiet = thread.endpoint.network().is_none_or(|network| {
-            let quiet = self.departures.replace(network.departures()) == self.departures.get();
-            departures.prepare(Sleeper::Coprocessor, quiet);
+            let quiet = self.transmissions.replace(network.transmissions()) == self.transmissions.get();
+            transmit_bell.prepare(Sleeper::Coprocessor, quiet);
             quiet
         });
         let is_idle =
@@ -103,10 +107,10 @@ impl<'a, S: Stepper, F: Futex> Driver<'a, S, F> {
             std::hint::spin_loop();
         }
         let first = if quiet { LATE_LOOK } else { NAP };
-        if is_idle() && !(thread.sleep)(ticket, true, Some(first)) && quiet && is_idle() {
-            (thread.sleep)(ticket, true, None);
+        if is_idle() && !(thread.sleep)(key, true, Some(first)) && quiet && is_idle() {
+            (thread.sleep)(key, true, None);
         }
         thread.bell.disarm(Sleeper::Coprocessor);
-        departures.disarm(Sleeper::Coprocessor);
+        transmit_bell.disarm(Sleeper::Coprocessor);
     }
 }

@@ -17,10 +17,10 @@ pub fn follow_up_time(has_network: bool) -> Duration {
 }
 
 pub fn run<S: Stepper, F: Futex>(thread: &Thread<'_, S, F>) {
-    let Thread { endpoint, duty, presence, stepper, .. } = *thread;
+    let Thread { endpoint, settings, presence, stepper, .. } = *thread;
     while !thread.is_stopped() {
         let seen = presence.get();
-        let woken = thread.sleep_unarmed(duty.tick);
+        let woken = thread.sleep_unarmed(settings.tick);
         let request = endpoint.take_progress_request();
         if !presence.is_waiting() && (woken || presence.get() == seen) {
             serve(thread, request.follow_ups);

@@ -41,28 +41,33 @@ fn bound(width: usize) -> Request {
     }
 }
 
-/// Each seat as its cores, then the co-processor's; a star marks a thread that is alone.
-fn seats(request: Request) -> String {
+/// Each binding as its cores, then the co-processor's; a star marks a thread that is alone.
+fn bindings(request: Request) -> String {
     let star = |alone| if alone { "*" } else { "" };
-    let show = |seat: &Seat| {
-        let coprocessor = seat.coprocessor.map_or("-".into(), |core| core.to_string());
-        format!("{:?}{}{coprocessor}{}", seat.cores, star(seat.rank_alone), star(seat.coprocessor_alone))
+    let show = |binding: &Binding| {
+        let coprocessor = binding.coprocessor.map_or("-".into(), |core| core.to_string());
+        format!(
+            "{:?}{}{coprocessor}{}",
+            binding.cores,
+            star(binding.rank_alone),
+            star(binding.coprocessor_alone)
+        )
     };
     place(&request).iter().map(show).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
 fn coprocessors_get_a_spare_core_then_a_shared_one_then_their_ranks() {
-    assert_eq!(seats(request(2, 1)), "[0, 1]*1*");
-    assert_eq!(seats(request(8, 2)), "[0, 1, 2, 3]*1* [4, 5, 6, 7]*5*");
-    assert_eq!(seats(request(6, 4)), "[0]*2 [1, 2]*2 [3]*5 [4, 5]*5");
-    assert_eq!(seats(request(2, 2)), "[0]*0 [1]*1");
-    assert_eq!(seats(request(2, 3)), "[0]0 [1]*1 [0]0");
+    assert_eq!(bindings(request(2, 1)), "[0, 1]*1*");
+    assert_eq!(bindings(request(8, 2)), "[0, 1, 2, 3]*1* [4, 5, 6, 7]*5*");
+    assert_eq!(bindings(request(6, 4)), "[0]*2 [1, 2]*2 [3]*5 [4, 5]*5");
+    assert_eq!(bindings(request(2, 2)), "[0]*0 [1]*1");
+    assert_eq!(bindings(request(2, 3)), "[0]0 [1]*1 [0]0");
 }
 
 #[test]
 fn a_core_is_spare_if_no_rank_needs_it_and_the_quota_leaves_time_for_it() {
-    let spare = |request| place(&request).iter().all(|seat| seat.coprocessor_on_spare_core);
+    let spare = |request| place(&request).iter().all(|binding| binding.coprocessor_on_spare_core);
     let with_threads = |threads| Request { threads_per_rank: Some(threads), ..request(8, 2) };
     assert!(spare(request(8, 2)) && spare(request(6, 4)) && spare(with_threads(3)));
     assert!(
@@ -72,45 +77,45 @@ fn a_core_is_spare_if_no_rank_needs_it_and_the_quota_leaves_time_for_it() {
 
 #[test]
 fn a_stated_width_is_kept_even_if_it_leaves_no_spare() {
-    assert_eq!(seats(Request { cores_per_rank: Some(2), ..request(8, 2) }), "[0, 1]*2* [4, 5]*6*");
-    assert_eq!(seats(Request { cores_per_rank: Some(2), ..request(4, 2) }), "[0, 1]*1 [2, 3]*3");
-    assert_eq!(seats(Request { cores_per_rank: Some(2), ..request(2, 2) }), "[0, 1]1 [0, 1]1");
-    assert_eq!(seats(Request { cores_per_rank: Some(9), ..request(2, 1) }), "[0, 1]*1");
+    assert_eq!(bindings(Request { cores_per_rank: Some(2), ..request(8, 2) }), "[0, 1]*2* [4, 5]*6*");
+    assert_eq!(bindings(Request { cores_per_rank: Some(2), ..request(4, 2) }), "[0, 1]*1 [2, 3]*3");
+    assert_eq!(bindings(Request { cores_per_rank: Some(2), ..request(2, 2) }), "[0, 1]1 [0, 1]1");
+    assert_eq!(bindings(Request { cores_per_rank: Some(9), ..request(2, 1) }), "[0, 1]*1");
 }
 
 #[test]
 fn ranks_keep_off_listed_cores() {
     let coprocessors = Some(CoprocessorCores::Listed(vec![0]));
-    assert_eq!(seats(Request { coprocessors, ..request(3, 2) }), "[1]*0 [2]*0");
+    assert_eq!(bindings(Request { coprocessors, ..request(3, 2) }), "[1]*0 [2]*0");
 }
 
 #[test]
 fn a_binding_of_two_cores_gives_one_to_the_coprocessor_unless_the_rank_has_threads() {
-    assert_eq!(seats(bound(2)), "[0]*1* [2]*3*");
-    assert_eq!(seats(Request { threads_per_rank: Some(2), ..bound(2) }), "[0, 1]*1 [2, 3]*3");
-    assert_eq!(seats(Request { cores_per_rank: Some(2), ..bound(2) }), "[0, 1]*1 [2, 3]*3");
-    assert_eq!(seats(Request { coprocessors: None, ..bound(2) }), "[0, 1]*- [2, 3]*-");
+    assert_eq!(bindings(bound(2)), "[0]*1* [2]*3*");
+    assert_eq!(bindings(Request { threads_per_rank: Some(2), ..bound(2) }), "[0, 1]*1 [2, 3]*3");
+    assert_eq!(bindings(Request { cores_per_rank: Some(2), ..bound(2) }), "[0, 1]*1 [2, 3]*3");
+    assert_eq!(bindings(Request { coprocessors: None, ..bound(2) }), "[0, 1]*- [2, 3]*-");
 }
 
 #[test]
 fn any_other_binding_stays_whole() {
-    assert_eq!(seats(bound(1)), "[0]*0 [1]*1");
-    assert_eq!(seats(bound(3)), "[0, 1, 2]*2 [3, 4, 5]*5");
-    assert_eq!(seats(Request { threads_per_rank: Some(2), ..bound(3) }), "[0, 1, 2]*2* [3, 4, 5]*5*");
+    assert_eq!(bindings(bound(1)), "[0]*0 [1]*1");
+    assert_eq!(bindings(bound(3)), "[0, 1, 2]*2 [3, 4, 5]*5");
+    assert_eq!(bindings(Request { threads_per_rank: Some(2), ..bound(3) }), "[0, 1, 2]*2* [3, 4, 5]*5*");
 }
 
 #[test]
 fn under_a_small_quota_nobody_is_alone() {
-    assert_eq!(seats(Request { quota: 1, ..request(4, 2) }), "[0, 1]1 [2, 3]3");
-    assert_eq!(seats(Request { quota: 2, ..request(4, 2) }), "[0, 1]*1 [2, 3]*3");
+    assert_eq!(bindings(Request { quota: 1, ..request(4, 2) }), "[0, 1]1 [2, 3]3");
+    assert_eq!(bindings(Request { quota: 2, ..request(4, 2) }), "[0, 1]*1 [2, 3]*3");
 }
 
 #[test]
 fn with_smt_ranks_share_a_physical_core_only_if_they_must() {
-    assert_eq!(seats(on(machine(1, 4, 2), 4)), "[0, 4]*4* [1, 5]*5* [2, 6]*6* [3, 7]*7*");
-    assert_eq!(seats(on(machine(1, 4, 2), 3)), "[0, 4]*4* [1, 5]*5* [2, 3, 6, 7]*3*");
-    assert_eq!(seats(Request { cores_per_rank: Some(2), ..on(machine(1, 4, 2), 1) }), "[0, 1]*2*");
-    assert_eq!(seats(on(machine(1, 2, 2), 4)), "[0]*0 [2]*2 [1]*1 [3]*3");
+    assert_eq!(bindings(on(machine(1, 4, 2), 4)), "[0, 4]*4* [1, 5]*5* [2, 6]*6* [3, 7]*7*");
+    assert_eq!(bindings(on(machine(1, 4, 2), 3)), "[0, 4]*4* [1, 5]*5* [2, 3, 6, 7]*3*");
+    assert_eq!(bindings(Request { cores_per_rank: Some(2), ..on(machine(1, 4, 2), 1) }), "[0, 1]*2*");
+    assert_eq!(bindings(on(machine(1, 2, 2), 4)), "[0]*0 [2]*2 [1]*1 [3]*3");
 }
 
 #[test]
@@ -119,19 +124,19 @@ fn on_any_machine_the_shares_cover_every_core_once_and_keep_to_sockets() {
         let cpus = machine(packages, physical_cores, smt);
         let package = |core: &usize| core % (packages * physical_cores) / physical_cores;
         for ranks in 1..=cpus.len() {
-            let seats = place(&on(cpus.clone(), ranks));
-            let mut all: Vec<usize> = seats.iter().flat_map(|seat| seat.cores.clone()).collect();
+            let bindings = place(&on(cpus.clone(), ranks));
+            let mut all: Vec<usize> = bindings.iter().flat_map(|binding| binding.cores.clone()).collect();
             all.sort_unstable();
             assert!(all.into_iter().eq(0..cpus.len()), "{ranks} ranks");
-            for seat in &seats {
+            for binding in &bindings {
                 assert!(
-                    seat.rank_alone && seat.coprocessor_on_spare_core == (ranks < cpus.len()),
+                    binding.rank_alone && binding.coprocessor_on_spare_core == (ranks < cpus.len()),
                     "{ranks} ranks"
                 );
-                assert!(seat.coprocessor_alone || 2 * ranks > cpus.len(), "{ranks} ranks");
-                let home = package(&seat.coprocessor.unwrap());
+                assert!(binding.coprocessor_alone || 2 * ranks > cpus.len(), "{ranks} ranks");
+                let home = package(&binding.coprocessor.unwrap());
                 assert!(
-                    ranks % packages != 0 || seat.cores.iter().all(|core| package(core) == home),
+                    ranks % packages != 0 || binding.cores.iter().all(|core| package(core) == home),
                     "{ranks} ranks"
                 );
             }
@@ -142,11 +147,11 @@ fn on_any_machine_the_shares_cover_every_core_once_and_keep_to_sockets() {
 #[test]
 fn pinned_threads_move_out_of_other_jobs_way_but_stay_in_their_share() {
     let beside = |request: Request, used: &[usize]| {
-        let mut seat = place(&request).remove(0);
-        seat.avoid_other_jobs(|_, cores| {
+        let mut binding = place(&request).remove(0);
+        binding.avoid_other_jobs(|_, cores| {
             *cores.iter().find(|core| !used.contains(core)).unwrap_or(&cores[0])
         });
-        (seat.cores, seat.coprocessor.unwrap())
+        (binding.cores, binding.coprocessor.unwrap())
     };
     assert_eq!(beside(request(2, 1), &[]), (vec![0, 1], 1));
     assert_eq!(beside(request(2, 1), &[1]), (vec![0, 1], 0));
@@ -157,5 +162,5 @@ fn pinned_threads_move_out_of_other_jobs_way_but_stay_in_their_share() {
 
 #[test]
 fn a_machine_that_names_no_cores_gives_none() {
-    assert_eq!(seats(on(Vec::new(), 2)), "[]*- []*-");
+    assert_eq!(bindings(on(Vec::new(), 2)), "[]*- []*-");
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use amlink_nic::{Sleeper, Ticket};
+use amlink_nic::{Sleeper, WaitKey};
 use amlink_offload::{SECOND_LOOK, Stepper};
 
 use super::{Role, Waiter};
 use crate::health::deadlock;
 use crate::health::deadlock::Stall;
-use crate::progress::shared::Hub;
+use crate::progress::shared::SharedState;
 
 /// Woken this often in vain by a co-processor's work, a waiter naps instead and lets it get on.
 const MAX_VAIN_WAKES: u32 = 8;
@@ -25,7 +25,7 @@ pub struct Sleep {
     /// The caller's limit on the next sleep.
     pub limit: Option<Duration>,
     has_begun: bool,
-    ticket: Option<Ticket>,
+    key: Option<WaitKey>,
     looked_again: bool,
     vain_wakes: u32,
     /// Other threads' steps are to wake this one.
@@ -43,16 +43,16 @@ impl Sleep {
 
     /// For a wait in which something has happened.
     #[inline]
-    pub fn cancel(&mut self, hub: &Hub) {
-        self.ticket = None;
+    pub fn cancel(&mut self, shared: &SharedState) {
+        self.key = None;
         if self.stall.take().is_some() {
-            deadlock::end(&hub.member);
+            deadlock::end(&shared.job);
         }
     }
 
-    fn watch(&mut self, hub: &Hub, watching: bool) {
+    fn watch(&mut self, shared: &SharedState, watching: bool) {
         if std::mem::replace(&mut self.watching, watching) != watching {
-            hub.watching.store(watching, Relaxed);
+            shared.watching.store(watching, Relaxed);
         }
     }
 }
@@ -60,72 +60,75 @@ impl Sleep {
 impl Waiter<'_> {
     /// If the engine was `missed` in this turn, the sleep is short.
     pub(super) fn sleep(&mut self, missed: bool) {
-        let (hub, member, sleep) = (self.hub, &*self.hub.member, &mut self.sleep);
-        let (bell, napping) = (member.endpoint.bell().bell(), sleep.vain_wakes >= MAX_VAIN_WAKES);
-        let Some(ticket) = sleep.ticket else {
-            sleep.watch(hub, self.hold.on_engine && !napping);
-            if !std::mem::replace(&mut sleep.has_begun, true) && self.wait.on_board {
-                member.fabric.board_sleepers().count(true);
+        let (shared, job, sleep) = (self.shared, &*self.shared.job, &mut self.sleep);
+        let (bell, napping) = (job.endpoint.bell().bell(), sleep.vain_wakes >= MAX_VAIN_WAKES);
+        let Some(key) = sleep.key else {
+            sleep.watch(shared, self.hold.on_engine && !napping);
+            if !std::mem::replace(&mut sleep.has_begun, true) && self.wait.on_flags {
+                job.shm.flag_sleepers().count(true);
             }
-            (sleep.ticket, sleep.looked_again) = (Some(bell.prepare(Sleeper::Program, self.drives)), false);
+            (sleep.key, sleep.looked_again) = (Some(bell.prepare(Sleeper::Program, self.drives)), false);
             return;
         };
         let nap = napping.then(|| (self.idler.idle_for() / NAP_SHARE).min(SECOND_LOOK));
         let needs_network =
-            member.endpoint.network().is_some() && (self.drives || self.wait.role == Role::Bystander);
+            job.endpoint.network().is_some() && (self.drives || self.wait.role == Role::HandlersStopped);
         // Only the rank's own thread can sleep on the network.
         let is_deaf = needs_network && self.wait.role == Role::Helper;
         let brief = (missed || !sleep.looked_again || is_deaf).then_some(SECOND_LOOK);
         if sleep.looked_again && self.wait.role != Role::Helper && !std::mem::replace(&mut sleep.noted, true)
         {
-            member.fabric.note(member.rank).write(self.wait);
+            job.shm.note(job.rank).write(self.wait);
         }
         let may_stall = self.wait.role == Role::Rank && !self.wait.timed;
-        if may_stall && sleep.noted && !missed && self.idler.idle_for() >= deadlock::PATIENCE {
-            self.beat();
+        if may_stall && sleep.noted && !missed && self.idler.idle_for() >= deadlock::STALL_AFTER {
+            self.heartbeat();
         }
-        let (sleep, before) = (&mut self.sleep, hub.work_done());
-        let limit = [nap, brief, sleep.limit.take(), Some(deadlock::BEAT)].into_iter().flatten().min();
+        let (sleep, before) = (&mut self.sleep, shared.work_done());
+        let limit = [nap, brief, sleep.limit.take(), Some(deadlock::HEARTBEAT)].into_iter().flatten().min();
         let woken = if needs_network && !is_deaf {
-            member.endpoint.sleep(ticket, !missed, limit)
+            job.endpoint.sleep(key, !missed, limit)
         } else {
-            bell.sleep(ticket, limit)
+            bell.sleep(key, limit)
         };
         sleep.looked_again = true;
-        if napping && hub.work_done() == before {
-            (sleep.ticket, sleep.vain_wakes) = (None, 0);
+        if napping && shared.work_done() == before {
+            (sleep.key, sleep.vain_wakes) = (None, 0);
         } else if woken {
-            sleep.ticket = None;
+            sleep.key = None;
             sleep.vain_wakes += u32::from(!self.drives && sleep.watching);
         }
     }
 
     /// A rank can be deadlocked only if no other thread and no other job could end its wait.
     #[cold]
-    fn beat(&mut self) {
-        let (hub, member) = (self.hub, &*self.hub.member);
-        let is_alone = Arc::strong_count(&hub.handles) == 1 && !member.endpoint.has_remote_peers();
-        let is_idle = is_alone.then(|| hub.request_engine()).flatten().is_some_and(|mut engine| {
+    fn heartbeat(&mut self) {
+        let (shared, job) = (self.shared, &*self.shared.job);
+        let is_alone = Arc::strong_count(&shared.handles) == 1 && !job.endpoint.has_remote_peers();
+        let is_idle = is_alone.then(|| shared.request_engine()).flatten().is_some_and(|mut engine| {
             let remarks: String =
-                engine.targets.protocols.iter_mut().filter_map(|(_, protocol)| protocol.remark()).collect();
+                engine.dispatch.protocols.iter_mut().filter_map(|(_, protocol)| protocol.remark()).collect();
             if self.sleep.stall.is_none() {
-                member.fabric.note(member.rank).write(format_args!("{}{remarks}", self.wait));
+                job.shm.note(job.rank).write(format_args!("{}{remarks}", self.wait));
             }
             engine.positions_if_idle().is_some()
         });
-        self.sleep.stall.get_or_insert_default().beat(&hub.health, is_idle.then(|| hub.work_done()));
+        self.sleep
+            .stall
+            .get_or_insert_default()
+            .heartbeat(&shared.health, is_idle.then(|| shared.work_done()));
     }
 
     #[cold]
     pub(super) fn stop_sleeping(&mut self) {
-        let member = &self.hub.member;
-        self.sleep.watch(self.hub, false);
-        if self.wait.on_board {
-            member.fabric.board_sleepers().count(false);
+        let job = &self.shared.job;
+        self.sleep.watch(self.shared, false);
+        if self.wait.on_flags {
+            job.shm.flag_sleepers().count(false);
         }
         if self.sleep.noted {
-            deadlock::end(member);
-            member.fabric.note(member.rank).write("");
+            deadlock::end(job);
+            job.shm.note(job.rank).write("");
         }
     }
 }

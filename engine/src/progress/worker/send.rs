@@ -6,7 +6,7 @@ use std::panic::Location;
 use super::Worker;
 use crate::error::foreign_handle;
 use crate::profiler::handlers::clock;
-use crate::profiler::{Place, Way};
+use crate::profiler::{CallSite, Way};
 use crate::progress::worker::InHandler;
 use crate::record::{Payload, Tag, kind};
 use crate::{Error, ErrorKind, Result};
@@ -52,15 +52,15 @@ impl Worker {
     /// Lets the profiler, if there is one, time a message that a protocol is about to send.
     #[inline(always)]
     pub fn stamp(&self, to: usize) {
-        if self.hub.profiler.is_some() {
+        if self.shared.profiler.is_some() {
             self.send_stamp(to);
         }
     }
 
     /// Tells the profiler, if there is one, of a message or an access that a protocol makes.
     #[inline(always)]
-    pub fn note_at(&self, at: Place, to: usize, bytes: usize, is_direct: bool) {
-        if let Some(profiler) = &self.hub.profiler {
+    pub fn note_at(&self, at: CallSite, to: usize, bytes: usize, is_direct: bool) {
+        if let Some(profiler) = &self.shared.profiler {
             if is_direct {
                 profiler.note_direct(at, to, bytes)
             } else {
@@ -85,24 +85,24 @@ impl Worker {
     #[track_caller]
     fn post_slowly(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
         self.check_key(key)?;
-        if self.hub.profiler.is_some() && key == self.hub.member.key {
+        if self.shared.profiler.is_some() && key == self.shared.job.key {
             self.note(to, payload.len(), if tag.kind() == kind::CALL { Way::Called } else { Way::Sent });
             if self.key.get() != 0 && self.lane.push(to, tag, payload) {
                 return Ok(());
             }
         }
         if let Some(outbox) = &mut *self.lent_outbox.borrow_mut() {
-            return self.hub.member.check_send(to, 0).and_then(|()| outbox.send(to, tag, payload));
+            return self.shared.job.check_send(to, 0).and_then(|()| outbox.send(to, tag, payload));
         }
         self.may_wait("a rank's `send`")?;
-        self.lane.send(&self.hub, to, tag, payload)
+        self.lane.send(&self.shared, to, tag, payload)
     }
 
     #[cold]
     #[track_caller]
     pub fn try_post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<bool> {
         self.check_key(key)?;
-        self.hub.member.check_send(to, payload.len())?;
+        self.shared.job.check_send(to, payload.len())?;
         let (len, limit) = (payload.len(), self.lane.max_inline_bytes());
         if len > limit {
             let message =
@@ -113,7 +113,7 @@ impl Worker {
             return self.post_slowly(key, to, tag, payload).map(|()| true);
         }
         let sent = self.lane.push_if_room(to, tag, payload);
-        if let Some(profiler) = self.hub.profiler.as_ref().filter(|_| sent) {
+        if let Some(profiler) = self.shared.profiler.as_ref().filter(|_| sent) {
             profiler.note(Location::caller(), to, len, Way::Sent);
         }
         self.poll("`try_send`")?;
@@ -123,7 +123,7 @@ impl Worker {
     /// Tells the profiler of a record that is about to be sent, and now and then sends its time ahead of it.
     #[track_caller]
     pub fn note(&self, to: usize, bytes: usize, way: Way) {
-        let Some(profiler) = &self.hub.profiler else { return };
+        let Some(profiler) = &self.shared.profiler else { return };
         profiler.note(Location::caller(), to, bytes, way);
         if self.is_stamp_due(to) {
             self.lane.push_if_room(to, Tag::STAMP, Payload::words(&[clock()]));
@@ -134,20 +134,20 @@ impl Worker {
     #[cold]
     fn send_stamp(&self, to: usize) {
         if self.is_stamp_due(to) {
-            // It can fail only by ending the job, which the protocol's own send then reports.
-            let _ = self.hub.engine().outbox_mut().send(to, Tag::STAMP, Payload::words(&[clock()]));
+            // This send fails only if the job has ended, which the protocol's own send then reports.
+            let _ = self.shared.engine().outbox_mut().send(to, Tag::STAMP, Payload::words(&[clock()]));
         }
     }
 
     /// Only ranks on one host share a clock.
     fn is_stamp_due(&self, to: usize) -> bool {
-        self.hub.profiler.as_ref().is_some_and(|profiler| profiler.is_stamp_due())
+        self.shared.profiler.as_ref().is_some_and(|profiler| profiler.is_stamp_due())
             && !InHandler::now()
-            && self.hub.member.neighbours.ranks.binary_search(&to).is_ok()
+            && self.shared.job.neighbours.ranks.binary_search(&to).is_ok()
     }
 
     pub fn check_key(&self, key: u32) -> Result<()> {
-        if key == self.hub.member.key || key == self.hub.member.resting_key() {
+        if key == self.shared.job.key || key == self.shared.job.unborrowed_key() {
             Ok(())
         } else {
             Err(foreign_handle("handler or reply"))

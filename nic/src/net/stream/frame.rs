@@ -22,10 +22,10 @@ pub enum Kind {
     Records(Lane),
     /// A word: how many bytes of a lane's records have been consumed since the last credit.
     Credit(Lane),
-    /// A letter that the job waits for.
-    Letter,
-    /// A letter that only asks or tells how the job is doing.
-    Aside,
+    /// A control message that the job waits for.
+    Control,
+    /// A control message that only asks or tells how the job is doing.
+    BestEffort,
     /// Pairs of 64-bit numbers: an endpoint and its congestion word.
     Congestion,
     /// The culprit and a code, of 32 bits each, and then the cause.
@@ -41,7 +41,7 @@ impl Kind {
             [Records(Program), Records(Handlers), Records(Threads)],
             [Credit(Program), Credit(Handlers), Credit(Threads)],
         );
-        [a, b, c, d, e, f, Letter, Aside, Congestion, Failure, Goodbye]
+        [a, b, c, d, e, f, Control, BestEffort, Congestion, Failure, Goodbye]
     };
 
     /// The word in front of `len` bytes.
@@ -57,7 +57,7 @@ impl Kind {
                 Self::Records(_) => len > 0 && len.is_multiple_of(8),
                 Self::Congestion => len > 0 && len.is_multiple_of(16),
                 Self::Credit(_) => len == 8,
-                Self::Letter | Self::Aside => len > 0,
+                Self::Control | Self::BestEffort => len > 0,
                 Self::Failure => len >= 8,
                 Self::Goodbye => len == 0,
             }

@@ -1,11 +1,11 @@
 //! The frames that wait for one connection, and the lanes' windows. It touches no socket.
 //!
 //! A lane starts a frame only while it has less than a window that the receiver has not consumed. So the receiver can
-//! always read on, and one lane that it leaves alone holds up neither the others nor the letters.
+//! always read on, and one lane that it leaves alone holds up neither the others nor the control messages.
 
 use super::frame::{Kind, PIECE_BYTES};
 use crate::Lane;
-use crate::queue::consumer::Tap;
+use crate::queue::consumer::RingConsumer;
 use crate::queue::inbox::Malformed;
 use crate::ring::{self, LONG};
 
@@ -13,25 +13,25 @@ use crate::ring::{self, LONG};
 const FULL_BYTES: usize = PIECE_BYTES;
 
 #[derive(Default)]
-pub struct Queue {
+pub struct FrameQueue {
     bytes: Vec<u8>,
     /// The bytes in front that the socket has taken.
     gone: usize,
-    /// The bytes behind those, up to the end of the last letter.
+    /// The bytes behind those, up to the end of the last control message.
     urgent: usize,
     window: usize,
-    /// By lane: its ring once in use, and its bytes without credit.
-    pub taps: [Option<Box<Tap>>; 3],
+    /// For each lane: the consumer of its ring once that is in use, and the bytes that the peer has not yet credited.
+    pub consumers: [Option<Box<RingConsumer>>; 3],
     unconsumed: [usize; 3],
     /// The bytes of all records that have joined it.
     pub position: u64,
-    /// The frames that have, apart from asides.
+    /// The frames that have joined it, apart from best-effort control messages.
     pub frames: u64,
     /// A long record was refused, and its sender waits to be woken.
     pub starved: bool,
 }
 
-impl Queue {
+impl FrameQueue {
     pub fn new(window: usize) -> Self {
         Self { window, ..Self::default() }
     }
@@ -41,7 +41,7 @@ impl Queue {
         &self.bytes[self.gone..]
     }
 
-    pub fn holds_letter(&self) -> bool {
+    pub fn holds_control(&self) -> bool {
         self.urgent > 0
     }
 
@@ -57,7 +57,7 @@ impl Queue {
         self.bytes.extend_from_slice(bytes);
     }
 
-    /// The same for `len` bytes that the caller writes.
+    /// Adds `len` bytes of a frame that has been counted, and returns them for the caller to fill.
     pub fn grow(&mut self, len: usize) -> &mut [u8] {
         let start = self.bytes.len();
         self.bytes.resize(start + len, 0);
@@ -65,7 +65,7 @@ impl Queue {
     }
 
     fn count(&mut self, kind: Kind, len: usize) -> u64 {
-        self.frames += u64::from(kind != Kind::Aside);
+        self.frames += u64::from(kind != Kind::BestEffort);
         if let Kind::Records(lane) = kind {
             self.unconsumed[lane as usize] += len;
             self.position += len as u64;
@@ -77,7 +77,7 @@ impl Queue {
         let header = self.count(kind, body.len());
         self.extend(&header.to_ne_bytes());
         self.extend(body);
-        if kind == Kind::Letter {
+        if kind == Kind::Control {
             self.urgent = self.waiting().len();
         }
     }
@@ -99,19 +99,19 @@ impl Queue {
     /// Moves a lane's records from its ring, until that is empty or there is no room. True if any moved.
     #[inline]
     pub fn gather(&mut self, lane: Lane) -> bool {
-        let Some(mut tap) = self.taps[lane as usize].take() else { return false };
+        let Some(mut consumer) = self.consumers[lane as usize].take() else { return false };
         let before = self.position;
-        while self.has_room(lane) && tap.reader.peek().is_some() {
-            tap.reader.skim(PIECE_BYTES, |records| self.push(Kind::Records(lane), records));
+        while self.has_room(lane) && consumer.reader.peek().is_some() {
+            consumer.reader.skim(PIECE_BYTES, |records| self.push(Kind::Records(lane), records));
         }
-        tap.return_credit();
-        self.taps[lane as usize] = Some(tap);
+        consumer.return_credit();
+        self.consumers[lane as usize] = Some(consumer);
         self.position != before
     }
 
     /// Whether every ring is empty.
     pub fn has_gathered_all(&mut self) -> bool {
-        self.taps.iter_mut().flatten().all(|tap| tap.reader.peek().is_none())
+        self.consumers.iter_mut().flatten().all(|consumer| consumer.reader.peek().is_none())
     }
 
     pub fn credit(&mut self, lane: Lane, bytes: usize) -> Result<(), Malformed> {

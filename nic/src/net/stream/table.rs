@@ -9,17 +9,17 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::frame::Parser;
-use super::peer::{Link, NOBODY, Peer};
+use super::peer::{LinkState, NOBODY, Peer};
 use super::{Event, Shared, Streams};
 use crate::net::{Config, Ended, Fault};
-use crate::{Inlet, Lane};
+use crate::{Lane, ReceiveQueue};
 
 const NO_PEER: u32 = u32::MAX;
 /// For each lane, up to 32 peers together can make a rank keep this much. So can each process of another job, since neither
 /// end knows the other's settings.
 const WINDOWS_BYTES: usize = 8 << 20;
 
-pub struct Switch {
+pub struct ConnectionTable {
     shared: Arc<Shared>,
     pub streams: Box<dyn Streams>,
     /// In the order of first use. An endpoint that is never used costs only its entry in `places`.
@@ -29,15 +29,15 @@ pub struct Switch {
     /// The job's endpoints. The stream to a process of another job has this number plus its place.
     endpoints: usize,
     receiver: receive::Receiver,
-    gossip: transmit::Gossip,
+    congestion: transmit::CongestionReports,
 }
 
-impl Switch {
+impl ConnectionTable {
     pub(super) fn new(shared: Arc<Shared>, streams: Box<dyn Streams>) -> Self {
-        let endpoints = shared.config.fabric.island.endpoints();
-        let (receiver, gossip) = (receive::Receiver::new(), transmit::Gossip::new(endpoints));
+        let endpoints = shared.config.shm.node.endpoints();
+        let (receiver, congestion) = (receive::Receiver::new(), transmit::CongestionReports::new(endpoints));
         let (peers, parsers, places) = (Vec::new(), Vec::new(), vec![NO_PEER; endpoints]);
-        Self { shared, streams, peers, parsers, places, endpoints, receiver, gossip }
+        Self { shared, streams, peers, parsers, places, endpoints, receiver, congestion }
     }
 
     /// The job's endpoints that records have been queued for since this last gave them.
@@ -85,7 +85,7 @@ impl Switch {
         let index = self.peers.iter().position(|peer| peer.endpoint == NOBODY).unwrap_or(self.peers.len());
         self.streams.adopt(self.endpoints + index, connection)?;
         let peer = Peer {
-            link: Link::Up,
+            link: LinkState::Up,
             is_remote: true,
             ..Peer::new(endpoint, self.endpoints + index, WINDOWS_BYTES)
         };
@@ -96,43 +96,44 @@ impl Switch {
         Ok(())
     }
 
-    pub fn take_ended(&mut self, inlets: &mut [Inlet]) -> Option<Ended> {
+    pub fn take_ended(&mut self, receive_queues: &mut [ReceiveQueue]) -> Option<Ended> {
         let mut has_ended = |peer: &Peer| {
-            peer.link == Link::Down && peer.inlets.iter().flatten().all(|&at| inlets[at].peek().is_none())
+            peer.link == LinkState::Down
+                && peer.receive_queues.iter().flatten().all(|&at| receive_queues[at].peek().is_none())
         };
         let mut remote = self
             .peers
             .iter()
-            .filter(|peer| peer.is_remote && peer.link == Link::Down)
+            .filter(|peer| peer.is_remote && peer.link == LinkState::Down)
             .map(|peer| peer.endpoint);
         let endpoint = remote.find(|&endpoint| {
             self.peers.iter().filter(|peer| peer.endpoint == endpoint).all(&mut has_ended)
         })?;
         let mut end = Ok(());
         for peer in self.peers.iter_mut().filter(|peer| peer.endpoint == endpoint) {
-            peer.inlets
+            peer.receive_queues
                 .iter()
                 .flatten()
-                .for_each(|&at| inlets[at] = Inlet::new(NOBODY, Lane::Handlers, None));
+                .for_each(|&at| receive_queues[at] = ReceiveQueue::new(NOBODY, Lane::Handlers, None));
             end = end.and(peer.fault.take().map_or(Ok(()), |error| match error.kind() {
                 ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
                     Err("it ended before its job had finished".into())
                 }
                 _ => Err(error.to_string()),
             }));
-            *peer = Peer { link: Link::Down, heard_last: true, ..Peer::new(NOBODY, NOBODY, 0) };
+            *peer = Peer { link: LinkState::Down, heard_last: true, ..Peer::new(NOBODY, NOBODY, 0) };
         }
         Some((endpoint, end))
     }
 
     /// Deals with an event, and returns the place of a peer that has become readable.
-    fn hear(&mut self, event: Event) -> Option<usize> {
+    fn handle_event(&mut self, event: Event) -> Option<usize> {
         match event {
             Event::Readable(stream) => return Some(self.place(stream)),
             Event::Connected(stream) => {
                 let index = self.place(stream);
-                self.peers[index].link = Link::Up;
-                self.gossip.greet(&mut self.peers[index]);
+                self.peers[index].link = LinkState::Up;
+                self.congestion.tell_new_peer(&mut self.peers[index]);
             }
             Event::Writable(stream) => {
                 let index = self.place(stream);
@@ -150,12 +151,12 @@ impl Switch {
     /// If only best-effort messages went to this peer, it may have exited normally. So the error is kept, and is reported only
     /// once real traffic goes there.
     fn lose(&mut self, index: usize, error: io::Error) {
-        let (peer, Config { fabric, endpoint, .. }) = (&mut self.peers[index], &self.shared.config);
+        let (peer, Config { shm, endpoint, .. }) = (&mut self.peers[index], &self.shared.config);
         self.streams.close(peer.stream);
-        peer.link = Link::Down;
+        peer.link = LinkState::Down;
         peer.fault = peer.fault.take().or((!peer.is_closing && !peer.heard_last).then_some(error));
         // The thread that found it may leave it for another.
-        peer.is_remote.then(|| fabric.bell(*endpoint).ring());
+        peer.is_remote.then(|| shm.bell(*endpoint).ring());
         self.report_if_needed(index);
     }
 
@@ -173,10 +174,10 @@ impl Switch {
         self.transmit();
     }
 
-    pub fn hang_up(&mut self) {
-        for peer in self.peers.iter_mut().filter(|peer| peer.link != Link::Down) {
+    pub fn close_all(&mut self) {
+        for peer in self.peers.iter_mut().filter(|peer| peer.link != LinkState::Down) {
             self.streams.close(peer.stream);
-            peer.link = Link::Down;
+            peer.link = LinkState::Down;
         }
     }
 }

@@ -14,7 +14,7 @@ use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 
 use crate::net::stream::{BATCH, Op, Outcomes};
 
-/// With no ring, it makes plain calls.
+/// The io_uring instance. Without one, every operation is a plain system call.
 #[derive(Default)]
 pub struct Backend(Option<IoUring>);
 

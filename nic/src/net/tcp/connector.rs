@@ -9,39 +9,44 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
-use super::manager::{Door, News};
+use super::manager::{ConnectionManager, Outcome};
 use super::socket;
 use crate::handshake::Secret;
 use crate::net::{Connection, Connector};
 use crate::os::poller;
 
-/// The sockets that one call attends to.
+/// The sockets that one call serves.
 const TURNS: usize = 256;
-const MAX_SPEECH_BYTES: usize = 1 << 20;
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// A [`Connector`], which listens if it is given an address.
 pub fn connector(address: Option<IpAddr>, link_timeout: Duration) -> io::Result<Box<dyn Connector>> {
-    Ok(Box::new(Door::new(address.map(socket::listen).transpose()?, link_timeout)?))
+    Ok(Box::new(ConnectionManager::new(address.map(socket::listen).transpose()?, link_timeout)?))
 }
 
-impl Door {
+impl ConnectionManager {
     fn unreachable(&self, to: usize, error: &io::Error) -> io::Error {
         io::Error::new(error.kind(), format!("{}: {error}", self.addresses[to]))
     }
 
-    fn judge(&self, news: News) -> io::Result<(usize, Box<dyn Connection>)> {
+    fn finish(&self, news: Outcome) -> io::Result<(usize, Box<dyn Connection>)> {
         match news {
-            News::Linked(number, socket) => Ok((
+            Outcome::Connected(number, socket) => Ok((
                 number,
-                Box::new(Parley { socket, link_timeout: self.limit, unsent: Vec::new(), heard: Vec::new() }),
+                Box::new(LeaderExchange {
+                    socket,
+                    link_timeout: self.limit,
+                    unsent: Vec::new(),
+                    heard: Vec::new(),
+                }),
             )),
-            News::Unreachable(to, error) => Err(self.unreachable(to, &error)),
-            News::CannotAccept(error) => Err(error),
+            Outcome::Unreachable(to, error) => Err(self.unreachable(to, &error)),
+            Outcome::CannotAccept(error) => Err(error),
         }
     }
 }
 
-impl Connector for Door {
+impl Connector for ConnectionManager {
     fn address(&self) -> Option<SocketAddr> {
         self.listener.as_ref()?.local_addr().ok()
     }
@@ -52,7 +57,7 @@ impl Connector for Door {
     }
 
     fn dial(&mut self, to: usize) -> io::Result<()> {
-        Door::dial(self, to).map_err(|error| self.unreachable(to, &error))
+        ConnectionManager::dial(self, to).map_err(|error| self.unreachable(to, &error))
     }
 
     fn advance(&mut self) -> io::Result<Option<(usize, Box<dyn Connection>)>> {
@@ -63,23 +68,23 @@ impl Connector for Door {
             else {
                 break;
             };
-            if let Some(news) = self.attend(token, |_| false) {
-                return self.judge(news).map(Some);
+            if let Some(news) = self.handle_ready(token, |_| false) {
+                return self.finish(news).map(Some);
             }
         }
-        self.tend().map(|news| self.judge(news)).transpose()
+        self.check_timers().map(|news| self.finish(news)).transpose()
     }
 }
 
 /// A message is its length in four bytes, and then itself. That never changes, so any two versions can compare their numbers.
-struct Parley {
+struct LeaderExchange {
     socket: OwnedFd,
     link_timeout: Duration,
     unsent: Vec<u8>,
     heard: Vec<u8>,
 }
 
-impl Connection for Parley {
+impl Connection for LeaderExchange {
     fn into_descriptor(self: Box<Self>) -> OwnedFd {
         self.socket
     }
@@ -98,7 +103,7 @@ impl Connection for Parley {
             let len = self.heard.first_chunk().map_or(0, |&len| u32::from_le_bytes(len) as usize);
             let mut rest = match 4 + len - self.heard.len() {
                 0 => return Ok(self.unsent.is_empty().then(|| std::mem::take(&mut self.heard).split_off(4))),
-                MAX_SPEECH_BYTES.. => return Err(ErrorKind::InvalidData.into()),
+                MAX_MESSAGE_BYTES.. => return Err(ErrorKind::InvalidData.into()),
                 missing => vec![0; missing],
             };
             match rustix::net::recv(&self.socket, &mut rest, RecvFlags::empty()) {

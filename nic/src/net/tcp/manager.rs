@@ -16,10 +16,10 @@ use super::socket;
 use crate::handshake::{Handshake, Secret};
 use crate::net::Address;
 
-/// Set in the poller's data for the door's sockets, above the descriptor.
+/// Set in the poller's data for the manager's sockets, above the descriptor.
 pub const TOKEN: u64 = 1 << 32;
-/// Room for strangers, beyond one guest for each endpoint. Then the oldest guest goes.
-const STRANGERS: usize = 64;
+/// The unauthenticated connections allowed beyond one for each endpoint. Past that, the oldest is dropped.
+const SPARE_CONNECTIONS: usize = 64;
 /// An acceptor may drop a slow dialler for a stranger. It then dials again, this often.
 const REDIALS: u32 = 100;
 /// A connection that fails later than this was not refused: the kernel has stopped waiting, as it does within two minutes.
@@ -43,18 +43,18 @@ struct Dial {
 }
 
 /// What an attempt came to.
-pub enum News {
-    Linked(usize, OwnedFd),
+pub enum Outcome {
+    Connected(usize, OwnedFd),
     Unreachable(usize, io::Error),
     CannotAccept(io::Error),
 }
 
-pub struct Door {
+pub struct ConnectionManager {
     pub listener: Option<TcpListener>,
     /// The oldest first.
     attempts: Vec<Attempt>,
     pub poller: Arc<OwnedFd>,
-    /// These three are set before it dials or attends to anything.
+    /// These three are set before it dials or serves anything.
     pub endpoint: usize,
     pub secret: Secret,
     pub addresses: Arc<[Address]>,
@@ -66,7 +66,7 @@ fn watch(poller: &OwnedFd, socket: impl AsFd) -> io::Result<()> {
     Ok(epoll::add(poller, socket, data, EventFlags::IN)?)
 }
 
-impl Door {
+impl ConnectionManager {
     pub fn new(listener: Option<TcpListener>, limit: Duration) -> io::Result<Self> {
         let poller = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
         listener.iter().try_for_each(|listener| watch(&poller, listener))?;
@@ -111,12 +111,12 @@ impl Door {
         self.attempts.iter().position(|attempt| attempt.dialled.is_some_and(|dial| dial.to == peer))
     }
 
-    fn oldest_guest(&self) -> Option<usize> {
+    fn oldest_unauthenticated(&self) -> Option<usize> {
         self.attempts.iter().position(|attempt| attempt.dialled.is_none())
     }
 
     /// Deals with a socket that the poller found ready.
-    pub fn attend(&mut self, token: u64, is_linked: impl Fn(usize) -> bool) -> Option<News> {
+    pub fn handle_ready(&mut self, token: u64, is_connected: impl Fn(usize) -> bool) -> Option<Outcome> {
         let fd = (token - TOKEN) as i32;
         if self.listener.as_ref().is_some_and(|listener| listener.as_raw_fd() == fd) {
             return self.accept();
@@ -124,7 +124,7 @@ impl Door {
         let index = self.attempts.iter().position(|attempt| attempt.socket.as_raw_fd() == fd)?;
         let Attempt { socket, handshake, dialled, .. } = &mut self.attempts[index];
         let (outcome, dialled) = (handshake.advance(socket.as_fd()).transpose()?, *dialled);
-        let loses = |from| is_linked(from) || (self.endpoint < from && self.dial_to(from).is_some());
+        let loses = |from| is_connected(from) || (self.endpoint < from && self.dial_to(from).is_some());
         if dialled.is_none()
             && outcome.as_ref().is_ok_and(|&from| from >= self.addresses.len() || loses(from))
         {
@@ -132,14 +132,14 @@ impl Door {
         }
         let Attempt { socket, handshake, since, .. } = self.remove(index);
         let retry = |this: &mut Self, dial: Dial| {
-            this.redial(dial).err().map(|error| News::Unreachable(dial.to, error))
+            this.redial(dial).err().map(|error| Outcome::Unreachable(dial.to, error))
         };
         match (outcome, dialled) {
-            (Ok(to), Some(_)) => Some(News::Linked(to, socket)),
+            (Ok(to), Some(_)) => Some(Outcome::Connected(to, socket)),
             (Ok(from), None) => {
                 socket::tune(&socket, self.limit).and_then(|()| handshake.welcome(socket.as_fd())).ok()?;
                 self.dial_to(from).map(|own| self.remove(own));
-                Some(News::Linked(from, socket))
+                Some(Outcome::Connected(from, socket))
             }
             (Err(error), Some(dial)) => match error.kind() {
                 ErrorKind::ConnectionReset | ErrorKind::BrokenPipe if dial.dropped < REDIALS => {
@@ -148,35 +148,36 @@ impl Door {
                 ErrorKind::TimedOut | ErrorKind::HostUnreachable if since.elapsed() > REFUSAL_TIME => {
                     retry(self, dial)
                 }
-                _ => Some(News::Unreachable(dial.to, error)),
+                _ => Some(Outcome::Unreachable(dial.to, error)),
             },
             (Err(_), None) => None,
         }
     }
 
-    fn accept(&mut self) -> Option<News> {
-        let guests = self.attempts.iter().filter(|attempt| attempt.dialled.is_none()).count();
+    fn accept(&mut self) -> Option<Outcome> {
+        let unauthenticated = self.attempts.iter().filter(|attempt| attempt.dialled.is_none()).count();
         let crowded = match rustix::net::accept_with(self.listener.as_ref()?, socket::FLAGS) {
             Ok(socket) => {
-                // A guest that cannot even be greeted has gone, or will dial again.
+                // A dialler that cannot even be greeted has gone, or will dial again.
                 let handshake = Handshake::accept(self.secret, self.endpoint, socket.as_fd()).ok()?;
                 self.enter(socket, handshake, None).ok()?;
-                guests >= self.addresses.len() + STRANGERS
+                unauthenticated >= self.addresses.len() + SPARE_CONNECTIONS
             }
-            Err(error @ (Errno::MFILE | Errno::NFILE)) if guests == 0 => {
-                return Some(News::CannotAccept(error.into()));
+            Err(error @ (Errno::MFILE | Errno::NFILE)) if unauthenticated == 0 => {
+                return Some(Outcome::CannotAccept(error.into()));
             }
             // accept(2): any other error belongs to a connection that has already failed.
             Err(error) => matches!(error, Errno::MFILE | Errno::NFILE),
         };
-        self.oldest_guest().filter(|_| crowded).map(|oldest| self.remove(oldest));
+        self.oldest_unauthenticated().filter(|_| crowded).map(|oldest| self.remove(oldest));
         None
     }
 
-    /// Drops guests that have stayed too long, and gives up a dial whose link is dead.
-    pub fn tend(&mut self) -> Option<News> {
-        while let Some(old) =
-            self.oldest_guest().filter(|&guest| self.attempts[guest].since.elapsed() >= self.limit)
+    /// Drops unauthenticated connections that have stayed too long, and gives up a dial whose link is dead.
+    pub fn check_timers(&mut self) -> Option<Outcome> {
+        while let Some(old) = self
+            .oldest_unauthenticated()
+            .filter(|&unauthenticated| self.attempts[unauthenticated].since.elapsed() >= self.limit)
         {
             self.remove(old);
         }
@@ -184,17 +185,17 @@ impl Door {
             one.dialled.is_some_and(|dial| socket::is_dead(&one.socket, dial.since.elapsed(), self.limit))
         };
         let Dial { to, .. } = self.remove(self.attempts.iter().position(is_dead)?).dialled?;
-        Some(News::Unreachable(to, ErrorKind::TimedOut.into()))
+        Some(Outcome::Unreachable(to, ErrorKind::TimedOut.into()))
     }
 
     /// Lets nobody else in. Our own dials go on.
-    pub fn shut(&mut self) {
+    pub fn stop_listening(&mut self) {
         self.listener
             .take()
             .iter()
             .for_each(|listener| epoll::delete(&*self.poller, listener).expect("it was added"));
-        while let Some(guest) = self.oldest_guest() {
-            self.remove(guest);
+        while let Some(unauthenticated) = self.oldest_unauthenticated() {
+            self.remove(unauthenticated);
         }
     }
 }

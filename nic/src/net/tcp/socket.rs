@@ -68,7 +68,7 @@ pub fn tune(socket: &OwnedFd, limit: Duration) -> io::Result<()> {
 
 /// For a socket that is about to be closed: lets the kernel give up on it as soon as it would by default.
 pub fn abandon(socket: &OwnedFd) {
-    // It fails only for what is not a TCP socket.
+    // The call fails only for a descriptor that is not a TCP socket.
     let _ = sockopt::set_tcp_user_timeout(socket, 0);
 }
 

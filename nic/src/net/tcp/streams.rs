@@ -10,7 +10,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::fd::AsFd;
 
 use super::backend::Backend;
-use super::manager::{Door, News, TOKEN};
+use super::manager::{ConnectionManager, Outcome, TOKEN};
 use super::socket;
 use crate::net::Fault;
 use crate::net::stream::{BATCH, Event, Op, Outcomes, Streams};
@@ -25,9 +25,9 @@ enum State {
 }
 
 pub struct Sockets {
-    door: Door,
+    manager: ConnectionManager,
     backend: Backend,
-    /// By stream.
+    /// The state of each stream, by its number.
     states: Vec<State>,
 }
 
@@ -37,17 +37,17 @@ fn open(states: &[State], stream: usize) -> &OwnedFd {
 }
 
 impl Sockets {
-    pub fn new(door: Door, backend: Backend) -> Self {
-        Self { states: door.addresses.iter().map(|_| State::Unused).collect(), door, backend }
+    pub fn new(manager: ConnectionManager, backend: Backend) -> Self {
+        Self { states: manager.addresses.iter().map(|_| State::Unused).collect(), manager, backend }
     }
 
-    fn event(&mut self, news: News) -> Event {
+    fn event(&mut self, news: Outcome) -> Event {
         match news {
-            News::Linked(peer, socket) => self
+            Outcome::Connected(peer, socket) => self
                 .adopt(peer, socket)
                 .map_or_else(|error| Event::Lost(peer, error), |()| Event::Connected(peer)),
-            News::Unreachable(peer, error) => Event::Lost(peer, error),
-            News::CannotAccept(error) => Event::CannotAccept(error),
+            Outcome::Unreachable(peer, error) => Event::Lost(peer, error),
+            Outcome::CannotAccept(error) => Event::CannotAccept(error),
         }
     }
 }
@@ -58,11 +58,11 @@ impl Streams for Sockets {
     }
 
     fn connect(&mut self, to: usize) -> io::Result<()> {
-        self.door.dial(to)
+        self.manager.dial(to)
     }
 
     fn adopt(&mut self, stream: usize, socket: OwnedFd) -> io::Result<()> {
-        epoll::add(&*self.door.poller, &socket, EventData::new_u64(stream as u64), EventFlags::IN)?;
+        epoll::add(&*self.manager.poller, &socket, EventData::new_u64(stream as u64), EventFlags::IN)?;
         self.states.resize_with(self.states.len().max(stream + 1), State::default);
         self.states[stream] = State::Open(socket);
         Ok(())
@@ -70,10 +70,11 @@ impl Streams for Sockets {
 
     fn poll(&mut self, events: &mut Vec<Event>) {
         for &epoll::Event { flags, data, .. } in
-            poller::ready(&self.door.poller, &mut [const { MaybeUninit::uninit() }; BATCH])
+            poller::ready(&self.manager.poller, &mut [const { MaybeUninit::uninit() }; BATCH])
         {
             if data.u64() >= TOKEN {
-                let news = self.door.attend(data.u64(), |peer| !matches!(self.states[peer], State::Unused));
+                let news =
+                    self.manager.handle_ready(data.u64(), |peer| !matches!(self.states[peer], State::Unused));
                 events.extend(news.map(|news| self.event(news)));
                 continue;
             }
@@ -82,11 +83,11 @@ impl Streams for Sockets {
         }
     }
 
-    fn tend(&mut self, events: &mut Vec<Event>) {
-        while let Some(news) = self.door.tend() {
+    fn check_timers(&mut self, events: &mut Vec<Event>) {
+        while let Some(news) = self.manager.check_timers() {
             events.push(self.event(news));
         }
-        let is_dead = |(_, state): &(usize, &State)| matches!(state, State::Open(socket) if socket::is_dead(socket, Duration::ZERO, self.door.limit));
+        let is_dead = |(_, state): &(usize, &State)| matches!(state, State::Open(socket) if socket::is_dead(socket, Duration::ZERO, self.manager.limit));
         events.extend(
             self.states
                 .iter()
@@ -105,7 +106,7 @@ impl Streams for Sockets {
     fn watch_for_room(&mut self, stream: usize, watches: bool) {
         let events = if watches { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
         epoll::modify(
-            &*self.door.poller,
+            &*self.manager.poller,
             open(&self.states, stream),
             EventData::new_u64(stream as u64),
             events,
@@ -120,7 +121,7 @@ impl Streams for Sockets {
 
     fn close(&mut self, stream: usize) {
         if let State::Open(socket) = std::mem::replace(&mut self.states[stream], State::Closed) {
-            epoll::delete(&*self.door.poller, &socket).expect("it was added");
+            epoll::delete(&*self.manager.poller, &socket).expect("it was added");
             socket::abandon(&socket);
             // A forked child may hold a copy. This fails only if the connection has ended already.
             let _ = rustix::net::shutdown(&socket, rustix::net::Shutdown::Both);
@@ -128,13 +129,13 @@ impl Streams for Sockets {
     }
 
     fn stop_listening(&mut self) {
-        self.door.shut();
+        self.manager.stop_listening();
     }
 
     fn fault(&self, peer: usize, mut error: io::Error) -> Fault {
         if error.raw_os_error() == Some(libc::ETIMEDOUT) {
             error = io::Error::other("its host was silent until the kernel gave up (net.ipv4.tcp_retries2)");
         }
-        Fault::Lost { peer, address: self.door.address(peer).to_string(), error }
+        Fault::Lost { peer, address: self.manager.address(peer).to_string(), error }
     }
 }

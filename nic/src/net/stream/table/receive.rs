@@ -1,14 +1,14 @@
-//! From streams to inboxes.
+//! The receiving half of the connection table: it moves bytes from streams into inboxes.
 
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::Switch;
-use crate::Inlet;
+use super::ConnectionTable;
+use crate::ReceiveQueue;
 use crate::net::stream::peer::Delivery;
-use crate::net::stream::table::Link;
+use crate::net::stream::table::LinkState;
 use crate::net::stream::{BATCH, Event, Op};
 use crate::queue::inbox::Malformed;
 
@@ -20,11 +20,11 @@ const DIRECT_BYTES: usize = 16 << 10;
 /// After this many receives in a row from one peer, its socket is read without asking the poller first. Not in the middle
 /// of a frame, where a read that finds nothing would only contend with the kernel's delivery.
 const STREAK: u32 = 4;
-/// With such a favourite, or while all sockets are quiet, the poller is asked only this often. That keeps system calls out
+/// While one peer has such a streak, or while all sockets are quiet, the poller is asked only this often. That keeps system calls out
 /// of a conversation through shared memory.
 const POLL_PERIOD: Duration = Duration::from_micros(5);
 const QUIET_AFTER: Duration = Duration::from_millis(1);
-const TEND_PERIOD: Duration = Duration::from_millis(250);
+const TIMER_PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Receiver {
     /// A part for each receive of a batch.
@@ -35,59 +35,66 @@ pub struct Receiver {
     streak: u32,
     events: Vec<Event>,
     polled: Instant,
-    tended: Instant,
+    timers_checked: Instant,
 }
 
 impl Receiver {
     pub fn new() -> Self {
         let (staging, now) = (vec![0; STAGING_BYTES].into(), Instant::now());
-        Self { staging, events: Vec::new(), last: 0, heard: now, streak: 0, polled: now, tended: now }
+        Self { staging, events: Vec::new(), last: 0, heard: now, streak: 0, polled: now, timers_checked: now }
     }
 }
 
-impl Switch {
-    /// Reads once from each socket of one batch. True if anything but asides came.
-    pub fn receive(&mut self, inlets: &mut Vec<Inlet>) -> bool {
+impl ConnectionTable {
+    /// Reads once from each socket of one batch. True if anything but best-effort control messages came.
+    pub fn receive(&mut self, receive_queues: &mut Vec<ReceiveQueue>) -> bool {
         let (now, receiver) = (Instant::now(), &mut self.receiver);
         if now < receiver.polled + POLL_PERIOD {
             let last = receiver.last;
             if now > receiver.heard + QUIET_AFTER {
                 return false;
             } else if receiver.streak >= STREAK && self.parsers[last].is_between_frames() {
-                return self.read(&mut [last], true, now, inlets);
+                return self.read(&mut [last], true, now, receive_queues);
             }
         }
         receiver.polled = now;
         let (mut events, mut ready, mut len) = (std::mem::take(&mut receiver.events), [0; BATCH], 0);
         self.streams.poll(&mut events);
-        if now > receiver.tended + TEND_PERIOD {
-            receiver.tended = now;
-            self.peers.iter_mut().for_each(|peer| peer.rest(inlets));
-            self.streams.tend(&mut events);
+        if now > receiver.timers_checked + TIMER_PERIOD {
+            receiver.timers_checked = now;
+            self.peers.iter_mut().for_each(|peer| peer.free_idle_buffers(receive_queues));
+            self.streams.check_timers(&mut events);
         }
-        for index in events.drain(..).filter_map(|event| self.hear(event)) {
+        for index in events.drain(..).filter_map(|event| self.handle_event(event)) {
             (ready[len], len) = (index, len + 1);
         }
         self.receiver.events = events;
-        len > 0 && self.read(&mut ready[..len], false, now, inlets)
+        len > 0 && self.read(&mut ready[..len], false, now, receive_queues)
     }
 
-    fn read(&mut self, ready: &mut [usize], guess: bool, now: Instant, inlets: &mut Vec<Inlet>) -> bool {
+    fn read(
+        &mut self,
+        ready: &mut [usize],
+        guess: bool,
+        now: Instant,
+        receive_queues: &mut Vec<ReceiveQueue>,
+    ) -> bool {
         let (mut moved, mut len) = (false, 0);
         for at in 0..ready.len() {
             let (index, shared) = (ready[at], &*self.shared);
             let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
-            if peer.link != Link::Up || peer.is_ahead(inlets) {
+            if peer.link != LinkState::Up || peer.is_ahead(receive_queues) {
                 continue;
             }
-            let lane = parser.lane().zip(parser.lane().and_then(|lane| peer.inlets[lane as usize]));
-            let room = lane.map(|(lane, inlet)| (lane, inlets[inlet].inbox().room()));
+            let lane = parser.lane().zip(parser.lane().and_then(|lane| peer.receive_queues[lane as usize]));
+            let room = lane.map(|(lane, queue)| (lane, receive_queues[queue].inbox().room()));
             let Some((lane, room)) = room.filter(|(_, room)| room.len() >= DIRECT_BYTES) else {
                 (ready[len], len) = (index, len + 1);
                 continue;
             };
             let outcome = self.streams.run(&mut [Op::Receive(peer.stream, room)].into_iter(), false)[0];
-            let parsed = parser.filled(lane, outcome.unwrap_or(0), &mut Delivery { peer, inlets, shared });
+            let parsed =
+                parser.filled(lane, outcome.unwrap_or(0), &mut Delivery { peer, receive_queues, shared });
             moved |= self.conclude(index, outcome, parsed, now);
         }
         let streams = ready[..len].iter().map(|&index| self.peers[index].stream);
@@ -99,7 +106,7 @@ impl Switch {
             let bytes = &self.receiver.staging[at * part..][..outcome.unwrap_or(0)];
             let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
             let before = peer.frames_heard;
-            let parsed = parser.feed(bytes, &mut Delivery { peer, inlets, shared: &self.shared });
+            let parsed = parser.feed(bytes, &mut Delivery { peer, receive_queues, shared: &self.shared });
             let news = peer.frames_heard != before || !parser.is_between_frames();
             moved |= self.conclude(index, outcome, parsed, now) && news;
         }

@@ -1,36 +1,36 @@
-//! From rings and queues to streams.
+//! The sending half of the connection table: it moves records from rings and frame queues into streams.
 
 use std::io::IoSlice;
 use std::sync::atomic::Ordering::*;
 
-use super::Switch;
-use crate::net::stream::table::{Link, Peer};
+use super::ConnectionTable;
+use crate::net::stream::table::{LinkState, Peer};
 use crate::net::stream::{BATCH, Kind, Op};
 use crate::net::{Body, PIECE_BYTES};
-use crate::{Fabric, Inlet, Lane};
+use crate::{Lane, NodeSegment, ReceiveQueue};
 
 /// What this endpoint has told its peers of congestion.
-pub struct Gossip {
+pub struct CongestionReports {
     words: Box<[u64]>,
     changes: u64,
 }
 
-impl Gossip {
+impl CongestionReports {
     pub fn new(endpoints: usize) -> Self {
         Self { words: vec![0; endpoints].into(), changes: 0 }
     }
 
     /// Tells a peer that has just connected who is congested.
-    pub fn greet(&self, peer: &mut Peer) {
+    pub fn tell_new_peer(&self, peer: &mut Peer) {
         let congested = (0..).zip(&self.words).filter(|&(_, word)| word % 2 == 1);
         tell(peer, &congested.map(|(endpoint, &word)| [endpoint, word]).collect::<Vec<_>>());
     }
 
     #[inline]
-    fn spread(&mut self, fabric: &Fabric, peers: &mut [Peer]) {
-        let changes = fabric.header().congestion_changes.load(Acquire);
+    fn spread(&mut self, shm: &NodeSegment, peers: &mut [Peer]) {
+        let changes = shm.header().congestion_changes.load(Acquire);
         if std::mem::replace(&mut self.changes, changes) != changes {
-            let words = (0..).zip(&mut self.words).zip(fabric.congestion());
+            let words = (0..).zip(&mut self.words).zip(shm.congestion());
             let news = words.filter_map(|((endpoint, told), word)| {
                 let word = word.load(Relaxed);
                 (std::mem::replace(told, word) != word).then_some([endpoint, word])
@@ -42,18 +42,18 @@ impl Gossip {
 }
 
 fn tell(peer: &mut Peer, news: &[[u64; 2]]) {
-    if peer.link == Link::Up && !peer.is_remote && !news.is_empty() {
+    if peer.link == LinkState::Up && !peer.is_remote && !news.is_empty() {
         peer.push(Kind::Congestion, bytemuck::cast_slice(news));
     }
 }
 
-impl Switch {
+impl ConnectionTable {
     /// Gathers from every ring, and offers every queue to its socket. True if anything moved.
     pub fn transmit(&mut self) -> bool {
-        if self.shared.config.fabric.status().has_failed() {
+        if self.shared.config.shm.status().has_failed() {
             self.spread_failure();
         }
-        self.gossip.spread(&self.shared.config.fabric, &mut self.peers);
+        self.congestion.spread(&self.shared.config.shm, &mut self.peers);
         let (mut moved, mut batch, mut len) = (false, [0u32; BATCH], 0);
         for index in 0..self.peers.len() {
             let peer = &mut self.peers[index];
@@ -66,7 +66,7 @@ impl Switch {
             if peer.queue.waiting().is_empty() || peer.blocked {
                 continue;
             }
-            if peer.link != Link::Up {
+            if peer.link != LinkState::Up {
                 self.report_if_needed(index);
                 continue;
             }
@@ -88,7 +88,7 @@ impl Switch {
             let sent = peer.note_send(outcome, peer.queue.waiting().len(), &mut *self.streams);
             if sent > 0 {
                 peer.queue.sent(sent);
-                peer.relieve(&self.shared.config);
+                peer.wake_starved_senders(&self.shared.config);
                 moved = true;
             }
         }
@@ -97,15 +97,16 @@ impl Switch {
 
     #[cold]
     fn spread_failure(&mut self) {
-        let Some((culprit, code, cause)) = self.shared.config.fabric.status().failure() else { return };
+        let Some((culprit, code, cause)) = self.shared.config.shm.status().failure() else { return };
         let body = [bytemuck::cast_slice(&[culprit as u32, code]), cause.as_bytes()].concat();
         self.peers.iter_mut().for_each(|peer| peer.push(Kind::Failure, &body));
     }
 
-    pub fn give_credit(&mut self, inlets: &mut [Inlet]) {
+    pub fn give_credit(&mut self, receive_queues: &mut [ReceiveQueue]) {
         for peer in &mut self.peers {
-            for (lane, inlet) in Lane::ALL.into_iter().zip(peer.inlets) {
-                if let Some(due) = inlet.and_then(|inlet| inlets[inlet].inbox().take_credit(peer.window / 4))
+            for (lane, queue) in Lane::ALL.into_iter().zip(peer.receive_queues) {
+                if let Some(due) =
+                    queue.and_then(|queue| receive_queues[queue].inbox().take_credit(peer.window / 4))
                 {
                     peer.push(Kind::Credit(lane), &due.to_ne_bytes());
                 }
@@ -135,7 +136,7 @@ impl Switch {
         });
         let front = peer.queue.begin_long(lane, tag, head.len() + taken);
         let (front, padding) = (bytemuck::cast_slice(&front), &[0; 8][..taken.next_multiple_of(8) - taken]);
-        match (body, sends && peer.link == Link::Up && !peer.blocked) {
+        match (body, sends && peer.link == LinkState::Up && !peer.blocked) {
             (Body::Slice(bytes), true) => {
                 let (earlier, parts) = (peer.queue.waiting(), [front, head, &bytes[..taken], padding]);
                 let all = [earlier, parts[0], parts[1], parts[2], parts[3]].map(IoSlice::new);

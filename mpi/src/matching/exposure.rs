@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use amlink_am::{Error, ErrorKind, Result};
 use amlink_engine::protocol::ProtocolContext;
 
-use super::Office;
+use super::MatchingEngine;
 use super::wire::Part;
 
 /// A window at its owner. Ranks are those of the job.
@@ -36,7 +36,7 @@ impl Exposure {
     }
 }
 
-impl Office {
+impl MatchingEngine {
     pub(super) fn accept_for_window(
         &mut self,
         (part, tag): (Part, i32),
@@ -53,7 +53,7 @@ impl Office {
             Part::Granted => window.granted.push(sender),
             Part::Posted => window.posted.push(sender),
             Part::Completed => window.completed += 1,
-            Part::Eager | Part::Offer => unreachable!("the caller takes those"),
+            Part::Eager | Part::Rts => unreachable!("the caller takes those"),
         }
         window.grant(context, cx)
     }

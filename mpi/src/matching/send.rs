@@ -1,16 +1,16 @@
-//! The sending side of the post office.
+//! The sending side of the matching engine.
 
 use amlink_am::Result;
 use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::protocol::ProtocolContext;
 
-use super::matching::Envelope;
+use super::queues::Envelope;
 use super::wire::Part;
-use super::{Office, Slot};
+use super::{MatchingEngine, RequestData};
 use crate::data::{Data, Held};
 use crate::status::Status;
 
-impl Office {
+impl MatchingEngine {
     /// Sends a whole message now, if it is short and there is credit.
     #[inline(always)]
     pub fn send_run_eagerly(
@@ -27,7 +27,7 @@ impl Office {
         cx.send(to, Part::Eager.label(envelope.tag), &[envelope.origin], run).map(|()| true)
     }
 
-    /// The same for data of any shape.
+    /// Sends a whole message of any shape now, if it is short and there is credit.
     #[inline]
     pub fn send_eagerly(
         &mut self,
@@ -47,35 +47,35 @@ impl Office {
             .map(|()| true)
     }
 
-    /// Starts a send that finishes only once it has been matched, and returns its slot.
-    pub fn offer(
+    /// Starts a send that finishes only once it has been matched, and returns its request.
+    pub fn send_rts(
         &mut self,
         to: usize,
         envelope: Envelope,
         held: Held,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<usize> {
-        let (len, slot) = (held.shape.bytes, Slot::new(held, Status::EMPTY));
-        self.transfers.send_rts(to, (Part::Offer.label(envelope.tag), &[envelope.origin]), slot, len, cx)
+        let (len, request) = (held.shape.bytes, RequestData::new(held, Status::EMPTY));
+        self.transfers.send_rts(to, (Part::Rts.label(envelope.tag), &[envelope.origin]), request, len, cx)
     }
 
     /// Makes a send take some of the room for buffered ones, until it ends by itself.
-    pub fn buffer(&mut self, slot: usize, charge: usize) {
-        self.room.used += charge;
-        self.transfers.requests[slot].data.buffered = charge;
-        self.transfers.detach(slot);
+    pub fn buffer(&mut self, request: usize, charge: usize) {
+        self.attached_buffer.used += charge;
+        self.transfers.requests[request].data.buffered = charge;
+        self.transfers.detach(request);
     }
 
     /// Makes a send go on from a copy of its data, and end by itself.
-    pub fn detach_from_buffer(&mut self, slot: usize, cx: &mut ProtocolContext<'_>) -> crate::Result<()> {
-        let request = &mut self.transfers.requests[slot];
-        if !request.completion.is_complete() {
-            let held = &mut request.data.held;
+    pub fn detach_from_buffer(&mut self, request: usize, cx: &mut ProtocolContext<'_>) -> crate::Result<()> {
+        let send = &mut self.transfers.requests[request];
+        if !send.completion.is_complete() {
+            let held = &mut send.data.held;
             *held = Data::new(cx.open(&mut held.lease)?, held.shape.clone())
                 .copied()?
                 .hold(&Scope::forever(), cx);
         }
-        self.transfers.detach(slot);
+        self.transfers.detach(request);
         Ok(())
     }
 }

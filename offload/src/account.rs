@@ -31,7 +31,7 @@ struct Episode {
 
 /// One rank's account.
 #[derive(Clone, Debug)]
-pub struct Patience {
+pub struct WakeAccount {
     /// The moving average of an episode's idle time after its first wake-up.
     latency: Duration,
     credit: Duration,
@@ -42,14 +42,14 @@ pub struct Patience {
     last_wake: Option<Instant>,
 }
 
-impl Default for Patience {
+impl Default for WakeAccount {
     fn default() -> Self {
         let credit = 2 * (FIRST_LATENCY + PEER_COST);
         Self { latency: FIRST_LATENCY, credit, episode: None, trial: 0, wakes: 0, last_wake: None }
     }
 }
 
-impl Patience {
+impl WakeAccount {
     /// Ends the last episode and begins the next. Returns how long the rank should idle before it wakes anyone.
     pub fn begin(&mut self) -> Duration {
         match self.episode.replace(Episode::default()) {
@@ -106,18 +106,18 @@ mod tests {
     /// Plays episodes whose peer would come after these microseconds. A wake-up ends the idling after `latency_us`, or never
     /// sooner than the peer if it is `None`. Returns the wake-ups, and the mean idle time in microseconds.
     fn play(
-        patience: &mut Patience,
+        account: &mut WakeAccount,
         peer_us: impl Iterator<Item = u64>,
         latency_us: Option<u64>,
     ) -> (u64, u64) {
         let (mut wakes, mut total, mut episodes, now) = (0, Duration::ZERO, 0, Instant::now());
         for peer in peer_us.map(Duration::from_micros) {
-            let before = patience.begin().min(peer);
-            patience.idled(before);
+            let before = account.begin().min(peer);
+            account.idled(before);
             let after = latency_us.map_or(peer, Duration::from_micros).min(peer - before);
             if before < peer {
-                patience.woke(now);
-                patience.idled(after);
+                account.woke(now);
+                account.idled(after);
                 wakes += 1;
             }
             (total, episodes) = (total + before + after, episodes + 1);
@@ -132,34 +132,34 @@ mod tests {
     #[test]
     fn a_peer_that_comes_soon_is_never_woken_even_if_it_is_sometimes_late() {
         let uneven = (0..2000).map(|i| if i % 10 == 9 { 150 } else { 10 });
-        assert_eq!(play(&mut Patience::default(), uneven, Some(15)), (0, 24));
+        assert_eq!(play(&mut WakeAccount::default(), uneven, Some(15)), (0, 24));
     }
 
     #[test]
     fn a_peer_that_computes_for_long_is_woken_almost_at_once() {
-        assert_eq!(play(&mut Patience::default(), always(900), Some(15)), (2000, 17));
+        assert_eq!(play(&mut WakeAccount::default(), always(900), Some(15)), (2000, 17));
     }
 
     #[test]
     fn wake_ups_that_do_not_shorten_the_wait_become_rare() {
-        let (wakes, idle_us) = play(&mut Patience::default(), always(200), None);
+        let (wakes, idle_us) = play(&mut WakeAccount::default(), always(200), None);
         assert!(wakes < 300 && idle_us == 200, "{wakes} wake-ups");
     }
 
     #[test]
     fn a_long_wait_is_not_prolonged_even_if_a_barrier_follows_it() {
-        let mut patience = Patience::default();
-        patience.begin();
-        patience.woke(Instant::now());
-        patience.idled(Duration::from_millis(5));
-        assert_eq!(patience.begin(), Duration::ZERO);
+        let mut account = WakeAccount::default();
+        account.begin();
+        account.woke(Instant::now());
+        account.idled(Duration::from_millis(5));
+        assert_eq!(account.begin(), Duration::ZERO);
     }
 
     #[test]
     fn the_account_follows_a_program_from_one_phase_to_the_next() {
-        let mut patience = Patience::default();
-        play(&mut patience, always(900), Some(15));
-        assert!(play(&mut patience, always(20), Some(15)).0 <= 256);
-        assert!(play(&mut patience, always(900), Some(15)).1 <= 17);
+        let mut account = WakeAccount::default();
+        play(&mut account, always(900), Some(15));
+        assert!(play(&mut account, always(20), Some(15)).0 <= 256);
+        assert!(play(&mut account, always(900), Some(15)).1 <= 17);
     }
 }

@@ -4,7 +4,7 @@
 
 pub mod awaited;
 pub mod exposure;
-pub mod matching;
+pub mod queues;
 mod receive;
 mod send;
 pub mod wire;
@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use amlink_am::internal::worker;
 use amlink_am::{Rank, Result};
-use amlink_engine::profiler::Place;
+use amlink_engine::profiler::CallSite;
 use amlink_engine::progress::wait::Wait;
 use amlink_engine::protocol::{Protocol, ProtocolContext};
 use amlink_engine::record::{Tag, split_words};
@@ -22,7 +22,7 @@ use amlink_engine::transfer;
 use amlink_engine::transfer::{Buffers, Limits, Piece, RequestId, Transfers};
 use amlink_profile::match_queue::Number;
 use exposure::Exposure;
-use matching::{Arrival, Envelope, Matcher};
+use queues::{Envelope, Matcher, UnexpectedMessage};
 use wire::{KIND, Part};
 
 use crate::data::Held;
@@ -31,7 +31,7 @@ use crate::status::Status;
 const LIMITS: Limits = Limits { credit_bytes: 512 << 10, eager_bytes: 32 << 10, charge_bytes: 80 };
 
 /// What a send or a receive keeps in its request.
-struct Slot {
+struct RequestData {
     held: Held,
     status: Status,
     /// For a receive that has no match yet: its place among the posted receives.
@@ -42,7 +42,7 @@ struct Slot {
     buffered: usize,
 }
 
-impl Slot {
+impl RequestData {
     #[inline(always)]
     fn new(held: Held, status: Status) -> Self {
         Self { held, status, posted: None, orphan_of: None, buffered: 0 }
@@ -57,15 +57,15 @@ pub enum Begun {
 
 /// The room that the program has given for buffered sends, and what they take of it.
 #[derive(Default)]
-pub struct Room {
-    pub attached: Option<usize>,
+pub struct AttachedBuffer {
+    pub capacity: Option<usize>,
     pub used: usize,
 }
 
-impl Buffers<Slot> for Room {
+impl Buffers<RequestData> for AttachedBuffer {
     fn read(
         &mut self,
-        Slot { held, .. }: &mut Slot,
+        RequestData { held, .. }: &mut RequestData,
         range: Range<usize>,
         piece: Piece,
         cx: &mut ProtocolContext<'_>,
@@ -79,7 +79,7 @@ impl Buffers<Slot> for Room {
 
     fn write(
         &mut self,
-        Slot { held, .. }: &mut Slot,
+        RequestData { held, .. }: &mut RequestData,
         at: usize,
         piece: &[u8],
         bypasses_caches: bool,
@@ -92,34 +92,42 @@ impl Buffers<Slot> for Room {
     }
 
     #[inline(always)]
-    fn complete(&mut self, slot: &mut Slot, is_cancelled: bool) {
-        slot.status.cancelled = is_cancelled;
-        self.used -= slot.buffered;
+    fn complete(&mut self, request: &mut RequestData, is_cancelled: bool) {
+        request.status.cancelled = is_cancelled;
+        self.used -= request.buffered;
     }
 }
 
-pub struct Office {
+pub struct MatchingEngine {
     pub matcher: Matcher,
     awaited: awaited::Awaited,
-    transfers: Transfers<Slot>,
-    pub room: Room,
+    transfers: Transfers<RequestData>,
+    pub attached_buffer: AttachedBuffer,
     packed: Vec<u8>,
-    /// By the context of each window.
+    /// The lock and epoch state of each window, by the window's context.
     pub windows: BTreeMap<u64, Exposure>,
     /// The calls so far that sent and did not wait.
     pub sends: u32,
 }
 
-impl Office {
+impl MatchingEngine {
     pub fn new(ranks: usize) -> Self {
-        let (matcher, awaited, room, packed, windows) = Default::default();
-        Self { matcher, awaited, transfers: Transfers::new(ranks, LIMITS), room, packed, windows, sends: 0 }
+        let (matcher, awaited, attached_buffer, packed, windows) = Default::default();
+        Self {
+            matcher,
+            awaited,
+            transfers: Transfers::new(ranks, LIMITS),
+            attached_buffer,
+            packed,
+            windows,
+            sends: 0,
+        }
     }
 
     /// Ends a send or receive that has finished.
     #[inline(always)]
     pub fn collect(&mut self, id: RequestId) -> Option<(Status, Held)> {
-        self.transfers.collect(id).map(|Slot { status, held, .. }| (status, held))
+        self.transfers.collect(id).map(|RequestData { status, held, .. }| (status, held))
     }
 
     /// Lets a send or receive end by itself. It has a `context` if the program has freed its request.
@@ -135,15 +143,15 @@ impl Office {
     /// Cancels a send or receive, if it has not been matched. It must still be collected.
     pub fn cancel(&mut self, id: RequestId, cx: &mut ProtocolContext<'_>) -> Result<()> {
         if self.transfers.requests[id].data.posted.is_some_and(|number| self.matcher.unpost(number)) {
-            self.transfers.complete(id, true, &mut self.room);
+            self.transfers.complete(id, true, &mut self.attached_buffer);
         }
-        self.transfers.cancel(id, &mut self.room, cx)
+        self.transfers.cancel(id, &mut self.attached_buffer, cx)
     }
 
     /// Makes a request for what an access to a window fetches.
     pub fn expect(&mut self, held: Held, cx: &mut ProtocolContext<'_>) -> RequestId {
         let bytes = held.shape.bytes;
-        let id = self.transfers.insert(Slot::new(held, Status { bytes, ..Status::EMPTY }));
+        let id = self.transfers.insert(RequestData::new(held, Status { bytes, ..Status::EMPTY }));
         self.transfers.expect(id, bytes, cx);
         id
     }
@@ -157,25 +165,25 @@ impl Office {
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
         if tag.part() < transfer::PARTS {
-            let remove_rts = |theirs| self.matcher.withdraw(sender, theirs);
-            return self.transfers.accept((tag, sender, payload), &mut self.room, remove_rts, cx);
+            let remove_rts = |theirs| self.matcher.remove_rts(sender, theirs);
+            return self.transfers.accept((tag, sender, payload), &mut self.attached_buffer, remove_rts, cx);
         }
         let ((part, tag), ([first], rest)) = (Part::of(tag), split_words(payload));
-        if part != Part::Offer {
+        if part != Part::Rts {
             return self.accept_for_window((part, tag), sender, first, cx);
         }
         cx.count_handled(1);
         let (envelope, [len, theirs]) =
             (Envelope { origin: first, tag }, split_words(rest).0.map(|word| word as usize));
-        match self.seat_awaited(envelope, cx)?.or_else(|| self.matcher.take_posted(envelope)) {
-            Some(id) => return self.accept_offer(id, envelope, len, (sender, theirs), cx),
-            None => self.matcher.keep_offer(envelope, sender, len, theirs),
+        match self.request_for_awaited(envelope, cx)?.or_else(|| self.matcher.take_posted(envelope)) {
+            Some(id) => return self.accept_rts(id, envelope, len, (sender, theirs), cx),
+            None => self.matcher.push_rts(envelope, sender, len, theirs),
         }
         Ok(())
     }
 }
 
-impl Protocol for Office {
+impl Protocol for MatchingEngine {
     fn kinds() -> Range<u8> {
         KIND..KIND + 1
     }
@@ -206,18 +214,18 @@ impl Protocol for Office {
             return self.transfers.refund(sender, len, cx);
         }
         let Some(id) = self.matcher.take_posted(envelope) else {
-            self.matcher.keep(envelope, sender, bytes);
+            self.matcher.push_eager(envelope, sender, bytes);
             return Ok(());
         };
-        let Slot { held, status, .. } = &mut self.transfers.requests[id].data;
+        let RequestData { held, status, .. } = &mut self.transfers.requests[id].data;
         *status = envelope.status(len, held.shape.bytes);
         held.unpack(cx, 0, &bytes[..status.bytes])?;
-        self.transfers.complete(id, false, &mut self.room);
+        self.transfers.complete(id, false, &mut self.attached_buffer);
         self.transfers.refund(sender, len, cx)
     }
 
     fn advance(&mut self, cx: &mut ProtocolContext<'_>) -> Result<bool> {
-        self.transfers.advance(&mut self.room, cx)
+        self.transfers.advance(&mut self.attached_buffer, cx)
     }
 
     fn set_peers(&mut self, peers: usize) {
@@ -225,7 +233,7 @@ impl Protocol for Office {
     }
 
     fn lose(&mut self, peer: usize, _: &Result<(), String>, _: &mut ProtocolContext<'_>) {
-        self.transfers.lose(peer, &mut self.room);
+        self.transfers.lose(peer, &mut self.attached_buffer);
     }
 
     fn is_sending_to(&self, peer: usize) -> bool {
@@ -233,7 +241,7 @@ impl Protocol for Office {
     }
 
     fn remark(&self) -> Option<String> {
-        let Arrival { sender, envelope, .. } = self.matcher.first_kept()?;
+        let UnexpectedMessage { sender, envelope, .. } = self.matcher.first_unexpected()?;
         Some(format!(", and has not received a message from rank {sender} with tag {}", envelope.tag))
     }
 }
@@ -246,7 +254,7 @@ pub fn credit_bytes(ranks: usize) -> usize {
 /// A poll for an MPI call. True if there was anything to do.
 #[inline]
 pub fn poll(rank: &Rank) -> Result<bool> {
-    worker(rank).poll(Office::call_name())
+    worker(rank).poll(MatchingEngine::call_name())
 }
 
 /// Waits until `look` gives a value. It is tried again whenever the step has done work. `peer` is the rank that has to act.
@@ -255,10 +263,10 @@ pub fn wait<T>(
     rank: &Rank,
     what: &'static str,
     peer: Option<usize>,
-    at: Place,
-    mut look: impl FnMut(&mut Office, &mut ProtocolContext<'_>) -> Option<T>,
+    at: CallSite,
+    mut look: impl FnMut(&mut MatchingEngine, &mut ProtocolContext<'_>) -> Option<T>,
 ) -> Result<T> {
     worker(rank).wait_on_engine(Wait { peer, at, ..Wait::new(what) }, |engine| {
-        engine.open().map(|(office, mut cx)| look(office, &mut cx))
+        engine.open().map(|(matching, mut cx)| look(matching, &mut cx))
     })
 }

@@ -1,30 +1,30 @@
-//! The one receive that the program is blocked in, when no other is posted. It needs neither a slot nor a search.
+//! The one receive that the program is blocked in, when no other is posted. It needs neither a request nor a search.
 
 use amlink_am::Result;
 use amlink_engine::buffer::{Lease, Loan, Scope};
 use amlink_engine::protocol::ProtocolContext;
 
-use super::matching::{Arrival, Envelope};
-use super::{Begun, Office, Slot};
+use super::queues::{Envelope, UnexpectedMessage};
+use super::{Begun, MatchingEngine, RequestData};
 use crate::data::{Data, Held};
 use crate::datatype::shape::Shape;
 use crate::status::Status;
 
 /// How far a blocking receive has got. Its status travels apart, so that this fits in registers.
 #[derive(Clone, Copy)]
-pub enum Prospect {
-    /// With the number of receives so far that have found their message waiting.
+pub enum ReceiveState {
+    /// The receive has ended. The number counts the receives so far that found their message waiting.
     Received(usize),
-    /// With the waits in a row that nothing was sent between.
+    /// The receive is posted. The number counts the waits in a row that no send came between.
     Awaited(usize),
     Pending(usize),
 }
 
 #[derive(Default)]
 pub struct Awaited {
-    /// Its pattern and buffer, until it is matched; and then its outcome, until that is taken.
+    /// The receive's pattern and buffer are here until it is matched. Its outcome is then here until that is taken.
     receive: Option<(Envelope, Lease)>,
-    outcome: Option<Prospect>,
+    outcome: Option<ReceiveState>,
     /// The envelope and length of the message that it got.
     message: Option<(Envelope, usize)>,
     found: usize,
@@ -33,7 +33,7 @@ pub struct Awaited {
     waits: usize,
 }
 
-impl Office {
+impl MatchingEngine {
     /// Starts a receive, and sets `status` if that ends it.
     #[inline(always)]
     pub fn receive_run<'e>(
@@ -43,17 +43,17 @@ impl Office {
         scope: &Scope<'e>,
         status: &mut Status,
         cx: &mut ProtocolContext<'_>,
-    ) -> Result<Prospect> {
+    ) -> Result<ReceiveState> {
         let awaited = &mut self.awaited;
-        match self.matcher.first_kept() {
-            Some(arrival @ &Arrival { envelope, sender, len, offer: None, .. })
+        match self.matcher.first_unexpected() {
+            Some(unexpected @ &UnexpectedMessage { envelope, sender, len, rts: None, .. })
                 if pattern.takes(envelope) =>
             {
                 *status = envelope.status(len, run.len());
-                run.copy_in(0, &arrival.bytes()[..status.bytes]);
-                self.matcher.drop_first_kept();
+                run.copy_in(0, &unexpected.bytes()[..status.bytes]);
+                self.matcher.drop_first_unexpected();
                 awaited.found += 1;
-                self.transfers.refund(sender, len, cx).map(|()| Prospect::Received(self.awaited.found))
+                self.transfers.refund(sender, len, cx).map(|()| ReceiveState::Received(self.awaited.found))
             }
             None if self.matcher.has_none_posted()
                 && awaited.receive.is_none()
@@ -61,18 +61,18 @@ impl Office {
             {
                 awaited.receive = Some((pattern, cx.lease(scope, run)));
                 awaited.waits =
-                    if awaited.sent == cx.outbox.tally.messages() { awaited.waits + 1 } else { 0 };
-                awaited.sent = cx.outbox.tally.messages();
-                Ok(Prospect::Awaited(awaited.waits))
+                    if awaited.sent == cx.outbox.counters.messages() { awaited.waits + 1 } else { 0 };
+                awaited.sent = cx.outbox.counters.messages();
+                Ok(ReceiveState::Awaited(awaited.waits))
             }
             _ => {
                 awaited.found += 1;
                 Ok(match self.receive_slowly(pattern, Data::dense(run).hold(scope, cx), cx)? {
                     Begun::Finished(ended, _) => {
                         *status = ended;
-                        Prospect::Received(self.awaited.found)
+                        ReceiveState::Received(self.awaited.found)
                     }
-                    Begun::Pending(slot) => Prospect::Pending(slot),
+                    Begun::Pending(request) => ReceiveState::Pending(request),
                 })
             }
         }
@@ -88,16 +88,16 @@ impl Office {
         self.receive(pattern, held, cx)
     }
 
-    /// Its outcome, once it has one. It had `room` bytes.
+    /// Takes the outcome of the blocking receive, once it has one. Its buffer had `room` bytes.
     #[inline(always)]
-    pub fn take_awaited(&mut self, room: usize, status: &mut Status) -> Option<Prospect> {
+    pub fn take_awaited(&mut self, room: usize, status: &mut Status) -> Option<ReceiveState> {
         let outcome = self.awaited.outcome?;
         self.awaited.outcome = None;
         self.awaited.message.inspect(|&(envelope, len)| *status = envelope.status(len, room));
         Some(outcome)
     }
 
-    /// Gives it a whole message, if it takes that.
+    /// Gives the blocking receive a whole message, if that matches its pattern.
     #[inline(always)]
     pub(super) fn deliver_to_awaited(
         &mut self,
@@ -114,12 +114,12 @@ impl Office {
         drop(run);
         self.awaited.receive = None;
         (self.awaited.outcome, self.awaited.message) =
-            (Some(Prospect::Received(0)), Some((envelope, bytes.len())));
+            (Some(ReceiveState::Received(0)), Some((envelope, bytes.len())));
         Ok(true)
     }
 
-    /// Gives it a slot, if it takes an offer.
-    pub(super) fn seat_awaited(
+    /// Makes a request for the blocking receive, if an RTS with this envelope matches its pattern.
+    pub(super) fn request_for_awaited(
         &mut self,
         envelope: Envelope,
         cx: &ProtocolContext<'_>,
@@ -129,8 +129,8 @@ impl Office {
             return Ok(None);
         };
         let shape = Shape::dense(cx.open(&mut lease)?.len());
-        let slot = self.transfers.insert(Slot::new(Held { lease, shape }, Status::EMPTY));
-        self.awaited.outcome = Some(Prospect::Pending(slot));
-        Ok(Some(slot))
+        let request = self.transfers.insert(RequestData::new(Held { lease, shape }, Status::EMPTY));
+        self.awaited.outcome = Some(ReceiveState::Pending(request));
+        Ok(Some(request))
     }
 }

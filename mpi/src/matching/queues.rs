@@ -2,7 +2,7 @@
 
 use amlink_engine::MAX_RANKS;
 use amlink_engine::buffer::Loan;
-use amlink_profile::match_queue::{Line, Number};
+use amlink_profile::match_queue::{MatchQueue, Number};
 
 use crate::status::{ANY_SOURCE, ANY_TAG, Status};
 
@@ -57,21 +57,21 @@ impl Envelope {
 }
 
 /// A message that no receive has taken yet.
-pub struct Arrival {
+pub struct UnexpectedMessage {
     pub envelope: Envelope,
     /// The sender's rank in the job.
     pub sender: usize,
     pub len: usize,
-    /// The sender's slot, if the data is still there.
-    pub offer: Option<usize>,
+    /// The sender's request, if the data is still there.
+    pub rts: Option<usize>,
     short: [u64; SHORT_WORDS],
     long: Option<Box<[u8]>>,
 }
 
-impl Arrival {
+impl UnexpectedMessage {
     #[inline(always)]
-    fn new(envelope: Envelope, sender: usize, len: usize, offer: Option<usize>) -> Self {
-        Self { envelope, sender, len, offer, short: [0; SHORT_WORDS], long: None }
+    fn new(envelope: Envelope, sender: usize, len: usize, rts: Option<usize>) -> Self {
+        Self { envelope, sender, len, rts, short: [0; SHORT_WORDS], long: None }
     }
 
     /// Its data, if that has come.
@@ -83,16 +83,16 @@ impl Arrival {
 
 #[derive(Default)]
 pub struct Matcher {
-    /// Each receive with its slot.
-    posted: Line<(Envelope, usize), Envelope, 1>,
-    /// With an index for each kind of receive.
-    kept: Line<Arrival, Envelope, 4>,
+    /// Each receive with its request.
+    posted: MatchQueue<(Envelope, usize), Envelope, 1>,
+    /// The unexpected queue, with an index for each combination of wildcards.
+    unexpected: MatchQueue<UnexpectedMessage, Envelope, 4>,
 }
 
 impl Matcher {
     #[inline(always)]
-    pub fn post(&mut self, pattern: Envelope, slot: usize) -> Number {
-        self.posted.push((pattern, slot))
+    pub fn post(&mut self, pattern: Envelope, request: usize) -> Number {
+        self.posted.push((pattern, request))
     }
 
     /// Removes a receive, unless it has been matched.
@@ -100,7 +100,7 @@ impl Matcher {
         self.posted.place_of(number).map(|place| self.posted.remove(place)).is_some()
     }
 
-    /// Removes the receive that takes a message, and returns its slot.
+    /// Removes the receive that takes a message, and returns its request.
     #[inline(always)]
     pub fn take_posted(&mut self, message: Envelope) -> Option<usize> {
         let keys = || [0, 1, 2, 3].map(|wildcards| message.with_wildcards(wildcards));
@@ -109,18 +109,18 @@ impl Matcher {
         Some(self.posted.remove(place).1)
     }
 
-    pub fn keep_offer(&mut self, envelope: Envelope, sender: usize, len: usize, slot: usize) {
-        self.kept.push(Arrival::new(envelope, sender, len, Some(slot)));
+    pub fn push_rts(&mut self, envelope: Envelope, sender: usize, len: usize, request: usize) {
+        self.unexpected.push(UnexpectedMessage::new(envelope, sender, len, Some(request)));
     }
 
     /// The data goes in afterwards, because moving what has just been written in pieces stalls the processor.
     #[inline(always)]
-    pub fn keep(&mut self, envelope: Envelope, sender: usize, bytes: &[u8]) {
-        self.kept.push(Arrival::new(envelope, sender, bytes.len(), None));
-        let arrival = self.kept.last_mut();
-        match bytes.len() <= size_of_val(&arrival.short) {
-            true => Loan::of_mut(&mut arrival.short).copy_in(0, bytes),
-            false => arrival.long = Some(bytes.into()),
+    pub fn push_eager(&mut self, envelope: Envelope, sender: usize, bytes: &[u8]) {
+        self.unexpected.push(UnexpectedMessage::new(envelope, sender, bytes.len(), None));
+        let unexpected = self.unexpected.last_mut();
+        match bytes.len() <= size_of_val(&unexpected.short) {
+            true => Loan::of_mut(&mut unexpected.short).copy_in(0, bytes),
+            false => unexpected.long = Some(bytes.into()),
         }
     }
 
@@ -130,37 +130,38 @@ impl Matcher {
     }
 
     #[inline(always)]
-    pub fn first_kept(&self) -> Option<&Arrival> {
-        self.kept.first()
+    pub fn first_unexpected(&self) -> Option<&UnexpectedMessage> {
+        self.unexpected.first()
     }
 
     #[inline(always)]
-    pub fn drop_first_kept(&mut self) {
-        drop(self.kept.take_first(|arrival| arrival.long.take()));
+    pub fn drop_first_unexpected(&mut self) {
+        drop(self.unexpected.take_first(|unexpected| unexpected.long.take()));
     }
 
     #[inline(always)]
-    fn find_kept(&mut self, pattern: Envelope) -> Option<usize> {
+    fn find_unexpected(&mut self, pattern: Envelope) -> Option<usize> {
         let wildcards = pattern.wildcards();
-        let key_of = |arrival: &Arrival| arrival.envelope.with_wildcards(wildcards);
-        self.kept.find(|arrival| key_of(arrival) == pattern, wildcards, key_of, || [pattern])
+        let key_of = |unexpected: &UnexpectedMessage| unexpected.envelope.with_wildcards(wildcards);
+        self.unexpected.find(|unexpected| key_of(unexpected) == pattern, wildcards, key_of, || [pattern])
     }
 
     pub fn probe(&mut self, pattern: Envelope) -> Option<Status> {
-        let place = self.find_kept(pattern)?;
-        let arrival = self.kept.get(place);
-        Some(arrival.envelope.status(arrival.len, arrival.len))
+        let place = self.find_unexpected(pattern)?;
+        let unexpected = self.unexpected.get(place);
+        Some(unexpected.envelope.status(unexpected.len, unexpected.len))
     }
 
     #[inline(always)]
-    pub fn take_kept(&mut self, pattern: Envelope) -> Option<Arrival> {
-        self.find_kept(pattern).map(|place| self.kept.remove(place))
+    pub fn take_unexpected(&mut self, pattern: Envelope) -> Option<UnexpectedMessage> {
+        self.find_unexpected(pattern).map(|place| self.unexpected.remove(place))
     }
 
-    /// Removes an offer, unless it has been matched.
-    pub fn withdraw(&mut self, sender: usize, slot: usize) -> bool {
-        let is_it = |arrival: &Arrival| arrival.sender == sender && arrival.offer == Some(slot);
-        self.kept.scan(is_it).map(|place| self.kept.remove(place)).is_some()
+    /// Removes an RTS, unless it has been matched.
+    pub fn remove_rts(&mut self, sender: usize, request: usize) -> bool {
+        let is_it =
+            |unexpected: &UnexpectedMessage| unexpected.sender == sender && unexpected.rts == Some(request);
+        self.unexpected.scan(is_it).map(|place| self.unexpected.remove(place)).is_some()
     }
 }
 
@@ -179,22 +180,22 @@ mod tests {
         fn matching_agrees_with_a_search_of_plain_lists(
             events in proptest::collection::vec((any::<bool>(), 0..3u64, 0..4i32, 0..40i32, 0..12usize), 0..3000),
         ) {
-            let (mut matcher, mut posted, mut kept) = (Matcher::default(), Vec::new(), Vec::new());
+            let (mut matcher, mut posted, mut unexpected) = (Matcher::default(), Vec::new(), Vec::new());
             for (id, (is_message, context, source, tag, wildcards)) in events.into_iter().enumerate() {
                 let exact = Envelope::new(context, source, tag);
                 if is_message {
                     let place = posted.iter().position(|(pattern, _): &(Envelope, _)| pattern.takes(exact));
                     prop_assert_eq!(matcher.take_posted(exact), place.map(|place| posted.remove(place).1));
                     if place.is_none() {
-                        matcher.keep(exact, id, &[]);
-                        kept.push((exact, id));
+                        matcher.push_eager(exact, id, &[]);
+                        unexpected.push((exact, id));
                     }
                     continue;
                 }
                 let pattern = exact.with_wildcards(wildcards.saturating_sub(8));
-                let place = kept.iter().position(|&(message, _)| pattern.takes(message));
-                let taken = matcher.take_kept(pattern).map(|arrival| arrival.sender);
-                prop_assert_eq!(taken, place.map(|place| kept.remove(place).1));
+                let place = unexpected.iter().position(|&(message, _)| pattern.takes(message));
+                let taken = matcher.take_unexpected(pattern).map(|unexpected| unexpected.sender);
+                prop_assert_eq!(taken, place.map(|place| unexpected.remove(place).1));
                 if place.is_none() {
                     matcher.post(pattern, id);
                     posted.push((pattern, id));

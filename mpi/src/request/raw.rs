@@ -12,32 +12,32 @@ use amlink_engine::collective::Started;
 use amlink_engine::progress::step::Engine;
 use amlink_engine::progress::wait::Wait;
 
-use super::generalised::Pledge;
+use super::generalised::GeneralisedState;
 use crate::data::{Data, Held};
-use crate::office::{Begun, Office};
+use crate::matching::{Begun, MatchingEngine};
 use crate::point::route::Route;
-use crate::point::transfer::{begin, check_room, sending};
+use crate::point::transfer::{begin, check_attached_buffer, sending};
 use crate::status::Status;
-use crate::{ErrorClass, Result, office};
+use crate::{ErrorClass, Result, matching};
 
 enum Stage {
     Inactive,
     Transfer(usize),
-    /// With the place for its result, if that is not dense.
+    /// A collective, with the buffer for its result if that buffer is not dense.
     Collective(Started, Option<Box<Held>>),
     /// The program itself does the work.
     Deferred,
-    /// The same, on any thread.
-    Pledged(Arc<Pledge>),
+    /// The program does the work, on any thread.
+    Generalised(Arc<GeneralisedState>),
     Finished(Status),
 }
 
 /// A request. Dropping it lets a send or receive end by itself.
-pub struct Ticket<'r> {
+pub struct RawRequest<'r> {
     pub(crate) rank: &'r Rank,
     route: Option<Route>,
     stage: RefCell<Stage>,
-    /// Its data while it is not under way, if that needs no scope.
+    /// The request's data while it is not under way, if that data needs no scope.
     data: Cell<Option<Data<'static>>>,
 }
 
@@ -52,14 +52,14 @@ fn look_at_engine<T>(
     if waits {
         return Ok(Some(worker(rank).wait_on_engine(wait, |engine| Ok(find(engine)))?));
     }
-    let (worked, found) = (office::poll(rank)?, find(&mut worker(rank).hub.engine()));
+    let (worked, found) = (matching::poll(rank)?, find(&mut worker(rank).shared.engine()));
     if found.is_none() && !worked {
         worker(rank).relax();
     }
     Ok(found)
 }
 
-/// The same for what MPI's own protocol holds.
+/// As [`look_at_engine`], for a `find` that needs only the matching engine.
 #[inline(always)]
 #[track_caller]
 pub(crate) fn look<T>(
@@ -67,12 +67,12 @@ pub(crate) fn look<T>(
     waits: bool,
     what: &'static str,
     peer: Option<usize>,
-    mut find: impl FnMut(&mut Office) -> Option<T>,
+    mut find: impl FnMut(&mut MatchingEngine) -> Option<T>,
 ) -> Result<Option<T>> {
     look_at_engine(rank, waits, Wait { peer, ..Wait::new(what) }, |engine| find(engine.open().ok()?.0))
 }
 
-impl<'r> Ticket<'r> {
+impl<'r> RawRequest<'r> {
     #[inline]
     fn new(rank: &'r Rank, route: Option<Route>, stage: Stage) -> Self {
         Self { rank, route, stage: RefCell::new(stage), data: Cell::new(None) }
@@ -80,31 +80,31 @@ impl<'r> Ticket<'r> {
 
     #[inline]
     pub(crate) fn of_transfer(rank: &'r Rank, route: Route, begun: Begun) -> Self {
-        let ticket = Self::new(rank, Some(route), Stage::Inactive);
-        ticket.follow(begun);
-        ticket
+        let raw = Self::new(rank, Some(route), Stage::Inactive);
+        raw.follow(begun);
+        raw
     }
 
-    /// With the slot of what it fetches, if that is not here yet.
-    pub(crate) fn of_access(rank: &'r Rank, slot: Option<usize>) -> Self {
-        Self::new(rank, None, slot.map_or(Stage::Finished(Status::EMPTY), Stage::Transfer))
+    /// The request of an access to a window. `request` is the receive for what it fetches, if that is not here yet.
+    pub(crate) fn of_access(rank: &'r Rank, request: Option<usize>) -> Self {
+        Self::new(rank, None, request.map_or(Stage::Finished(Status::EMPTY), Stage::Transfer))
     }
 
-    /// One that has ended already.
+    /// A request that has ended already.
     pub fn finished(rank: &'r Rank, status: Status) -> Self {
         Self::new(rank, None, Stage::Finished(status))
     }
 
-    /// One that ends at [`Ticket::complete`].
+    /// A request that ends at [`RawRequest::complete`].
     pub fn deferred(rank: &'r Rank) -> Self {
         Self::new(rank, None, Stage::Deferred)
     }
 
-    pub(crate) fn pledged(rank: &'r Rank, pledge: Arc<Pledge>) -> Self {
-        Self::new(rank, None, Stage::Pledged(pledge))
+    pub(crate) fn generalised(rank: &'r Rank, generalised: Arc<GeneralisedState>) -> Self {
+        Self::new(rank, None, Stage::Generalised(generalised))
     }
 
-    /// Ends one from [`Ticket::deferred`]. A thread that waits for it sees that at its next turn.
+    /// Ends one from [`RawRequest::deferred`]. A thread that waits for it sees that at its next turn.
     pub fn complete(&self) -> Result<()> {
         match &mut *self.stage.borrow_mut() {
             stage @ Stage::Deferred => *stage = Stage::Finished(Status::EMPTY),
@@ -124,7 +124,7 @@ impl<'r> Ticket<'r> {
     #[inline]
     fn follow(&self, begun: Begun) {
         *self.stage.borrow_mut() = match begun {
-            Begun::Pending(slot) => Stage::Transfer(slot),
+            Begun::Pending(request) => Stage::Transfer(request),
             Begun::Finished(status, held) => {
                 self.data.set(held.end());
                 Stage::Finished(status)
@@ -135,15 +135,15 @@ impl<'r> Ticket<'r> {
     /// Starts a send or a receive.
     #[inline]
     pub fn start<'e>(rank: &'r Rank, route: Route, data: Data<'e>, scope: &Scope<'e>) -> Result<Self> {
-        let begun = sending(rank, &route, |office, cx| begin(office, cx, &route, data, scope))?;
+        let begun = sending(rank, &route, |matching, cx| begin(matching, cx, &route, data, scope))?;
         Ok(Self::of_transfer(rank, route, begun))
     }
 
-    /// A send or a receive that [`Ticket::restart`] starts.
+    /// A send or a receive that [`RawRequest::restart`] starts.
     pub fn persistent(rank: &'r Rank, route: Route, data: Data<'static>) -> Self {
-        let ticket = Self::new(rank, Some(route), Stage::Inactive);
-        ticket.data.set(Some(data));
-        ticket
+        let raw = Self::new(rank, Some(route), Stage::Inactive);
+        raw.data.set(Some(data));
+        raw
     }
 
     /// Starts it again, on the same data.
@@ -151,13 +151,13 @@ impl<'r> Ticket<'r> {
         let refuse =
             || ErrorClass::Request.because("only a persistent request that is not active can be started");
         let route = self.route.as_ref().filter(|_| !self.is_active()).ok_or_else(refuse)?;
-        let begun = sending(self.rank, route, |office, cx| {
+        let begun = sending(self.rank, route, |matching, cx| {
             let data = self.data.take().ok_or_else(refuse)?;
-            if let Err(error) = check_room(office, route, &data) {
+            if let Err(error) = check_attached_buffer(matching, route, &data) {
                 self.data.set(Some(data));
                 return Err(error);
             }
-            begin(office, cx, route, data, &Scope::forever())
+            begin(matching, cx, route, data, &Scope::forever())
         })?;
         self.follow(begun);
         Ok(())
@@ -174,11 +174,11 @@ impl<'r> Ticket<'r> {
         std::ptr::eq(self.rank, other.rank)
     }
 
-    /// The same, through another reference to its rank.
+    /// The same request, through another reference to its rank.
     #[inline]
-    pub(crate) fn move_to(self, rank: &Rank) -> Ticket<'_> {
+    pub(crate) fn move_to(self, rank: &Rank) -> RawRequest<'_> {
         let (stage, data) = (self.stage.replace(Stage::Inactive).into(), self.data.take().into());
-        Ticket { rank, route: self.route, stage, data }
+        RawRequest { rank, route: self.route, stage, data }
     }
 
     /// Whether it is a collective that is under way.
@@ -216,9 +216,9 @@ impl<'r> Ticket<'r> {
         let status = match stage {
             Stage::Inactive | Stage::Finished(_) => return true,
             Stage::Deferred => None,
-            Stage::Pledged(pledge) => pledge.status.get().copied(),
-            Stage::Transfer(slot) => {
-                engine.open::<Office>().expect(ATTACHED).0.collect(*slot).map(|(status, held)| {
+            Stage::Generalised(generalised) => generalised.status.get().copied(),
+            Stage::Transfer(request) => {
+                engine.open::<MatchingEngine>().expect(ATTACHED).0.collect(*request).map(|(status, held)| {
                     self.data.set(held.end());
                     status
                 })
@@ -227,7 +227,7 @@ impl<'r> Ticket<'r> {
                 if let Some(target) = target {
                     let bytes = output.end().and_then(|output| output.into_vec()).expect("it was staged");
                     target
-                        .unpack(&engine.open::<Office>().expect(ATTACHED).1, 0, &bytes)
+                        .unpack(&engine.open::<MatchingEngine>().expect(ATTACHED).1, 0, &bytes)
                         .expect("a request that is waited for is within its scope");
                 }
                 Status::EMPTY
@@ -256,7 +256,7 @@ impl<'r> Ticket<'r> {
     }
 
     /// Waits until it has finished, for a call whose place a closure has hidden.
-    pub(crate) fn finish_at(&self, at: amlink_engine::profiler::Place) -> Result<()> {
+    pub(crate) fn finish_at(&self, at: amlink_engine::profiler::CallSite) -> Result<()> {
         if self.peek().is_none() {
             look_at_engine(self.rank, true, Wait { at, ..Wait::new("an MPI request") }, |engine| {
                 self.settle(engine).then_some(())
@@ -268,11 +268,10 @@ impl<'r> Ticket<'r> {
     /// Cancels a send or receive that has not been matched. It must still be waited for.
     pub fn cancel(&self) -> Result<()> {
         match *self.stage.borrow() {
-            Stage::Transfer(slot) => {
-                Ok(worker(self.rank).with(|office: &mut Office, cx| office.cancel(slot, cx))??)
-            }
-            Stage::Pledged(ref pledge) => {
-                pledge.is_cancelled.store(true, Relaxed);
+            Stage::Transfer(request) => Ok(worker(self.rank)
+                .with(|matching: &mut MatchingEngine, cx| matching.cancel(request, cx))??),
+            Stage::Generalised(ref generalised) => {
+                generalised.is_cancelled.store(true, Relaxed);
                 Ok(())
             }
             _ if self.is_collective() => Err(ErrorClass::Request.because("a collective cannot be cancelled")),
@@ -283,41 +282,41 @@ impl<'r> Ticket<'r> {
     /// Makes it let go of its buffer: a send goes on from a copy, a receive is cancelled if it can be, and all else is
     /// waited for.
     pub(crate) fn abandon(&self) -> Result<()> {
-        let slot = if let Stage::Transfer(slot) = *self.stage.borrow() { Some(slot) } else { None };
-        match (slot, self.route.and_then(|route| route.mode)) {
-            (Some(slot), Some(_)) => {
+        let request = if let Stage::Transfer(request) = *self.stage.borrow() { Some(request) } else { None };
+        match (request, self.route.and_then(|route| route.mode)) {
+            (Some(request), Some(_)) => {
                 *self.stage.borrow_mut() = Stage::Inactive;
-                worker(self.rank).with(|office: &mut Office, cx| office.detach_from_buffer(slot, cx))??;
+                worker(self.rank)
+                    .with(|matching: &mut MatchingEngine, cx| matching.detach_from_buffer(request, cx))??;
             }
             (Some(_), None) => self.cancel()?,
-            _ if matches!(*self.stage.borrow(), Stage::Pledged(_)) => return self.cancel(),
+            _ if matches!(*self.stage.borrow(), Stage::Generalised(_)) => return self.cancel(),
             _ => {}
         }
         self.finish(true).map(drop)
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for RawRequest<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Stage::Transfer(slot) = *self.stage.get_mut() {
-            // It fails only once the job has, or in a handler; the slot then stays until the job ends.
-            let _ = worker(self.rank).with(|office: &mut Office, _| {
-                office.detach(slot, self.route.map(|route| route.envelope.context()))
+        if let Stage::Transfer(request) = *self.stage.get_mut() {
+            // This fails only in a failed job or in a handler. The request then stays until the job ends.
+            let _ = worker(self.rank).with(|matching: &mut MatchingEngine, _| {
+                matching.detach(request, self.route.map(|route| route.envelope.context()))
             });
         }
     }
 }
 
-/// [`Ticket::finish`] for all of them.
+/// [`RawRequest::finish`] for all of them.
 #[track_caller]
-pub fn finish_all<'r>(tickets: &[impl Borrow<Ticket<'r>>], waits: bool) -> Result<bool> {
-    let mut rest = tickets.iter().map(Borrow::borrow).filter(|ticket| ticket.peek().is_none()).peekable();
+pub fn finish_all<'r>(raw_requests: &[impl Borrow<RawRequest<'r>>], waits: bool) -> Result<bool> {
+    let mut rest = raw_requests.iter().map(Borrow::borrow).filter(|raw| raw.peek().is_none()).peekable();
     while let Some(&first) = rest.peek() {
         let advance = |engine: &mut Engine| {
-            let settled = std::iter::from_fn(|| {
-                rest.next_if(|ticket| ticket.is_beside(first) && ticket.settle(engine))
-            });
+            let settled =
+                std::iter::from_fn(|| rest.next_if(|raw| raw.is_beside(first) && raw.settle(engine)));
             (settled.count() > 0).then_some(())
         };
         if first.look(waits, advance)?.is_none() {
@@ -331,17 +330,17 @@ pub fn finish_all<'r>(tickets: &[impl Borrow<Ticket<'r>>], waits: bool) -> Resul
 /// be no places.
 #[track_caller]
 pub fn finish_some<'r>(
-    tickets: &[impl Borrow<Ticket<'r>>],
+    raw_requests: &[impl Borrow<RawRequest<'r>>],
     most: usize,
     waits: bool,
 ) -> Result<Option<Vec<usize>>> {
-    let active = || tickets.iter().map(Borrow::borrow).enumerate().filter(|(_, ticket)| ticket.is_active());
+    let active = || raw_requests.iter().map(Borrow::borrow).enumerate().filter(|(_, raw)| raw.is_active());
     let Some((_, first)) = active().next() else { return Ok(None) };
-    if active().any(|(_, ticket)| !ticket.is_beside(first)) {
+    if active().any(|(_, raw)| !raw.is_beside(first)) {
         return Err(ErrorClass::Request.because("the requests belong to different jobs"));
     }
     let places = first.look(waits, |engine| {
-        let finished = active().filter(|(_, ticket)| ticket.settle(engine)).take(most);
+        let finished = active().filter(|(_, raw)| raw.settle(engine)).take(most);
         Some(finished.map(|(place, _)| place).collect::<Vec<_>>()).filter(|places| !places.is_empty())
     })?;
     Ok(Some(places.unwrap_or_default()))

@@ -11,7 +11,7 @@ pub enum Part {
     /// The payload is the envelope's origin, and then the whole message.
     Eager = PARTS as isize,
     /// The payload is the origin, the message's length and the sender's request.
-    Offer,
+    Rts,
     /// The payload of this and all that follow is a window. Its lock is wanted, and exclusively if the tag is 1.
     Lock,
     Granted,
@@ -32,7 +32,7 @@ impl Part {
     pub fn of(tag: Tag) -> (Self, i32) {
         use Part::*;
         (
-            [Eager, Offer, Lock, Granted, Unlock, Posted, Completed][usize::from(tag.part() - PARTS)],
+            [Eager, Rts, Lock, Granted, Unlock, Posted, Completed][usize::from(tag.part() - PARTS)],
             tag.0 as i32,
         )
     }
