@@ -42,6 +42,7 @@ use crate::{Counts, Offload, Placement, Result, TcpBackend, Transport};
 ///     std::thread::scope(|scope| drop(scope.spawn(|| rank.barrier())));
 /// }
 /// ```
+#[repr(C)] // The runtime comes first, so that a send needs no arithmetic to find it.
 pub struct Rank {
     pub(crate) runtime: Runtime,
     declared: Cell<u32>,

@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use amlink_nic::net::Network;
-use amlink_nic::{Copier, Outbound};
+use amlink_nic::{Outbound, Status};
 use counts::LaneCounters;
 use fragments::{Advance, Fragments, Rest, Source};
 
@@ -85,6 +85,11 @@ impl Outbox {
         self.bytes == 0
     }
 
+    #[inline(always)]
+    pub(crate) fn status(&self) -> &Status {
+        self.out.status()
+    }
+
     pub fn position(&self) -> u64 {
         self.out.position()
     }
@@ -147,12 +152,54 @@ impl Outbox {
     #[inline(never)]
     fn send_slowly(&mut self, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
         let len = payload.len();
-        if self.out.has_forgotten(to) {
+        let (has_block, charge) = (self.open_block(to).is_some(), 8 + len.next_multiple_of(8));
+        let mark = if self.congested { self.job.settings.overflow_bytes } else { self.soft_bytes() };
+        // A block is open only to a live peer whose ring is closed, so most records can simply join it.
+        if has_block
+            && len <= self.out.max_inline_bytes()
+            && self.bytes + charge <= mark
+            && !self.status().has_failed()
+        {
+            self.bytes += charge;
+            self.counters.stalled();
+        } else if !self.prepare_block(to, tag, payload)? {
             return Ok(());
+        }
+        self.counters.sent(len);
+        let words = self.open_block(to).expect("there is one by now");
+        words.push(tag.0 | (len as u64) << 48);
+        for part in [payload.head, payload.body] {
+            let (whole, rest) = part.as_chunks();
+            words.extend(whole.iter().map(|&word| u64::from_ne_bytes(word)));
+            if !rest.is_empty() {
+                let mut last = [0; 8];
+                last[..rest.len()].copy_from_slice(rest);
+                words.push(u64::from_ne_bytes(last));
+            }
+        }
+        Ok(())
+    }
+
+    /// The last block of a peer's overflow, if it can take another short record.
+    #[inline(always)]
+    fn open_block(&mut self, to: usize) -> Option<&mut Vec<u64>> {
+        match self.backlogs[to].back_mut() {
+            Some(Block::Short { words, .. }) if words.len() < BLOCK_WORDS => Some(words),
+            _ => None,
+        }
+    }
+
+    /// Sends a record if it is long or the ring has room. Otherwise it charges for the record, opens a block for it and
+    /// returns true.
+    #[inline(never)]
+    fn prepare_block(&mut self, to: usize, tag: Tag, payload: Payload<'_>) -> Result<bool> {
+        let len = payload.len();
+        if self.out.has_forgotten(to) {
+            return Ok(false);
         }
         self.job.check().and(self.job.check_len(len))?;
         if len > self.out.max_inline_bytes() {
-            let Some(fragments) = self.start(to, tag, &payload) else { return Ok(()) };
+            let Some(fragments) = self.start(to, tag, &payload) else { return Ok(false) };
             // One message of any allowed size must fit. It congests the rank, which then takes on no further calls.
             let charge = self.charge(
                 to,
@@ -160,29 +207,21 @@ impl Outbox {
             )?;
             let source = Box::new(Rest::of(&payload, fragments.done()));
             self.backlogs[to].push_back(Block::Long { fragments, source, charge });
-            return Ok(());
+            return Ok(false);
         }
-        let has_block =
-            matches!(self.backlogs[to].back(), Some(Block::Short { words, .. }) if words.len() < BLOCK_WORDS);
+        let has_block = self.open_block(to).is_some();
         if !has_block {
             // A handler that sends for long keeps the ring fed meanwhile.
             self.flush_to(to);
             if self.backlogs[to].is_empty() && self.out.make_room(to, len) && self.push(to, tag, payload) {
-                return Ok(());
+                return Ok(false);
             }
         }
-        self.counters.sent(len);
         self.charge(to, 8 + len.next_multiple_of(8))?;
         if !has_block {
             self.backlogs[to].push_back(Block::Short { words: Vec::new(), sent: 0 });
         }
-        if let Some(Block::Short { words, .. }) = self.backlogs[to].back_mut() {
-            words.push(tag.0 | (len as u64) << 48);
-            let at = words.len();
-            words.resize(at + len.div_ceil(8), 0);
-            payload.copy(0, &mut bytemuck::cast_slice_mut(&mut words[at..])[..len], Copier::Cached);
-        }
-        Ok(())
+        Ok(true)
     }
 
     /// Queues `head` and as much of `data` as can go now without the overflow, and returns how much that was.

@@ -24,6 +24,7 @@ use crate::rma::{Initiator, Rma, Server};
 use crate::{ErrorKind, Offload, Result, remote};
 
 /// Dropping it before [`Runtime::finish`] fails the job.
+#[repr(C)] // The worker comes first, so that a send needs no arithmetic to find it.
 pub struct Runtime {
     pub worker: Worker,
     pub memory: Initiator,

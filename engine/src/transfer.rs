@@ -322,6 +322,9 @@ impl<T> Transfers<T> {
 
     /// For [`crate::protocol::Protocol::advance`]. Sends a few pieces to each peer.
     pub fn advance(&mut self, buffers: &mut impl Buffers<T>, cx: &mut ProtocolContext<'_>) -> Result<bool> {
+        if self.outgoing.is_empty() {
+            return Ok(false);
+        }
         let mut moved = false;
         for place in 0..self.outgoing.len() {
             for _ in 0..PIECES {

@@ -6,8 +6,9 @@ pub mod outbound;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicUsize, fence};
+use std::sync::atomic::{AtomicU32, AtomicUsize, fence};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::fd::AsFd;
 
 use crate::net::Network;
-use crate::{Doorbell, Inbound, Lane, NodeSegment, Outbound, ProgressRequest, Sleeper, WaitKey};
+use crate::node::layout::EndpointState;
+use crate::{Doorbell, Inbound, Lane, NodeSegment, Outbound, ProgressRequest, Sleeper, Status, WaitKey};
 
 /// The longest sleep on a network, because someone must look for dead links.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -24,11 +26,20 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 pub struct Endpoint {
     shm: Arc<NodeSegment>,
     id: usize,
+    /// Three parts of the node segment that every step and every wait reads. Finding one takes several loads and checks.
+    status: NonNull<Status>,
+    state: NonNull<EndpointState>,
+    arrivals: NonNull<[AtomicU32]>,
     /// The network, and an `epoll` for each `Sleeper` that watches that sleeper's wake-up descriptor.
     network: OnceLock<(Box<dyn Network>, [OwnedFd; 2])>,
     /// The peers of other jobs that it has not forgotten. Without any, a job on one node leaves its network alone.
     remote_peers: AtomicUsize,
 }
+
+// SAFETY: its pointers lead to atomics in the node segment, which it keeps mapped.
+unsafe impl Send for Endpoint {}
+// SAFETY: as above.
+unsafe impl Sync for Endpoint {}
 
 /// An endpoint's queues.
 pub struct Queues {
@@ -41,7 +52,16 @@ pub struct Queues {
 impl Endpoint {
     /// Makes an endpoint, which must be given a network before it sends to another node.
     pub fn new(shm: &Arc<NodeSegment>, id: usize) -> Arc<Self> {
-        Arc::new(Self { shm: shm.clone(), id, network: OnceLock::new(), remote_peers: 0.into() })
+        let (status, state, arrivals) = (shm.status().into(), shm.state(id).into(), shm.arrivals(id).into());
+        Arc::new(Self {
+            shm: shm.clone(),
+            id,
+            status,
+            state,
+            arrivals,
+            network: OnceLock::new(),
+            remote_peers: 0.into(),
+        })
     }
 
     /// Its number in the job.
@@ -54,9 +74,43 @@ impl Endpoint {
         &self.shm
     }
 
+    /// The state of the job.
+    #[inline(always)]
+    pub fn status(&self) -> &Status {
+        // SAFETY: we keep the node segment mapped.
+        unsafe { self.status.as_ref() }
+    }
+
+    #[inline(always)]
+    fn state(&self) -> &EndpointState {
+        // SAFETY: we keep the node segment mapped.
+        unsafe { self.state.as_ref() }
+    }
+
+    #[inline(always)]
+    fn arrivals(&self) -> &[AtomicU32] {
+        // SAFETY: we keep the node segment mapped.
+        unsafe { self.arrivals.as_ref() }
+    }
+
+    /// This endpoint's [`NodeSegment::presence`].
+    #[inline(always)]
+    pub fn presence(&self) -> &AtomicU32 {
+        &self.state().presence
+    }
+
+    /// Sets this endpoint's [`NodeSegment::has_backlog`].
+    #[inline(always)]
+    pub fn show_backlog(&self, has_backlog: bool) {
+        let shown = &self.state().progress.has_backlog;
+        if shown.load(Relaxed) != has_backlog {
+            shown.store(has_backlog, Relaxed);
+        }
+    }
+
     /// Claims its queues. Only the first caller in the job gets them.
     pub fn queues(self: &Arc<Self>) -> io::Result<Queues> {
-        if self.shm.state(self.id).claimed.swap(true, Relaxed) {
+        if self.state().claimed.swap(true, Relaxed) {
             return Err(io::Error::other(format!("two processes claim to be rank {}", self.id)));
         }
         // SAFETY: the flag lets one caller in the job get here for this endpoint.
@@ -108,7 +162,7 @@ impl Endpoint {
 
     /// The request that woke its co-processor, or an empty one.
     pub fn take_progress_request(&self) -> ProgressRequest {
-        bytemuck::cast(self.shm.state(self.id).progress.request.swap(0, Relaxed))
+        bytemuck::cast(self.state().progress.request.swap(0, Relaxed))
     }
 
     /// Sleeps until a wake-up that came after `key`, or for `limit`. Returns false if the time ran out.
@@ -124,7 +178,7 @@ impl Endpoint {
             return true;
         }
         let (own, takes_requests) = (pollers[who as usize].as_fd(), !listens && who == Sleeper::Coprocessor);
-        let is_wanted = takes_requests || (listens && !self.shm.status().has_failed());
+        let is_wanted = takes_requests || (listens && !self.status().has_failed());
         let second = network.descriptor(takes_requests).filter(|_| is_wanted);
         let mut watched =
             [own, second.unwrap_or(own)].map(|one| PollFd::from_borrowed_fd(one, PollFlags::IN));
@@ -132,9 +186,7 @@ impl Endpoint {
         let mut woken = poll(&mut watched[..1 + usize::from(second.is_some())], limit.as_ref()) != Ok(0);
         if takes_requests && !watched[1].revents().is_empty() {
             match network.take_progress_request() {
-                Some(request) => {
-                    self.shm.state(self.id).progress.request.store(bytemuck::cast(request), Relaxed)
-                }
+                Some(request) => self.state().progress.request.store(bytemuck::cast(request), Relaxed),
                 // A stranger can then take the core from the rank no more often than the tick does.
                 None => woken = poll(&mut watched[..1], limit.as_ref()) != Ok(0),
             }

@@ -64,6 +64,7 @@ pub fn footprint(len: usize) -> usize {
 pub const MAX_PAYLOAD: usize = (16 << 10) - WORD;
 
 /// The longest payload for which a ring of `capacity` bytes is sure to find room.
+#[inline]
 pub fn max_payload(capacity: usize) -> usize {
     MAX_PAYLOAD.min(capacity / 4 - WORD)
 }

@@ -109,7 +109,7 @@ impl Coprocessor {
                 bell: own.bell().bell(),
                 sleep: &|key, listens, limit| own.sleep(key, listens, limit),
                 idler: on_arrival::idler,
-                presence: Presence(own.shm().presence(own.id())),
+                presence: Presence(own.presence()),
                 stop: &*flag,
             };
             thread.run();

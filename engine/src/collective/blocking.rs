@@ -139,9 +139,9 @@ impl Blocking<'_> {
         let start = self.team.prepare(membership, key, call, None, self.reducer.code, self.signature);
         if !self.team.launch(&start, operands, true, self.at)? {
             let wait = Wait { subject: start.signature.subject(), at: self.at, ..Wait::new("a collective") };
-            self.team
-                .worker
-                .wait_on_engine(wait, |engine| Ok(engine.open::<CollectiveEngine>()?.0.collect(key)))?;
+            self.team.worker.wait_on_engine(wait, |engine| {
+                Ok(engine.open::<CollectiveEngine>()?.0.remove_if_finished(key).then_some(()))
+            })?;
         }
         std::mem::forget(take_back);
         Ok(())

@@ -64,24 +64,15 @@ impl Runs {
         self.live.get_mut(&message.key).expect("a run outlives its transfers")
     }
 
-    fn enqueue(&mut self, key: Key) {
-        if self
-            .live
-            .get_mut(&key)
-            .is_some_and(|run| run.can_advance() && !std::mem::replace(&mut run.is_queued, true))
-        {
-            self.queue.push_back(key);
-        }
-    }
-
-    fn remove(&mut self, key: Key) -> Option<Lease> {
-        let mut run = self.live.remove(&key)?;
-        let (operands, scratch) = (run.clear(), std::mem::take(&mut run.scratch));
+    /// Drops a run's operands, and keeps its allocations for the next run.
+    fn remove(&mut self, key: Key) {
+        let Some(mut run) = self.live.remove(&key) else { return };
+        run.clear();
+        let scratch = std::mem::take(&mut run.scratch);
         if (self.spare_scratch.len() + 1..=MAX_SPARE_BYTES).contains(&scratch.len()) {
             self.spare_scratch = scratch;
         }
         self.spare.push(run);
-        operands.map(|operands| operands.output)
     }
 }
 
@@ -109,8 +100,11 @@ impl Buffers<Message> for Runs {
     }
 
     fn complete(&mut self, message: &mut Message, _: bool) {
-        self.of(message).transfers -= 1;
-        self.enqueue(message.key);
+        let run = self.of(message);
+        run.transfers -= 1;
+        if run.becomes_ready() {
+            self.queue.push_back(message.key);
+        }
     }
 }
 
@@ -129,7 +123,7 @@ impl CollectiveEngine {
     pub fn start(
         &mut self,
         start: &Start<'_>,
-        operands: Operands,
+        operands: impl FnOnce(&mut ProtocolContext<'_>) -> Operands,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
         let mut scratch = std::mem::take(&mut self.runs.spare_scratch);
@@ -161,8 +155,8 @@ impl CollectiveEngine {
             scratch.try_reserve_exact(bytes).map_err(full)?;
             scratch.resize(bytes, 0);
         }
-        (run.operands, run.scratch, run.element_bytes, run.is_queued) =
-            (Some(operands), scratch, start.call.element_bytes, true);
+        (run.scratch, run.element_bytes, run.is_queued) = (scratch, start.call.element_bytes, true);
+        run.operands = Some(operands(cx));
         self.runs.queue.push_back(start.key);
         cx.schedule();
         Ok(())
@@ -171,6 +165,8 @@ impl CollectiveEngine {
     /// Takes what steps a run can. `by_program` says that this is an application thread.
     fn advance_run(&mut self, key: Key, by_program: bool, cx: &mut ProtocolContext<'_>) -> Result<bool> {
         let Some(run) = self.runs.live.get_mut(&key) else { return Ok(false) };
+        // A run that an application thread advances keeps any place that it has in the queue.
+        run.is_queued &= by_program;
         let moved = run.advance(&mut self.transfers, by_program, cx)?;
         if run.is_at_end() && !run.completion.is_complete() && run.completion.complete() {
             self.runs.remove(key);
@@ -193,7 +189,16 @@ impl CollectiveEngine {
 
     /// Removes a run that has finished, and returns its output.
     pub fn collect(&mut self, key: Key) -> Option<Lease> {
-        self.completion(key)?.is_complete().then(|| self.runs.remove(key))?
+        let run = self.runs.live.get_mut(&key).filter(|run| run.completion.is_complete())?;
+        let output = run.operands.take().map(|operands| operands.output);
+        self.runs.remove(key);
+        output
+    }
+
+    /// Removes a run if it has finished, and returns whether it had.
+    pub fn remove_if_finished(&mut self, key: Key) -> bool {
+        let is_finished = self.completion(key).is_some_and(|completion| completion.is_complete());
+        is_finished.then(|| self.runs.remove(key)).is_some()
     }
 
     /// Removes a run, finished or not.
@@ -255,7 +260,9 @@ impl Protocol for CollectiveEngine {
                 &mut self.transfers,
                 cx,
             )?;
-            self.runs.enqueue(key);
+            if run.becomes_ready() {
+                self.runs.queue.push_back(key);
+            }
         }
         if !self.runs.queue.is_empty() {
             cx.schedule();
@@ -267,7 +274,6 @@ impl Protocol for CollectiveEngine {
     fn advance(&mut self, cx: &mut ProtocolContext<'_>) -> Result<bool> {
         let mut moved = self.transfers.advance(&mut self.runs, cx)?;
         while let Some(key) = self.runs.queue.pop_front() {
-            self.runs.live.entry(key).and_modify(|run| run.is_queued = false);
             moved |= self.advance_run(key, false, cx)?;
         }
         Ok(moved)

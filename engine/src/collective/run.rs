@@ -106,20 +106,22 @@ impl Run {
         self.transfers == 0 && self.posted.is_empty()
     }
 
-    /// Whether it could go on with no further record.
-    pub fn can_advance(&self) -> bool {
-        self.is_between_rounds() && !self.is_parked && self.operands.is_some() && !self.is_at_end()
+    /// Marks the run as queued if it could go on with no further record. True if the caller must now queue it.
+    pub fn becomes_ready(&mut self) -> bool {
+        let can_advance =
+            self.is_between_rounds() && !self.is_parked && self.operands.is_some() && !self.is_at_end();
+        can_advance && !std::mem::replace(&mut self.is_queued, true)
     }
 
-    /// Makes it ready for another collective, and returns the operands.
-    pub fn clear(&mut self) -> Option<Operands> {
+    /// Makes it ready for another collective.
+    pub fn clear(&mut self) {
         (self.claim, self.next, self.transfers, self.completion) = Default::default();
         [self.is_queued, self.deferred, self.is_parked] = [false; 3];
         self.posted.clear();
         self.unexpected.clear();
         self.unexpected_data.clear();
         self.unexpected_data.shrink_to(64 << 10);
-        self.operands.take()
+        self.operands = None;
     }
 
     /// Checks `rank`'s signature against those seen so far.

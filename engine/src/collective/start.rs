@@ -160,13 +160,13 @@ impl Team<'_> {
         let (shared, mut engine) = (&self.worker.shared, self.worker.shared.engine());
         let (collectives, mut cx) = engine.open::<CollectiveEngine>()?;
         self.teams.abandoned.borrow_mut().drain(..).for_each(|key| collectives.detach(key));
-        collectives.start(start, operands(&mut cx), &mut cx).map_err(|error| shared.job.fail_with(&error))?;
+        collectives.start(start, operands, &mut cx).map_err(|error| shared.job.fail_with(&error))?;
         if let Some(profiler) = &shared.profiler {
             collectives.sends(start.key).for_each(|(to, bytes)| profiler.note(at, to, bytes, Way::Sent));
         }
         engine.advance();
         shared.note_deferred(&engine);
-        let is_finished = blocks && engine.open::<CollectiveEngine>()?.0.collect(start.key).is_some();
+        let is_finished = blocks && engine.open::<CollectiveEngine>()?.0.remove_if_finished(start.key);
         // With offload `on`, the wait that may follow runs no step, so the co-processor must be told of the backlog.
         let has_backlog = engine.has_backlog() && (is_finished || !blocks || shared.offload == Offload::On);
         drop(engine);

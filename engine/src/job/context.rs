@@ -95,7 +95,7 @@ impl JobContext {
     /// The job's failure, if there has been one.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.shm.status().has_failed() { Err(self.failure()) } else { Ok(()) }
+        if self.endpoint.status().has_failed() { Err(self.failure()) } else { Ok(()) }
     }
 
     /// Whether a message of `len` bytes may go to the rank `to`.
@@ -137,7 +137,7 @@ impl JobContext {
 
     #[cold]
     fn failure(&self) -> Error {
-        let (rank, code, cause) = self.shm.status().failure().expect("the caller saw it");
+        let (rank, code, cause) = self.endpoint.status().failure().expect("the caller saw it");
         Error::of_rank(ErrorKind::of_code(code), rank, &cause)
     }
 
@@ -151,7 +151,7 @@ impl JobContext {
 
     /// Tells the launcher who ended the job.
     pub fn pass_on_failure(&self) {
-        if let Some((culprit, code, cause)) = self.shm.status().failure() {
+        if let Some((culprit, code, cause)) = self.endpoint.status().failure() {
             self.failure_state.tell_launcher(Abort {
                 is_repeat: true,
                 ..report(culprit, ErrorKind::of_code(code), &cause)
@@ -185,20 +185,11 @@ impl JobContext {
         self.endpoint.network().inspect(|network| network.transmit());
     }
 
-    /// Shows blocked peers whether this rank has something left to send.
-    #[inline]
-    pub(crate) fn show_backlog(&self, has_backlog: bool) {
-        let shown = self.shm.has_backlog(self.rank);
-        if shown.load(Relaxed) != has_backlog {
-            shown.store(has_backlog, Relaxed);
-        }
-    }
-
     /// For a thread that leaves work for the step. A co-processor that works on demand takes it up when a peer needs it, and
     /// any other at once.
     #[inline]
     pub(crate) fn hand_over_backlog(&self) {
-        self.show_backlog(true);
+        self.endpoint.show_backlog(true);
         self.shm.bell(self.rank).ring();
     }
 }

@@ -68,7 +68,7 @@ impl DispatchState {
             if let Some(before) = before {
                 self.note_batch(before, tag, queue, outbox);
             }
-            if long || outbox.job.shm.status().has_failed() {
+            if long || outbox.status().has_failed() {
                 return Ok(long);
             }
         }

@@ -94,7 +94,7 @@ impl SharedState {
 
     #[inline]
     pub fn presence(&self) -> Presence<'_> {
-        Presence(self.job.shm.presence(self.job.rank))
+        Presence(self.job.endpoint.presence())
     }
 
     #[inline]

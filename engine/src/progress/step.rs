@@ -90,10 +90,12 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub fn outbox(&self) -> &Outbox {
         self.outbox.as_ref().expect("a borrow puts it back")
     }
 
+    #[inline]
     pub(crate) fn outbox_mut(&mut self) -> &mut Outbox {
         self.outbox.as_mut().expect("a borrow puts it back")
     }
@@ -117,7 +119,7 @@ impl Engine {
     #[inline]
     pub(super) fn step(&mut self) -> Step {
         let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
-        if self.job.shm.status().has_failed() {
+        if self.inbound.endpoint().status().has_failed() {
             self.job.transmit();
             return Step::Idle;
         }
@@ -158,7 +160,7 @@ impl Engine {
             self.close_steps = 0;
         }
         let has_backlog = unsent || self.is_scheduled();
-        self.job.show_backlog(has_backlog);
+        self.inbound.endpoint().show_backlog(has_backlog);
         match (worked, self.expecting || has_backlog) {
             (true, _) => Step::Worked,
             (false, true) => Step::Expecting,

@@ -23,10 +23,16 @@ impl Inbound {
         Self { receive_queues: Vec::new(), rings: 0, endpoint: endpoint.clone() }
     }
 
+    /// The endpoint that it belongs to.
+    #[inline(always)]
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
     /// Every receive queue in use so far, always in the same order.
     #[inline]
     pub fn receive_queues(&mut self) -> &mut [ReceiveQueue] {
-        while let Some(entry) = self.endpoint.shm.arrivals(self.endpoint.id).get(self.rings) {
+        while let Some(entry) = self.endpoint.arrivals().get(self.rings) {
             match entry.load(Acquire) {
                 0 => break,
                 entry => self.admit(entry as usize - 1),

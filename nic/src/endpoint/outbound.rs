@@ -173,6 +173,7 @@ impl Outbound {
     }
 
     /// The longest payload that `make_room` takes.
+    #[inline]
     pub fn max_inline_bytes(&self) -> usize {
         self.shm.geometry().max_inline_bytes()
     }

@@ -182,6 +182,7 @@ impl Geometry {
     }
 
     /// The longest payload that fits in a ring itself.
+    #[inline]
     pub fn max_inline_bytes(self) -> usize {
         crate::ring::max_payload(self.ring_bytes)
     }

@@ -117,6 +117,7 @@ impl NodeSegment {
     }
 
     /// The sizes that the creator chose.
+    #[inline]
     pub fn geometry(&self) -> Geometry {
         self.geometry
     }
