@@ -23,6 +23,7 @@ use crate::{Rank, Result};
 /// Besides those of [`Rank`], every collective gives [`ErrorKind::OutOfRange`](crate::ErrorKind) for a root that does not exist or a
 /// buffer of the wrong length, and then has not started.
 #[derive(Clone)]
+#[doc(alias("communicator"))]
 pub struct Team<'r>(pub(crate) collective::Team<'r>);
 
 impl Rank {

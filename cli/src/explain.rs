@@ -223,7 +223,7 @@ pub fn main(args: Args) -> Result {
     }
     if let Some(rule) = shared {
         print(format_args!(
-            "\nA blocking call on the world goes through shared memory (rule: {rule}): each rank writes its data once, \
+            "\nA blocking call on one host goes through shared memory (rule: {rule}): each rank writes its data once, \
              all meet, and each reads what it needs. Any other call runs this schedule."
         ))?;
     }

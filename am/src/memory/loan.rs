@@ -18,6 +18,7 @@ const _: () = assert!(amlink_nic::MAX_ENDPOINTS <= 1 << (64 - LOAN_BITS));
 
 /// A place in a lent buffer, with the room from there to its end. It is plain data, to be sent to other ranks.
 #[repr(C)]
+#[doc(alias("receive buffer"))]
 pub struct Landing<T> {
     rank_and_loan: u64,
     index: u64,

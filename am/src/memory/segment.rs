@@ -9,6 +9,7 @@ use crate::handlers::handle_traits;
 use crate::{GlobalPtr, Rank, Result};
 
 /// An array of the same length at every rank, which all ranks can reach.
+#[doc(alias("symmetric memory", "window"))]
 pub struct Segment<T> {
     key: u32,
     id: u32,

@@ -15,6 +15,7 @@ use crate::{Handler, Result, SliceHandler};
 /// A call whose reply has not been collected. Dropping it discards the reply; the handler still runs.
 #[must_use = "wait for the reply, or use `send`"]
 #[derive(Debug)]
+#[doc(alias("request", "future"))]
 pub struct Pending<'r, R> {
     call: Call<'r>,
     _type: PhantomData<fn() -> R>,

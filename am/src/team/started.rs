@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, Result};
 /// A collective that is under way. With offload it goes on while the rank computes. Dropping this discards the
 /// result; the collective still runs.
 #[must_use = "wait for the result"]
+#[doc(alias("request", "non-blocking collective"))]
 pub struct Started<'r, T> {
     worker: &'r Worker,
     teams: &'r Teams,

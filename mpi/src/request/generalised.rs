@@ -22,6 +22,7 @@ pub struct GeneralisedState {
 /// Ends a generalised request, from any thread. Dropping it ends the request as cancelled.
 ///
 /// While one exists, no deadlock is reported.
+#[doc(alias("MPI_Grequest_complete"))]
 pub struct Promise {
     generalised: Arc<GeneralisedState>,
     /// It makes the rank's wait look again.

@@ -42,6 +42,7 @@ pub struct Window<'r, T> {
 /// As [`Window`]; [`ErrorClass::RmaRange`] if an access does not fit, which in a dynamic window is reported when it
 /// completes; and [`ErrorClass::Op`] if an operation does not apply to the elements.
 #[derive(Debug)]
+#[doc(alias("target displacement"))]
 pub struct Place<'w, 'r, T> {
     window: &'w Window<'r, T>,
     rank: usize,
