@@ -19,6 +19,8 @@ use amlink_engine::progress::worker::Worker;
 use amlink_engine::rma::Rma;
 use amlink_engine::runtime::Runtime;
 
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::handlers::protocol::Handlers;
 use crate::{Counts, Offload, Placement, Result, TcpBackend, Transport};
 

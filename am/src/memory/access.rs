@@ -8,6 +8,8 @@ use amlink_engine::rma::not_local;
 use amlink_nic::Span;
 use bytemuck::Pod;
 
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::{Context, GlobalPtr, Rank, Result};
 
 /// A value that is on its way from global memory.

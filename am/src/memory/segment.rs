@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use amlink_engine::error::foreign_handle;
 use bytemuck::Pod;
 
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::handlers::handle_traits;
 use crate::{GlobalPtr, Rank, Result};
 

@@ -9,6 +9,8 @@ use amlink_engine::record::{Payload, Tag, kind};
 use bytemuck::Pod;
 
 use super::Rank;
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::handlers::message::{Message, Slice};
 use crate::{Handler, Result, SliceHandler};
 

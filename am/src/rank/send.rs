@@ -4,6 +4,8 @@ use amlink_engine::record::{Payload, Tag};
 use bytemuck::Pod;
 
 use super::Rank;
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::handlers::message::{Message, Slice};
 use crate::{Handler, Reply, Result, SliceHandler, TrySendError};
 
