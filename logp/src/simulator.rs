@@ -84,7 +84,7 @@ fn wildcards([source, tag]: Envelope) -> usize {
 #[derive(Default)]
 struct Mailbox {
     posted: MatchQueue<(Envelope, u32), Envelope, 1>,
-    kept: MatchQueue<(Envelope, u32), Envelope, 4>,
+    unexpected: MatchQueue<(Envelope, u32), Envelope, 4>,
 }
 
 /// How far a schedule has got.
@@ -130,22 +130,23 @@ impl<'s> Progress<'s> {
     #[inline]
     fn post(&mut self, receive: u32) -> Option<u32> {
         let Operation { rank, peer, tag, .. } = self.operation(receive);
-        let (Mailbox { posted, kept }, pattern) = (&mut self.mailboxes[rank as usize], [peer, tag]);
+        let (Mailbox { posted, unexpected }, pattern) = (&mut self.mailboxes[rank as usize], [peer, tag]);
         let key_of = |&(envelope, _): &(Envelope, u32)| masked(envelope, wildcards(pattern));
-        let place = kept.find(|entry| key_of(entry) == pattern, wildcards(pattern), key_of, || [pattern]);
+        let place =
+            unexpected.find(|entry| key_of(entry) == pattern, wildcards(pattern), key_of, || [pattern]);
         place.is_none().then(|| posted.push((pattern, receive)));
-        place.map(|place| kept.remove(place).1)
+        place.map(|place| unexpected.remove(place).1)
     }
 
     /// Keeps a message, or returns the receive that it matches.
     #[inline]
     fn deliver(&mut self, send: u32) -> Option<u32> {
         let Operation { rank, peer, tag, .. } = self.operation(send);
-        let (Mailbox { posted, kept }, envelope) = (&mut self.mailboxes[peer as usize], [rank, tag]);
+        let (Mailbox { posted, unexpected }, envelope) = (&mut self.mailboxes[peer as usize], [rank, tag]);
         let fits = |&(pattern, _): &(Envelope, u32)| masked(envelope, wildcards(pattern)) == pattern;
         let place =
             posted.find(fits, 0, |&(pattern, _)| pattern, || [0, 1, 2, 3].map(|mask| masked(envelope, mask)));
-        place.is_none().then(|| kept.push((envelope, send)));
+        place.is_none().then(|| unexpected.push((envelope, send)));
         place.map(|place| posted.remove(place).1)
     }
 
@@ -182,7 +183,8 @@ impl<'s> Progress<'s> {
         let first = |line: fn(&Mailbox) -> Option<&(Envelope, u32)>| {
             self.mailboxes.iter().find_map(|one| Some(line(one)?.1))
         };
-        let unmatched = [first(|mailbox| mailbox.posted.first()), first(|mailbox| mailbox.kept.first())];
+        let unmatched =
+            [first(|mailbox| mailbox.posted.first()), first(|mailbox| mailbox.unexpected.first())];
         let describe = |operation: u32| {
             let Operation { kind, peer, tag, .. } = self.operation(operation);
             let [peer, tag] = [peer, tag].map(|number| if number == ANY { -1 } else { i64::from(number) });

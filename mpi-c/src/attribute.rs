@@ -154,7 +154,7 @@ fn get(comm: Comm, keyval: Keyval, value: Target, flag: Out<Int>) -> Result<()> 
     let (place, number) = match keyval.0 {
         TAG_UB => (0, Int::MAX),
         IO => (1, ANY_SOURCE),
-        SERVER => (2, PROC_NULL),
+        HOST => (2, PROC_NULL),
         WTIME_IS_GLOBAL => (3, (rank.transport() == amlink_am::Transport::Shm).into()),
         APPNUM => (4, COMM_WORLD.get()?.program_number() as Int),
         LASTUSEDCODE => return report(Some(crate::error::LAST_CLASS.as_ptr().cast()), value, flag),

@@ -262,17 +262,11 @@ impl Communicator<'_> {
     pub fn subgroup(&self, retain: &[bool]) -> Result<Self> {
         let grid = self.cartesian()?;
         grid.check_axes(retain.len())?;
-        let extents: Vec<usize> = grid
-            .dims
-            .iter()
-            .zip(retain)
-            .map(|(&dim, &unexpected)| if unexpected { dim } else { 1 })
-            .collect();
-        let unexpected = || (0..retain.len()).filter(|&axis| retain[axis]);
-        let (dims, periods) = (
-            unexpected().map(|axis| grid.dims[axis]).collect(),
-            unexpected().map(|axis| grid.periods[axis]).collect(),
-        );
+        let extents: Vec<usize> =
+            grid.dims.iter().zip(retain).map(|(&dim, &kept)| if kept { dim } else { 1 }).collect();
+        let kept = || (0..retain.len()).filter(|&axis| retain[axis]);
+        let (dims, periods) =
+            (kept().map(|axis| grid.dims[axis]).collect(), kept().map(|axis| grid.periods[axis]).collect());
         let mut slice = self.partition(&extents)?.into_communicator();
         slice.topology = Some(Topology::Cartesian(Cartesian { dims, periods }.into()));
         Ok(slice)

@@ -1,6 +1,6 @@
 //! How the leaders of nodes combine their parts of a barrier: by recursive doubling, in control messages.
 //!
-//! In one round a leader sends another at most one control message, and control messages stay in order. So a control message need only name its
+//! In one round a leader sends another at most one message, and they stay in order. So a message need only name its
 //! channel.
 
 use amlink_nic::Node;

@@ -212,9 +212,9 @@ impl Untyped<'_> {
             (None, _) => {}
             (Some(lock), Some(shared_memory)) => {
                 for words in ranks.map(|rank| LockWords(shared_memory.pair(rank))) {
-                    let raw = words.request(lock);
-                    let look = || Ok(words.is_granted(lock, raw).then_some(()));
-                    if !words.is_granted(lock, raw) {
+                    let ticket = words.request(lock);
+                    let look = || Ok(words.is_granted(lock, ticket).then_some(()));
+                    if !words.is_granted(lock, ticket) {
                         worker(self.rank()).wait_for_memory("the lock of a window", look)?;
                     }
                 }

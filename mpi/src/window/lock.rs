@@ -1,6 +1,6 @@
 //! A window's lock in shared memory: the fair reader-writer lock of Mellor-Crummey and Scott (1991).
 //!
-//! One word counts requests and the other releases. An origin's request is the count of requests before its own, so locks are
+//! One word counts requests and the other releases. An origin's ticket is the count of requests before its own, so locks are
 //! granted in order, as they are through handlers. Both words add up the same amounts, so they may wrap and carry.
 
 use std::sync::atomic::AtomicU64;
@@ -16,16 +16,16 @@ fn weight(lock: Lock) -> u64 {
 }
 
 impl LockWords<'_> {
-    /// Joins the queue, and returns the request.
+    /// Joins the queue, and returns the ticket.
     pub fn request(&self, lock: Lock) -> u64 {
         self.0[0].fetch_add(weight(lock), Relaxed)
     }
 
-    /// Whether all that came before the request and conflict with it have released. Releases are read-modify-writes, so this
+    /// Whether all that came before the ticket and conflict with it have released. Releases are read-modify-writes, so this
     /// acquires every earlier one, on Arm too.
-    pub fn is_granted(&self, lock: Lock, raw: u64) -> bool {
+    pub fn is_granted(&self, lock: Lock, ticket: u64) -> bool {
         let released = self.0[1].load(Acquire);
-        if lock == Lock::Exclusive { released == raw } else { released as u32 == raw as u32 }
+        if lock == Lock::Exclusive { released == ticket } else { released as u32 == ticket as u32 }
     }
 
     /// Returns whether another origin may now be granted the lock. One that is missed here looks again by itself.
