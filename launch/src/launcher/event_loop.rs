@@ -16,6 +16,7 @@ use rustix::process::Signal;
 use signal_hook::low_level::signal_name;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// How long a rank that reported its own failure gets to print, clean up and exit.
@@ -28,7 +29,7 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 struct EventLoop<'a> {
     jobs: Vec<Job>,
     /// It watches the PMI sockets.
-    epoll: OwnedFd,
+    epoll: Rc<OwnedFd>,
     output: Output<'a>,
     universe_size: usize,
     time_limit: Option<(Instant, Duration)>,
@@ -48,7 +49,7 @@ pub fn run(launcher: Launcher, sinks: [Sink<'_>; 2]) -> Result<Outcome, Error> {
     let mut signals = Signals::catch(kill_after.is_some()).doing("catch signals")?;
     let mut state = EventLoop {
         jobs: Vec::new(),
-        epoll: epoll::create(CreateFlags::CLOEXEC).doing("watch the ranks")?,
+        epoll: epoll::create(CreateFlags::CLOEXEC).doing("watch the ranks")?.into(),
         output: Output::new(Queue::new(sinks), labels).doing("watch the ranks")?,
         universe_size: universe_size.max(ranks.len()),
         time_limit: time_limit.map(|limit| (Instant::now(), limit)),
@@ -136,7 +137,7 @@ impl EventLoop<'_> {
     }
 
     fn answer(&mut self, job: usize, rank: usize, has_exited: bool) {
-        for line in self.jobs[job].requests(rank, has_exited, &self.epoll) {
+        for line in self.jobs[job].requests(rank, has_exited) {
             let mut replies = self.jobs[job].server.request(rank, &line);
             if let Some(order) = self.jobs[job].server.order.take() {
                 let refusal = self.start(order.commands(), Some(order.parent)).err();

@@ -13,6 +13,7 @@ use rustix::process::Signal;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 
 /// The first job, or one that was spawned. Dropping it kills its processes.
 pub struct Job {
@@ -24,9 +25,29 @@ pub struct Job {
 struct Rank {
     process: Process,
     /// Until the rank closes its end.
-    socket: Option<UnixStream>,
+    socket: Option<Watched>,
     /// What has come of its next request.
     received: Vec<u8>,
+}
+
+/// A PMI socket, which leaves the launcher's `epoll` when it is dropped. Closing it would not be enough while a process that is
+/// being forked still has a copy (epoll(7)), and the launcher would then hear from a job that is gone.
+struct Watched {
+    socket: UnixStream,
+    epoll: Rc<OwnedFd>,
+}
+
+impl Watched {
+    fn new(socket: UnixStream, epoll: &Rc<OwnedFd>, source: Source) -> io::Result<Self> {
+        epoll::add(epoll, &socket, source.token(), EventFlags::IN)?;
+        Ok(Self { socket, epoll: epoll.clone() })
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        epoll::delete(&self.epoll, &self.socket).expect("it was added");
+    }
 }
 
 impl Job {
@@ -39,7 +60,7 @@ impl Job {
         &mut self,
         number: usize,
         commands: Vec<RankCommand>,
-        epoll: &OwnedFd,
+        epoll: &Rc<OwnedFd>,
         output: &mut Output<'_>,
     ) -> Result<(), Error> {
         let ranks = commands.len();
@@ -57,10 +78,10 @@ impl Job {
                 }
                 started => started.doing(action),
             }?;
-            let token = Source { job: number, rank, stream: 0 }.token();
-            epoll::add(epoll, &ends.pmi, token, EventFlags::IN).doing("watch a rank")?;
+            let socket = Watched::new(ends.pmi, epoll, Source { job: number, rank, stream: 0 })
+                .doing("watch a rank")?;
             output.add(number, rank, ends.outputs).doing("watch a rank")?;
-            self.ranks.push(Rank { process, socket: Some(ends.pmi), received: Vec::new() });
+            self.ranks.push(Rank { process, socket: Some(socket), received: Vec::new() });
         }
         Ok(())
     }
@@ -89,10 +110,10 @@ impl Job {
     }
 
     /// The requests that have come from a rank. If `all` is not set, it reads only once.
-    pub fn requests(&mut self, rank: usize, all: bool, epoll: &OwnedFd) -> Vec<String> {
+    pub fn requests(&mut self, rank: usize, all: bool) -> Vec<String> {
         let Some(Rank { socket: slot, received, .. }) = self.ranks.get_mut(rank) else { return Vec::new() };
         let mut buffer = [0; MAX_LINE_BYTES];
-        while let Some(socket) = slot {
+        while let Some(Watched { socket, .. }) = slot {
             if all {
                 // The rank's children may hold the socket open. What is already in it can still be read.
                 let _ = socket.shutdown(std::net::Shutdown::Read);
@@ -100,8 +121,7 @@ impl Job {
             match socket.read(&mut buffer) {
                 Ok(len @ 1..) => received.extend_from_slice(&buffer[..len]),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                // It fails only if the socket is not in the set.
-                _ => _ = epoll::delete(epoll, slot.take().expect("it was just read")),
+                _ => *slot = None,
             }
             if !all {
                 break;
@@ -115,9 +135,27 @@ impl Job {
 
     /// A rank has one request open at a time, so its socket has room for the reply.
     pub fn reply(&self, rank: usize, line: &str) {
-        if let Some(socket) = &self.ranks[rank].socket {
+        if let Some(Watched { socket, .. }) = &self.ranks[rank].socket {
             // A rank that has gone is reported by its exit.
             let _ = rustix::net::send(socket, format!("{line}\n").as_bytes(), SendFlags::NOSIGNAL);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::output::ready;
+    use super::*;
+
+    #[test]
+    fn a_socket_that_is_dropped_is_not_heard_from_although_a_fork_has_a_copy() {
+        let epoll = Rc::new(epoll::create(epoll::CreateFlags::CLOEXEC).unwrap());
+        let (socket, _) = UnixStream::pair().unwrap();
+        let copy = socket.try_clone().unwrap();
+        copy.shutdown(std::net::Shutdown::Read).unwrap();
+        let watched = Watched::new(socket, &epoll, Source { job: 1, rank: 0, stream: 0 }).unwrap();
+        assert_eq!(ready(&epoll).unwrap().count(), 1);
+        drop(watched);
+        assert_eq!(ready(&epoll).unwrap().count(), 0);
     }
 }
