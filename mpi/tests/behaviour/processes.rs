@@ -243,11 +243,11 @@ fn a_send_to_a_job_that_has_finished_can_be_cancelled() {
 #[test]
 fn a_spawned_process_takes_no_thread_and_leaves_nothing_behind_once_it_is_disconnected() {
     let count = |folder| std::fs::read_dir(folder).unwrap().count();
-    suite(1).processes().mpi(|world| {
+    suite(2).processes().mpi(|world| {
         if let Some(parent) = world.take_parent() {
             let other = parent.duplicate()?;
             parent.disconnect()?;
-            (0..1000).try_for_each(|x: u32| other.process_at_rank(0).send(&x))?;
+            (0..2000).try_for_each(|x: u32| other.process_at_rank(x as usize % 2).send(&(x / 2)))?;
             return other.disconnect();
         }
         let (threads, mut after) = (count("/proc/self/task"), Vec::new());
