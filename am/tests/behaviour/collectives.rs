@@ -152,7 +152,8 @@ fn collectives_in_flight_on_two_teams_need_no_order_and_may_be_dropped() {
 #[test]
 fn a_started_collective_finishes_while_every_rank_computes() {
     const LEN: usize = 200_000;
-    suite(4).offloaded().passes(|rank| {
+    // The rules would choose another algorithm for some placements on hosts, in which not every rank combines.
+    suite(4).with(|job| job.algorithms("allreduce=recursive-doubling")).offloaded().passes(|rank| {
         // The last of its two combinations at each rank follows every message that the rank needs.
         let combined = Arc::new(AtomicUsize::new(0));
         let counter = combined.clone();
