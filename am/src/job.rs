@@ -59,7 +59,7 @@ impl Job {
         self
     }
 
-    /// The number of ranks if no launcher decides it, from 1 to 1,024. The default is 4.
+    /// The number of ranks if no launcher decides it, from 1 to 1,048,576. The default is 4.
     pub fn ranks(self, ranks: usize) -> Self {
         self.set("AMLINK_RANKS", ranks)
     }
@@ -79,7 +79,7 @@ impl Job {
         self.set("AMLINK_CORES_PER_RANK", cores)
     }
 
-    /// The size of each ring: a power of two from 256 B to 16 MiB. The default is 64 KiB up to 32 ranks.
+    /// The size of each ring: a power of two from 256 B to 16 MiB. The default is 64 KiB up to 32 ranks on a host.
     pub fn ring_bytes(self, bytes: usize) -> Self {
         self.set("AMLINK_RING_BYTES", bytes)
     }
@@ -108,6 +108,12 @@ impl Job {
     /// computes, or is stopped, is not silent: its kernel answers.
     pub fn link_timeout(self, limit: Duration) -> Self {
         self.set("AMLINK_LINK_TIMEOUT", limit.as_secs_f64().ceil())
+    }
+
+    /// The connections to other hosts that each rank keeps open. Past that number, it closes idle ones until they are used again.
+    /// The default is 1,024, or fewer if the limit on descriptors requires it.
+    pub fn connections(self, count: usize) -> Self {
+        self.set("AMLINK_CONNECTIONS", count)
     }
 
     /// Whether remote memory on this host is reached by loads and stores, which is the default, or through handlers.

@@ -110,8 +110,14 @@ impl Rank {
     }
 
     /// Whether `rank` is reached through shared memory.
+    #[inline]
     pub fn shares_memory_with(&self, rank: usize) -> bool {
         self.job().is_near(rank)
+    }
+
+    /// The ranks that share memory with this one, in order. This rank is among them.
+    pub fn node_ranks(&self) -> &[usize] {
+        self.job().shm.node().members()
     }
 
     /// What this rank's TCP runs on, if the job uses TCP. It is never [`TcpBackend::Auto`].

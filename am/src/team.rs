@@ -44,13 +44,19 @@ impl<'r> Team<'r> {
     /// The number of members.
     #[inline]
     pub fn ranks(&self) -> usize {
-        self.members().len()
+        self.0.members().len()
     }
 
-    /// Each member's rank in the job.
+    /// Each member's rank in the job. The list is made on the first call, which [`Team::member`] avoids.
     #[inline]
     pub fn members(&self) -> &[usize] {
-        self.0.members()
+        self.0.listed_members()
+    }
+
+    /// The rank in the job of the member with this number, if there is one.
+    #[inline]
+    pub fn member(&self, id: usize) -> Option<usize> {
+        self.0.members().get(id)
     }
 
     /// Collective. Makes a team of the members that give the same `colour`, ordered by `key` and then as they are here.
@@ -60,14 +66,16 @@ impl<'r> Team<'r> {
         self.allgather(&[[colour, key, self.id(), self.0.fresh_number()? as usize]], &mut all)?;
         all.retain(|[theirs, ..]| *theirs == colour);
         all.sort_unstable();
-        let members = all.iter().map(|&[_, _, member, _]| self.members()[member]).collect();
+        let members = all.iter().map(|&[_, _, member, _]| self.0.members().at(member)).collect();
         Ok(Team(self.0.create(all[0][3] as u64, members, None)))
     }
 
     /// Collective. A team of the same members, whose collectives need no order with this one's.
     #[track_caller]
     pub fn duplicate(&self) -> Result<Team<'r>> {
-        self.split(0, 0)
+        let mut number = [self.0.fresh_number()?];
+        self.broadcast(0, &mut number)?;
+        Ok(Team(self.0.create(number[0], self.0.members().clone(), None)))
     }
 
     /// A `scatterv` or `gatherv`, in which only the root's `counts` matter.

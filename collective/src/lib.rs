@@ -14,6 +14,7 @@ mod call;
 mod cost;
 mod goal;
 mod hosts;
+mod ranks;
 mod rules;
 mod schedule;
 
@@ -21,6 +22,7 @@ pub use between::{Between, Root};
 pub use call::{Algorithm, Call, Collective, Counts, Operation};
 pub use cost::{Cost, cost};
 pub use goal::write_goal;
-pub use hosts::Hosts;
+pub use hosts::{HostList, Hosts};
+pub use ranks::RankSet;
 pub use rules::{Choice, Forced, Policy, SHARED_ALLTOALL_BYTES, choose};
 pub use schedule::{BufferRange, Buffers, Schedule, Side, Space, Step};

@@ -208,7 +208,7 @@ proptest! {
         for ((collective, algorithm), p) in two_phase.flat_map(|both| (3..=33).map(move |p| (both, p))) {
             let seed = seed.wrapping_mul(2 * p + 1) >> 8;
             let host = |rank: usize| [rank / 3, rank % 3, rank.isqrt(), (seed >> rank) % 2 + rank % 11][(seed >> 30) % 4];
-            let hosts = Hosts::new((0..p).map(host));
+            let hosts = Some(Hosts::new((0..p).map(host))).filter(Hosts::has_two_levels);
             let call = Call {
                 root: if collective.has_root() { seed % p } else { 0 },
                 in_place,

@@ -1,6 +1,7 @@
 //! Noticing dead ranks and deadlocks. The wait loop calls this in every kind of wait.
 
 pub mod deadlock;
+mod notes;
 pub mod probe;
 
 use std::sync::atomic::AtomicU64;

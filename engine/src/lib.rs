@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | [`error`] | The errors that several parts give |
 //! | [`locks`] | Taking locks |
+//! | [`peer_map`] | A value for each peer that has been used |
 //! | [`job`] | Settings, start-up, CPU binding and the failure state |
 //! | [`record`] | What a record's tag means |
 //! | [`profiler`] | Counting and timing what a rank does |
@@ -31,6 +32,7 @@ pub mod health;
 pub mod job;
 pub mod locks;
 pub mod outbox;
+pub mod peer_map;
 pub mod profiler;
 pub mod progress;
 pub mod protocol;

@@ -1,10 +1,11 @@
 //! The handlers' lane. It never waits: what finds no room goes into an overflow, in order.
 //!
-//! Above a soft mark the rank is congested. Programs' sends then wait throughout the job, and the rank reads only
-//! other handlers' lanes. Every rank always reads those, so the overflow drains, and it can grow further only
-//! through handlers that multiply messages.
+//! Above a soft mark the rank is congested, and so are [the ranks whose handlers feed it](congestion). A congested rank reads only
+//! other handlers' lanes, so the programs that send to it soon find no room and wait. Every rank always reads the handlers' lanes, so
+//! the overflow drains, and it can grow further only through handlers that multiply messages.
 
 pub mod assembly;
+mod congestion;
 pub mod counts;
 pub mod fragments;
 
@@ -15,11 +16,14 @@ use std::sync::Arc;
 
 use amlink_nic::net::Network;
 use amlink_nic::{Outbound, Status};
+use congestion::{Congestion, News};
 use counts::LaneCounters;
 use fragments::{Advance, Fragments, Rest, Source};
 
 use crate::job::context::JobContext;
 use crate::job::notation::show_size;
+use crate::peer_map::PeerMap;
+use crate::record::kind;
 use crate::record::{Payload, Tag};
 use crate::{Error, ErrorKind, Result};
 
@@ -50,28 +54,38 @@ pub struct Outbox {
     /// The last rank that a collective sent to, or that a handler did, if it was not the handler's own sender.
     pub forwarded_to: Option<usize>,
     /// The overflow for each peer. That peer's ring is kept closed while anything waits here, so that nothing overtakes.
-    backlogs: Vec<VecDeque<Block>>,
-    /// The ranks that may have a backlog, and whether each is in that list.
+    backlogs: PeerMap<Backlog>,
+    /// The peers that may have a backlog.
     behind: Vec<usize>,
-    listed: Vec<bool>,
     bytes: usize,
+    /// The overflow is above its soft mark; and either that is so, or this rank feeds one where it is.
+    is_over_mark: bool,
     congested: bool,
+    congestion: Congestion,
+}
+
+#[derive(Default)]
+struct Backlog {
+    blocks: VecDeque<Block>,
+    /// Its peer is among those that are `behind`.
+    is_listed: bool,
 }
 
 impl Outbox {
     pub fn new(out: Outbound, job: Arc<JobContext>) -> Self {
-        let (backlogs, listed) = ((0..job.ranks).map(|_| VecDeque::new()).collect(), vec![false; job.ranks]);
+        let (counters, forwarded_to, backlogs, behind, bytes, is_over_mark, congested, congestion) =
+            Default::default();
         Self {
             out,
-            counters: LaneCounters::default(),
+            counters,
             job,
-            forwarded_to: None,
-
+            forwarded_to,
             backlogs,
-            behind: Vec::new(),
-            listed,
-            bytes: 0,
-            congested: false,
+            behind,
+            bytes,
+            is_over_mark,
+            congested,
+            congestion,
         }
     }
 
@@ -90,6 +104,10 @@ impl Outbox {
         self.out.status()
     }
 
+    pub(crate) fn outbound(&self) -> &Outbound {
+        &self.out
+    }
+
     pub fn position(&self) -> u64 {
         self.out.position()
     }
@@ -100,7 +118,7 @@ impl Outbox {
 
     /// The number of peers, with those of other jobs that have been forgotten.
     pub fn peers(&self) -> usize {
-        self.backlogs.len()
+        self.out.peers()
     }
 
     pub fn has_forgotten(&self, peer: usize) -> bool {
@@ -114,10 +132,7 @@ impl Outbox {
 
     /// Makes the process at the other end of a connection the next peer, and returns its number.
     pub(crate) fn add_peer(&mut self, network: &dyn Network, connection: OwnedFd) -> io::Result<usize> {
-        let peer = self.out.add_peer(network, connection)?;
-        self.backlogs.push(VecDeque::new());
-        self.listed.push(false);
-        Ok(peer)
+        self.out.add_peer(network, connection)
     }
 
     /// Drops what waits for a peer whose connection has ended. Whatever is sent to that peer later is dropped too.
@@ -126,17 +141,16 @@ impl Outbox {
             Block::Short { words, sent } => 8 * (words.len() - sent),
             Block::Long { charge, .. } => charge,
         };
-        self.bytes -= std::mem::take(&mut self.backlogs[peer]).into_iter().map(charge).sum::<usize>();
+        self.bytes -=
+            std::mem::take(&mut self.backlogs.entry(peer).blocks).into_iter().map(charge).sum::<usize>();
         self.out.forget(peer);
+        self.list(peer);
     }
 
     /// Queues a record if the room already known allows.
     #[inline(always)]
     pub fn push(&self, to: usize, tag: Tag, payload: Payload<'_>) -> bool {
-        let pushed = self
-            .out
-            .send_queue(to)
-            .is_some_and(|send_queue| send_queue.push(tag.0, payload.head, payload.body));
+        let pushed = self.out.push(to, tag.0, payload.head, payload.body);
         if pushed {
             self.counters.sent(payload.len());
         }
@@ -153,7 +167,7 @@ impl Outbox {
     fn send_slowly(&mut self, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
         let len = payload.len();
         let (has_block, charge) = (self.open_block(to).is_some(), 8 + len.next_multiple_of(8));
-        let mark = if self.congested { self.job.settings.overflow_bytes } else { self.soft_bytes() };
+        let mark = if self.is_over_mark { self.job.settings.overflow_bytes } else { self.soft_bytes() };
         // A block is open only to a live peer whose ring is closed, so most records can simply join it.
         if has_block
             && len <= self.out.max_inline_bytes()
@@ -183,7 +197,7 @@ impl Outbox {
     /// The last block of a peer's overflow, if it can take another short record.
     #[inline(always)]
     fn open_block(&mut self, to: usize) -> Option<&mut Vec<u64>> {
-        match self.backlogs[to].back_mut() {
+        match self.backlogs.get_mut(to)?.blocks.back_mut() {
             Some(Block::Short { words, .. }) if words.len() < BLOCK_WORDS => Some(words),
             _ => None,
         }
@@ -206,20 +220,21 @@ impl Outbox {
                 (len - fragments.done() + ENTRY_BYTES).min(self.job.settings.overflow_bytes / 2),
             )?;
             let source = Box::new(Rest::of(&payload, fragments.done()));
-            self.backlogs[to].push_back(Block::Long { fragments, source, charge });
+            self.backlogs.entry(to).blocks.push_back(Block::Long { fragments, source, charge });
             return Ok(false);
         }
         let has_block = self.open_block(to).is_some();
         if !has_block {
             // A handler that sends for long keeps the ring fed meanwhile.
             self.flush_to(to);
-            if self.backlogs[to].is_empty() && self.out.make_room(to, len) && self.push(to, tag, payload) {
+            if !self.is_behind(to) && self.out.send(to, tag.0, payload.head, payload.body) {
+                self.counters.sent(len);
                 return Ok(false);
             }
         }
         self.charge(to, 8 + len.next_multiple_of(8))?;
         if !has_block {
-            self.backlogs[to].push_back(Block::Short { words: Vec::new(), sent: 0 });
+            self.backlogs.entry(to).blocks.push_back(Block::Short { words: Vec::new(), sent: 0 });
         }
         Ok(true)
     }
@@ -229,9 +244,7 @@ impl Outbox {
         if self.out.has_forgotten(to) {
             return Some(data.len());
         }
-        self.backlogs[to]
-            .is_empty()
-            .then(|| self.out.push_slice(to, tag.0, bytemuck::cast_slice(head), data))?
+        (!self.is_behind(to)).then(|| self.out.push_slice(to, tag.0, bytemuck::cast_slice(head), data))?
     }
 
     /// [`Self::push_piece`] for `len` bytes that `fill` writes.
@@ -247,20 +260,24 @@ impl Outbox {
             return Some(len);
         }
         let push = || self.out.push_piece(to, tag.0, bytemuck::cast_slice(head), len, |piece, _| fill(piece));
-        self.backlogs[to].is_empty().then(push)?
+        (!self.is_behind(to)).then(push)?
     }
 
     /// Whether a record for `to` waits for room.
     #[inline(always)]
     pub fn is_behind(&self, to: usize) -> bool {
-        !self.is_empty() && !self.backlogs[to].is_empty()
+        !self.is_empty() && self.backlogs.get(to).is_some_and(|backlog| !backlog.blocks.is_empty())
     }
 
     /// Sends a record straight from a source that stays valid, with no copy in the overflow.
     pub fn stream(&mut self, to: usize, tag: Tag, source: impl Source + Send + 'static) -> Result<()> {
         if let Some(fragments) = self.start(to, tag, &source) {
             let charge = self.charge(to, ENTRY_BYTES)?;
-            self.backlogs[to].push_back(Block::Long { fragments, source: Box::new(source), charge });
+            self.backlogs.entry(to).blocks.push_back(Block::Long {
+                fragments,
+                source: Box::new(source),
+                charge,
+            });
         }
         Ok(())
     }
@@ -269,7 +286,7 @@ impl Outbox {
     fn start(&self, to: usize, tag: Tag, source: &impl Source) -> Option<Fragments> {
         self.counters.sent(source.len());
         let mut fragments = Fragments::of_record(tag, source.len());
-        let mut advance = if self.backlogs[to].is_empty() { Advance::Partly } else { Advance::Blocked };
+        let mut advance = if self.is_behind(to) { Advance::Blocked } else { Advance::Partly };
         while advance == Advance::Partly {
             advance = fragments.advance(&self.out, to, source);
         }
@@ -289,23 +306,54 @@ impl Outbox {
         }
         self.bytes += bytes;
         self.counters.stalled();
-        self.close(to);
-        if !std::mem::replace(&mut self.listed[to], true) {
-            self.behind.push(to);
-        }
-        if !self.congested && self.bytes > self.soft_bytes() {
-            self.congested = true;
-            self.job.shm.toggle_congested(self.job.rank);
+        self.list(to);
+        if !self.is_over_mark && self.bytes > self.soft_bytes() {
+            self.toggle_mark();
         }
         Ok(bytes)
     }
 
-    fn soft_bytes(&self) -> usize {
-        SOFT_BYTES.min(self.job.settings.overflow_bytes / 4)
+    fn list(&mut self, to: usize) {
+        self.out.close(to);
+        if !std::mem::replace(&mut self.backlogs.entry(to).is_listed, true) {
+            self.behind.push(to);
+        }
     }
 
-    fn close(&self, to: usize) {
-        self.out.send_queue(to).expect("the rank was checked").close();
+    #[cold]
+    fn toggle_mark(&mut self) {
+        self.is_over_mark = !self.is_over_mark;
+        self.learn(self.congestion.next_change(self.job.rank));
+    }
+
+    /// Takes news of congestion, and passes it on to the feeders that it concerns.
+    pub(crate) fn learn(&mut self, news: News) {
+        self.congestion.learn(news).into_iter().for_each(|(feeder, news)| self.send_news(feeder, &news));
+        self.congested = self.congestion.has_cause();
+    }
+
+    /// For a congested rank whose handlers have sent something on account of a record from `feeder`'s.
+    #[inline]
+    pub(crate) fn note_feeder(&mut self, feeder: usize) {
+        if let Some(news) = (feeder < self.job.ranks).then(|| self.congestion.tell(feeder)).flatten() {
+            self.send_news(feeder, &[news]);
+        }
+    }
+
+    /// News goes ahead of the overflow, whose growth it is meant to stop.
+    #[cold]
+    fn send_news(&mut self, to: usize, news: &[News]) {
+        let (tag, payload) = (Tag::new(kind::CONGESTION, 0, 0), bytemuck::cast_slice(news));
+        if !self.out.send(to, tag.0, &[], payload) {
+            let words = [&[tag.0 | (payload.len() as u64) << 48], news.as_flattened()].concat();
+            self.bytes += 8 * words.len();
+            self.backlogs.entry(to).blocks.push_front(Block::Short { words, sent: 0 });
+        }
+        self.is_behind(to).then(|| self.list(to));
+    }
+
+    fn soft_bytes(&self) -> usize {
+        SOFT_BYTES.min(self.job.settings.overflow_bytes / 4)
     }
 
     /// Moves what it can from the overflow into the rings. True if anything moved.
@@ -318,30 +366,33 @@ impl Outbox {
         let (mut behind, mut moved) = (std::mem::take(&mut self.behind), false);
         behind.retain(|&to| {
             moved |= self.flush_to(to);
-            self.listed[to] = !self.backlogs[to].is_empty();
-            self.listed[to]
+            let is_behind = self.is_behind(to);
+            if !is_behind {
+                self.backlogs.take(to);
+            }
+            is_behind
         });
         self.behind = behind;
-        if self.congested && self.bytes <= self.soft_bytes() / 2 {
-            (self.congested, moved) = (false, true);
-            self.job.shm.toggle_congested(self.job.rank);
+        if self.is_over_mark && self.bytes <= self.soft_bytes() / 2 {
+            self.toggle_mark();
+            moved = true;
         }
         moved
     }
 
     /// Sends from the first block only, which bounds a step.
     fn flush_to(&mut self, to: usize) -> bool {
-        let (out, backlog) = (&self.out, &mut self.backlogs[to]);
+        let (out, Some(Backlog { blocks: backlog, .. })) = (&self.out, self.backlogs.get_mut(to)) else {
+            return false;
+        };
         let (moved, finished) = match backlog.front_mut() {
             None => return false,
             Some(Block::Short { words, sent }) => {
-                let (send_queue, before) = (out.send_queue(to).expect("the rank was checked"), *sent);
+                let before = *sent;
                 while let Some(&word) = words.get(*sent) {
                     let (tag, len) = (word << 16 >> 16, (word >> 48) as usize);
                     let body = &bytemuck::cast_slice(&words[*sent + 1..])[..len];
-                    if !(send_queue.push(tag, &[], body)
-                        || (out.make_room(to, len) && send_queue.push(tag, &[], body)))
-                    {
+                    if !(out.push(to, tag, &[], body) || out.send(to, tag, &[], body)) {
                         break;
                     }
                     *sent += 1 + len.div_ceil(8);
@@ -359,7 +410,7 @@ impl Outbox {
             backlog.pop_front();
         }
         if !backlog.is_empty() {
-            self.close(to);
+            out.close(to);
         }
         moved
     }

@@ -55,9 +55,6 @@ pub trait Protocol: Send + 'static {
         Ok(false)
     }
 
-    /// Learns that there are now this many peers, with those of other jobs.
-    fn set_peers(&mut self, _peers: usize) {}
-
     /// Learns that the connection to a process of another job has ended, after its last record, and why.
     fn lose(&mut self, _peer: usize, _end: &Result<(), String>, _: &mut ProtocolContext<'_>) {}
 

@@ -6,6 +6,7 @@
 const TOKEN_BITS: u32 = 24;
 const TARGET_BITS: u32 = 20;
 const KIND_SHIFT: u32 = TOKEN_BITS + TARGET_BITS;
+const PART_SHIFT: u32 = KIND_SHIFT - 4;
 const _: () = assert!(KIND_SHIFT + kind::COUNT.ilog2() == amlink_nic::TAG_BITS);
 
 /// The handlers that one job can ever declare.
@@ -21,28 +22,30 @@ pub fn token_of(segment: u32) -> u32 {
     segment % (1 << TOKEN_BITS)
 }
 
-/// The kinds of record. No record has kind 0. The step itself takes the first three, and protocols take the rest.
+/// The kinds of record. No record has kind 0. The step itself takes the first four, and protocols take the rest.
 pub mod kind {
     /// A profiler timestamp. The payload is the send time of the next record.
     pub const STAMP: u8 = 1;
     /// A fragment of a longer record. The payload is that record's tag, its length, this fragment's offset, and the data.
     pub const FRAGMENT: u8 = 2;
+    /// News of congestion. The payload is pairs of a rank and the count of its changes.
+    pub const CONGESTION: u8 = 3;
     /// The answer to a call. The target is `ANSWERED`, `DROPPED` or `WORD`, and the token is the caller's ticket.
-    pub const REPLY: u8 = 3;
+    pub const REPLY: u8 = 4;
     /// An access to remote memory.
-    pub const RMA: u8 = 4;
+    pub const RMA: u8 = 5;
     /// A part of a collective.
-    pub const COLLECTIVE: u8 = 5;
+    pub const COLLECTIVE: u8 = 6;
     /// A process of another job disconnects.
-    pub const DISCONNECT: u8 = 6;
+    pub const DISCONNECT: u8 = 7;
     /// A one-way active message. The target is its handler.
-    pub const SEND: u8 = 7;
+    pub const SEND: u8 = 8;
     /// An active message that wants a reply. The target is its handler, and the token is the caller's ticket.
-    pub const CALL: u8 = 8;
+    pub const CALL: u8 = 9;
     /// Data for a buffer that handlers own. The payload is the buffer's number, a byte offset, and the data.
-    pub const LAND: u8 = 9;
+    pub const LAND: u8 = 10;
     /// This kind and those above it are for the protocols of other programming models.
-    pub const FIRST_FREE: u8 = 10;
+    pub const FIRST_FREE: u8 = 11;
     pub const COUNT: usize = 16;
 }
 
@@ -62,15 +65,15 @@ impl Tag {
         Self((kind as u64) << KIND_SHIFT | u64::from(target) << TOKEN_BITS | u64::from(token))
     }
 
-    /// A tag whose label is a `part`, which says what the record is for, and 32 further bits.
+    /// A tag whose label is a `part` below 16, which says what the record is for, and 40 further bits.
     #[inline(always)]
-    pub fn of_part(kind: u8, part: u8, low: u32) -> Self {
-        Self((kind as u64) << KIND_SHIFT | u64::from(part) << 32 | u64::from(low))
+    pub fn of_part(kind: u8, part: u8, low: u64) -> Self {
+        Self((kind as u64) << KIND_SHIFT | u64::from(part) << PART_SHIFT | low)
     }
 
     #[inline(always)]
     pub fn part(self) -> u8 {
-        (self.0 >> 32) as u8
+        (self.0 >> PART_SHIFT) as u8 % 16
     }
 
     #[inline(always)]

@@ -120,7 +120,13 @@ pub fn add_connection(worker: &Worker, name: Name, connection: OwnedFd) -> Resul
     let (job, engine) = (&worker.shared.job, &mut *worker.shared.engine());
     let refused = |error| system_error("watch a link to another job", &error);
     let listen = || tcp::listen(None, false, job.settings.tcp_backend != TcpBackend::Sockets);
-    let start = || job.start_network(listen()?, Arc::default(), Secret::random()?);
+    let start = || {
+        job.start_network(
+            listen()?,
+            Arc::new(|_| Err(std::io::ErrorKind::NotFound.into())),
+            Secret::random()?,
+        )
+    };
     let (network, (remotes, cx)) = (job.endpoint.attach(start).map_err(refused)?, engine.open::<Remotes>()?);
     if let Some(&peer) = remotes.by_name.get(&name) {
         return if cx.outbox.has_forgotten(peer) {
@@ -132,7 +138,7 @@ pub fn add_connection(worker: &Worker, name: Name, connection: OwnedFd) -> Resul
     let peer = cx.outbox.add_peer(network, connection).map_err(refused)?;
     remotes.by_name.insert(name, peer);
     remotes.by_peer.insert(peer, Remote { name, link: FailureLink::default(), end: None, left: Vec::new() });
-    engine.dispatch.protocols.iter_mut().for_each(|(_, protocol)| protocol.set_peers(peer + 1));
+
     // The other job knows nothing of our cores.
     worker.shared.alone.store(false, std::sync::atomic::Ordering::Relaxed);
     Ok(())

@@ -14,16 +14,20 @@ pub mod shared_memory;
 mod target;
 pub mod window;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use amlink_nic::Node;
 
 pub use access::not_local;
 pub use target::Server;
 
+use crate::buffer::{Address, chunk_number};
 use crate::buffer::{Chunks, Segments, Shape};
 use crate::collective::barrier::Barrier;
 use crate::job::context::JobContext;
+use crate::peer_map::PeerMap;
 use crate::progress::worker::Worker;
 
 /// The program's way to remote memory.
@@ -37,43 +41,48 @@ pub struct Rma<'r> {
 /// The state of the accesses that this rank's program starts.
 pub struct Initiator {
     pub segments: RefCell<Segments>,
-    /// For each rank, whether it is reached by loads and stores; and whether all are.
-    direct: Box<[bool]>,
+    node: Node,
+    /// Whether the node's other ranks are reached by loads and stores; and whether all the job's ranks are.
+    is_node_direct: bool,
     all_direct: bool,
     /// What each live segment was allocated as, for messages.
     names: RefCell<BTreeMap<u32, String>>,
-    /// The chunks on other nodes that have been used.
-    remote_chunks: RefCell<BTreeMap<u32, Shape>>,
+    /// The chunks on other nodes that have been used, by their owners and numbers.
+    remote_chunks: RefCell<BTreeMap<(usize, u32), Shape>>,
 
     /// The ranks with accesses under way, and whether each is in that list.
     unflushed: RefCell<Vec<usize>>,
-    listed: Box<[Cell<bool>]>,
+    listed: RefCell<PeerMap<bool>>,
     /// The ranks that have been asked to confirm their accesses and not yet heard, with the tickets.
     flushing: RefCell<Vec<(usize, u32)>>,
 }
 
 impl Initiator {
     pub(crate) fn new(job: &JobContext, chunks: Arc<Chunks>) -> Self {
-        let (segments, (unflushed, flushing)) = (Segments::new(chunks).into(), Default::default());
-        let listed = vec![Cell::new(false); job.ranks].into();
-        let is_direct = |rank| rank == job.rank || (job.settings.direct && job.is_near(rank));
-        Self {
-            segments,
-            direct: (0..job.ranks).map(is_direct).collect(),
-            all_direct: job.settings.profile.is_none() && (0..job.ranks).all(is_direct),
-            names: RefCell::default(),
-            remote_chunks: RefCell::default(),
+        let (segments, node, is_node_direct) =
+            (Segments::new(chunks).into(), job.shm.node().clone(), job.settings.direct);
+        let all_direct =
+            job.settings.profile.is_none() && (job.ranks == 1 || (is_node_direct && node.is_whole()));
+        let (names, remote_chunks, unflushed, listed, flushing) = Default::default();
+        Self { segments, node, is_node_direct, all_direct, names, remote_chunks, unflushed, listed, flushing }
+    }
 
-            unflushed,
-            listed,
-            flushing,
+    /// The part of a region that an access is checked against. A segment has the same length at every rank, so the first part on this
+    /// node stands for those on other nodes.
+    #[inline(always)]
+    fn part<T>(&self, ptr: Address<T>) -> usize {
+        let is_far = || ptr.rank() < self.node.endpoints() && chunk_number(ptr.segment).is_none();
+        if self.all_direct {
+            ptr.rank()
+        } else {
+            self.node.find(ptr.rank()).unwrap_or_else(|| if is_far() { 0 } else { usize::MAX })
         }
     }
 
     /// Notes that an access is about to be shipped to `rank`, which exists.
     #[inline]
     fn mark_unflushed(&self, rank: usize) {
-        if !self.listed[rank].replace(true) {
+        if !std::mem::replace(self.listed.borrow_mut().entry(rank), true) {
             self.unflushed.borrow_mut().push(rank);
         }
     }

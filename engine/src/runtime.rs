@@ -58,7 +58,7 @@ impl Runtime {
         }
         let start = |(profiler, folder): (_, &PathBuf)| Writer::start(profiler, folder, settings.offload);
         let writer = profiler.zip(settings.profile.as_ref()).map(start).transpose()?.flatten();
-        job.node_network().inspect(|&network| connect_leaders(network, job.shm.node(), job.rank));
+        job.node_network().inspect(|&network| connect_leaders(network, job));
         let (memory, teams, idleness) =
             (Initiator::new(job, chunks), Teams::new(job), Idleness::new(job).into());
         let (placement, coprocessor, pinned) = Default::default();
@@ -70,8 +70,9 @@ impl Runtime {
         let job = &self.worker.shared.job;
         let Neighbours { ranks: near, masks, mask_of, .. } = &*job.neighbours;
         let host_rank = near.binary_search(&self.worker.id).expect("a rank is its own neighbour");
+        let all = job.neighbours.bindings.get_or_init(|| bindings(&job.settings, &job.neighbours));
         let (mut binding, pins) =
-            (bindings(&job.settings, &job.neighbours)?.swap_remove(host_rank), job.settings.pins);
+            (all.as_ref().map_err(crate::Error::clone)?[host_rank].clone(), job.settings.pins);
         let (mask, mut claims) = (&masks[mask_of[host_rank]], Claims::default());
         if pins {
             binding.avoid_other_jobs(|role, cores| claims.choose(role, cores));

@@ -141,11 +141,6 @@ impl<T> Transfers<T> {
         }
     }
 
-    /// For [`crate::protocol::Protocol::set_peers`].
-    pub fn set_peers(&mut self, peers: usize) {
-        self.credit.set_peers(peers);
-    }
-
     /// Spends the credit for an eager message, if there is enough. The caller then sends the message as one record.
     #[inline(always)]
     pub fn spend(&mut self, to: usize, len: usize) -> bool {

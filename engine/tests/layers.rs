@@ -6,6 +6,8 @@ use std::path::Path;
 fn sources(path: &Path) -> String {
     match fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| sources(&entry.unwrap().path())).collect(),
+        // A unit test may need the whole runtime.
+        Err(_) if path.ends_with("tests.rs") => String::new(),
         Err(_) => fs::read_to_string(path).unwrap_or_default(),
     }
 }

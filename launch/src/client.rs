@@ -24,7 +24,7 @@ enum State {
 }
 
 /// One job's use of the connection.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Client {
     job: u64,
 }

@@ -47,16 +47,45 @@ pub trait ProcessManager {
     /// What `rank` put under `key` before a fence.
     fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>, Error>;
 
-    /// Collective. Returns every rank's bytes, in rank order.
+    /// Collective. Returns the bytes of each rank of this one's `group`, in that order. The groups must not overlap. Any other rank's
+    /// bytes can be read afterwards, under the same key.
+    ///
+    /// Each get may be a round trip to the launcher. So a group's first rank packs all parts together, and leaves out the start of
+    /// each as far as it is the same as the part before.
     fn all_gather(
         &mut self,
         key: &str,
         mine: &[u8],
+        group: &[usize],
         keep_waiting: KeepWaiting<'_>,
     ) -> Result<Vec<Vec<u8>>, Error> {
+        let (packed_key, mut last) = (format!("{key}-all"), Vec::new());
         self.put(key, mine)?;
         self.fence(keep_waiting)?;
-        (0..self.size()).map(|rank| self.get(rank, key)).collect()
+        if self.rank() == group[0] {
+            let mut packed = Vec::new();
+            for &rank in group {
+                let part = self.get(rank, key)?;
+                let common = part.iter().zip(&last).take_while(|(ours, theirs)| ours == theirs).count();
+                packed.push((common, part[common..].to_vec()));
+                last = part;
+            }
+            self.put(&packed_key, &postcard::to_allocvec(&packed).expect("plain data can be encoded"))?;
+        }
+        self.fence(keep_waiting)?;
+        let packed = postcard::from_bytes::<Vec<(usize, Vec<u8>)>>(&self.get(group[0], &packed_key)?);
+        let unpack = |(common, rest): (usize, Vec<u8>)| {
+            last.truncate(common);
+            last.extend(rest);
+            last.clone()
+        };
+        Ok(packed
+            .ok()
+            .filter(|packed| packed.len() == group.len())
+            .ok_or_else(garbled)?
+            .into_iter()
+            .map(unpack)
+            .collect())
     }
 
     /// The ranks that the launcher started on this host, in order, if it says. They may still be in different containers, and

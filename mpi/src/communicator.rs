@@ -10,6 +10,7 @@ use std::fmt::Display;
 
 use amlink_am::internal::{typed, untyped, worker};
 use amlink_am::{Job, Rank, Team};
+use amlink_collective::RankSet;
 use attributes::Attributes;
 
 use crate::dynamic::introduction::RemoteGroup;
@@ -101,8 +102,8 @@ impl<'r> Communicator<'r> {
     }
 
     fn of_team(rank: &'r Rank, team: Team<'r>, number: u64) -> Self {
-        let (local, me) = (Group { members: team.members().into(), me: rank.id() }, team.id());
-        let is_plain = team.members().iter().copied().eq(0..team.ranks());
+        let (local, me) = (Group { members: untyped(&team).members().clone(), me: rank.id() }, team.id());
+        let is_plain = local.members == RankSet::all(team.ranks());
         Self {
             rank,
             plain_peers: if is_plain { team.ranks() } else { 0 },
@@ -119,7 +120,7 @@ impl<'r> Communicator<'r> {
     }
 
     /// `number` must be one that a member drew for it alone.
-    fn of_members(rank: &'r Rank, number: u64, members: Vec<usize>) -> Self {
+    fn of_members(rank: &'r Rank, number: u64, members: RankSet) -> Self {
         Self::of_team(rank, typed(untyped(&rank.world()).create(number, members, None)), number)
     }
 
@@ -136,14 +137,21 @@ impl<'r> Communicator<'r> {
 
     /// The rank in the job of each process that it can name. Those of other jobs come after the last.
     #[inline(always)]
-    pub(crate) fn peers(&self) -> &[usize] {
+    pub(crate) fn peers(&self) -> &RankSet {
         &self.remote.as_ref().unwrap_or(&self.local).members
     }
 
     /// The same number for all members that share memory.
     pub(crate) fn node(&self) -> usize {
-        let is_near = |&member: &usize| self.rank.shares_memory_with(member);
-        self.team.members().iter().position(is_near).expect("it shares its own")
+        self.members()
+            .iter()
+            .position(|member| self.rank.shares_memory_with(member))
+            .expect("it shares its own")
+    }
+
+    /// Each member's rank in the job, in the order of its team.
+    pub(crate) fn members(&self) -> &RankSet {
+        untyped(&self.team).members()
     }
 
     /// This process's rank in it.

@@ -124,7 +124,7 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     pub fn open_file(&self, path: impl AsRef<Path>, mode: Mode) -> Result<File<'r>> {
         self.require_one_group("opening a file")?;
-        let (path, communicator) = (path.as_ref(), self.with_team(self.peers().into(), None)?);
+        let (path, communicator) = (path.as_ref(), self.with_team(self.peers().clone(), None)?);
         let open = |is_first: bool| {
             if !mode.writes && (mode.creates || !mode.reads) {
                 return Err(ErrorClass::Amode

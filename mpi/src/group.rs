@@ -1,7 +1,6 @@
 //! Groups: ordered sets of the job's processes.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use amlink_collective::RankSet;
 
 use crate::point::route::no_such;
 use crate::{ErrorClass, Result};
@@ -10,7 +9,7 @@ use crate::{ErrorClass, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     /// Each one's rank in the job, and this process's.
-    pub(crate) members: Arc<[usize]>,
+    pub(crate) members: RankSet,
     pub(crate) me: usize,
 }
 
@@ -34,12 +33,12 @@ impl Group {
 
     /// Its members that are in `other`, or that are not.
     fn sift<'a>(&'a self, other: &Self, inside: bool) -> impl Iterator<Item = usize> + use<'a> {
-        let others: HashSet<usize> = other.members.iter().copied().collect();
-        self.members.iter().copied().filter(move |member| others.contains(member) == inside)
+        let place = other.members.places();
+        self.members.iter().filter(move |&member| place(member).is_some() == inside)
     }
 
     fn member(&self, rank: usize) -> Result<usize> {
-        self.members.get(rank).copied().ok_or_else(|| no_such(ErrorClass::Rank, rank, self.size()))
+        self.members.get(rank).ok_or_else(|| no_such(ErrorClass::Rank, rank, self.size()))
     }
 
     /// The number of members.
@@ -49,7 +48,7 @@ impl Group {
 
     /// This process's rank in it, if it is a member.
     pub fn rank(&self) -> Option<usize> {
-        self.members.iter().position(|&member| member == self.me)
+        self.members.place(self.me)
     }
 
     /// For each of its `ranks`, that process's rank in `other`.
@@ -57,8 +56,8 @@ impl Group {
     /// # Errors
     /// [`ErrorClass::Rank`] for a rank that it does not have.
     pub fn translate_ranks(&self, ranks: &[usize], other: &Self) -> Result<Vec<Option<usize>>> {
-        let places: HashMap<usize, usize> = other.members.iter().copied().zip(0..).collect();
-        ranks.iter().map(|&rank| Ok(places.get(&self.member(rank)?).copied())).collect()
+        let place = other.members.places();
+        ranks.iter().map(|&rank| self.member(rank).map(&place)).collect()
     }
 
     /// How alike they are.
@@ -72,7 +71,7 @@ impl Group {
 
     /// Its members, and then those of `other` that it lacks.
     pub fn union(&self, other: &Self) -> Self {
-        self.with(self.members.iter().copied().chain(other.sift(self, false)))
+        self.with(self.members.iter().chain(other.sift(self, false)))
     }
 
     /// Its members that are also in `other`.

@@ -168,13 +168,13 @@ impl MatchingEngine {
             let remove_rts = |theirs| self.matcher.remove_rts(sender, theirs);
             return self.transfers.accept((tag, sender, payload), &mut self.attached_buffer, remove_rts, cx);
         }
-        let ((part, tag), ([first], rest)) = (Part::of(tag), split_words(payload));
-        if part != Part::Rts {
-            return self.accept_for_window((part, tag), sender, first, cx);
+        let ([first], rest) = split_words(payload);
+        if tag.part() != Part::Rts as u8 {
+            return self.accept_for_window(Part::of(tag), sender, first, cx);
         }
         cx.count_handled(1);
         let (envelope, [len, theirs]) =
-            (Envelope { origin: first, tag }, split_words(rest).0.map(|word| word as usize));
+            (Envelope::decode(tag, first), split_words(rest).0.map(|word| word as usize));
         match self.request_for_awaited(envelope, cx)?.or_else(|| self.matcher.take_posted(envelope)) {
             Some(id) => return self.accept_rts(id, envelope, len, (sender, theirs), cx),
             None => self.matcher.push_rts(envelope, sender, len, theirs),
@@ -208,8 +208,8 @@ impl Protocol for MatchingEngine {
             return self.accept_other(tag, sender, payload, cx);
         }
         cx.count_handled(1);
-        let ([origin], bytes) = split_words(payload);
-        let (envelope, len) = (Envelope { origin, tag: tag.0 as i32 }, bytes.len());
+        let ([word], bytes) = split_words(payload);
+        let (envelope, len) = (Envelope::decode(tag, word), bytes.len());
         if self.deliver_to_awaited(envelope, bytes, cx)? {
             return self.transfers.refund(sender, len, cx);
         }
@@ -226,10 +226,6 @@ impl Protocol for MatchingEngine {
 
     fn advance(&mut self, cx: &mut ProtocolContext<'_>) -> Result<bool> {
         self.transfers.advance(&mut self.attached_buffer, cx)
-    }
-
-    fn set_peers(&mut self, peers: usize) {
-        self.transfers.set_peers(peers);
     }
 
     fn lose(&mut self, peer: usize, _: &Result<(), String>, _: &mut ProtocolContext<'_>) {

@@ -45,7 +45,7 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     pub fn two_phase(&self) -> Result<Self> {
         let row_ranks = self.cartesian()?.dims().last().copied().unwrap_or(1);
-        self.with_team(self.team.members().into(), Some(row_ranks))
+        self.with_team(self.members().clone(), Some(row_ranks))
     }
 }
 

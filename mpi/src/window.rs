@@ -3,6 +3,7 @@
 pub mod access;
 pub mod epoch;
 mod lock;
+mod targets;
 pub mod typed;
 
 use std::cell::{Cell, RefCell};
@@ -11,12 +12,15 @@ use std::sync::Arc;
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
+use amlink_am::internal::{typed, untyped};
+use amlink_collective::RankSet;
 use amlink_engine::buffer::Loan;
 use amlink_engine::rma::Server;
 use amlink_engine::rma::shared_memory::{MemoryKey, SharedWindowMemory, Unit};
 use amlink_engine::rma::window::Memory;
 use bytemuck::{Pod, Zeroable};
-use epoch::{Epochs, Hold};
+use epoch::Epochs;
+use targets::{Sizes, Target, Targets};
 
 use crate::error::classify;
 use crate::matching::MatchingEngine;
@@ -39,33 +43,13 @@ pub enum Backing {
     Dynamic,
 }
 
-/// What each rank tells the others.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Description {
-    bytes: usize,
-    displacement_unit: usize,
-    node: usize,
-    /// Which backing it is, and its unit of access.
-    kind: [usize; 2],
-}
-
-struct Target {
-    /// Its rank in the job.
-    rank: usize,
-    /// Where its part starts in its node's shared memory, or 0.
-    start: usize,
-    bytes: usize,
-    displacement_unit: usize,
-    /// This rank can load and store there.
-    is_near: bool,
-    hold: Cell<Hold>,
-}
+/// Marks the number of the team of a window's ranks on one node. No communicator's number has this bit.
+const ON_NODE: u64 = 1 << 62;
 
 /// A window without a type. Its memory stays exposed, even if this is dropped, until [`Untyped::free`].
 pub struct Untyped<'r> {
     communicator: Communicator<'r>,
-    targets: Vec<Target>,
+    targets: Targets,
     shared_memory: Option<Arc<SharedWindowMemory>>,
     /// Near targets are reached directly; and all are, so locks too are words in shared memory.
     is_direct: bool,
@@ -91,44 +75,24 @@ impl<'r> Untyped<'r> {
         unit: Unit,
     ) -> Result<Self> {
         parent.require_one_group("making a window")?;
-        let (communicator, rank) = (parent.with_team(parent.peers().into(), None)?, parent.job_rank());
+        let (communicator, rank) = (parent.with_team(parent.peers().clone(), None)?, parent.job_rank());
         let (kind, bytes, alignment) = match &backing {
             Backing::Given(loan) => (0, loan.len(), None),
             Backing::Allocated(bytes) => (1, *bytes, Some(PART_ALIGNMENT)),
             Backing::Shared(bytes) => (2, *bytes, Some(1)),
             Backing::Dynamic => (3, isize::MAX as usize, None),
         };
-        let ours = Description { bytes, displacement_unit, node: parent.node(), kind: [kind, unit.bytes()] };
-        let (mut descriptions, mut ends) = (vec![ours; parent.size()], BTreeMap::<usize, usize>::new());
-        communicator.team.allgather(&[ours], &mut descriptions)?;
-        if descriptions.iter().any(|description| description.kind != ours.kind) {
-            return Err(ErrorClass::NotSame
-                .because("the ranks make different kinds of window, or with different elements"));
-        }
-        let target = |(description, &rank): (&Description, &usize)| {
-            let end = ends.entry(description.node).or_default();
-            let start = alignment
-                .map_or(0, |alignment| end.checked_next_multiple_of(alignment).unwrap_or(usize::MAX));
-            *end = start.saturating_add(description.bytes);
-            let is_near = alignment.is_some() && description.node == ours.node;
-            Target {
-                rank,
-                start,
-                bytes: description.bytes,
-                displacement_unit: description.displacement_unit,
-                is_near,
-                hold: Cell::default(),
-            }
-        };
-        let targets: Vec<Target> = descriptions.iter().zip(parent.peers()).map(target).collect();
-        if matches!(backing, Backing::Shared(_)) && ends.len() > 1 {
+        let sizes = Sizes::exchange(&communicator, [kind, unit.bytes()], [bytes, displacement_unit])?;
+        let shares_memory = |peer| alignment.is_some() && rank.shares_memory_with(peer);
+        let targets = Targets::new(parent.peers().clone(), sizes, shares_memory, alignment.unwrap_or(1));
+        if matches!(backing, Backing::Shared(_)) && targets.near().count() < targets.len() {
             return Err(ErrorClass::RmaShared.because("the ranks of a shared window must all share memory"));
         }
-        let shared_memory =
-            alignment.map(|_| share(&communicator, &targets, ends[&ours.node], unit)).transpose()?;
+        let shared_memory = alignment.map(|_| share(&communicator, &targets, unit)).transpose()?;
+        let start = targets.get(parent.rank()).map_or(0, |own| own.start);
         let is_dynamic = matches!(backing, Backing::Dynamic);
         let memory = match (backing, &shared_memory) {
-            (_, Some(shared_memory)) => Memory::Shared(shared_memory.clone()),
+            (_, Some(shared_memory)) => Memory::Shared(shared_memory.clone(), start),
             (Backing::Given(loan), _) => Memory::Private([(0, loan)].into()),
             _ => Memory::Private(BTreeMap::new()),
         };
@@ -140,7 +104,7 @@ impl<'r> Untyped<'r> {
         })?;
         communicator.team.barrier()?;
         let is_direct = worker(rank).shared.job.settings.direct;
-        let is_all_direct = is_direct && targets.iter().all(|target| target.is_near);
+        let is_all_direct = is_direct && targets.near().count() == targets.len();
         let (epochs, sums, unflushed, sent) = Default::default();
         Ok(Self {
             communicator,
@@ -163,8 +127,12 @@ impl<'r> Untyped<'r> {
     }
 
     #[inline(always)]
-    fn target(&self, rank: usize) -> Result<&Target> {
+    fn target(&self, rank: usize) -> Result<Target> {
         self.targets.get(rank).ok_or_else(|| no_such(ErrorClass::Rank, rank, self.targets.len()))
+    }
+
+    fn own_target(&self) -> Target {
+        self.targets.get(self.communicator.rank()).expect("a rank is in its own window")
     }
 
     fn exposure<'o>(&self, matching: &'o mut MatchingEngine) -> &'o mut Exposure {
@@ -237,23 +205,24 @@ impl<'r> Untyped<'r> {
     }
 }
 
-/// Collective. Allocates `bytes` for the near targets, with a pair of words for each one's lock. If any rank fails, all do.
+/// Collective. Allocates the near targets' parts, with a pair of words for each one's lock. If any rank fails, all do.
 #[track_caller]
-fn share(
-    communicator: &Communicator<'_>,
-    targets: &[Target],
-    bytes: usize,
-    unit: Unit,
-) -> Result<Arc<SharedWindowMemory>> {
-    let (rank, team) = (communicator.job_rank(), &communicator.team);
-    let first = targets.iter().position(|target| target.is_near).expect("a rank is near itself");
+fn share(communicator: &Communicator<'_>, targets: &Targets, unit: Unit) -> Result<Arc<SharedWindowMemory>> {
+    let (job, near) = (
+        &worker(communicator.job_rank()).shared.job,
+        RankSet::from_iter(targets.near().map(|target| target.rank)),
+    );
+    let (bytes, count) =
+        (targets.near().last().map_or(0, |last| last.start.saturating_add(last.bytes)), near.len());
+    let team = match count == targets.len() {
+        true => communicator.team.clone(),
+        false => typed(untyped(&communicator.team).create(communicator.context() | ON_NODE, near, None)),
+    };
     let no_memory = &classify(ErrorClass::NoMem);
-    let made = (first == team.id())
-        .then(|| SharedWindowMemory::new(&worker(rank).shared.job, targets.len(), bytes, unit))
-        .transpose();
+    let made = (team.id() == 0).then(|| SharedWindowMemory::new(job, count, bytes, unit)).transpose();
     let made = communicator.agree(made.map_err(no_memory))?;
-    let mut keys = vec![MemoryKey::zeroed(); targets.len()];
-    team.allgather(&[made.as_ref().map_or(MemoryKey::zeroed(), SharedWindowMemory::key)], &mut keys)?;
-    let opened = made.map_or_else(|| keys[first].open(&worker(rank).shared.job, unit), Ok);
+    let mut key = [made.as_ref().map_or(MemoryKey::zeroed(), SharedWindowMemory::key)];
+    team.broadcast(0, &mut key)?;
+    let opened = made.map_or_else(|| key[0].open(job, unit), Ok);
     communicator.agree(opened.map_err(no_memory)).map(Arc::new)
 }

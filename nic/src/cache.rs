@@ -20,6 +20,18 @@ pub fn prefetch_for_writing(address: *const u8) {
     }
 }
 
+/// The same for a line that is only to be read.
+#[inline(always)]
+pub fn prefetch_for_reading(address: *const u8) {
+    // SAFETY: as above.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+}
+
 /// `to.copy_from_slice(from)` for a length that is often a word, when a call of `memcpy` would be most of the cost.
 #[inline(always)]
 pub fn copy_short(to: &mut [u8], from: &[u8]) {

@@ -2,6 +2,7 @@
 
 pub mod inbound;
 pub mod outbound;
+mod rings;
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -26,10 +27,10 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 pub struct Endpoint {
     shm: Arc<NodeSegment>,
     id: usize,
-    /// Three parts of the node segment that every step and every wait reads. Finding one takes several loads and checks.
+    /// Two parts of the node segment that every step and every wait reads. Finding one takes several loads and checks.
     status: NonNull<Status>,
     state: NonNull<EndpointState>,
-    arrivals: NonNull<[AtomicU32]>,
+
     /// The network, and an `epoll` for each `Sleeper` that watches that sleeper's wake-up descriptor.
     network: OnceLock<(Box<dyn Network>, [OwnedFd; 2])>,
     /// The peers of other jobs that it has not forgotten. Without any, a job on one node leaves its network alone.
@@ -52,13 +53,12 @@ pub struct Queues {
 impl Endpoint {
     /// Makes an endpoint, which must be given a network before it sends to another node.
     pub fn new(shm: &Arc<NodeSegment>, id: usize) -> Arc<Self> {
-        let (status, state, arrivals) = (shm.status().into(), shm.state(id).into(), shm.arrivals(id).into());
+        let (status, state) = (shm.status().into(), shm.state(id).into());
         Arc::new(Self {
             shm: shm.clone(),
             id,
             status,
             state,
-            arrivals,
             network: OnceLock::new(),
             remote_peers: 0.into(),
         })
@@ -87,12 +87,6 @@ impl Endpoint {
         unsafe { self.state.as_ref() }
     }
 
-    #[inline(always)]
-    fn arrivals(&self) -> &[AtomicU32] {
-        // SAFETY: we keep the node segment mapped.
-        unsafe { self.arrivals.as_ref() }
-    }
-
     /// This endpoint's [`NodeSegment::presence`].
     #[inline(always)]
     pub fn presence(&self) -> &AtomicU32 {
@@ -115,8 +109,10 @@ impl Endpoint {
         }
         // SAFETY: the flag lets one caller in the job get here for this endpoint.
         unsafe {
-            let [program, handlers, threads] = Lane::ALL.map(|lane| Outbound::new(self, lane));
-            Ok(Queues { outbound: [program?, handlers?, threads?], inbound: Inbound::new(self) })
+            Ok(Queues {
+                outbound: Lane::ALL.map(|lane| Outbound::new(self, lane)),
+                inbound: Inbound::new(self),
+            })
         }
     }
 

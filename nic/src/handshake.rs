@@ -46,6 +46,13 @@ impl Secret {
         bytemuck::pod_read_unaligned(&blake3::keyed_hash(&self.0, b"name").as_bytes()[..16])
     }
 
+    /// A short name for some words, which differs for any others that the job has.
+    pub fn name_for(&self, words: &[&str]) -> u128 {
+        bytemuck::pod_read_unaligned(
+            &blake3::keyed_hash(&self.0, format!("name {words:?}").as_bytes()).as_bytes()[..16],
+        )
+    }
+
     /// What a datagram must show to wake a co-processor. It allows nothing else, so a recorded one is harmless.
     pub(crate) fn wake_token(&self) -> blake3::Hash {
         blake3::keyed_hash(&self.0, b"wake")

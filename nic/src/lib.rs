@@ -21,12 +21,13 @@ mod sync;
 pub use bell::{Bell, Sleeper, WaitKey};
 pub use cache::{Chooser, Copier, copy_short};
 pub use endpoint::inbound::Inbound;
-pub use endpoint::outbound::{Outbound, SendQueue};
+pub use endpoint::outbound::Outbound;
 pub use endpoint::{Endpoint, Queues};
 pub use handshake::{Handshake, Secret};
+pub use node::directory::series_count;
 pub use node::doorbell::Doorbell;
 pub use node::extent::{Allocation, Extent, Shortage};
-pub use node::flags::{FLAG_DATA_BYTES, Flags};
+pub use node::flags::{FLAG_DATA_BYTES, Flags, Subtotal};
 pub use node::group::{Channel, FlagGroup};
 pub use node::layout::{
     DIRECTORY_ENTRIES, Geometry, JOB_CHANNELS, Lane, MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES,

@@ -1,6 +1,6 @@
 //! Networks: how an endpoint reaches those that do not share its memory.
 //!
-//! A sender writes records into a ring, as it does for a neighbour. Whoever runs the step hands all that is there to the
+//! A sender writes a busy peer's records into a ring, as it does for a neighbour. Whoever runs the step hands all that is there to the
 //! [`Network`], so batching needs no flush call, and there is one dynamic call for each batch. A network also carries
 //! *control messages*, which need no handler. The layer above builds its barriers from them.
 
@@ -22,6 +22,9 @@ use crate::{Lane, NodeSegment, ProgressRequest, ReceiveQueue, Secret};
 /// Where an endpoint can be reached. Only its own kind of network gives the text a meaning.
 pub type Address = String;
 
+/// Looks up where one of the job's endpoints listens. It may wait for the launcher, but not for any rank.
+pub type Directory = Arc<dyn Fn(usize) -> io::Result<Address> + Send + Sync>;
+
 /// A peer of another job whose connection has ended, and why, unless that was in good order.
 pub type Ended = (usize, Result<(), String>);
 
@@ -31,8 +34,10 @@ pub struct Config {
     pub shm: Arc<NodeSegment>,
     /// The endpoint's number in its job.
     pub endpoint: usize,
-    /// Where each endpoint of the job listens. It is empty if the job has one node.
-    pub addresses: Arc<[Address]>,
+    /// Where the job's other endpoints listen.
+    pub directory: Directory,
+    /// The connections to keep open. Up to twice as many exist while some open and close.
+    pub connections: usize,
     /// What they prove that they know.
     pub secret: Secret,
     /// How long a peer's host may be silent.
@@ -79,11 +84,26 @@ pub struct Counters {
     pub queued: u64,
     /// The bytes that it has taken from the endpoint's rings.
     pub gathered: u64,
+    /// The bytes that have been consumed from its inboxes.
+    pub consumed: u64,
     /// The frames sent less those received, without best-effort ones. The job's sum is the number in flight.
     pub balance: u64,
+    /// The control messages that it has been given to send.
+    pub control_messages: u64,
 }
 
-/// One endpoint's connections. Each opens on its first use, and carries all three lanes. Nothing but `close` waits.
+impl std::ops::AddAssign for Counters {
+    fn add_assign(&mut self, more: Self) {
+        self.queued = self.queued.wrapping_add(more.queued);
+        self.gathered = self.gathered.wrapping_add(more.gathered);
+        self.consumed = self.consumed.wrapping_add(more.consumed);
+        self.balance = self.balance.wrapping_add(more.balance);
+        self.control_messages += more.control_messages;
+    }
+}
+
+/// One endpoint's connections. Each opens on its first use, and carries all three lanes. If there are too many, some that
+/// have been idle are closed until they are used again. Nothing but `close` waits for another rank.
 pub trait Network: Send + Sync {
     /// What its sends and receives run on, as a setting spells it.
     fn back_end(&self) -> &'static str;
@@ -91,6 +111,13 @@ pub trait Network: Send + Sync {
     fn connect(&self, to: usize);
     /// Starts to send what a lane's ring to `to` holds.
     fn open(&self, to: usize, lane: Lane, ring: RingConsumer);
+
+    /// Lets go of that ring, which is empty.
+    fn close_ring(&self, to: usize, lane: Lane);
+
+    /// Queues a short record for a peer that has no ring, with the payload that `fill` writes. If it has no room, the endpoint's bell
+    /// rings when there may be some.
+    fn push(&self, to: usize, lane: Lane, header: u64, fill: &mut dyn FnMut(&mut [u8])) -> bool;
     /// Queues a long record behind all that is in that ring, and returns how much of the body it took. If it has no room, the
     /// endpoint's bell rings when there may be some.
     fn push_long(&self, to: usize, lane: Lane, tag: u64, head: &[u8], body: Body<'_>) -> Option<usize>;
@@ -98,12 +125,13 @@ pub trait Network: Send + Sync {
     fn transmit(&self);
     /// Transmits, and takes in a bounded amount of what has arrived. True if anything moved.
     fn exchange(&self, receive_queues: &mut Vec<ReceiveQueue>) -> bool;
-    /// After records have been consumed: gives their senders credit, and transmits. True if anything moved.
-    fn answer(&self, receive_queues: &mut [ReceiveQueue]) -> bool;
+    /// After records have been consumed: gives their senders credit, takes away the queues that are empty, and transmits.
+    /// True if anything moved.
+    fn answer(&self, receive_queues: &mut Vec<ReceiveQueue>) -> bool;
     /// A number that changes whenever `exchange` begins by sending what another thread had queued.
     fn transmissions(&self) -> u64;
 
-    /// Sends a control message of 1 byte to 256 KiB. Those to one endpoint stay in order.
+    /// Sends a control message of 1 byte to 256 KiB. Those to one endpoint stay in order, and that connection stays open.
     fn post(&self, to: usize, urgency: Urgency, message: &[u8]);
     /// Takes the first control message that is `wanted`, with its sender. The arrival of one wakes the program's threads.
     fn collect(&self, wanted: &dyn Fn(usize, &[u8]) -> bool) -> Option<(usize, Vec<u8>)>;
@@ -125,7 +153,7 @@ pub trait Network: Send + Sync {
     /// Ends the connection to such a peer, after all that is in its ring.
     fn disconnect(&self, peer: usize);
     /// Forgets one such peer whose connection has ended and whose records have all been consumed, and returns it.
-    fn take_ended(&self, receive_queues: &mut [ReceiveQueue]) -> Option<Ended>;
+    fn take_ended(&self, receive_queues: &mut Vec<ReceiveQueue>) -> Option<Ended>;
     /// Ends every connection, once all that was sent on it has arrived. If the job has failed, it waits only briefly.
     fn close(&self, receive_queues: &mut Vec<ReceiveQueue>);
 }

@@ -1,7 +1,6 @@
 //! Shared memory within a host. A node is the endpoints that share it.
 
-mod congestion;
-mod directory;
+pub mod directory;
 pub mod doorbell;
 pub mod extent;
 pub mod flags;

@@ -3,3 +3,4 @@
 pub mod consumer;
 pub mod inbox;
 pub mod receive;
+pub mod shared;

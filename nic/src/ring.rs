@@ -24,6 +24,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::sync::{Futex, Word};
 
+pub mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -95,10 +96,15 @@ unsafe impl Send for Mapped {}
 
 impl Mapped {
     /// # Safety
-    /// Both places must be zeroed at first, aligned to a word and outlive this value. At most one `Writer`
-    /// and one `Reader` may ever use them.
+    /// Both places must be zeroed at first, aligned to a word and outlive this value. At most one `Reader` may use them, with
+    /// either one `Writer` or any number of callers of [`shared::push`].
     pub unsafe fn new(bytes: NonNull<u8>, capacity: usize, credit: &AtomicU64) -> Self {
         Self { bytes, capacity, credit: credit.into() }
+    }
+
+    /// No memory at all, for a `Writer` that stays closed. Asking it for room panics.
+    pub fn none() -> Self {
+        Self { bytes: NonNull::dangling(), capacity: 0, credit: NonNull::dangling() }
     }
 }
 
@@ -185,7 +191,7 @@ impl<M: Memory> Writer<M> {
     /// Looks for new credit. If this returns true, the next `push` of at most `len` bytes succeeds.
     pub fn make_room(&self, len: usize) -> bool {
         let capacity = self.memory.capacity();
-        assert!(len <= max_payload(capacity), "a record of {len} bytes cannot fit its ring");
+        assert!(capacity > 0 && len <= max_payload(capacity), "a record of {len} bytes cannot fit its ring");
         let credit = self.memory.credit().load(Acquire);
         // The offset, in this lap, of the first byte that is not ours. It can lie in the next lap.
         let mut free_to = credit.wrapping_add(capacity as u64).wrapping_sub(self.lap.get()) as usize;
@@ -253,6 +259,13 @@ pub struct Reader<M = Mapped> {
     /// Bytes from here to `at` are consumed but not yet zeroed.
     cleared: usize,
     returned: u64,
+}
+
+impl Reader {
+    /// Where the next header lies.
+    pub fn cursor(&self) -> *const u8 {
+        self.memory.bytes.as_ptr().wrapping_add(self.at)
+    }
 }
 
 impl<M: Memory> Reader<M> {

@@ -9,6 +9,8 @@ use rustix::thread::futex;
 pub trait Word {
     fn load(&self, order: Ordering) -> u64;
     fn store(&self, value: u64, order: Ordering);
+    /// A relaxed compare-and-swap.
+    fn replace_if(&self, old: u64, new: u64) -> Result<u64, u64>;
 }
 
 impl Word for AtomicU64 {
@@ -20,6 +22,11 @@ impl Word for AtomicU64 {
     #[inline(always)]
     fn store(&self, value: u64, order: Ordering) {
         AtomicU64::store(self, value, order);
+    }
+
+    #[inline(always)]
+    fn replace_if(&self, old: u64, new: u64) -> Result<u64, u64> {
+        self.compare_exchange(old, new, Ordering::Relaxed, Ordering::Relaxed)
     }
 }
 

@@ -13,7 +13,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use modes::{Offload, Rules, TcpBackend, Transport, refuse_setting};
 
 /// The most ranks in a job.
-pub const MAX_RANKS: usize = 1024;
+pub const MAX_RANKS: usize = 1 << 20;
 
 /// Writes cores or ranks as `3,8-11`.
 pub fn show_cores(cores: &[usize]) -> String {

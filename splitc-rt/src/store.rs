@@ -1,10 +1,12 @@
 //! Stores: writes that their target counts, and that nobody acknowledges.
 //!
-//! A counter is a running total of bytes for each sender, on a cache line of its own. Each total has one writer, so
-//! a store needs no read-modify-write.
+//! A counter is some running totals of bytes, each on a cache line of its own. Each rank that shares the target's memory has one.
+//! The stores of all other ranks run in the target's handlers, and share the last. So each total has one writer at a time, and a
+//! store needs no read-modify-write.
 
 use std::cell::Cell;
 
+use amlink_am::Max;
 use amlink_am::{GlobalPtr, Pod, Rank, Result, Segment};
 
 use crate::SplitC;
@@ -15,6 +17,9 @@ const WORDS_PER_SENDER: usize = 8;
 #[derive(Debug)]
 pub struct StoreCounter {
     totals: Segment<u64>,
+    /// The word of this rank's total at the ranks on its node, and at the others if there are any.
+    near: usize,
+    far: Option<usize>,
     /// The bytes that waits have taken off the count.
     taken: Cell<u64>,
 }
@@ -22,15 +27,27 @@ pub struct StoreCounter {
 impl StoreCounter {
     #[track_caller]
     pub(crate) fn new(rank: &Rank) -> Result<Self> {
-        Ok(Self { totals: rank.segment(rank.ranks() * WORDS_PER_SENDER)?, taken: Cell::new(0) })
+        let (node, spans_nodes) = (rank.node_ranks(), rank.node_ranks().len() < rank.ranks());
+        let far = if spans_nodes {
+            Some(rank.world().allreduce_one(node.len(), Max)? * WORDS_PER_SENDER)
+        } else {
+            None
+        };
+        let totals = rank.segment(far.map_or(node.len() * WORDS_PER_SENDER, |far| far + WORDS_PER_SENDER))?;
+        let near = node.partition_point(|&other| other < rank.id()) * WORDS_PER_SENDER;
+        Ok(Self { totals, near, far, taken: Cell::new(0) })
+    }
+
+    fn words(&self) -> impl Iterator<Item = usize> {
+        (0..self.totals.part_len()).step_by(WORDS_PER_SENDER)
     }
 
     /// The bytes that have ever arrived. Reading a total acquires the data that it counts.
     #[track_caller]
     fn arrived(&self, rank: &Rank) -> Result<u64> {
         let mut total = 0;
-        for sender in 0..rank.ranks() {
-            total += rank.read(self.totals.at(rank.id(), sender * WORDS_PER_SENDER))?;
+        for word in self.words() {
+            total += rank.read(self.totals.at(rank.id(), word))?;
         }
         Ok(total)
     }
@@ -99,18 +116,21 @@ impl SplitC<'_> {
         to: GlobalPtr<T>,
         items: &[T],
     ) -> Result<()> {
-        self.rank.put_counted(to, items, counter.totals.at(to.rank(), self.id() * WORDS_PER_SENDER))
+        let word = counter.far.filter(|_| !self.rank.shares_memory_with(to.rank())).unwrap_or(counter.near);
+        self.rank.put_counted(to, items, counter.totals.at(to.rank(), word))
     }
 
     /// [`SplitC::store_sync`] on `counter`.
     #[track_caller]
     pub fn store_sync_counted(&self, counter: &StoreCounter, bytes: usize) -> Result<()> {
         let goal = counter.taken.get().saturating_add(bytes as u64);
-        let (totals, ranks) = (counter.totals.at(self.id(), 0), self.rank.ranks());
-        self.rank.wait_for_elements("stores", totals, ranks * WORDS_PER_SENDER, |totals| {
-            ((0..ranks).filter_map(|sender| totals.get(sender * WORDS_PER_SENDER)).sum::<u64>() >= goal)
-                .then_some(())
-        })?;
+
+        self.rank.wait_for_elements(
+            "stores",
+            counter.totals.at(self.id(), 0),
+            counter.totals.part_len(),
+            |totals| (counter.words().filter_map(|word| totals.get(word)).sum::<u64>() >= goal).then_some(()),
+        )?;
         counter.taken.set(goal);
         Ok(())
     }

@@ -112,7 +112,7 @@ fn watch(job: &JobContext, timeout: Option<Duration>, over: &Receiver<()>, repor
         if !outlasts(limit.saturating_sub(start.elapsed()).min(REPORT_PERIOD)) {
             return;
         } else if start.elapsed() >= limit {
-            let cause = format!("ended the job at its time limit of {limit:?}: {}", describe(job, &[]));
+            let cause = format!("ended the job at its time limit of {limit:?}: {}", describe(job));
             job.fail(ErrorKind::TimedOut, &cause);
         }
     }

@@ -105,7 +105,8 @@ impl Rank {
     /// [`Rank::put_slice`] that then adds its length in bytes to the word at `counter`'s place on the same rank, and wakes that
     /// rank if it waits for its memory. A reader that sees the count also sees the data.
     ///
-    /// The addition is not atomic, so only this rank's counted puts may write that word. [`Rank::signal`] has no such limit.
+    /// The addition is not atomic, so a word may have only one writer. Each rank that shares the target's memory needs a word of its
+    /// own, and all other ranks together count as one writer. [`Rank::signal`] has no such limit.
     #[inline(always)]
     #[track_caller]
     #[doc(alias = "store", alias = "put_signal")]
@@ -163,8 +164,10 @@ impl Context<'_> {
     #[inline]
     fn own<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Result<Span<'_>> {
         let (table, ptr) = (self.segments, ptr.address());
-        let span = table.span(ptr, count).ok_or_else(|| table.explain(ptr, count, self.ranks()))?;
-        if ptr.rank() == self.id() { Ok(span) } else { Err(not_local(ptr.rank(), self.id())) }
+        if ptr.rank() != self.id() && ptr.rank() < self.ranks() && ptr.segment != 0 {
+            return Err(not_local(ptr.rank(), self.id()));
+        }
+        table.span(ptr, count).ok_or_else(|| table.explain(ptr, count, self.ranks()))
     }
 
     /// Reads an element of this rank's own memory. Other handlers are excluded; direct accesses are not.

@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Rank, Result, State};
 /// A buffer this large would only push other data out of the caches, so pieces land past them.
 const UNCACHED_BYTES: usize = 32 << 20;
 /// A loan's number is the serial number of its state. It has this many bits, under those of its rank.
-const LOAN_BITS: u32 = 46;
+const LOAN_BITS: u32 = 44;
 const _: () = assert!(amlink_nic::MAX_ENDPOINTS <= 1 << (64 - LOAN_BITS));
 
 /// A place in a lent buffer, with the room from there to its end. It is plain data, to be sent to other ranks.
@@ -85,7 +85,7 @@ impl Rank {
     /// [`Rank::with`] can use it, and [`Rank::take`] ends the loan. A transfer that finds it gone fails the job.
     ///
     /// # Errors
-    /// [`ErrorKind::Limit`] once the rank has made 2⁴⁶ states.
+    /// [`ErrorKind::Limit`] once the rank has made 2⁴⁴ states.
     pub fn lend<T: Pod>(&self, buffer: State<Vec<T>>) -> Result<Landing<T>> {
         const { assert!(size_of::<T>() > 0, "a lent buffer cannot hold zero-sized elements") };
         let end = self.with(buffer, |buffer| buffer.len() as u64)?;

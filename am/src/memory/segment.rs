@@ -63,7 +63,7 @@ impl Rank {
     /// allocators, which should ask for large pieces.
     ///
     /// # Errors
-    /// [`ErrorKind::Limit`] if the host's memory is used up, or the job has made 65,536 of these.
+    /// [`ErrorKind::Limit`] if the host's memory is used up, or its ranks have made 65,536 of these.
     pub fn local_segment<T: Pod>(&self, len: usize) -> Result<GlobalPtr<T>> {
         Ok(GlobalPtr::new(self.rma().chunk::<T>(len)?, self.id(), 0))
     }

@@ -46,14 +46,16 @@ impl Rank {
     ) -> Result<()> {
         /// Items for each taking of the lock.
         const BATCH: usize = 256;
-        let (mut items, status) = (items.into_iter().peekable(), self.worker().lane.status());
+        let (mut items, worker) = (items.into_iter().peekable(), self.worker());
         while items.peek().is_some() {
             self.poll()?;
-            self.worker().wait(Wait::new("room to send"), |_| Ok(status.is_clear().then_some(())))?;
+            worker.wait_on_engine(Wait::new("room to send"), |engine| {
+                Ok((!engine.outbox().is_congested()).then_some(()))
+            })?;
             self.with(states, |mut refs| {
                 for item in items.by_ref().take(BATCH) {
                     visit(S::reborrow(&mut refs), item)?;
-                    if !status.is_clear() {
+                    if worker.is_lent_lane_congested() {
                         break;
                     }
                 }

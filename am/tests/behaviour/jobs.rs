@@ -36,7 +36,7 @@ fn run_returns_the_programs_own_error() {
 
 #[test]
 fn bad_settings_are_refused_with_the_values_allowed() {
-    refused(job(0).run(id), ErrorKind::Setting, "from 1 to 1024");
+    refused(job(0).run(id), ErrorKind::Setting, "from 1 to 1048576");
     refused(job(1).ring_bytes(1000).run(id), ErrorKind::Setting, "a power of two");
     refused(job(1).overflow_bytes(1).run(id), ErrorKind::Setting, "4KiB or more");
     refused(

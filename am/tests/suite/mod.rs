@@ -128,7 +128,11 @@ impl Suite {
         let plan =
             Plan { seed: hasher.finish(), hosts: 2 + (hasher.finish() % 2) as usize, cuts_links: false };
         eprintln!("{FORM}=simulated AMLINK_TEST_SEED={base} gives this job {plan:?}");
-        amlink_am::internal::simulated(Job::threads(self.ranks), plan)
+        // With so few connections, some are suspended and opened again.
+        amlink_am::internal::simulated(
+            Job::threads(self.ranks).connections(1 + (plan.seed >> 8) as usize % 4),
+            plan,
+        )
     }
 
     fn launch(&self, number: &str) -> Option<String> {

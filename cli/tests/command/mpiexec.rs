@@ -163,7 +163,7 @@ fn what_cannot_run_as_asked_is_refused_and_nothing_starts() {
         ("-n 1 true : :", "<PROGRAM>"),
         ("-wdir nowhere", "cannot use nowhere as the working directory"),
         ("--bind-to board", "it takes none, hwthread"),
-        ("-n 1000 true : -n 1000", "at most 1024 ranks"),
+        ("-n 1000000 true : -n 1000000", "at most 1048576 ranks"),
     ] {
         fails(&mut folder.command(&format!("mpiexec {flags} touch 'it ran'")), 2, piece);
     }

@@ -1,5 +1,6 @@
 //! The ranks that a pattern runs over, and the writing of one member's steps.
 
+use crate::RankSet;
 use crate::{BufferRange, Hosts, Schedule, Side, Space, Step};
 
 /// How a team is cut into rows.
@@ -20,15 +21,13 @@ impl Rows<'_> {
     }
 }
 
-/// Members are numbered from 0. With `j = (i + turn) % size`, member `i` is rank `listed[j]`, or `first + stride * j` if
-/// there is no list, unless another stands in.
+/// Members are numbered from 0. With `j = (i + turn) % size`, member `i` is the rank at place `j` of `ranks`, unless
+/// another stands in.
 pub struct Group<'s> {
     schedule: &'s mut Schedule,
     pub size: usize,
     pub me: usize,
-    listed: &'s [usize],
-    first: usize,
-    stride: usize,
+    ranks: RankSet,
     turn: usize,
     /// A rank, and the one that takes its place.
     stand_in: (usize, usize),
@@ -36,7 +35,7 @@ pub struct Group<'s> {
 
 impl<'s> Group<'s> {
     pub fn all(schedule: &'s mut Schedule, size: usize, me: usize) -> Self {
-        Self { schedule, size, me, listed: &[], first: 0, stride: 1, turn: 0, stand_in: (0, 0) }
+        Self { schedule, size, me, ranks: RankSet::all(size), turn: 0, stand_in: (0, 0) }
     }
 
     /// The same ranks, counted from `root`.
@@ -45,6 +44,7 @@ impl<'s> Group<'s> {
             schedule: self.schedule,
             me: (self.me + self.size - root) % self.size,
             turn: self.turn + root,
+            ranks: self.ranks.clone(),
             ..*self
         }
     }
@@ -52,11 +52,11 @@ impl<'s> Group<'s> {
     /// This rank's row of the whole team.
     pub fn row<'g>(&'g mut self, rows: Rows<'g>) -> Group<'g> {
         let (row, me) = rows.place(self.me);
-        let (size, listed) = match rows {
-            Rows::Of(width) => (width.min(self.size - row * width), &[][..]),
-            Rows::Hosts(hosts) => (hosts.members(row).len(), hosts.members(row)),
+        let ranks = match rows {
+            Rows::Of(width) => RankSet::strided(row * width, 1, width.min(self.size - row * width)),
+            Rows::Hosts(hosts) => hosts.members(row),
         };
-        Group { schedule: self.schedule, size, me, listed, first: self.me - me, ..*self }
+        Group { schedule: self.schedule, size: ranks.len(), me, ranks, ..*self }
     }
 
     /// The member that leads this rank's row: `root` in its own row, and otherwise the first.
@@ -67,17 +67,17 @@ impl<'s> Group<'s> {
     /// The rows' leaders, if this rank is one.
     pub fn leaders<'g>(&'g mut self, rows: Rows<'g>, root: usize) -> Option<Group<'g>> {
         let ((me, place), root_row) = (rows.place(self.me), rows.place(root).0);
-        let (size, stride, listed, replaced) = match rows {
-            Rows::Of(width) => (self.size.div_ceil(width), width, &[][..], root_row * width),
-            Rows::Hosts(hosts) => (hosts.firsts().len(), 0, hosts.firsts(), hosts.firsts()[root_row]),
+        let ranks = match rows {
+            Rows::Of(width) => RankSet::strided(0, width, self.size.div_ceil(width)),
+            Rows::Hosts(hosts) => hosts.firsts().clone(),
         };
-        let (leads, stand_in) = (place == self.leader(rows, root), (replaced, root));
-        leads.then_some(Group { schedule: self.schedule, size, me, listed, stride, stand_in, ..*self })
+        let (leads, stand_in) = (place == self.leader(rows, root), (ranks.at(root_row), root));
+        leads.then_some(Group { schedule: self.schedule, size: ranks.len(), me, ranks, stand_in, ..*self })
     }
 
     fn rank(&self, member: usize) -> usize {
         let index = (member + self.turn) % self.size;
-        let rank = self.listed.get(index).copied().unwrap_or(self.first + self.stride * index);
+        let rank = self.ranks.at(index);
         if rank == self.stand_in.0 { self.stand_in.1 } else { rank }
     }
 

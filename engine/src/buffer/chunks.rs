@@ -3,6 +3,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use amlink_nic::Node;
 use amlink_nic::{DIRECTORY_ENTRIES, NodeSegment, Region};
 
 use crate::Error;
@@ -26,6 +27,11 @@ pub struct Chunks {
 impl Chunks {
     pub fn new(shm: Arc<NodeSegment>) -> Arc<Self> {
         Arc::new(Self { shm, pages: [const { OnceLock::new() }; _] })
+    }
+
+    #[inline]
+    pub fn node(&self) -> &Node {
+        self.shm.node()
     }
 
     /// Maps the chunk on its first use.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use amlink_nic::{Region, Span};
 
+use super::chunk_number;
 use super::chunks::Chunks;
 use crate::error::no_such_rank;
 use crate::record::{FIRST_CHUNK, token_of};
@@ -50,12 +51,6 @@ pub struct Shape {
     pub owners: Range<usize>,
     pub len: usize,
     pub element_bytes: usize,
-}
-
-impl Shape {
-    pub fn of(region: &Region) -> Self {
-        Self { owners: region.owners(), len: region.part_len(), element_bytes: region.element_bytes() }
-    }
 }
 
 /// Why a segment of this shape has no `count` elements at `ptr`.
@@ -178,16 +173,35 @@ impl Segments {
         (self.slots[index], self.live) = (Slot::default(), self.live - 1);
     }
 
-    /// The `count` elements from `ptr`, if they exist.
+    /// The `count` elements from `ptr`, if they exist on this node.
     #[inline(always)]
     pub fn span<T>(&self, ptr: Address<T>, count: usize) -> Option<Span<'_>> {
-        self.region(ptr.segment)?.span(ptr.rank(), ptr.index(), count, size_of::<T>())
+        self.region(ptr.segment)?.span(
+            self.chunks.node().find(ptr.rank())?,
+            ptr.index(),
+            count,
+            size_of::<T>(),
+        )
+    }
+
+    /// Whether this node has such a chunk, even if that cannot be mapped.
+    pub fn has_chunk(&self, segment: u32) -> bool {
+        self.chunks.region(segment).is_some() || self.chunks.obstacle(segment).is_some()
+    }
+
+    /// The shape of a segment, or of one of this node's chunks.
+    pub fn shape(&self, segment: u32) -> Option<Shape> {
+        let (region, node) = (self.region(segment)?, self.chunks.node());
+        let owner = node.members()[region.owners().start];
+        let owners =
+            if chunk_number(token_of(segment)).is_some() { owner..owner + 1 } else { 0..node.endpoints() };
+        Some(Shape { owners, len: region.part_len(), element_bytes: region.element_bytes() })
     }
 
     /// Why [`Self::span`] found nothing.
     #[cold]
     pub fn explain<T>(&self, ptr: Address<T>, count: usize, ranks: usize) -> Error {
-        let shape = self.region(ptr.segment).map(Shape::of);
+        let shape = self.shape(ptr.segment);
         self.chunks.obstacle(ptr.segment).unwrap_or_else(|| explain(shape, ptr, count, ranks))
     }
 }
@@ -201,7 +215,8 @@ mod tests {
     #[test]
     fn the_table_stays_small_however_many_segments_have_been_freed() {
         let shm =
-            NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, Node::new(&[()], 0, 0)).unwrap();
+            NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, Node::new(vec![0], 1, [0, 1], 0))
+                .unwrap();
         let mut table = Segments::new(Chunks::new(shm));
         table.add(1);
         for _ in 0..1000 {

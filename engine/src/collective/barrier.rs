@@ -3,12 +3,13 @@
 //! Quiescence, registration, allocation and the collectives through shared memory are all built from these rounds. Each post
 //! carries a signature of the call that the member is in, so a mismatch costs correct programs nothing to detect.
 //!
-//! In a barrier of a job with several nodes, only each node's leader reads its node's posts. The leaders relay what these come
-//! to, and each posts the result in a further channel of its own.
+//! A group that is large, or whose job has several nodes, combines its posts along a tree instead. A member reads only its
+//! children's, and posts their subtotal. The root, which is the node's leader, relays its own to the other leaders and posts the result.
 
 use std::cell::Cell;
 use std::fmt::Arguments;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::panic::Location;
 
 use amlink_nic::net::{Network, Urgency};
@@ -23,6 +24,9 @@ use crate::progress::step::Engine;
 use crate::progress::wait::{Role, Wait, Waiter};
 use crate::progress::worker::Worker;
 use crate::{Error, ErrorKind, Offload, Result};
+
+/// The most posts of other members that one member reads.
+const RADIX: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -65,7 +69,7 @@ impl Purpose {
 #[derive(Clone, Copy)]
 pub struct CallSignature<'a> {
     pub purpose: Purpose,
-    /// Compared exactly, in its low 56 bits.
+    /// Compared exactly, in its low 60 bits.
     pub subject: u64,
     /// The subject in words, formatted only after a mismatch.
     pub detail: Arguments<'a>,
@@ -95,7 +99,7 @@ impl<'a> CallSignature<'a> {
 
     #[inline]
     fn signature(&self) -> u64 {
-        self.subject << 8 | self.purpose as u64
+        self.subject << 4 | self.purpose as u64
     }
 }
 
@@ -104,7 +108,7 @@ pub struct BarrierState {
     /// Whether each post begins with termination counters.
     counts: bool,
     arrived: usize,
-    /// A leader's moves in the relay.
+    /// A leader's moves in the relay. For another member of a tree, it is 1 once the subtotal is posted.
     moves: usize,
     pub(super) summary: Summary,
 }
@@ -116,8 +120,9 @@ pub struct Barrier {
     pub(super) me: usize,
     /// The last round that this member has posted.
     round: Cell<u64>,
-    /// For a job with several nodes: where this node's leader posts each result.
-    result: Option<FlagGroup>,
+    /// The posts are combined along a tree; and then among the leaders of several nodes.
+    is_tree: bool,
+    spans_nodes: bool,
 }
 
 impl Barrier {
@@ -125,12 +130,12 @@ impl Barrier {
     pub(crate) fn of_job(job: &JobContext, channel: usize) -> Self {
         let (shm, near) = (&job.shm, job.shm.node().members());
         let flags = FlagGroup::new(shm, near.iter().map(|&rank| (rank, channel)).collect());
-        let result = job.spans_nodes().then(|| FlagGroup::new(shm, vec![(near[0], channel + 2)]));
-        Self { result, ..Self::new(flags, shm.node().place(job.rank)) }
+        let on_node = Self::new(flags, job.place);
+        Self { is_tree: on_node.is_tree || job.spans_nodes(), spans_nodes: job.spans_nodes(), ..on_node }
     }
 
     pub(super) fn new(flags: FlagGroup, me: usize) -> Self {
-        Self { flags, me, round: Cell::new(0), result: None }
+        Self { is_tree: flags.channels().len() > RADIX, flags, me, round: Cell::new(0), spans_nodes: false }
     }
 
     #[inline]
@@ -198,17 +203,44 @@ impl Barrier {
     /// The network between the leaders, if the members span nodes.
     #[inline]
     fn network<'w>(&self, worker: &'w Worker) -> Option<&'w dyn Network> {
-        self.result.as_ref().and_then(|_| worker.shared.job.node_network())
+        self.spans_nodes.then(|| worker.shared.job.node_network())?
     }
 
     #[inline]
     pub(super) fn post(&self, worker: &Worker, signature: u64, data: &[u8], counts: bool) -> BarrierState {
         self.round.set(self.round() + 1);
         self.flags(self.me).post(self.round(), signature, data);
-        if self.result.is_some() && self.me != 0 {
-            worker.shared.job.wake(self.ranks().take(1));
+        if self.is_tree && self.me != 0 && self.children(self.me).is_empty() {
+            self.wake_parent(worker);
         }
         BarrierState { counts, arrived: 0, moves: 0, summary: Summary::default() }
+    }
+
+    fn children(&self, member: usize) -> Range<usize> {
+        let first = RADIX * member + 1;
+        first..self.flags.channels().len().min(first + RADIX)
+    }
+
+    fn wake_parent(&self, worker: &Worker) {
+        worker.shared.job.wake([self.flags.channels()[(self.me - 1) / RADIX].0]);
+    }
+
+    /// A member's post in this round, if it is there.
+    #[inline(always)]
+    fn post_of(&self, member: usize, counts: bool) -> Option<Summary> {
+        let (flags, mut counters) = (self.flags(member), TerminationCounters::default());
+        let signature = flags.signature(self.round())?;
+        if counts {
+            flags.read(self.round(), bytemuck::bytes_of_mut(&mut counters));
+        }
+        Some(Summary::of(self.flags.channels()[member].0, signature, counters))
+    }
+
+    fn subtotal_of(&self, member: usize) -> Option<Summary> {
+        let (flags, mut summary) = (self.flags.subtotal(member), Summary::default());
+        flags.signature(self.round())?;
+        flags.read(self.round(), bytemuck::bytes_of_mut(&mut summary));
+        Some(summary)
     }
 
     /// Reads the posts that have appeared, and returns whether all have.
@@ -219,38 +251,58 @@ impl Barrier {
         state: &mut BarrierState,
         waiter: &mut Waiter<'_>,
     ) -> bool {
-        let (job, round) = (&worker.shared.job, self.round());
-        if let Some(result) = self.result.as_ref().filter(|_| self.me != 0).map(|result| result.flags(0)) {
-            return result
-                .signature(round)
-                .map(|_| result.read(round, bytemuck::bytes_of_mut(&mut state.summary)))
-                .is_some();
+        if self.is_tree {
+            return self.read_tree(worker, state, waiter);
         }
-        while let Some(&(rank, _)) = self.flags.channels().get(state.arrived) {
-            let flags = self.flags(state.arrived);
-            let (Some(signature), mut counters) = (flags.signature(round), TerminationCounters::default())
+        while state.arrived < self.flags.channels().len() {
+            let Some(post) = self.post_of(state.arrived, state.counts) else { return false };
+            (state.summary, state.arrived) = (state.summary.merge(post), state.arrived + 1);
+            waiter.progressed();
+        }
+        self.wake_sleepers(worker);
+        true
+    }
+
+    #[inline]
+    fn wake_sleepers(&self, worker: &Worker) {
+        if worker.shared.job.shm.flag_sleepers().must_be_woken() {
+            worker.shared.job.wake(self.ranks());
+        }
+    }
+
+    /// The result follows every post by a chain of releases and acquires, so it orders all that a round of the flat form does.
+    #[inline(never)]
+    fn read_tree(&self, worker: &Worker, state: &mut BarrierState, waiter: &mut Waiter<'_>) -> bool {
+        let children = self.children(self.me);
+        for member in [self.me].into_iter().chain(children.clone()).skip(state.arrived) {
+            let is_leaf = member == self.me || self.children(member).is_empty();
+            let Some(part) =
+                (if is_leaf { self.post_of(member, state.counts) } else { self.subtotal_of(member) })
             else {
                 return false;
             };
-            if state.counts {
-                flags.read(round, bytemuck::bytes_of_mut(&mut counters));
-            }
-            state.summary = state.summary.merge(Summary::of(rank, signature, counters));
-            state.arrived += 1;
+            (state.summary, state.arrived) = (state.summary.merge(part), state.arrived + 1);
             waiter.progressed();
         }
-        if let Some((network, result)) = self.network(worker).zip(self.result.as_ref()) {
-            let channel = self.flags.channels()[0].1;
-            if !(relay(network, job.shm.node(), channel, &mut state.summary, &mut state.moves)
-                && is_settled(worker, network))
-            {
-                return false;
+        let publish = |summary: &Summary| {
+            self.flags.subtotal(self.me).post(self.round(), 0, bytemuck::bytes_of(summary))
+        };
+        if self.me != 0 {
+            if !children.is_empty() && std::mem::replace(&mut state.moves, 1) == 0 {
+                publish(&state.summary);
+                self.wake_parent(worker);
             }
-            result.flags(0).post(round, 0, bytemuck::bytes_of(&state.summary));
+            return self.subtotal_of(0).map(|result| state.summary = result).is_some();
         }
-        if job.shm.flag_sleepers().must_be_woken() {
-            job.wake(self.ranks());
+        let (job, channel) = (&worker.shared.job, self.flags.channels()[0].1);
+        if let Some(network) = self.network(worker)
+            && !(relay(network, job, channel, &mut state.summary, &mut state.moves)
+                && is_settled(worker, network))
+        {
+            return false;
         }
+        publish(&state.summary);
+        self.wake_sleepers(worker);
         true
     }
 

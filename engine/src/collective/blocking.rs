@@ -93,11 +93,9 @@ impl Blocking<'_> {
         input: &[u8],
         output: &mut [u8],
     ) -> Result<()> {
-        let (membership, node) = (self.team.membership(), self.team.worker.shared.job.shm.node());
-        let (key, (node, leaders)) = (
-            membership.next_key(),
-            &**membership.parts.get_or_init(|| membership.split_by_node(hosts, node)),
-        );
+        let (membership, job) = (self.team.membership(), &self.team.worker.shared.job);
+        let (key, (node, leaders)) =
+            (membership.next_key(), &**membership.parts.get_or_init(|| membership.split_by_node(hosts, job)));
         let part = |membership: &Membership, collective, root, in_place| Call {
             root,
             in_place,

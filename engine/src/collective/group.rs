@@ -35,7 +35,7 @@ impl Group {
         let call = Call::new(Collective::Allgather, ranks, Counts::Each(1), size_of::<usize>());
         let (input, output) = (bytemuck::cast_slice(&mine), bytemuck::cast_slice_mut(&mut numbers));
         blocking.by_messages(membership, membership.next_key(), &call, input, output)?;
-        let channels = membership.members().iter().copied().zip(numbers).filter(|&(_, number)| number != 0);
+        let channels = membership.members().iter().zip(numbers).filter(|&(_, number)| number != 0);
         let flags = FlagGroup::new(shm, channels.collect());
         if flags.channels().len() < ranks {
             return Ok(None);
@@ -72,7 +72,7 @@ impl Group {
     fn allocate(&self, blocking: &Blocking<'_>) -> Result<Option<Region>> {
         let (job, ranks) = (&blocking.team.worker.shared.job, self.barrier.ranks().len());
         let reserved =
-            (self.barrier.me == 0).then(|| job.shm.reserve(ranks, ranks, 2 * STAGING_BYTES).ok()).flatten();
+            (self.barrier.me == 0).then(|| job.shm.reserve(ranks, 2 * STAGING_BYTES).ok()).flatten();
         let mut extent = reserved.as_ref().map_or(Extent::zeroed(), |memory| memory.extent());
         blocking.round(&self.barrier, Purpose::SetUp, bytemuck::bytes_of(&extent))?;
         self.barrier.read_first(bytemuck::bytes_of_mut(&mut extent));

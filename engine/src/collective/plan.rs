@@ -79,7 +79,7 @@ impl Team<'_> {
             in_place,
             operation: kind(code),
             row_ranks: membership.row_ranks.unwrap_or(call.row_ranks),
-            hosts: membership.hosts.as_ref().filter(|_| membership.row_ranks.is_none()),
+            hosts: membership.hosts.as_deref().filter(|_| membership.row_ranks.is_none()),
             ..call
         };
         if plan.counts[0].is_none() {

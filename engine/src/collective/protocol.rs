@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use amlink_collective::RankSet;
 use amlink_collective::{Algorithm, Call, Schedule, Step};
 use rustc_hash::FxHashMap;
 
@@ -35,7 +36,7 @@ pub struct Start<'a> {
     pub call: &'a Call<'a>,
     pub algorithm: Algorithm,
     pub signature: Signature,
-    pub members: &'a [usize],
+    pub members: &'a RankSet,
     pub me: usize,
     pub deferred: bool,
     /// Steps that stand in for the algorithm's.
@@ -131,7 +132,7 @@ impl CollectiveEngine {
         if run.operands.is_some() {
             return Err(disagreement("two teams have been given the same number".into()));
         }
-        run.agree(start.signature, start.members[start.me])?;
+        run.agree(start.signature, start.members.at(start.me))?;
         match start.schedule {
             Some(schedule) => run.schedule.clone_from(schedule),
             None => run.schedule.build(start.call, start.algorithm, start.me),
@@ -144,7 +145,7 @@ impl CollectiveEngine {
         }
         for step in &mut run.schedule.steps {
             if let Step::Send { peer, .. } | Step::Receive { peer, .. } = step {
-                *peer = start.members[*peer];
+                *peer = start.members.at(*peer);
             }
         }
         let bytes = run.schedule.scratch_len * start.call.element_bytes;
@@ -291,9 +292,5 @@ impl Protocol for CollectiveEngine {
             }
         }
         Ok(moved)
-    }
-
-    fn set_peers(&mut self, peers: usize) {
-        self.transfers.set_peers(peers);
     }
 }

@@ -3,11 +3,11 @@
 //! In one round a leader sends another at most one message, and they stay in order. So a message need only name its
 //! channel.
 
-use amlink_nic::Node;
 use amlink_nic::net::{Network, Urgency};
 use bytemuck::{Pod, Zeroable};
 
 use super::quiescence::TerminationCounters;
+use crate::job::context::JobContext;
 
 /// In place of a rank.
 const NOBODY: u64 = u64::MAX;
@@ -72,32 +72,33 @@ fn moves(me: usize, leaders: usize) -> impl Iterator<Item = Move> {
 }
 
 /// A leader learns of another's death from their connection. Sending makes one, so this is for the leader that hears first.
-pub fn connect(network: &dyn Network, node: &Node, rank: usize) {
-    if let Some(Move::Merge(from)) = moves(node.number(), node.leaders().len()).next()
-        && rank == node.members()[0]
+pub fn connect(network: &dyn Network, job: &JobContext) {
+    let leaders = job.nodes.firsts();
+    if let Some(Move::Merge(from)) = moves(job.nodes.place(job.rank).0, leaders.len()).next()
+        && job.place == 0
     {
-        network.connect(node.leaders()[from]);
+        network.connect(leaders.at(from));
     }
 }
 
 /// Makes the moves that can be made now, after the first `made`, and returns whether none is left.
 pub fn relay(
     network: &dyn Network,
-    node: &Node,
+    job: &JobContext,
     channel: usize,
     summary: &mut Summary,
     made: &mut usize,
 ) -> bool {
-    let (leaders, mut message) = (node.leaders(), [channel as u8; 1 + size_of::<Summary>()]);
-    for next in moves(node.number(), leaders.len()).skip(*made) {
+    let (leaders, mut message) = (job.nodes.firsts(), [channel as u8; 1 + size_of::<Summary>()]);
+    for next in moves(job.nodes.place(job.rank).0, leaders.len()).skip(*made) {
         match next {
             Move::Send(to) => {
                 message[1..].copy_from_slice(bytemuck::bytes_of(summary));
-                network.post(leaders[to], Urgency::Awaited, &message);
+                network.post(leaders.at(to), Urgency::Awaited, &message);
             }
             Move::Merge(from) | Move::Adopt(from) => {
                 let wanted = |sender, bytes: &[u8]| {
-                    (sender, bytes[0], bytes.len()) == (leaders[from], message[0], message.len())
+                    (sender, bytes[0], bytes.len()) == (leaders.at(from), message[0], message.len())
                 };
                 let Some((_, bytes)) = network.collect(&wanted) else { return false };
                 let theirs: Summary = bytemuck::pod_read_unaligned(&bytes[1..]);

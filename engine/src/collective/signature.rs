@@ -7,12 +7,14 @@ use amlink_collective::{Algorithm, Call, Collective, Counts};
 
 use super::operation::NAMES;
 
-/// From the low bits up: the collective (4), the algorithm (4), the operation (4), the root (10) and the bytes (34).
+/// From the low bits up: the collective (4), the algorithm (4), the operation (4), the root (20) and the bytes (28).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Signature(pub u64);
 
 const SHARED: u64 = 15;
-const _: () = assert!(amlink_nic::MAX_ENDPOINTS <= 1 << 10 && Algorithm::ALL.len() as u64 <= SHARED);
+/// A length from this one up is given by this bit and its remainder.
+const LONG: u64 = 128 << 20;
+const _: () = assert!(amlink_nic::MAX_ENDPOINTS <= 1 << 20 && Algorithm::ALL.len() as u64 <= SHARED);
 
 impl Signature {
     /// With no algorithm, the call goes through shared memory. Lengths that differ between ranks are left out, and
@@ -21,7 +23,8 @@ impl Signature {
     pub fn new(call: &Call<'_>, algorithm: Option<Algorithm>, operation: u8) -> Self {
         let bytes = match call.counts {
             Counts::Each(count) if !Self::is_uneven(call.collective) => {
-                (count * call.element_bytes) as u64 % (1 << 34)
+                let bytes = (count * call.element_bytes) as u64;
+                if bytes < LONG { bytes } else { LONG | (bytes % (LONG - 1)) }
             }
             _ => 0,
         };
@@ -31,7 +34,7 @@ impl Signature {
                 | algorithm << 4
                 | u64::from(operation) << 8
                 | (call.root as u64) << 12
-                | bytes << 22,
+                | bytes << 32,
         )
     }
 
@@ -52,10 +55,16 @@ impl fmt::Display for Signature {
         let collective = Collective::ALL[collective];
         f.write_str(collective.name())?;
         if collective != Collective::Barrier && !Self::is_uneven(collective) {
-            write!(f, " of {} bytes{}", self.0 >> 22, if collective.has_blocks() { " a rank" } else { "" })?;
+            match self.0 >> 32 {
+                bytes @ ..LONG => write!(f, " of {bytes} bytes")?,
+                long => {
+                    write!(f, " of 128 MiB or more ({} bytes over a multiple of {})", long - LONG, LONG - 1)?
+                }
+            }
+            f.write_str(if collective.has_blocks() { " a rank" } else { "" })?;
         }
         if collective.has_root() {
-            write!(f, " with root {}", self.0 >> 12 & 1023)?;
+            write!(f, " with root {}", self.0 >> 12 & ((1 << 20) - 1))?;
         }
         if operation > 0 {
             write!(f, " by {}", NAMES[operation])?;

@@ -2,9 +2,10 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use amlink_collective::Hosts;
-use amlink_nic::Node;
+use amlink_collective::RankSet;
 
 use super::barrier::Barrier;
 use super::group::Group;
@@ -31,11 +32,13 @@ const ON_NODE: u64 = 1 << 63;
 pub(super) struct Membership {
     number: u64,
     /// Each member's number as a peer.
-    members: Vec<usize>,
+    members: RankSet,
+    /// The same as a list, if the program has asked for one.
+    listed: OnceCell<Vec<usize>>,
     me: usize,
     /// The collectives by messages that have been started so far.
     pub sequence: Cell<u64>,
-    pub hosts: Option<Hosts>,
+    pub hosts: Option<Arc<Hosts>>,
     /// The length of a row, if its collectives are to go in two phases.
     pub row_ranks: Option<usize>,
     /// The failure links to its members of other jobs, if it has any.
@@ -49,17 +52,21 @@ pub(super) struct Membership {
 }
 
 impl Membership {
-    fn new(number: u64, members: Vec<usize>, rank: usize, node: &Node) -> Self {
-        let me = members.iter().position(|&member| member == rank).expect("a rank is in its own team");
-        let is_mixed = members.iter().any(|&member| member >= node.endpoints());
-        let hosts =
-            if is_mixed { None } else { Hosts::new(members.iter().map(|&member| node.number_of(member))) };
-        let (is_on_node, failure_links) =
-            (members.iter().all(|&member| node.has(member)), is_mixed.then(RefCell::default));
-        let (sequence, group, parts) = Default::default();
+    fn new(number: u64, members: RankSet, job: &JobContext) -> Self {
+        let (me, is_mixed) =
+            (members.place(job.rank).expect("a rank is in its own team"), members.highest() >= job.ranks);
+        let is_on_node = members.iter().all(|member| job.is_near(member));
+        let hosts = (!is_mixed && !is_on_node).then(|| match members == RankSet::all(job.ranks) {
+            true => job.nodes.clone(),
+            false => Arc::new(Hosts::new(members.iter().map(|member| job.nodes.place(member).0))),
+        });
+        let (hosts, failure_links) =
+            (hosts.filter(|hosts| hosts.has_two_levels()), is_mixed.then(RefCell::default));
+        let (listed, sequence, group, parts) = Default::default();
         Self {
             number,
             members,
+            listed,
             me,
             sequence,
             hosts,
@@ -77,18 +84,13 @@ impl Membership {
     }
 
     /// See [`Membership::parts`].
-    pub fn split_by_node(&self, hosts: &Hosts, node: &Node) -> Box<(Self, Option<Self>)> {
+    pub fn split_by_node(&self, hosts: &Hosts, job: &JobContext) -> Box<(Self, Option<Self>)> {
         let (host, place) = hosts.place(self.me);
-        let part = |number, members: &[usize]| {
-            Self::new(
-                number,
-                members.iter().map(|&member| self.members[member]).collect(),
-                self.members[self.me],
-                node,
-            )
+        let part = |number, members: &RankSet| {
+            Self::new(number, members.iter().map(|member| self.members.at(member)).collect(), job)
         };
         Box::new((
-            part(self.number | ON_NODE, hosts.members(host)),
+            part(self.number | ON_NODE, &hosts.members(host)),
             (place == 0).then(|| part(self.number, hosts.firsts())),
         ))
     }
@@ -99,7 +101,7 @@ impl Membership {
     }
 
     #[inline]
-    pub fn members(&self) -> &[usize] {
+    pub fn members(&self) -> &RankSet {
         &self.members
     }
 }
@@ -119,8 +121,8 @@ pub struct Teams {
 
 impl Teams {
     pub(crate) fn new(job: &JobContext) -> Self {
-        let (node, (drawn, offsets, abandoned, chooser)) = (job.shm.node(), Default::default());
-        let world = Membership::new(WORLD, (0..job.ranks).collect(), job.rank, node);
+        let (drawn, offsets, abandoned, chooser) = Default::default();
+        let world = Membership::new(WORLD, RankSet::all(job.ranks), job);
         Self {
             world,
             job_group: Group { barrier: Barrier::of_job(job, 0), staging: OnceCell::new() },
@@ -178,8 +180,13 @@ impl Team<'_> {
 
     /// Each member's number as a peer.
     #[inline]
-    pub fn members(&self) -> &[usize] {
+    pub fn members(&self) -> &RankSet {
         &self.membership().members
+    }
+
+    /// The same as a list, which is made on the first call.
+    pub fn listed_members(&self) -> &[usize] {
+        self.membership().listed.get_or_init(|| self.members().iter().collect())
     }
 
     /// A number of 52 bits, not zero, that no other team has.
@@ -196,19 +203,17 @@ impl Team<'_> {
     /// Another team, of `members`, among whom is this rank. All must give the same `number`, which one of them drew with
     /// [`Self::fresh_number`]. With `row_ranks`, its collectives go in two phases over rows of that length, where they can.
     /// A member that has been disconnected ends the job.
-    pub fn create(&self, number: u64, members: Vec<usize>, row_ranks: Option<usize>) -> Self {
+    pub fn create(&self, number: u64, members: RankSet, row_ranks: Option<usize>) -> Self {
         let (worker, job) = (self.worker, &self.worker.shared.job);
-        let membership =
-            Membership { row_ranks, ..Membership::new(number, members, worker.id, job.shm.node()) };
+        let membership = Membership { row_ranks, ..Membership::new(number, members, job) };
         if let Some(failure_links) = &membership.failure_links {
-            let link_failures = |&peer: &usize| {
-                remote::link_failures(worker, peer).map_err(|error| job.fail_with(&error)).ok()
-            };
+            let link_failures =
+                |peer| remote::link_failures(worker, peer).map_err(|error| job.fail_with(&error)).ok();
             failure_links.replace(
                 membership
                     .members
                     .iter()
-                    .filter(|&&peer| peer >= worker.ranks)
+                    .filter(|&peer| peer >= worker.ranks)
                     .filter_map(link_failures)
                     .collect(),
             );
@@ -222,11 +227,7 @@ impl Team<'_> {
         let Membership { number, members, failure_links, .. } = self.membership();
         self.worker.may_wait("disconnecting")?;
         failure_links.iter().for_each(|failure_links| failure_links.borrow_mut().clear());
-        remote::disconnect(
-            self.worker,
-            *number,
-            members.iter().copied().filter(|&peer| peer >= self.worker.ranks),
-        )
+        remote::disconnect(self.worker, *number, members.iter().filter(|&peer| peer >= self.worker.ranks))
     }
 
     /// For tests of large numbers: sets the count of its collectives, and that of the team numbers that this rank has drawn.

@@ -1,6 +1,7 @@
 //! Putting a new rank's threads on their cores.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use amlink_offload::{Binding, CoprocessorCores, Cpu, Request, affinity, cpu_quota, describe, place};
@@ -41,6 +42,8 @@ pub struct Neighbours {
     pub(crate) mask_of: Vec<usize>,
     /// How many cores' worth of time they can use together, if that is limited.
     quota: Option<usize>,
+    /// Their bindings, which ranks that are threads of one process work out once.
+    pub(crate) bindings: OnceLock<Result<Vec<Binding>>>,
 }
 
 impl Neighbours {
@@ -51,6 +54,7 @@ impl Neighbours {
             masks: vec![describe(&affinity())],
             mask_of: vec![0; ranks],
             quota: cpu_quota(usize::MAX),
+            bindings: OnceLock::new(),
         }
     }
 
@@ -67,7 +71,7 @@ impl Neighbours {
         };
         let (ranks, mask_of) =
             lists.map(|(rank, list)| (rank, *known.entry(list).or_insert_with(|| read(list)))).unzip();
-        Self { ranks, masks, mask_of, quota }
+        Self { ranks, masks, mask_of, quota, bindings: OnceLock::new() }
     }
 }
 

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicU32, fence};
 
+use amlink_collective::Hosts;
 use amlink_launch::{Abort, ProcessManager};
-use amlink_nic::net::{Address, Config, Listener, Network};
+use amlink_nic::net::Directory;
+use amlink_nic::net::{Config, Listener, Network};
 use amlink_nic::{Endpoint, NodeSegment, Secret, Sleeper};
 
 use crate::error::no_such_rank;
@@ -24,6 +26,10 @@ pub struct JobContext {
     pub endpoint: Arc<Endpoint>,
     pub rank: usize,
     pub ranks: usize,
+    /// The rank's place on its node.
+    pub place: usize,
+    /// Which ranks each node has.
+    pub nodes: Arc<Hosts>,
     /// Tells its job from all others.
     pub job_id: u128,
     /// Where its network listens.
@@ -41,25 +47,18 @@ fn fresh_key(last: &AtomicU32) -> Result<u32> {
     last.fetch_update(Relaxed, Relaxed, |last| last.checked_add(4)).map(|last| last | 1).map_err(used_up)
 }
 
-impl JobContext {
-    pub fn new(
-        endpoint: Arc<Endpoint>,
-        shm: Arc<NodeSegment>,
-        (job_id, address): (u128, Option<IpAddr>),
-        settings: Settings,
-        neighbours: Arc<Neighbours>,
-        failure_state: Arc<FailureState>,
-    ) -> Result<Self> {
-        static KEYS: AtomicU32 = AtomicU32::new(0);
-        let (key, rank, ranks) = (fresh_key(&KEYS)?, endpoint.id(), shm.geometry().endpoints);
-        Ok(Self { shm, endpoint, rank, ranks, job_id, address, key, settings, neighbours, failure_state })
-    }
+/// The key for a new rank.
+pub(super) fn next_key() -> Result<u32> {
+    static KEYS: AtomicU32 = AtomicU32::new(0);
+    fresh_key(&KEYS)
+}
 
-    /// Starts the rank's network. `addresses` is empty if the job has one node.
+impl JobContext {
+    /// Starts the rank's network.
     pub fn start_network(
         &self,
         listener: Box<dyn Listener>,
-        addresses: Arc<[Address]>,
+        directory: Directory,
         secret: Secret,
     ) -> io::Result<Box<dyn Network>> {
         let (failure_state, rank, link_timeout) =
@@ -67,7 +66,8 @@ impl JobContext {
         listener.start(Config {
             shm: self.shm.clone(),
             endpoint: rank,
-            addresses,
+            directory,
+            connections: self.settings.connections.expect("start-up has settled it"),
             secret,
             link_timeout,
             program_sends: self.settings.offload != Offload::On,

@@ -37,9 +37,9 @@ impl FailureState {
         Arc::new(Self { segments, launcher, is_spread, told: AtomicBool::new(false) })
     }
 
-    /// The node segment of `rank`, if this process has it mapped.
-    pub fn segment_of(&self, rank: usize) -> Option<&NodeSegment> {
-        self.segments.iter().find(|shm| shm.node().has(rank)).map(|shm| &**shm)
+    /// The node segments that this process has mapped.
+    pub fn segments(&self) -> impl Iterator<Item = &NodeSegment> {
+        self.segments.iter().map(|shm| &**shm)
     }
 
     /// Ends the job, unless it has ended already. `cause` completes a sentence whose subject is the culprit.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amlink_collective::{Forced, Policy};
+use amlink_nic::Geometry;
 use amlink_nic::{MAX_ENDPOINTS, MAX_RING_BYTES, MIN_RING_BYTES, host_memory_bytes};
 use amlink_offload::{CoprocessorCores, MAX_CORES};
 use amlink_profile::{Offload, Rules, TcpBackend, Transport, refuse_setting, show_cores};
@@ -14,6 +15,7 @@ use crate::Result;
 
 /// The ranks of a program that is started alone and not told otherwise.
 const DEFAULT_RANKS: usize = 4;
+
 const MIN_OVERFLOW_BYTES: usize = 4 << 10;
 const DEFAULT_LINK_SECONDS: u64 = 30;
 
@@ -31,6 +33,7 @@ pub struct Choices {
     tcp_backend: Option<TcpBackend>,
     interface: Option<Interface>,
     link_seconds: Option<u64>,
+    connections: Option<usize>,
     direct: Option<bool>,
     rules: Option<Rules>,
     forced: Option<Forced>,
@@ -60,12 +63,12 @@ fn set<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
 }
 
 /// Every setting.
-pub static SETTINGS: [Setting; 16] = [
+pub static SETTINGS: [Setting; 17] = [
     Setting {
         flag: "ranks",
         variable: "AMLINK_RANKS",
         help: "Ranks, for a program started alone",
-        values: "a whole number from 1 to 1024",
+        values: "a whole number from 1 to 1048576",
         apply: |to, text| set(&mut to.ranks, text.parse().ok().filter(|n| (1..=MAX_ENDPOINTS).contains(n))),
         show: |settings| settings.ranks.to_string(),
     },
@@ -116,7 +119,9 @@ pub static SETTINGS: [Setting; 16] = [
             let allowed = |n: &usize| n.is_power_of_two() && (MIN_RING_BYTES..=MAX_RING_BYTES).contains(n);
             set(&mut to.ring_bytes, parse_size(text).filter(allowed))
         },
-        show: |settings| show_size(settings.ring_bytes),
+        show: |settings| {
+            show_size(settings.ring_bytes.unwrap_or(Geometry::default_ring_bytes(settings.ranks)))
+        },
     },
     Setting {
         flag: "overflow-bytes",
@@ -160,6 +165,18 @@ pub static SETTINGS: [Setting; 16] = [
             set(&mut to.link_seconds, seconds.filter(|seconds| (5..=86_400).contains(seconds)))
         },
         show: |settings| format!("{}s", settings.link_timeout.as_secs()),
+    },
+    Setting {
+        flag: "connections",
+        variable: "AMLINK_CONNECTIONS",
+        help: "The connections that each rank keeps open to other hosts",
+        values: "a whole number from 1 to 1048576",
+        apply: |to, text| {
+            set(&mut to.connections, text.parse().ok().filter(|n| (1..=MAX_ENDPOINTS).contains(n)))
+        },
+        show: |settings| {
+            settings.connections.map_or("as descriptors allow".into(), |count| count.to_string())
+        },
     },
     Setting {
         flag: "no-direct",
@@ -235,12 +252,13 @@ pub struct Settings {
     pub offload_cores: CoprocessorCores,
     pub cores_per_rank: Option<usize>,
     pub pins: bool,
-    pub ring_bytes: usize,
+    pub ring_bytes: Option<usize>,
     pub overflow_bytes: usize,
     pub transport: Transport,
     pub tcp_backend: TcpBackend,
     pub interface: Interface,
     pub link_timeout: Duration,
+    pub connections: Option<usize>,
     pub direct: bool,
     pub policy: Policy,
     pub profile: Option<PathBuf>,
@@ -260,20 +278,20 @@ impl Settings {
             }
         }
         let (ranks, memory) = (choices.ranks.unwrap_or(DEFAULT_RANKS), host_memory_bytes() as usize);
-        // Each rank can have `3 * ranks` rings leading to it, so they shrink as the job grows.
-        let ring_bytes = ((2 << 20) / ranks.next_power_of_two()).clamp(4 << 10, 64 << 10);
+
         Ok(Self {
             ranks,
             offload: choices.offload.unwrap_or_default(),
             offload_cores: choices.offload_cores.unwrap_or_default(),
             cores_per_rank: choices.cores_per_rank,
             pins: choices.pins.unwrap_or(true),
-            ring_bytes: choices.ring_bytes.unwrap_or(ring_bytes),
+            ring_bytes: choices.ring_bytes,
             overflow_bytes: choices.overflow_bytes.unwrap_or((memory / 2 / ranks.clamp(2, 16)) >> 20 << 20),
             transport: choices.transport.unwrap_or_default(),
             tcp_backend: choices.tcp_backend.unwrap_or_default(),
             interface: choices.interface.unwrap_or_default(),
             link_timeout: Duration::from_secs(choices.link_seconds.unwrap_or(DEFAULT_LINK_SECONDS)),
+            connections: choices.connections,
             direct: choices.direct.unwrap_or(true),
             policy: Policy {
                 shared_memory: choices.rules != Some(Rules::Mpich),

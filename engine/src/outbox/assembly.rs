@@ -1,5 +1,8 @@
 //! Putting the pieces of long records back together.
 
+use amlink_nic::Lane;
+use rustc_hash::FxHashMap;
+
 use crate::record::{Tag, split_words};
 use crate::{Error, ErrorKind, Result};
 
@@ -8,8 +11,8 @@ const MAX_SPARE_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Assembly {
-    /// For each receive queue, the record that it is in the middle of. A lane sends one at a time.
-    partial: Vec<Vec<u8>>,
+    /// The record that each sender's lane is in the middle of, if any. A lane sends one at a time.
+    partial: FxHashMap<(usize, u8), Vec<u8>>,
     spare: Vec<u8>,
 }
 
@@ -17,7 +20,7 @@ impl Assembly {
     /// Adds a piece, and calls `deliver` if that completes its record.
     pub fn add(
         &mut self,
-        queue: usize,
+        (sender, lane): (usize, Lane),
         piece: &[u8],
         deliver: impl FnOnce(Tag, &[u8]) -> Result<()>,
     ) -> Result<()> {
@@ -26,10 +29,7 @@ impl Assembly {
         if data.len() == len {
             return deliver(Tag(tag), data);
         }
-        if self.partial.len() <= queue {
-            self.partial.resize_with(queue + 1, Vec::new);
-        }
-        let buffer = &mut self.partial[queue];
+        let buffer = self.partial.entry((sender, lane as u8)).or_default();
         if offset == 0 {
             *buffer = std::mem::take(&mut self.spare);
             let full =
@@ -39,6 +39,7 @@ impl Assembly {
         buffer.extend_from_slice(data);
         if buffer.len() == len {
             let mut whole = std::mem::take(buffer);
+            self.partial.remove(&(sender, lane as u8));
             deliver(Tag(tag), &whole)?;
             if (self.spare.capacity()..=MAX_SPARE_BYTES).contains(&whole.capacity()) {
                 whole.clear();

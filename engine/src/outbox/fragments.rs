@@ -139,7 +139,7 @@ mod tests {
             messages in vec((vec(any::<u8>(), 0..100), prop_oneof![0..200usize, 65_400..65_600usize, 0..1_300_000usize]), 1..6),
             pool_is_taken in any::<bool>(),
         ) {
-            let shm = NodeSegment::create(Geometry { endpoints: 2, ring_bytes: 1024 }, Node::new(&[(); 2], 0, 0)).unwrap();
+            let shm = NodeSegment::create(Geometry { endpoints: 2, ring_bytes: 1024 }, Node::new(vec![0, 1], 2, [0, 1], 0)).unwrap();
             let mut port = amlink_nic::Endpoint::new(&shm, 0).queues().unwrap();
             let out = &port.outbound[0];
             while pool_is_taken && out.push_piece(1, 1, &[], 1000, |_, _| ()).is_some() {}
@@ -150,9 +150,9 @@ mod tests {
                 let (mut fragments, mut whole) = (Fragments::of_record(tag, payload.len()), Vec::new());
                 loop {
                     let advance = fragments.advance(out, 0, &payload);
-                    let queue = &mut port.inbound.receive_queues()[0];
+                    let queue = port.inbound.receive_queues().last().unwrap();
                     while advance != Advance::Partly && queue.peek().is_some() {
-                        queue.take(|piece| assembly.add(0, piece, |tag, bytes| { whole.push((tag, bytes.to_vec())); Ok(()) }).unwrap());
+                        queue.take(|piece| assembly.add((0, amlink_nic::Lane::Program), piece, |tag, bytes| { whole.push((tag, bytes.to_vec())); Ok(()) }).unwrap());
                     }
                     queue.return_credit();
                     if advance == Advance::Finished {

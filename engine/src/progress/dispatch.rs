@@ -34,18 +34,22 @@ impl DispatchState {
         queue: &mut ReceiveQueue,
         outbox: &mut Outbox,
         assembly: &mut Assembly,
-        index: usize,
     ) -> Result<bool> {
-        let (start, sender, always) = (queue.position(), queue.sender(), queue.lane() == Lane::Handlers);
+        let (start, lane) = (queue.position(), queue.lane());
+        let always = lane == Lane::Handlers;
         while (always || !outbox.is_congested()) && queue.position().wrapping_sub(start) < SHARE_BYTES {
             let Some(tag) = queue.peek().map(Tag) else { break };
-            let (long, mut outcome) = (queue.is_long(), Ok(()));
+            let (sender, long, sent, mut outcome) =
+                (queue.sender(), queue.is_long(), outbox.counters.messages(), Ok(()));
             let before = self.profiler.as_deref().map(|profiler| Before::of(profiler, queue));
             match tag.kind() {
                 kind::STAMP => self.note_stamp(queue),
+                kind::CONGESTION => {
+                    queue.take(|news| bytemuck::cast_slice(news).iter().for_each(|&news| outbox.learn(news)))
+                }
                 kind::FRAGMENT => queue.take(|fragment| {
-                    outcome =
-                        assembly.add(index, fragment, |tag, whole| self.run(tag, whole, sender, outbox));
+                    outcome = assembly
+                        .add((sender, lane), fragment, |tag, whole| self.run(tag, whole, sender, outbox));
                 }),
                 kind::REPLY if tag.target() == WORD => {
                     queue.take_run(
@@ -65,6 +69,9 @@ impl DispatchState {
                 }
             }
             outcome?;
+            if outbox.is_congested() && always && outbox.counters.messages() != sent {
+                outbox.note_feeder(sender);
+            }
             if let Some(before) = before {
                 self.note_batch(before, tag, queue, outbox);
             }

@@ -1,5 +1,7 @@
 //! A lane that the program writes. It waits when there is no room, and keeps the rank's own queues moving.
 
+use std::cell::Cell;
+
 use amlink_nic::{Outbound, Status};
 
 use super::demand::{Blocked, Demand};
@@ -13,21 +15,38 @@ use crate::record::{Payload, Tag};
 /// Copying this much takes many times as long as a wake-up.
 const LONG_TRANSFER_BYTES: usize = 256 << 10;
 
+/// A program that only sends drains its own queues at least this often. A step takes time for each ring that it polls, so a lane with
+/// more than a few rings sends this much for each in between.
+const SENDS_PER_POLL: usize = 256;
+const FEW_RINGS: usize = 8;
+
 pub struct Lane {
     out: Outbound,
     pub counters: LaneCounters,
     pub(super) demand: Demand,
     role: Role,
+    /// The count of messages when a send last polled.
+    polled_at: Cell<u64>,
 }
 
 impl Lane {
     pub fn new(out: Outbound, role: Role) -> Self {
-        Self { out, counters: LaneCounters::default(), demand: Demand::default(), role }
+        Self {
+            out,
+            counters: LaneCounters::default(),
+            demand: Demand::default(),
+            role,
+            polled_at: Cell::new(0),
+        }
     }
 
     #[inline(always)]
     pub fn status(&self) -> &Status {
         self.out.status()
+    }
+
+    pub fn outbound(&self) -> &Outbound {
+        &self.out
     }
 
     pub fn position(&self) -> u64 {
@@ -45,11 +64,7 @@ impl Lane {
     /// Queues a record if the job is healthy and the room already known allows. This is the whole fast path.
     #[inline(always)]
     pub fn push(&self, to: usize, tag: Tag, payload: Payload<'_>) -> bool {
-        let pushed = self.status().is_clear()
-            && self
-                .out
-                .send_queue(to)
-                .is_some_and(|send_queue| send_queue.push(tag.0, payload.head, payload.body));
+        let pushed = !self.status().has_failed() && self.out.push(to, tag.0, payload.head, payload.body);
         if pushed {
             self.counters.sent(payload.len());
         }
@@ -58,7 +73,11 @@ impl Lane {
 
     /// Queues a short record for a rank that exists, if there is room now.
     pub fn push_if_room(&self, to: usize, tag: Tag, payload: Payload<'_>) -> bool {
-        self.status().is_clear() && self.out.make_room(to, payload.len()) && self.push(to, tag, payload)
+        let sent = !self.status().has_failed() && self.out.send(to, tag.0, payload.head, payload.body);
+        if sent {
+            self.counters.sent(payload.len());
+        }
+        sent
     }
 
     /// Sends a record of any length.
@@ -69,7 +88,14 @@ impl Lane {
             return self.send_fragments(shared, to, Fragments::of_record(tag, payload.len()), payload);
         }
         if self.push_if_room(to, tag, payload) {
-            shared.poll(self.role);
+            // With a ring, a send comes this way once for each quarter of it.
+            let (rings, sent) = (self.out.open_rings(), self.counters.messages());
+            if (rings <= FEW_RINGS && self.out.has_ring(to))
+                || sent.wrapping_sub(self.polled_at.get()) >= (SENDS_PER_POLL * rings.max(1)) as u64
+            {
+                self.polled_at.set(sent);
+                shared.poll(self.role);
+            }
             return Ok(());
         }
         self.counters.stalled();
@@ -88,7 +114,7 @@ impl Lane {
         self.counters.sent(data.len());
         let (mut stalled, mut is_long) = (false, data.len() >= LONG_TRANSFER_BYTES);
         let mut advance = || {
-            let advance = self.status().is_clear().then(|| fragments.advance(&self.out, to, &data));
+            let advance = (!self.status().has_failed()).then(|| fragments.advance(&self.out, to, &data));
             advance.filter(|advance| *advance != Advance::Blocked)
         };
         loop {

@@ -102,8 +102,7 @@ impl Engine {
 
     /// Gives the rank a protocol, unless it has one of that type. No rank may use it until all have done so.
     pub fn attach(&mut self, protocol: impl Protocol) -> Result<()> {
-        let peers = self.outbox().peers();
-        self.dispatch.protocols.attach(protocol, peers)
+        self.dispatch.protocols.attach(protocol)
     }
 
     /// One of the rank's protocols, with its context.
@@ -132,10 +131,10 @@ impl Engine {
                 let _ = outbox.send(caller, Tag::new(kind::REPLY, DROPPED, ticket), Payload::default());
             }
         }
-        for (index, queue) in self.inbound.receive_queues().iter_mut().enumerate() {
+        for queue in self.inbound.receive_queues() {
             let start = queue.position();
             if queue.peek().is_some() {
-                let drain = || self.dispatch.drain(queue, outbox, &mut self.assembly, index);
+                let drain = || self.dispatch.drain(queue, outbox, &mut self.assembly);
                 let Some(expecting) = guarded(&self.job, " in a handler", drain) else {
                     return Step::Worked;
                 };
@@ -234,7 +233,7 @@ impl Engine {
     /// The wrapping sums of the bytes that handlers have sent and that this rank has consumed, unless it has
     /// something left to send or run.
     pub(crate) fn positions_if_idle(&mut self) -> Option<[u64; 2]> {
-        let drained = self.inbound.receive_queues().iter_mut().all(|queue| {
+        let drained = self.inbound.receive_queues().all(|queue| {
             let empty = queue.peek().is_none();
             queue.return_credit();
             empty
@@ -243,7 +242,7 @@ impl Engine {
             let network = self.job.node_network().map(Network::counters).unwrap_or_default();
             [
                 self.outbox().position().wrapping_add(network.queued),
-                self.inbound.position().wrapping_add(network.gathered),
+                self.inbound.position().wrapping_add(network.gathered).wrapping_add(network.consumed),
             ]
         })
     }

@@ -229,6 +229,12 @@ impl Worker {
         body(&guard.1)
     }
 
+    /// Whether the handlers' lane is congested, for a closure that borrows state.
+    #[inline]
+    pub fn is_lent_lane_congested(&self) -> bool {
+        self.lent_outbox.borrow().as_ref().is_some_and(|outbox| outbox.is_congested())
+    }
+
     /// What the rank has sent. With `reset`, it then counts from zero.
     pub fn counts(&self, reset: bool) -> Result<Counts> {
         self.may_wait("reading the counts")?;

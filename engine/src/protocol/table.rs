@@ -22,7 +22,7 @@ fn not_attached(what: std::fmt::Arguments<'_>) -> Error {
 
 impl Protocols {
     /// Adds a protocol, unless one of its type is there.
-    pub(crate) fn attach<P: Protocol>(&mut self, mut protocol: P, peers: usize) -> Result<()> {
+    pub(crate) fn attach<P: Protocol>(&mut self, protocol: P) -> Result<()> {
         let (first, end) = (P::kinds().start, P::kinds().end);
         if self.get::<P>().is_ok() {
             return Ok(());
@@ -31,7 +31,7 @@ impl Protocols {
         let taken =
             || Error::new(ErrorKind::Limit, format!("the record kinds {first} to {} are not free", end - 1));
         self.firsts.get_mut(first.into()..end.into()).filter(is_free).ok_or_else(taken)?.fill(first);
-        protocol.set_peers(peers);
+
         self.entries[usize::from(first)] = Some((Box::new(protocol), TypeId::of::<P>()));
         Ok(())
     }

@@ -30,7 +30,10 @@ impl<'r> Rma<'r> {
         access: impl FnOnce(Span<'_>) -> R,
     ) -> Result<Option<R>> {
         let table = self.memory.segments.borrow();
-        match table.span(ptr, count) {
+        match table
+            .region(ptr.segment)
+            .and_then(|region| region.span(self.memory.part(ptr), ptr.index(), count, size_of::<T>()))
+        {
             Some(span) if self.worker.key.get() != 0 && !self.worker.lane.status().has_failed() => {
                 if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), way) {
                     return Ok(Some(access(span)));
@@ -51,7 +54,8 @@ impl<'r> Rma<'r> {
     #[inline(always)]
     #[track_caller]
     fn is_direct(self, owner: usize, bytes: usize, way: Option<Way>) -> bool {
-        let is_direct = self.memory.direct[owner];
+        let is_direct =
+            owner == self.worker.id || (self.memory.is_node_direct && self.memory.node.has(owner));
         match (way, &self.worker.shared.profiler) {
             (Some(_), Some(profiler)) if is_direct => profiler.note_direct(Location::caller(), owner, bytes),
             (Some(way), Some(_)) => self.worker.note(owner, bytes, way),

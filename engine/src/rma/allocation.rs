@@ -67,8 +67,9 @@ impl Rma<'_> {
         let (extent, _reserved) =
             self.reserve(len, size_of::<T>(), &format!("{what} of `{}`", std::any::type_name::<T>()))?;
         let mapped = job.shm.hold(extent).and_then(|memory| {
-            memory.commit(self.worker.id, self.worker.ranks)?;
-            Region::map(memory, 0..self.worker.ranks, len, size_of::<T>())
+            let parts = job.shm.node().members().len();
+            memory.commit(job.place, parts)?;
+            Region::map(memory, 0..parts, len, size_of::<T>())
         });
         let region = mapped.map_err(|error| job.fail_with(&system_error("allocate a segment", &error)))?;
         self.memory.names.borrow_mut().insert(id, what.into());
@@ -89,10 +90,10 @@ impl Rma<'_> {
         let (mut proposal, mut reserved) = (Proposal { shape, ..Proposal::zeroed() }, None);
         let wanted =
             format_args!("{len} elements of {element_bytes} bytes at each of {} ranks", self.worker.ranks);
-        // The extent has room for every rank, and only the parts on this node get memory.
+
         let (near, leader) = (job.shm.node().members(), job.shm.node().members()[0]);
         if self.worker.id == leader {
-            match job.shm.reserve(self.worker.ranks, near.len(), len.saturating_mul(element_bytes)) {
+            match job.shm.reserve(near.len(), len.saturating_mul(element_bytes)) {
                 Ok(memory) => (proposal.extent, reserved) = (memory.extent(), Some(memory)),
                 Err(shortage) => {
                     let message = no_room(wanted, shortage).to_string();
@@ -169,7 +170,7 @@ impl Rma<'_> {
     pub fn with_part<R>(self, id: u32, visit: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
         let region = self.withdraw(id, Purpose::BeginSlices)?;
         let part = region
-            .span(self.worker.id, 0, region.part_len(), region.element_bytes())
+            .span(self.worker.shared.job.place, 0, region.part_len(), region.element_bytes())
             .expect("every rank has a part");
         // SAFETY: `withdraw` has shut everyone else out of this part. A rank's program gets in again only after the barrier
         // below, which this rank enters nowhere else, and so not before the slice is gone. If `visit` panics, nobody
@@ -189,13 +190,13 @@ impl Rma<'_> {
         const { assert!(size_of::<T>() > 0, "global memory cannot hold zero-sized elements") };
         self.worker.shared.job.check()?;
         let (shm, size) = (&self.worker.shared.job.shm, size_of::<T>());
-        let memory = shm.reserve(1, 1, len.saturating_mul(size));
+        let memory = shm.reserve(1, len.saturating_mul(size));
         let memory =
             memory.map_err(|shortage| no_room(format_args!("{len} elements of {size} bytes"), shortage))?;
         let full = || {
             Error::new(
                 ErrorKind::Limit,
-                format!("the ranks' heaps have grown {DIRECTORY_ENTRIES} times, which is the limit"),
+                format!("the heaps on this host have grown {DIRECTORY_ENTRIES} times, which is the limit"),
             )
         };
         memory.commit(0, 1).map_err(|error| system_error("grow the heap", &error))?;

@@ -44,9 +44,11 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn start_flush(self, to: usize) -> Result<Option<Call<'r>>> {
         self.worker.may_wait("`completion`")?;
-        let listed = self.memory.listed.get(to).ok_or_else(|| no_such_rank(to, self.worker.ranks))?;
+        if to >= self.worker.ranks {
+            return Err(no_such_rank(to, self.worker.ranks));
+        }
         fence(SeqCst);
-        if listed.get() || !self.memory.flushing.borrow().is_empty() {
+        if self.memory.listed.borrow().get(to) == Some(&true) || !self.memory.flushing.borrow().is_empty() {
             self.flush(to).map(Some)
         } else {
             Ok(None)
@@ -68,7 +70,7 @@ impl<'r> Rma<'r> {
         while let Some(&rank) = unflushed.last() {
             flushing.push((rank, self.flush(rank)?.into_ticket()));
             unflushed.pop();
-            self.memory.listed[rank].set(false);
+            self.memory.listed.borrow_mut().take(rank);
         }
         // A handler that runs during the waits may start further accesses.
         drop(unflushed);

@@ -1,6 +1,8 @@
 //! Checking an access to a chunk on another node, whose directory this rank cannot read. Its shape is asked for on its
 //! first use, and never changes.
 
+use amlink_nic::series_count;
+
 use super::Initiator;
 use super::access::request;
 use super::target::Service;
@@ -11,7 +13,7 @@ use crate::{Error, Result};
 /// The answer to [`Service::Describe`]: the owner, the length and the element's size, or zeros.
 pub fn describe(table: &Segments, segment: u32) -> [u64; 3] {
     let words = |shape: Shape| [shape.owners.start, shape.len, shape.element_bytes].map(|word| word as u64);
-    table.region(segment).map(Shape::of).map(words).unwrap_or_default()
+    table.shape(segment).map(words).unwrap_or_default()
 }
 
 /// For an access that this rank's own table does not allow. If it is `Ok`, the caller must ship it.
@@ -31,19 +33,24 @@ pub(super) fn check_remote<T>(
         Err(Error::new(error.kind(), format!("{error}{} (in the access at {at})", name.unwrap_or_default())))
     };
     worker.may_wait("an access to remote memory")?;
-    let node = worker.shared.job.shm.node();
-    let home = chunk_number(ptr.segment).map(|number| number % node.leaders().len());
-    let Some(home) = home.filter(|&home| home != node.number()) else {
+    let job = &worker.shared.job;
+    let own = memory.segments.borrow().shape(ptr.segment);
+    let Some(number) = chunk_number(ptr.segment).filter(|_| job.spans_nodes() && ptr.rank() < job.ranks)
+    else {
         return refuse(memory.segments.borrow().explain(ptr, count, worker.ranks));
     };
-    let known = memory.remote_chunks.borrow().get(&ptr.segment).cloned();
-    let at_home = ptr.rank() < worker.ranks && node.number_of(ptr.rank()) == home;
-    let shape = match known {
-        Some(shape) => Some(shape),
-        None => {
-            ask_shape(worker, memory, if at_home { ptr.rank() } else { node.leaders()[home] }, ptr.segment)?
+    let mut shape = memory.remote_chunks.borrow().get(&(ptr.rank(), ptr.segment)).cloned();
+    if job.is_near(ptr.rank()) && memory.segments.borrow().has_chunk(ptr.segment) {
+        return refuse(memory.segments.borrow().explain(ptr, count, worker.ranks));
+    }
+    // If the rank's own node has no such chunk, the node that is likeliest to have it can say what is wrong.
+    let likeliest = job.nodes.firsts().get(number % series_count(job.nodes.firsts().len()));
+    for rank in [ptr.rank()].into_iter().chain(likeliest).filter(|&rank| !job.is_near(rank)) {
+        if shape.is_none() {
+            shape = ask_shape(worker, memory, rank, ptr.segment)?;
         }
-    };
+    }
+    let shape = shape.or(own);
     match &shape {
         Some(Shape { owners, len, element_bytes })
             if owners.contains(&ptr.rank())
@@ -62,6 +69,6 @@ fn ask_shape(worker: &Worker, memory: &Initiator, rank: usize, segment: u32) -> 
     let words: [u64; 3] = asked?.wait_with(|bytes| Ok(bytemuck::pod_read_unaligned(bytes)))?;
     let [owner, len, element_bytes] = words.map(|word| word as usize);
     let shape = (element_bytes > 0).then(|| Shape { owners: owner..owner + 1, len, element_bytes });
-    memory.remote_chunks.borrow_mut().extend(shape.clone().map(|shape| (segment, shape)));
+    memory.remote_chunks.borrow_mut().extend(shape.clone().map(|shape| ((owner, segment), shape)));
     Ok(shape)
 }

@@ -111,9 +111,8 @@ impl SharedWindowMemory {
     pub fn new(job: &JobContext, pairs: usize, bytes: usize, unit: Unit) -> Result<Self> {
         let (shm, words) = (&job.shm, pairs * SPACING);
         let allocate = |bytes| -> Result<Allocation> {
-            let memory = shm
-                .reserve(1, 1, bytes)
-                .map_err(|shortage| no_room(format_args!("{bytes} bytes"), shortage))?;
+            let memory =
+                shm.reserve(1, bytes).map_err(|shortage| no_room(format_args!("{bytes} bytes"), shortage))?;
             memory.commit(0, 1).map_err(|error| system_error("allocate shared memory", &error))?;
             Ok(memory)
         };

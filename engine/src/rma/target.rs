@@ -81,7 +81,7 @@ fn gone(segment: u32) -> Error {
     )
 }
 
-/// All of this rank's part of a region.
+/// All of this rank's part of a region. Here `me` is always the rank's place on its node.
 #[inline(always)]
 fn part(region: &Region, me: usize) -> Span<'_> {
     region.span(me, 0, region.part_len(), region.element_bytes()).expect("every rank has a part")
@@ -135,7 +135,7 @@ impl Protocol for Server {
 
     fn accept_run(&mut self, tag: Tag, queue: &mut ReceiveQueue, cx: &mut ProtocolContext<'_>) -> Result<()> {
         let (table, outbox) = (&cx.state.segments, &mut *cx.outbox);
-        let (sender, me, mut outcome) = (queue.sender(), outbox.job.rank, Ok(()));
+        let (sender, me, mut outcome) = (queue.sender(), outbox.job.place, Ok(()));
         let mut go_on = |result: Result<()>| result.map_err(|error| outcome = Err(error)).is_ok();
         let (service, operation) = (Service::of(tag), Operation::from_code(tag.target() >> Service::BITS));
         let segment = matches!(service, Service::Put | Service::GetWord | Service::Update)
@@ -189,7 +189,7 @@ fn serve(
     windows: &mut Windows,
     outbox: &mut Outbox,
 ) -> Result<()> {
-    let (me, token) = (outbox.job.rank, tag.token());
+    let (me, token) = (outbox.job.place, tag.token());
     let region = |segment| table.region_of_token(segment).ok_or_else(|| gone(segment));
     let (reply, operation) =
         (Tag::new(kind::REPLY, ANSWERED, token), Operation::from_code(tag.target() >> Service::BITS));
@@ -202,12 +202,12 @@ fn serve(
             let ([counter, offset], data) = split_words(payload);
             part(region(token)?, me).write(offset as usize, data);
             count(element(table, (counter >> 32) as u32, me, counter & u64::from(u32::MAX))?, data.len());
-            outbox.job.shm.bell(me).wake(Sleeper::Program);
+            outbox.job.endpoint.bell().wake(Sleeper::Program);
         }
         Service::Update => {
             let ([index, operand], _) = split_words(payload);
             operation.apply(element(table, token, me, index)?, operand, 0);
-            outbox.job.shm.bell(me).wake(Sleeper::Program);
+            outbox.job.endpoint.bell().wake(Sleeper::Program);
         }
         Service::Fetch => {
             let ([segment, index, operand, expected], _) = split_words(payload);

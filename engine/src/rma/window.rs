@@ -23,8 +23,8 @@ pub type Run = [usize; 2];
 pub enum Memory {
     /// The program's own, by the offset at which each part starts. Only the holder of the engine touches it.
     Private(BTreeMap<usize, Loan<'static>>),
-    /// A range of what the node shares. Origins check the bounds.
-    Shared(Arc<SharedWindowMemory>),
+    /// What the node shares, from this offset. Origins check the bounds.
+    Shared(Arc<SharedWindowMemory>, usize),
 }
 
 /// Each run, with its range in the packed data.
@@ -148,8 +148,17 @@ impl Memory {
         old: &mut [u8],
     ) -> Result<(), Run> {
         let parts = match self {
-            Self::Shared(shared_memory) => {
-                action.on_shared(shared_memory, runs, operands, old);
+            Self::Shared(shared_memory, start) => {
+                let shifted = |&[at, len]: &Run| [*start + at, len];
+                match runs {
+                    [run] => action.on_shared(shared_memory, &[shifted(run)], operands, old),
+                    _ => action.on_shared(
+                        shared_memory,
+                        &Vec::from_iter(runs.iter().map(shifted)),
+                        operands,
+                        old,
+                    ),
+                }
                 return Ok(());
             }
             Self::Private(parts) => parts,

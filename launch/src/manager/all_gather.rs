@@ -68,4 +68,17 @@ impl<F: FnMut(&[u8], &mut [u8]) -> Result<(), String>> ProcessManager for Caller
     fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>, Error> {
         self.published[rank].get(key).cloned().ok_or_else(garbled)
     }
+
+    /// A get costs nothing here.
+    fn all_gather(
+        &mut self,
+        key: &str,
+        mine: &[u8],
+        group: &[usize],
+        keep_waiting: KeepWaiting<'_>,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        self.put(key, mine)?;
+        self.fence(keep_waiting)?;
+        group.iter().map(|&rank| self.get(rank, key)).collect()
+    }
 }

@@ -184,25 +184,6 @@ impl ProcessManager for Pmi1 {
         self.get_bytes(&format!("{key}-{rank}"))
     }
 
-    /// Each get is a round trip to the launcher. So rank 0 packs all parts together, which saves the others most of theirs.
-    fn all_gather(
-        &mut self,
-        key: &str,
-        mine: &[u8],
-        keep_waiting: KeepWaiting<'_>,
-    ) -> Result<Vec<Vec<u8>>, Error> {
-        let packed = format!("{key}-all");
-        self.put(key, mine)?;
-        self.fence(keep_waiting)?;
-        if self.rank == 0 {
-            let all = (0..self.size).map(|rank| self.get(rank, key)).collect::<Result<Vec<_>, _>>()?;
-            self.put_bytes(&packed, &postcard::to_allocvec(&all).expect("plain data can be encoded"))?;
-        }
-        self.fence(keep_waiting)?;
-        let all = postcard::from_bytes::<Vec<Vec<u8>>>(&self.get_bytes(&packed)?);
-        all.ok().filter(|all| all.len() == self.size).ok_or_else(garbled)
-    }
-
     fn local_ranks(&mut self) -> Option<Vec<usize>> {
         let reply =
             self.request(&format!("cmd=get kvsname={} key=PMI_process_mapping", self.store), "get_result");

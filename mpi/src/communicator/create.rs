@@ -3,6 +3,7 @@
 use std::panic::Location;
 
 use amlink_am::internal::{typed, untyped, worker};
+use amlink_collective::RankSet;
 use amlink_engine::buffer::Loan;
 
 use super::Communicator;
@@ -17,19 +18,23 @@ use crate::{ErrorClass, Group, Result};
 impl<'r> Communicator<'r> {
     /// A communicator of this process alone.
     pub fn alone(&self) -> Result<Self> {
-        Ok(Self::of_members(self.rank, untyped(&self.team).fresh_number()?, vec![self.rank.id()]))
+        Ok(Self::of_members(
+            self.rank,
+            untyped(&self.team).fresh_number()?,
+            RankSet::strided(self.rank.id(), 1, 1),
+        ))
     }
 
     /// Collective. The same processes and topology, with a context of their own and the attributes that are inherited.
     #[track_caller]
     pub fn duplicate(&self) -> Result<Self> {
-        let copy = self.with_team(self.team.members().into(), None)?;
+        let copy = self.with_team(self.members().clone(), None)?;
         Ok(Self { attributes: self.attributes.inherited(), ..copy })
     }
 
     /// Collective. The same on a new team, whose collectives go by rows if their length is given.
     #[track_caller]
-    pub(crate) fn with_team(&self, members: Vec<usize>, row_ranks: Option<usize>) -> Result<Self> {
+    pub(crate) fn with_team(&self, members: RankSet, row_ranks: Option<usize>) -> Result<Self> {
         let number = self.agree_on_number()?;
         let copy = Self::of_team(
             self.rank,
@@ -72,14 +77,14 @@ impl<'r> Communicator<'r> {
         all.retain(|theirs| theirs[..2] == wish);
         all.sort_unstable();
         let (number, places) = (all[0][4] as u64, all.iter().map(|theirs| theirs[3] as usize));
-        let job_rank = |place| self.team.members()[place];
+        let job_rank = |place| self.members().at(place);
         let Some(remote) = &self.remote else {
             return Ok(Some(Self::of_members(self.rank, number, places.map(job_rank).collect())));
         };
         let is_first = self.team.id() == self.me;
         let boundary = if is_first { self.size() } else { remote.size() };
         let side = |first| {
-            places.clone().filter(|&place| (place < boundary) == first).map(job_rank).collect::<Vec<_>>()
+            places.clone().filter(|&place| (place < boundary) == first).map(job_rank).collect::<RankSet>()
         };
         let (ours, theirs) = (side(is_first), side(!is_first));
         Ok((!theirs.is_empty()).then(|| Self::between(self.rank, number, ours, theirs)))
@@ -112,14 +117,14 @@ impl<'r> Communicator<'r> {
         let (ranks, mut number) = (self.ranks_of(group)?, [untyped(&self.team).fresh_number()?]);
         match group.rank() {
             None => return Ok(None),
-            Some(0) => {
-                for &rank in &ranks[1..] {
-                    self.send_aside(rank, tag, &number)?;
-                }
-            }
-            Some(_) => self.receive_aside(ranks[0], tag, &mut number)?,
+            Some(0) => {}
+            Some(me) => self.receive_aside(ranks[(me - 1) / 2], tag, &mut number)?,
         }
-        Ok(Some(Self::of_members(self.rank, number[0], group.members.to_vec())))
+        // The number goes down a binary tree.
+        for &child in ranks.iter().skip(2 * group.rank().unwrap_or(0) + 1).take(2) {
+            self.send_aside(child, tag, &number)?;
+        }
+        Ok(Some(Self::of_members(self.rank, number[0], group.members.clone())))
     }
 
     pub(crate) fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {

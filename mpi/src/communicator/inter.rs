@@ -4,30 +4,31 @@ use std::panic::Location;
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
-use amlink_engine::MAX_RANKS;
+use amlink_collective::RankSet;
 use amlink_engine::buffer::Loan;
 use amlink_engine::remote::name_of;
 
 use super::Communicator;
 use crate::data::Data;
+use crate::dynamic::introduction::MAX_CONNECTED;
 use crate::dynamic::introduction::introduce;
 use crate::error::classify;
 use crate::point::route::{Peer, Route, SendMode};
 use crate::point::transfer;
 use crate::{Error, ErrorClass, Group, Result};
 
-/// The most that leaders tell each other at once.
-const MAX_MESSAGE_BYTES: usize = 64 * MAX_RANKS;
+/// The most that leaders tell each other at once, for each process.
+const BYTES_PER_PROCESS: usize = 64;
 
 /// # Inter-communicators
 impl<'r> Communicator<'r> {
     /// The group whose first process is earlier comes first in the team.
-    pub(super) fn between(rank: &'r Rank, number: u64, ours: Vec<usize>, theirs: Vec<usize>) -> Self {
+    pub(super) fn between(rank: &'r Rank, number: u64, ours: RankSet, theirs: RankSet) -> Self {
         // All processes agree on the order of names.
         let name = |peer| name_of(worker(rank), peer).ok().flatten();
-        let both = if name(ours[0]) < name(theirs[0]) { [&ours[..], &theirs] } else { [&theirs[..], &ours] }
-            .concat();
-        let [local, remote] = [ours, theirs].map(|members| Group { members: members.into(), me: rank.id() });
+        let order = if name(ours.at(0)) < name(theirs.at(0)) { [&ours, &theirs] } else { [&theirs, &ours] };
+        let both = order.into_iter().flat_map(RankSet::iter).collect();
+        let [local, remote] = [ours, theirs].map(|members| Group { members, me: rank.id() });
         let me = local.rank().expect("a process is on its own side");
         Self { me, plain_peers: 0, local, remote: Some(remote), ..Self::of_members(rank, number, both) }
     }
@@ -60,7 +61,8 @@ impl<'r> Communicator<'r> {
         };
         let routes = routes(bridge);
         let mut talk = |message: &[u8]| {
-            let ([to, from], mut heard) = (routes.clone()?, vec![0; MAX_MESSAGE_BYTES]);
+            let ([to, from], mut heard) =
+                (routes.clone()?, vec![0; BYTES_PER_PROCESS * self.rank.ranks().max(MAX_CONNECTED)]);
             let data = [Data::dense(Loan::of(message)), Data::dense(Loan::of_mut(&mut heard))];
             let status = worker(self.rank)
                 .scope(|scope| transfer::exchange(self.rank, [&to, &from], data, scope, at))?;
@@ -84,11 +86,11 @@ impl<'r> Communicator<'r> {
             .remote
             .as_ref()
             .ok_or_else(|| ErrorClass::Comm.because("only an inter-communicator can be merged"))?;
-        let (mut highs, mut members) = (vec![0; self.team.ranks()], self.team.members().to_vec());
+        let (mut highs, mut members) = (vec![0; self.team.ranks()], Vec::from_iter(self.members().iter()));
         self.team.allgather(&[u8::from(high)], &mut highs)?;
         if highs.first() > highs.last() {
             members.rotate_left(if self.team.id() == self.me { self.size() } else { remote.size() });
         }
-        Ok(Self::of_members(self.rank, self.agree_on_number()?, members))
+        Ok(Self::of_members(self.rank, self.agree_on_number()?, members.into_iter().collect()))
     }
 }

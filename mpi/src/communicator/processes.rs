@@ -69,7 +69,7 @@ impl std::fmt::Debug for Port {
 /// Only the root's arguments are looked at, and an error at any member is given to all.
 impl<'r> Communicator<'r> {
     pub(super) fn with_remote_group(&self, other: RemoteGroup) -> Self {
-        Self::between(self.rank, other.number, self.local.members.to_vec(), other.members)
+        Self::between(self.rank, other.number, self.local.members.clone(), other.members)
     }
 
     pub(super) fn require_root(&self, what: &str, class: ErrorClass, root: usize) -> Result<()> {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use amlink_am::internal::untyped;
 use amlink_am::{Error, ErrorKind, Result, Team};
+use amlink_collective::RankSet;
 use amlink_engine::collective::random_number;
 use amlink_engine::error::system_error;
 use amlink_engine::profiler::CallSite;
@@ -18,10 +19,12 @@ use amlink_engine::progress::worker::Worker;
 use amlink_engine::remote;
 use amlink_engine::remote::Name;
 use amlink_nic::net::{Connector, tcp};
-use amlink_nic::{MAX_ENDPOINTS, Secret, WIRE_VERSION};
+use amlink_nic::{Secret, WIRE_VERSION};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+/// The most processes in two groups of different jobs. Every pair of them is connected when they meet.
+pub const MAX_CONNECTED: usize = 1024;
 const GARBLED: &str = "the other side said something that amlink does not say";
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(20);
@@ -34,7 +37,7 @@ pub struct RemoteGroup {
     /// For a team of both sides.
     pub number: u64,
     /// The other side's members, as this rank numbers its peers.
-    pub members: Vec<usize>,
+    pub members: RankSet,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,17 +102,18 @@ pub fn introduce<'a>(
     let (all, name) = (|| ours.iter().chain(&theirs), |record: &AddressRecord| record.name);
     let distinct: std::collections::HashSet<Name> = all().map(name).collect();
     let is_unknown = |record: &AddressRecord| record.name.job == me.job && record.name.rank >= rank.ranks;
+    let is_mixed = all().any(|record| record.name.job != me.job);
     if theirs.is_empty() || theirs.iter().any(is_unknown) {
         return Err(Error::new(ErrorKind::Encoding, GARBLED));
     } else if distinct.len() < all().count() {
         return Err(Error::new(ErrorKind::Mismatch, "the two groups must have no process in common"));
-    } else if distinct.len() > MAX_ENDPOINTS {
+    } else if is_mixed && distinct.len() > MAX_CONNECTED {
         let message =
-            format!("the two groups have {} processes, and the limit is {MAX_ENDPOINTS}", distinct.len());
+            format!("the two groups have {} processes, and the limit is {MAX_CONNECTED}", distinct.len());
         return Err(Error::new(ErrorKind::Limit, message));
     }
     let serves = (ours[0].is_server, ours[0].name) > (theirs[0].is_server, theirs[0].name);
-    let is_mixed = all().any(|record| record.name.job != me.job);
+
     let names: Vec<Name> = theirs.iter().map(name).collect();
     if is_mixed {
         let mut connector = connector(rank, serves);

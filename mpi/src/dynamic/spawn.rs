@@ -4,13 +4,13 @@ use amlink_am::internal::{untyped, worker};
 use amlink_am::{Error, ErrorKind, Result, Team};
 use amlink_engine::error::{launch_error, system_error};
 use amlink_launch::{CANNOT_SPAWN, Order, Program};
-use amlink_nic::MAX_ENDPOINTS;
 
+use super::introduction::MAX_CONNECTED;
 use super::introduction::RemoteGroup;
 use super::port::{OpenPort, accept, connect, receive};
 
 fn start(team: &Team<'_>, mut programs: Vec<Program>) -> Result<OpenPort> {
-    let (rank, room) = (untyped(team).worker, MAX_ENDPOINTS - team.ranks());
+    let (rank, room) = (untyped(team).worker, MAX_CONNECTED.saturating_sub(team.ranks()));
     let count = programs.iter().map(|program| program.processes).fold(0, usize::saturating_add);
     if !(1..=room).contains(&count) {
         let message = format!("these processes can spawn 1 to {room} others, not {count}");

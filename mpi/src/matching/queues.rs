@@ -1,46 +1,38 @@
 //! Which message goes to which receive: the earliest that fits, either way round.
 
-use amlink_engine::MAX_RANKS;
 use amlink_engine::buffer::Loan;
 use amlink_profile::match_queue::{MatchQueue, Number};
 
 use crate::status::{ANY_SOURCE, ANY_TAG, Status};
 
-/// Enough for any rank and the wildcard, which leaves 53 for the context.
-const SOURCE_BITS: u32 = MAX_RANKS.ilog2() + 1;
-const ALL_SOURCES: u64 = (1 << SOURCE_BITS) - 1;
 /// The longest message that is kept with no allocation.
 const SHORT_WORDS: usize = 3;
 
 /// What a message is matched by. That of a receive can hold wildcards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Envelope {
-    /// The context, above the sender's rank in its communicator.
-    pub origin: u64,
+    pub context: u64,
+    /// The sender's rank in its communicator.
+    pub source: i32,
     pub tag: i32,
 }
 
 impl Envelope {
     #[inline(always)]
     pub fn new(context: u64, source: i32, tag: i32) -> Self {
-        const { assert!(ANY_SOURCE == -1) };
-        Self { origin: context << SOURCE_BITS | source as u64 & ALL_SOURCES, tag }
-    }
-
-    pub fn context(self) -> u64 {
-        self.origin >> SOURCE_BITS
+        Self { context, source, tag }
     }
 
     /// Bit 0 is set if it takes any source, and bit 1 if any tag.
     #[inline(always)]
     fn wildcards(self) -> usize {
-        usize::from(self.origin & ALL_SOURCES == ALL_SOURCES) | usize::from(self.tag == ANY_TAG) << 1
+        usize::from(self.source == ANY_SOURCE) | usize::from(self.tag == ANY_TAG) << 1
     }
 
     #[inline(always)]
     fn with_wildcards(self, wildcards: usize) -> Self {
-        let origin = if wildcards & 1 == 0 { self.origin } else { self.origin | ALL_SOURCES };
-        Self { origin, tag: if wildcards & 2 == 0 { self.tag } else { ANY_TAG } }
+        let source = if wildcards & 1 == 0 { self.source } else { ANY_SOURCE };
+        Self { source, tag: if wildcards & 2 == 0 { self.tag } else { ANY_TAG }, ..self }
     }
 
     #[inline(always)]
@@ -51,8 +43,7 @@ impl Envelope {
     /// The status of a message of `sent` bytes, received into `room`.
     #[inline(always)]
     pub fn status(self, sent: usize, room: usize) -> Status {
-        let source = (self.origin & ALL_SOURCES) as i32;
-        Status { source, tag: self.tag, bytes: sent.min(room), sent, cancelled: false }
+        Status { source: self.source, tag: self.tag, bytes: sent.min(room), sent, cancelled: false }
     }
 }
 

@@ -24,7 +24,8 @@ impl MatchingEngine {
             return Ok(false);
         }
 
-        cx.send(to, Part::Eager.label(envelope.tag), &[envelope.origin], run).map(|()| true)
+        let (tag, word) = envelope.encode(Part::Eager);
+        cx.send(to, tag, &word, run).map(|()| true)
     }
 
     /// Sends a whole message of any shape now, if it is short and there is credit.
@@ -43,8 +44,8 @@ impl MatchingEngine {
         }
         self.packed.resize(data.bytes(), 0);
         data.pack(0, &mut self.packed);
-        cx.send(to, Part::Eager.label(envelope.tag), &[envelope.origin], &Loan::of(&self.packed))
-            .map(|()| true)
+        let (tag, word) = envelope.encode(Part::Eager);
+        cx.send(to, tag, &word, &Loan::of(&self.packed)).map(|()| true)
     }
 
     /// Starts a send that finishes only once it has been matched, and returns its request.
@@ -56,7 +57,8 @@ impl MatchingEngine {
         cx: &mut ProtocolContext<'_>,
     ) -> Result<usize> {
         let (len, request) = (held.shape.bytes, RequestData::new(held, Status::EMPTY));
-        self.transfers.send_rts(to, (Part::Rts.label(envelope.tag), &[envelope.origin]), request, len, cx)
+        let (tag, word) = envelope.encode(Part::Rts);
+        self.transfers.send_rts(to, (tag, &word), request, len, cx)
     }
 
     /// Makes a send take some of the room for buffered ones, until it ends by itself.

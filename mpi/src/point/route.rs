@@ -63,10 +63,7 @@ impl Peer {
             return Ok(self);
         };
         let peers = communicator.peers();
-        peers
-            .get(rank)
-            .map(|&rank| Self::Rank(rank))
-            .ok_or_else(|| no_such(ErrorClass::Rank, rank, peers.len()))
+        peers.get(rank).map(Self::Rank).ok_or_else(|| no_such(ErrorClass::Rank, rank, peers.len()))
     }
 }
 
@@ -106,8 +103,7 @@ impl Route {
 
     /// The same route, in a context that only the library's own messages use.
     pub(crate) fn in_library_context(self) -> Self {
-        let origin = self.envelope.origin | Envelope::new(1, 0, 0).origin;
-        Self { envelope: Envelope { origin, ..self.envelope }, ..self }
+        Self { envelope: Envelope { context: self.envelope.context | 1, ..self.envelope }, ..self }
     }
 
     /// Tells the profiler of a send that is about to be made.

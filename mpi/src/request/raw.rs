@@ -303,7 +303,7 @@ impl Drop for RawRequest<'_> {
         if let Stage::Transfer(request) = *self.stage.get_mut() {
             // This fails only in a failed job or in a handler. The request then stays until the job ends.
             let _ = worker(self.rank).with(|matching: &mut MatchingEngine, _| {
-                matching.detach(request, self.route.map(|route| route.envelope.context()))
+                matching.detach(request, self.route.map(|route| route.envelope.context))
             });
         }
     }

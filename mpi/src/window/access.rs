@@ -197,8 +197,8 @@ impl<'r> Untyped<'r> {
         scope: &Scope<'e>,
         place: CallSite,
     ) -> Result<Option<usize>> {
-        let (target, action, len) = (self.target(access.target)?, access.action, access.shape.bytes);
-        if !self.is_open(target) {
+        let (target, action, len) = (&self.target(access.target)?, access.action, access.shape.bytes);
+        if !self.is_open(target) && !self.lock_on_first_access(target)? {
             return Err(ErrorClass::RmaSync
                 .because("an access needs an epoch at its target: a fence, a start or a lock"));
         }
@@ -312,6 +312,8 @@ impl<'r> Untyped<'r> {
         if stray_bits != 0 || shape.bytes % size != 0 || changed % size != 0 {
             return Err(ErrorClass::Type.because("the target's datatype cuts elements in two"));
         }
+        // A message gives offsets within its target's own part.
+        let at = if shared_memory.is_some() { at } else { at - target.start };
         self.make_sums();
         let slot = match result.take_if(|_| shared_memory.is_none()) {
             Some(data) => Some(

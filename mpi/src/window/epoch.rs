@@ -4,6 +4,7 @@
 //! barrier or lock word that tells the other side is a release that its acquire pairs with. That holds on Arm too.
 
 use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::btree_map::Entry;
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::fence;
@@ -35,6 +36,8 @@ pub enum Hold {
     #[default]
     None,
     Started,
+    /// An access under `lock_all` has asked for the lock.
+    Requested,
     Locked(Lock),
     /// The program has promised that no lock is needed.
     Unchecked,
@@ -42,14 +45,20 @@ pub enum Hold {
 
 #[derive(Default)]
 pub struct Epochs {
-    is_fenced: Cell<bool>,
+    /// A fence or a lock of all ranks lets this rank access every target with no further step.
+    is_all_open: Cell<bool>,
     is_started: Cell<bool>,
+    /// The targets that a start has named, or whose locks `lock_all` has taken.
+    held: RefCell<Vec<usize>>,
     /// The targets that are locked one by one.
     locked: Cell<usize>,
     is_all_locked: Cell<bool>,
     /// The origins that it is exposed to.
     posted: Cell<Option<usize>>,
 }
+
+/// Up to this size, `lock_all` asks for every lock at once, even by messages.
+const EAGERLY_LOCKED_RANKS: usize = 32;
 
 fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(ErrorClass::RmaSync.because(otherwise)) }
@@ -66,7 +75,8 @@ pub(super) struct Unflushed {
 impl Untyped<'_> {
     #[inline(always)]
     pub(super) fn is_open(&self, target: &Target) -> bool {
-        self.epochs.is_fenced.get() || target.hold.get() != Hold::None
+        self.epochs.is_all_open.get()
+            || !matches!(self.targets.hold(target.place), Hold::None | Hold::Requested)
     }
 
     fn check_no_access(&self) -> Result<()> {
@@ -136,12 +146,16 @@ impl Untyped<'_> {
         })
     }
 
-    /// Completes the accesses to these ranks of the job.
+    /// Completes the accesses to one rank of the job, or to all.
     #[track_caller]
-    fn settle(&self, ranks: &[usize], fetches_only: bool) -> Result<()> {
+    fn settle(&self, only: Option<usize>, fetches_only: bool) -> Result<()> {
         self.make_sums();
         fence(SeqCst);
-        if self.unflushed.borrow().is_empty() { Ok(()) } else { self.confirm(ranks, fetches_only) }
+        if self.unflushed.borrow().is_empty() {
+            return Ok(());
+        }
+        let all = || Vec::from_iter(self.unflushed.borrow().keys().copied());
+        self.confirm(&only.map_or_else(all, |rank| vec![rank]), fetches_only)
     }
 
     /// Collective. Completes all accesses, and lets the next begin if it `opens` an epoch.
@@ -149,10 +163,10 @@ impl Untyped<'_> {
     pub fn fence(&self, opens: bool) -> Result<()> {
         self.check_no_access()?;
         require(self.epochs.posted.get().is_none(), "the window has a post that has not been waited for")?;
-        let settled = self.settle(self.communicator.peers(), false);
+        let settled = self.settle(None, false);
         self.communicator.team.barrier()?;
         fence(SeqCst);
-        self.epochs.is_fenced.set(opens);
+        self.epochs.is_all_open.set(opens);
         settled
     }
 
@@ -162,29 +176,30 @@ impl Untyped<'_> {
         self.communicator.ranks_of(origins)?;
         self.epochs.posted.set(Some(origins.size()));
         fence(SeqCst);
-        self.signal(&origins.members, Part::Posted, 0)
+        self.signal(&Vec::from_iter(origins.members.iter()), Part::Posted, 0)
     }
 
     /// Waits until `targets` have posted, and lets this rank access them.
     #[track_caller]
     pub fn start(&self, targets: &Group) -> Result<()> {
         self.check_no_access()?;
-        self.communicator
-            .ranks_of(targets)?
-            .into_iter()
-            .for_each(|rank| self.targets[rank].hold.set(Hold::Started));
+        let ranks = self.communicator.ranks_of(targets)?;
+        ranks.iter().for_each(|&rank| self.targets.set_hold(rank, Hold::Started));
+        self.epochs.held.replace(ranks);
         self.epochs.is_started.set(true);
-        self.epochs.is_fenced.set(false);
-        self.hear_from(&targets.members, "a post on a window", |exposure| &mut exposure.posted)
+        self.epochs.is_all_open.set(false);
+        self.hear_from(&Vec::from_iter(targets.members.iter()), "a post on a window", |exposure| {
+            &mut exposure.posted
+        })
     }
 
     /// Ends what [`Self::start`] began.
     #[track_caller]
     pub fn complete(&self) -> Result<()> {
         require(self.epochs.is_started.replace(false), "the window has no start to complete")?;
-        let started = self.targets.iter().filter(|target| target.hold.take() == Hold::Started);
-        let ranks: Vec<usize> = started.map(|target| target.rank).collect();
-        let settled = self.settle(&ranks, !self.is_dynamic);
+        let started = self.epochs.held.take().into_iter().inspect(|&rank| _ = self.targets.take_hold(rank));
+        let ranks = Vec::from_iter(started.map(|rank| self.communicator.peers().at(rank)));
+        let settled = self.settle(None, !self.is_dynamic);
         self.signal(&ranks, Part::Completed, 0).and(settled)
     }
 
@@ -202,109 +217,135 @@ impl Untyped<'_> {
         Ok(ended.is_some())
     }
 
+    /// Waits for one rank's lock. Ranks that lock several take them one after the other, so that two cannot each hold up the other.
     #[track_caller]
-    fn acquire(&self, ranks: std::ops::Range<usize>, lock: Option<Lock>) -> Result<()> {
-        self.epochs.is_fenced.set(false);
-        self.targets[ranks.clone()]
-            .iter()
-            .for_each(|target| target.hold.set(lock.map_or(Hold::Unchecked, Hold::Locked)));
-        match (lock, self.shared_memory.as_deref().filter(|_| self.is_all_direct)) {
-            (None, _) => {}
-            (Some(lock), Some(shared_memory)) => {
-                for words in ranks.map(|rank| LockWords(shared_memory.pair(rank))) {
-                    let ticket = words.request(lock);
-                    let look = || Ok(words.is_granted(lock, ticket).then_some(()));
-                    if !words.is_granted(lock, ticket) {
-                        worker(self.rank()).wait_for_memory("the lock of a window", look)?;
-                    }
-                }
+    fn acquire(&self, rank: usize, lock: Lock) -> Result<()> {
+        if let Some(shared_memory) = self.shared_memory.as_deref().filter(|_| self.is_all_direct) {
+            let words = LockWords(shared_memory.pair(rank));
+            let ticket = words.request(lock);
+            let look = || Ok(words.is_granted(lock, ticket).then_some(()));
+            if !words.is_granted(lock, ticket) {
+                worker(self.rank()).wait_for_memory("the lock of a window", look)?;
             }
-            (Some(lock), None) => {
-                let ranks = &self.communicator.peers()[ranks];
-                // One after the other, as with words, so that two ranks that lock several cannot each hold up the other.
-                for rank in ranks.chunks(1) {
-                    self.signal(rank, Part::Lock, (lock == Lock::Exclusive).into())?;
-                    self.hear_from(rank, "the lock of a window", |exposure| &mut exposure.granted)?;
-                }
-            }
+        } else {
+            let peer = &[self.communicator.peers().at(rank)];
+            self.signal(peer, Part::Lock, (lock == Lock::Exclusive).into())?;
+            self.hear_from(peer, "the lock of a window", |exposure| &mut exposure.granted)?;
         }
+        self.targets.set_hold(rank, Hold::Locked(lock));
         fence(SeqCst);
         Ok(())
     }
 
+    /// Takes a lock that [`Self::lock_all`] has left for later. Returns false if there is no such epoch.
+    #[cold]
     #[track_caller]
-    fn release(&self, ranks: std::ops::Range<usize>) -> Result<()> {
-        let peers = &self.communicator.peers()[ranks.clone()];
-        let settled = self.settle(peers, false);
-        for (rank, peer) in ranks.zip(peers) {
-            match (
-                self.targets[rank].hold.take(),
-                self.shared_memory.as_deref().filter(|_| self.is_all_direct),
-            ) {
-                (Hold::Locked(lock), Some(shared_memory)) => {
-                    LockWords(shared_memory.pair(rank)).release(lock).then(|| {
-                        worker(self.rank()).shared.job.wake(self.communicator.peers().iter().copied())
-                    });
-                }
-                (Hold::Locked(_), None) => {
-                    self.signal(&[*peer], Part::Unlock, 0)?;
-                    // So that the window is not freed before this has run.
-                    self.note_sent(*peer, 0);
-                }
-                _ => {}
-            }
+    pub(super) fn lock_on_first_access(&self, target: &Target) -> Result<bool> {
+        if !self.epochs.is_all_locked.get() {
+            return Ok(false);
         }
-        settled
+        if self.targets.hold(target.place) == Hold::Requested {
+            // Another thread has asked for it.
+            let look = || Ok(self.is_open(target).then_some(true));
+            return Ok(worker(self.rank()).wait_for_memory("the lock of a window", look)?);
+        }
+        self.epochs.held.borrow_mut().push(target.place);
+        self.targets.set_hold(target.place, Hold::Requested);
+        self.acquire(target.place, Lock::Shared).map(|()| true)
+    }
+
+    /// Gives a lock back, once the accesses to its rank are complete.
+    fn release(&self, rank: usize) -> Result<()> {
+        let Hold::Locked(lock) = self.targets.take_hold(rank) else { return Ok(()) };
+        let peers = self.communicator.peers();
+        if let Some(shared_memory) = self.shared_memory.as_deref().filter(|_| self.is_all_direct) {
+            LockWords(shared_memory.pair(rank))
+                .release(lock)
+                .then(|| worker(self.rank()).shared.job.wake(peers.iter()));
+        } else {
+            self.signal(&[peers.at(rank)], Part::Unlock, 0)?;
+            // So that the window is not freed before this has run.
+            self.note_sent(peers.at(rank), 0);
+        }
+        Ok(())
     }
 
     /// Waits for a rank's lock, and lets this rank access it. With no `lock`, the program promises that none is needed.
     #[track_caller]
     pub fn lock(&self, rank: usize, lock: Option<Lock>) -> Result<()> {
-        let is_free = self.target(rank)?.hold.get() == Hold::None && !self.epochs.is_started.get();
+        let Epochs { is_started, is_all_locked, is_all_open, locked, .. } = &self.epochs;
+        let is_free = self.targets.hold(self.target(rank)?.place) == Hold::None
+            && !is_started.get()
+            && !is_all_locked.get();
         require(is_free, "this rank has that lock already, or a start that has not ended")?;
-        self.epochs.locked.set(self.epochs.locked.get() + 1);
-        self.acquire(rank..rank + 1, lock)
+        locked.set(locked.get() + 1);
+        is_all_open.set(false);
+        self.targets.set_hold(rank, Hold::Unchecked);
+        match lock {
+            Some(lock) => self.acquire(rank, lock)?,
+            None => fence(SeqCst),
+        }
+        Ok(())
     }
 
     /// Completes the accesses to a rank, and gives its lock back.
     #[track_caller]
     pub fn unlock(&self, rank: usize) -> Result<()> {
         require(
-            self.target(rank)?.hold.get() != Hold::None && self.epochs.locked.get() > 0,
+            self.targets.hold(self.target(rank)?.place) != Hold::None && self.epochs.locked.get() > 0,
             "this rank has not taken that lock",
         )?;
         self.epochs.locked.set(self.epochs.locked.get() - 1);
-        self.release(rank..rank + 1)
+        let settled = self.settle(Some(self.communicator.peers().at(rank)), false);
+        self.release(rank).and(settled)
     }
 
-    /// [`Self::lock`] for every rank, shared.
+    /// [`Self::lock`] for every rank, shared. If that would take many messages, it takes the other ranks' locks on their first use.
     #[track_caller]
     pub fn lock_all(&self, checks: bool) -> Result<()> {
         self.check_no_access()?;
         self.epochs.is_all_locked.set(true);
-        self.acquire(0..self.targets.len(), checks.then_some(Lock::Shared))
+        let (is_lazy, me) =
+            (!self.is_all_direct && self.targets.len() > EAGERLY_LOCKED_RANKS, self.communicator.rank());
+        // A program may load and store in the near parts with no further call.
+        let near = || {
+            self.targets.near().map(|target| target.place).filter(|&place| place != me).chain([me]).collect()
+        };
+        let mut ranks: Vec<usize> = if !checks {
+            Vec::new()
+        } else if is_lazy {
+            near()
+        } else {
+            (0..self.targets.len()).collect()
+        };
+        ranks.sort_unstable();
+        self.epochs.held.replace(ranks.clone());
+        self.epochs.is_all_open.set(false);
+        for rank in ranks {
+            self.acquire(rank, Lock::Shared)?;
+        }
+        self.epochs.is_all_open.set(!checks || !is_lazy);
+        fence(SeqCst);
+        Ok(())
     }
 
     /// Ends that.
     #[track_caller]
     pub fn unlock_all(&self) -> Result<()> {
         require(self.epochs.is_all_locked.replace(false), "this rank has not locked all")?;
-        self.release(0..self.targets.len())
+        let settled = self.settle(None, false);
+        self.epochs.is_all_open.set(false);
+        self.epochs.held.take().into_iter().try_for_each(|rank| self.release(rank)).and(settled)
     }
 
     /// Completes the accesses to one locked rank or to all; if `local`, only as far as their origin can tell.
     #[track_caller]
     pub fn flush(&self, rank: Option<usize>, local: bool) -> Result<()> {
-        let is_held = rank
-            .map(|rank| self.target(rank))
-            .transpose()?
-            .is_none_or(|target| target.hold.get() != Hold::None);
-        require(
-            is_held && (self.epochs.locked.get() > 0 || self.epochs.is_all_locked.get()),
-            "a flush needs a lock",
-        )?;
-        let peers = self.communicator.peers();
-        self.settle(rank.map_or(peers, |rank| &peers[rank..=rank]), local)?;
+        let target = rank.map(|rank| self.target(rank)).transpose()?;
+        let is_held =
+            || self.epochs.locked.get() > 0 && rank.is_none_or(|rank| self.targets.hold(rank) != Hold::None);
+        require(self.epochs.is_all_locked.get() || is_held(), "a flush needs a lock")?;
+        self.settle(target.map(|target| target.rank), local)?;
         self.breathe()
     }
 

@@ -115,41 +115,42 @@ impl<'r, T: Equivalence> Window<'r, T> {
     }
 
     epochs! {
-        /// Collective. Completes all accesses, and begins an epoch for all ranks.
-        fence() -> () = fence(true);
-        /// Lets `origins` access this rank, until [`Self::wait`].
-        post(origins: &Group) -> () = post(origins);
-        /// Waits until `targets` have posted, and begins an epoch for them.
-        start(targets: &Group) -> () = start(targets);
-        /// Ends that epoch.
-        complete() -> () = complete();
-        /// Waits until all the origins of [`Self::post`] have completed.
-        wait() -> () = wait(true).map(drop);
-        /// Polls, and does what [`Self::wait`] does if they have.
-        test() -> bool = wait(false);
-        /// Waits for the lock of `rank`, and begins an epoch for it.
-        lock(rank: usize, lock: Lock) -> () = lock(rank, Some(lock));
-        /// Ends that epoch.
-        unlock(rank: usize) -> () = unlock(rank);
-        /// Takes every rank's lock, shared.
-        lock_all() -> () = lock_all(true);
-        /// Gives them back.
-        unlock_all() -> () = unlock_all();
-        /// Completes the accesses to a locked rank.
-        flush(rank: usize) -> () = flush(Some(rank), false);
-        /// Completes those to all locked ranks.
-        flush_all() -> () = flush(None, false);
-        /// Polls, and orders [`Self::read_local`] and [`Self::write_local`] with other ranks' accesses.
-        sync() -> () = sync();
-    }
+            /// Collective. Completes all accesses, and begins an epoch for all ranks.
+            fence() -> () = fence(true);
+            /// Lets `origins` access this rank, until [`Self::wait`].
+            post(origins: &Group) -> () = post(origins);
+            /// Waits until `targets` have posted, and begins an epoch for them.
+            start(targets: &Group) -> () = start(targets);
+            /// Ends that epoch.
+            complete() -> () = complete();
+            /// Waits until all the origins of [`Self::post`] have completed.
+            wait() -> () = wait(true).map(drop);
+            /// Polls, and does what [`Self::wait`] does if they have.
+            test() -> bool = wait(false);
+            /// Waits for the lock of `rank`, and begins an epoch for it.
+            lock(rank: usize, lock: Lock) -> () = lock(rank, Some(lock));
+            /// Ends that epoch.
+            unlock(rank: usize) -> () = unlock(rank);
+            /// Takes every rank's lock, shared. In a window of more than 32 ranks, it takes the lock of a
+    /// rank whose memory it does not share at its first access there.
+            lock_all() -> () = lock_all(true);
+            /// Gives them back.
+            unlock_all() -> () = unlock_all();
+            /// Completes the accesses to a locked rank.
+            flush(rank: usize) -> () = flush(Some(rank), false);
+            /// Completes those to all locked ranks.
+            flush_all() -> () = flush(None, false);
+            /// Polls, and orders [`Self::read_local`] and [`Self::write_local`] with other ranks' accesses.
+            sync() -> () = sync();
+        }
 
     fn local(&self, action: Action, index: usize, operands: &[T], old: &mut [T]) -> Result<()> {
-        let target = &self.inner.targets[self.inner.communicator.rank()];
+        let target = self.inner.own_target();
         let (at, len) = (index.saturating_mul(size_of::<T>()), size_of_val(operands) + size_of_val(old));
         let apply = |memory: &mut Memory| {
             let (operands, old) = (bytemuck::cast_slice(operands), bytemuck::cast_slice_mut(old));
             at.saturating_add(len) <= target.bytes
-                && memory.apply(action, true, &[[target.start + at, len]], operands, old).is_ok()
+                && memory.apply(action, true, &[[at, len]], operands, old).is_ok()
         };
         match self.inner.with_memory(apply)? {
             true => Ok(()),
@@ -195,7 +196,7 @@ impl<'r, T: Equivalence> Window<'r, T> {
         if let Some(given) = self.inner.free()? {
             return Ok(given.into_vec().expect("it was given as one"));
         }
-        let target = &self.inner.targets[self.inner.communicator.rank()];
+        let target = self.inner.own_target();
         let Some(shared_memory) = &self.inner.shared_memory else { return Ok(Vec::new()) };
         let mut items = allocate(target.bytes / size_of::<T>())?;
         shared_memory.read(target.start, &mut Loan::of_mut(&mut items));
@@ -257,7 +258,7 @@ impl<T: Equivalence> Place<'_, '_, T> {
             let request = inner.request(access, scope, at)?;
             // Only a flush brings the news of a fault. Its reply comes right behind the answer.
             let confirmed =
-                if inner.is_dynamic { inner.confirm(&[inner.targets[self.rank].rank], true) } else { Ok(()) };
+                if inner.is_dynamic { inner.confirm(&[inner.target(self.rank)?.rank], true) } else { Ok(()) };
             request.finish_at(at).and(confirmed)
         })
     }

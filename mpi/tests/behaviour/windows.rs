@@ -128,10 +128,16 @@ fn a_rank_that_imitates_the_making_of_a_window_cannot_aim_it_at_other_memory() {
         }
         let copy = world.duplicate()?;
         let agree = || copy.all_reduce(usize::MAX, amlink_mpi::Min);
-        copy.all_gather_into(&[8usize, 8, 0, 1, 8], &mut [0usize; 10])?;
+        copy.all_reduce_in_place(
+            [1usize, 8, 8, 8].map(|value| [value, !value]).as_flattened_mut(),
+            amlink_mpi::Max,
+        )?;
         agree()?;
-        let extent = [0u64, 4096, 4096, 0, 1];
-        copy.all_gather_into(&[&extent[..], &extent, &[48, 72, 0], &[0; 4]].concat()[..], &mut [0u64; 34])?;
+        let extent = [0u64, 4096, 0, 1];
+        if !crate::suite::over_network() {
+            copy.process_at_rank(0)
+                .broadcast_into(&mut [&extent[..], &extent, &[48, 72, 0], &[0; 4]].concat())?;
+        }
         if agree()? == usize::MAX {
             return copy.barrier();
         }

@@ -1,168 +1,84 @@
-//! The sending side of one lane: a ring to each endpoint, and a pool for long payloads.
+//! The sending side of one lane.
 //!
-//! The ring to an endpoint on another node, or to a process of another job, is private. This endpoint's own network reads
-//! it, and also takes long payloads.
+//! A record goes into the ring to its peer, if that peer [has one](super::rings). If the peer is on another node or in another
+//! job, this endpoint's own network reads that ring. With no ring, a record goes into the peer's shared queue, or straight to the
+//! network. A long payload goes into the lane's pool, or to the network.
 
 use std::cell::Cell;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::*;
-use std::sync::atomic::{AtomicBool, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
-use crossbeam_utils::CachePadded;
+use rustc_hash::FxHashSet;
 
-use super::Endpoint;
-use crate::bell::Bell;
-use crate::cache::{Chooser, Copier, copy_short};
+use super::rings::{Rings, SendQueue};
 use crate::net::{Body, Network};
-use crate::node::doorbell::WakeDescriptors;
 use crate::node::layout::{POOL_SLOTS, SLOT_BYTES};
 use crate::node::ring_memory::RingMemory;
 use crate::queue::consumer::RingConsumer;
+use crate::queue::shared::Entry;
 use crate::ring::{self, LONG, Writer};
-use crate::{Lane, NodeSegment, Sleeper, Status};
+use crate::{Chooser, Copier, Doorbell, Endpoint, Lane, NodeSegment, Sleeper, Status, copy_short};
 
-/// The sending side of one lane. One thread uses it at a time.
+/// The sending side of one lane. One thread uses it at a time. A function that fills a record must not use the lane.
 pub struct Outbound {
-    /// By peer: first the job's endpoints, and then the processes of other jobs.
-    send_queues: Vec<SendQueue>,
-    /// For each send queue: its memory, until its peer is forgotten; and whether its reader has been told of it.
-    rings: Vec<(Option<RingMemory>, Cell<bool>)>,
-    endpoint: Arc<Endpoint>,
+    rings: Rings,
     /// The node segment's status, kept here to save the fast path two loads.
     status: NonNull<Status>,
+    endpoint: Arc<Endpoint>,
     shm: Arc<NodeSegment>,
     lane: Lane,
+    /// The bytes that have gone into shared queues, and into rings to the job's endpoints that have since been closed.
+    other_bytes: Cell<u64>,
+    /// The next peer's number, and the processes of other jobs that have not been forgotten.
+    peers: usize,
+    remote_peers: FxHashSet<usize>,
     /// The endpoint that each pool slot last went to.
     holders: [Cell<usize>; POOL_SLOTS],
     next_slot: Cell<usize>,
     chooser: Chooser,
 }
 
-/// The ring to one endpoint.
-#[repr(align(64))]
-pub struct SendQueue {
-    writer: Writer,
-    bell: NonNull<Bell>,
-    wake_fds: NonNull<WakeDescriptors>,
-}
-
-// SAFETY: its pointers, and its send queues', lead into the node segment and the rings, which it keeps alive.
+// SAFETY: its pointers, and its send queues', lead into the node segment, which it keeps alive.
 unsafe impl Send for Outbound {}
 
-impl SendQueue {
-    /// Queues `head`, padding to a whole word, and `body` as one record, if the room already known allows.
-    /// The tag must be non-zero and fit [`crate::TAG_BITS`].
-    ///
-    /// This is the fast path. Its budget: no lock, allocation, fence or read-modify-write, and no system
-    /// call unless the receiver sleeps.
-    #[inline(always)]
-    pub fn push(&self, tag: u64, head: &[u8], body: &[u8]) -> bool {
-        let body_at = head.len().next_multiple_of(8);
-        let len = body_at + body.len();
-        len <= ring::MAX_PAYLOAD
-            && self.write(
-                ring::header(tag, len),
-                len,
-                #[inline(always)]
-                |payload| {
-                    payload[..head.len()].copy_from_slice(head);
-                    copy_short(&mut payload[body_at..], body);
-                },
-            )
-    }
-
-    #[inline(always)]
-    fn write(&self, header: u64, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        // SAFETY: the `Outbound` that lent out this send queue keeps the node segment mapped.
-        let bell = unsafe { self.bell.as_ref() };
-        let written = self.writer.push(header, len, fill);
-        if written && bell.is_armed() {
-            self.ring();
-        }
-        written
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn ring(&self) {
-        // SAFETY: the `Outbound` that lent out this send queue keeps the node segment alive.
-        let (bell, wake_fds) = unsafe { (self.bell.as_ref(), self.wake_fds.as_ref()) };
-        bell.is_armed().then(|| bell.wake_armed(|who| wake_fds.signal(who)));
-    }
-
-    /// Makes `push` fail until the next [`Outbound::make_room`].
-    pub fn close(&self) {
-        self.writer.close();
-    }
+/// The length of a payload of `head`, padding to a whole word, and `body`; and a function that writes it.
+#[inline(always)]
+fn joined(head: &[u8], body: &[u8]) -> (usize, impl FnMut(&mut [u8])) {
+    let body_at = head.len().next_multiple_of(8);
+    (
+        body_at + body.len(),
+        #[inline(always)]
+        move |payload: &mut [u8]| {
+            payload[..head.len()].copy_from_slice(head);
+            copy_short(&mut payload[body_at..], body);
+        },
+    )
 }
 
 impl Outbound {
     /// # Safety
     /// No other may ever be made for this endpoint and lane.
-    pub(super) unsafe fn new(endpoint: &Arc<Endpoint>, lane: Lane) -> io::Result<Self> {
-        let (shm, (send_queues, rings, holders, next_slot, chooser)) =
-            (endpoint.shm.clone(), Default::default());
-        let (node, status) = (&endpoint.shm.node, shm.status().into());
-        let mut private =
-            RingMemory::private(node.endpoints() - node.members().len(), shm.geometry().ring_bytes)?;
-        let mut this = Self {
-            send_queues,
+    pub(super) unsafe fn new(endpoint: &Arc<Endpoint>, lane: Lane) -> Self {
+        let (endpoint, shm, peers) = (endpoint.clone(), endpoint.shm.clone(), endpoint.shm.node.endpoints());
+        let (other_bytes, remote_peers, holders, next_slot, chooser) = Default::default();
+        let (rings, status) = (Rings::new(shm.geometry()), shm.status().into());
+        Self {
             rings,
-            endpoint: endpoint.clone(),
             status,
+            endpoint,
             shm,
             lane,
+            other_bytes,
+            peers,
+            remote_peers,
             holders,
             next_slot,
             chooser,
-        };
-        for to in 0..node.endpoints() {
-            let shared = node.has(to).then(|| endpoint.shm.ring(endpoint.id, lane, to));
-            this.add(shared.or_else(|| private.next()).expect("there is one for each"));
         }
-        Ok(this)
-    }
-
-    /// Adds the ring to the next peer. Nobody else writes it.
-    fn add(&mut self, memory: RingMemory) {
-        let to = self.send_queues.len();
-        let reader =
-            if self.shm.node.has(to) { self.shm.bell(to) } else { self.shm.transmit_bell(self.endpoint.id) };
-        // SAFETY: we keep the memory until the send queue is closed for good, and `new` was promised that we are the only writer.
-        let writer = Writer::new(unsafe { memory.ring() }, 0);
-        self.send_queues.push(SendQueue {
-            writer,
-            bell: reader.bell.into(),
-            wake_fds: reader.wake_fds().into(),
-        });
-        self.rings.push((Some(memory), Cell::new(false)));
-    }
-
-    /// Makes the process at the other end of a connection the next peer, and returns its number. Numbers are not used again.
-    pub fn add_peer(&mut self, network: &dyn Network, connection: OwnedFd) -> io::Result<usize> {
-        let (peer, mut rings) =
-            (self.send_queues.len(), RingMemory::private(1, self.shm.geometry().ring_bytes)?);
-        network.adopt(peer, connection)?;
-        self.add(rings.next().expect("there is one"));
-        self.endpoint.remote_peers.fetch_add(1, Relaxed);
-        // The co-processor may be asleep where no network can wake it.
-        fence(SeqCst);
-        self.endpoint.bell().wake(Sleeper::Coprocessor);
-        Ok(peer)
-    }
-
-    /// Frees the ring to a peer that [`super::Inbound::take_ended`] has given.
-    pub fn forget(&mut self, peer: usize) {
-        self.send_queues[peer].close();
-        self.rings[peer] = (None, Cell::new(false));
-    }
-
-    /// Whether `to` was a peer, and has been forgotten.
-    pub fn has_forgotten(&self, to: usize) -> bool {
-        self.rings.get(to).is_some_and(|(memory, _)| memory.is_none())
     }
 
     /// The state of the job.
@@ -172,59 +88,232 @@ impl Outbound {
         unsafe { self.status.as_ref() }
     }
 
-    /// The longest payload that `make_room` takes.
+    /// The longest payload that [`Self::send`] takes.
     #[inline]
     pub fn max_inline_bytes(&self) -> usize {
         self.shm.geometry().max_inline_bytes()
     }
 
-    /// The ring to `to`, if there is such an endpoint.
-    #[inline(always)]
-    pub fn send_queue(&self, to: usize) -> Option<&SendQueue> {
-        self.send_queues.get(to)
+    /// The longest data that can reach `to` as one record, behind 64 bytes of headers.
+    pub fn max_record_bytes(&self, to: usize) -> usize {
+        if self.shm.node.has(to) { SLOT_BYTES - 64 } else { crate::net::PIECE_BYTES - 64 }
     }
 
-    /// Looks for room for a payload of `len` bytes, at most [`Self::max_inline_bytes`]. If there is
-    /// none, this endpoint's bell rings when there may be.
-    pub fn make_room(&self, to: usize, len: usize) -> bool {
-        let send_queue = &self.send_queues[to];
-        if !self.rings[to].1.replace(true) {
-            self.announce(to);
+    /// Queues `head`, padding to a whole word, and `body` as one record, if `to` has a ring and the room already known allows.
+    /// The tag must be non-zero and fit [`crate::TAG_BITS`].
+    ///
+    /// This is the fast path. Its budget: no lock, allocation, fence or read-modify-write, and no system call unless the receiver
+    /// sleeps.
+    #[inline(always)]
+    pub fn push(&self, to: usize, tag: u64, head: &[u8], body: &[u8]) -> bool {
+        let (len, fill) = joined(head, body);
+        let Some(queue) = self.rings.get(to) else { return false };
+        len <= ring::MAX_PAYLOAD && self.write_in_ring(queue, ring::header(tag, len), len, fill)
+    }
+
+    #[inline(always)]
+    fn write_in_ring(
+        &self,
+        queue: &SendQueue,
+        header: u64,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let written = queue.writer.push(header, len, fill);
+        // SAFETY: a send queue that takes a record is not vacant, and we keep the node segment mapped.
+        if written && unsafe { queue.bell.as_ref() }.is_armed() {
+            self.wake_reader(queue);
         }
-        let before = send_queue.writer.position();
-        let room =
-            self.ring(to).control().starved.find(|| send_queue.writer.make_room(len).then_some(())).is_some();
-        if send_queue.writer.position() != before {
-            send_queue.ring();
+        written
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wake_reader(&self, queue: &SendQueue) {
+        self.reader_bell(queue.peer).ring();
+    }
+
+    fn reader_bell(&self, to: usize) -> Doorbell<'_> {
+        if self.shm.node.has(to) { self.shm.bell(to) } else { self.shm.transmit_bell(self.endpoint.id) }
+    }
+
+    /// Whether `to` has a ring.
+    #[inline(always)]
+    pub fn has_ring(&self, to: usize) -> bool {
+        self.rings.get(to).is_some()
+    }
+
+    /// Makes [`Self::push`] fail for `to`, until a record next goes there by another call.
+    pub fn close(&self, to: usize) {
+        self.rings.get(to).inspect(|queue| queue.writer.close());
+    }
+
+    /// [`Self::push`] by whatever way leads to `to`, which must be a peer. If there is no room, this endpoint's bell rings when
+    /// there may be some.
+    #[inline]
+    pub fn send(&self, to: usize, tag: u64, head: &[u8], body: &[u8]) -> bool {
+        let (len, fill) = joined(head, body);
+        self.write(to, ring::header(tag, len), fill)
+    }
+
+    #[inline(always)]
+    fn write(&self, to: usize, header: u64, mut fill: impl FnMut(&mut [u8])) -> bool {
+        assert!(to < self.peers && ring::len_of(header) <= self.max_inline_bytes());
+        if !self.has_ring(to) && self.rings.is_due(to) {
+            self.open_ring(to);
+        }
+        if let Some(queue) = self.rings.get(to) {
+            let len = ring::len_of(header);
+            return self.make_room(queue, len) && self.write_in_ring(queue, header, len, fill);
+        }
+        let written = match self.network_to(to) {
+            Some(network) => network.push(to, self.lane, header, &mut fill),
+            None => self.write_shared(to, header, fill),
+        };
+        if written && self.rings.count(to) {
+            self.close_idle_rings();
+        }
+        written
+    }
+
+    fn make_room(&self, queue: &SendQueue, len: usize) -> bool {
+        let (before, look) = (queue.writer.position(), || queue.writer.make_room(len).then_some(()));
+        let room = look().or_else(|| self.memory(queue).control().starved.find(look)).is_some();
+        if queue.writer.position() != before {
+            self.reader_bell(queue.peer).ring();
         }
         room
     }
 
-    #[cold]
-    fn announce(&self, to: usize) {
-        if let Some(network) = self.network_to(to) {
-            // SAFETY: a ring is announced once, and nobody else has this one.
-            return network.open(to, self.lane, unsafe {
-                RingConsumer::new(&self.shm, self.endpoint.id, self.lane, self.ring(to).clone())
-            });
-        }
-        let entry = self.shm.state(to).arrivals.fetch_add(1, Relaxed) as usize;
-        self.shm.arrivals(to)[entry].store(self.queue_index() as u32 + 1, Release);
+    fn memory(&self, queue: &SendQueue) -> RingMemory {
+        self.shm.ring(self.endpoint.id, self.lane, self.rings.usage(queue.peer).ring.get().into())
     }
 
+    #[inline(always)]
+    fn write_shared(&self, to: usize, header: u64, mut fill: impl FnMut(&mut [u8])) -> bool {
+        // In an inbox, a long record has its length in a word of its own.
+        let (len, front) = (ring::len_of(header), if header & LONG == 0 { 8 } else { 16 });
+        let bytes = front + len.next_multiple_of(8);
+        let written = self.write_entry(to, Entry::Record, bytes, |record| {
+            record[front - 8..front].copy_from_slice(&(len as u64).to_ne_bytes());
+            record[..8].copy_from_slice(&header.to_ne_bytes());
+            fill(&mut record[front..][..len]);
+        });
+        self.other_bytes.update(|sum| sum.wrapping_add(if written { bytes as u64 } else { 0 }));
+        written
+    }
+
+    #[inline(always)]
+    fn write_entry(&self, to: usize, entry: Entry, len: usize, mut fill: impl FnMut(&mut [u8])) -> bool {
+        let (state, lane) = (self.shm.state(to), self.lane as usize);
+        // SAFETY: it is used only here, and for `push`.
+        let (queue, header) =
+            (unsafe { self.shm.shared_queue(to, self.lane) }, entry.header(self.endpoint.id, len));
+        let mut push = || ring::shared::push(&queue, &state.tails[lane], header, &mut fill);
+        let end = push().or_else(|| {
+            self.join_waiters(to);
+            state.shared_controls[lane].starved.find(push)
+        });
+        if end.is_some() {
+            self.rings.usage(to).last_shared.set(end.map(|end| (to as u32, end as u32)));
+            state.bell.is_armed().then(|| self.shm.bell(to).ring());
+        }
+        end.is_some()
+    }
+
+    #[cold]
+    fn join_waiters(&self, to: usize) {
+        let place = self.shm.node.place(self.endpoint.id);
+        let (word, bit) = (&self.shm.waiters(to, self.lane)[place / 64], 1 << (place % 64));
+        if word.load(Relaxed) & bit == 0 {
+            word.fetch_or(bit, Relaxed);
+            fence(SeqCst);
+        }
+    }
+
+    /// Gives a peer a ring, if it can have one.
+    #[cold]
+    fn open_ring(&self, to: usize) {
+        let (me, shm) = (self.endpoint.id, &self.shm);
+        let is_free = |number| !shm.ring(me, self.lane, number).control().has_reader.load(Acquire);
+        let Some((number, is_used)) = self.rings.choose(to, is_free) else { return };
+        let memory = shm.ring(me, self.lane, number);
+        // SAFETY: we do not write it, and its last reader has let go with a release that `is_free` has acquired.
+        is_used.then(|| unsafe { memory.reset() });
+        memory.control().has_reader.store(true, Relaxed);
+        match self.network_to(to) {
+            // SAFETY: this is the one reader of this opening.
+            Some(network) => {
+                network.open(to, self.lane, unsafe { RingConsumer::new(shm, me, self.lane, number) })
+            }
+            None if self.write_entry(to, Entry::Open(number), 0, |_| ()) => {}
+            None => return memory.control().has_reader.store(false, Relaxed),
+        }
+        // SAFETY: we keep the node segment mapped, and `new` was promised that we are the only writer. No method keeps a send
+        // queue across a call that opens or closes a ring.
+        unsafe {
+            let writer = Writer::new(memory.ring(), 0);
+            self.rings.insert(number, SendQueue { peer: to, writer, bell: self.reader_bell(to).bell.into() });
+        }
+    }
+
+    /// Takes the rings from the peers that are no longer busy, so that those peers stop polling them.
+    #[cold]
+    pub fn close_idle_rings(&self) {
+        for peer in self.rings.idle_peers().into_iter().filter(|&peer| !self.has_unread(peer)) {
+            let position = self.rings.get(peer).map_or(0, |queue| queue.writer.position());
+            match self.network_to(peer) {
+                Some(network) => network.close_ring(peer, self.lane),
+                None if self.write_entry(peer, Entry::Close, 0, |_| ()) => {}
+                None => continue,
+            }
+            self.other_bytes
+                .update(|sum| sum.wrapping_add(if peer < self.shm.node.endpoints() { position } else { 0 }));
+            // SAFETY: as in `open_ring`.
+            unsafe { self.rings.remove(peer) };
+        }
+    }
+
+    /// The number of peers that have rings.
     #[inline]
+    pub fn open_rings(&self) -> usize {
+        self.rings.open()
+    }
+
+    /// The number of peers, with those of other jobs that have been forgotten.
+    pub fn peers(&self) -> usize {
+        self.peers
+    }
+
+    /// Makes the process at the other end of a connection the next peer, and returns its number. Numbers are not used again.
+    pub fn add_peer(&mut self, network: &dyn Network, connection: OwnedFd) -> io::Result<usize> {
+        let peer = self.peers;
+        network.adopt(peer, connection)?;
+        self.peers += 1;
+        self.remote_peers.insert(peer);
+        self.endpoint.remote_peers.fetch_add(1, Relaxed);
+        // The co-processor may be asleep where no network can wake it.
+        fence(SeqCst);
+        self.endpoint.bell().wake(Sleeper::Coprocessor);
+        Ok(peer)
+    }
+
+    /// Forgets a peer that [`super::Inbound::take_ended`] has given.
+    pub fn forget(&mut self, peer: usize) {
+        self.remote_peers.remove(&peer);
+        // SAFETY: nothing else borrows the lane.
+        self.has_ring(peer).then(|| unsafe { self.rings.remove(peer) });
+    }
+
+    /// Whether `to` was a peer, and has been forgotten.
+    #[inline]
+    pub fn has_forgotten(&self, to: usize) -> bool {
+        to >= self.shm.node.endpoints() && !self.remote_peers.contains(&to)
+    }
+
+    #[inline(always)]
     fn network_to(&self, to: usize) -> Option<&dyn Network> {
         (!self.shm.node.has(to)).then(|| self.endpoint.network().expect("the peer is on another node"))
-    }
-
-    #[inline]
-    fn ring(&self, to: usize) -> &RingMemory {
-        self.rings[to].0.as_ref().expect("nothing is sent to a peer that is forgotten")
-    }
-
-    /// The longest data that can reach `to` as one record, behind 64 bytes of headers.
-    pub fn max_record_bytes(&self, to: usize) -> usize {
-        if self.shm.node.has(to) { SLOT_BYTES - 64 } else { crate::net::PIECE_BYTES - 64 }
     }
 
     /// [`Self::push_piece`] from a slice, which a socket can take with no copy on the way.
@@ -237,9 +326,8 @@ impl Outbound {
         }
     }
 
-    /// Queues a record of `head`, a whole number of words, and as many bytes of a body as can go now: all of
-    /// `body_len`, or whole words. `fill` writes those bytes, and must not use this lane. Returns how
-    /// many they were, or `None` as `make_room` would.
+    /// Queues a record of `head`, a whole number of words, and as many bytes of a body as can go now: all of `body_len`, or whole
+    /// words. `fill` writes those bytes. Returns how many they were, or `None` if [`Self::send`] would give false.
     pub fn push_piece(
         &self,
         to: usize,
@@ -248,7 +336,7 @@ impl Outbound {
         body_len: usize,
         mut fill: impl FnMut(&mut [u8], Copier),
     ) -> Option<usize> {
-        let inline = self.max_inline_bytes();
+        let (inline, me) = (self.max_inline_bytes(), self.endpoint.id);
         let long = head.len() + body_len > inline;
         if let Some(network) = self.network_to(to).filter(|_| long) {
             let body = Body::Copied(body_len, &mut |piece| fill(piece, Copier::Cached));
@@ -259,59 +347,47 @@ impl Outbound {
             start.copy_from_slice(head);
             self.chooser.fill(rest, &mut fill);
         };
-        let mut slot = if long { self.free_slot() } else { None };
+        let (state, lane) = (self.shm.state(me), self.lane as usize);
+        let free_slot = || {
+            let mut slots = (0..POOL_SLOTS).map(|i| (self.next_slot.get() + i) % POOL_SLOTS);
+            slots.find(|&slot| !state.slots[lane][slot].load(Acquire))
+        };
+        let mut slot = long.then(free_slot).flatten();
         // A slot that this receiver holds is worth waiting for. Slots that others hold must not delay it.
         if long && slot.is_none() && self.holders.iter().any(|holder| holder.get() == to) {
-            slot = Some(self.ring(to).control().starved.find(|| self.free_slot())?);
+            slot = Some(state.slot_requests[lane].find(free_slot)?);
         }
         let Some(slot) = slot else {
             let len = inline.min(head.len() + body_len);
-            let written =
-                self.make_room(to, len) && self.send_queues[to].write(ring::header(tag, len), len, fill);
-            return written.then(|| len - head.len());
+            return self.write(to, ring::header(tag, len), fill).then(|| len - head.len());
         };
-        if !self.make_room(to, 8) {
-            return None;
-        }
         let taken = body_len.min(SLOT_BYTES - 64);
-        let len = head.len() + taken;
-        self.slots()[slot].store(true, Relaxed);
-        self.holders[slot].set(to);
-        self.next_slot.set(slot + 1);
-        // SAFETY: the slot's flag was clear, and we read it with acquire, so its last reader is done with it.
-        fill(unsafe { self.shm.pool_slot(self.queue_index(), slot, len).as_mut() });
-        let place = [slot as u32, len as u32];
-        let header = ring::header(tag, 8) | LONG;
-        let written =
-            self.send_queues[to].write(header, 8, |to| to.copy_from_slice(bytemuck::bytes_of(&place)));
-        assert!(written, "room was just made");
-        Some(taken)
+        let fill_slot = |place: &mut [u8]| {
+            let len = head.len() + taken;
+            state.slots[lane][slot].store(true, Relaxed);
+            self.holders[slot].set(to);
+            self.next_slot.set(slot + 1);
+            // SAFETY: the slot's flag was clear, and we read it with acquire, so its last reader is done with it.
+            fill(unsafe { self.shm.pool_slot(me, self.lane, slot, len).as_mut() });
+            place.copy_from_slice(bytemuck::bytes_of(&[slot as u32, len as u32]));
+        };
+        self.write(to, ring::header(tag, 8) | LONG, fill_slot).then_some(taken)
     }
 
-    /// The wrapping sum of the bytes ever queued for the job's own endpoints. It equals the readers' sum once all are consumed.
+    /// The wrapping sum of the bytes ever queued for the job's own endpoints, in rings and shared queues. It equals the readers' sum
+    /// once all are consumed.
     pub fn position(&self) -> u64 {
-        self.send_queues[..self.shm.node.endpoints()]
-            .iter()
-            .fold(0, |sum, send_queue| sum.wrapping_add(send_queue.writer.position()))
+        self.other_bytes.get().wrapping_add(self.rings.position(self.shm.node.endpoints()))
     }
 
-    /// Whether the reader of the ring to `to` has yet to consume something.
+    /// Whether the reader of the ring to `to` has yet to consume something. For a peer with no ring, it may miss that.
     pub fn has_unread(&self, to: usize) -> bool {
-        self.rings[to].1.get()
-            && self.ring(to).control().consumed.load(Relaxed) != self.send_queues[to].writer.position()
-    }
-
-    fn queue_index(&self) -> usize {
-        self.shm.queue_index(self.endpoint.id, self.lane)
-    }
-
-    fn slots(&self) -> &[CachePadded<AtomicBool>; POOL_SLOTS] {
-        &self.shm.state(self.endpoint.id).slots[self.lane as usize]
-    }
-
-    fn free_slot(&self) -> Option<usize> {
-        (0..POOL_SLOTS)
-            .map(|i| (self.next_slot.get() + i) % POOL_SLOTS)
-            .find(|&i| !self.slots()[i].load(Acquire))
+        if let Some(queue) = self.rings.get(to) {
+            return self.memory(queue).control().consumed.load(Relaxed) != queue.writer.position();
+        }
+        self.rings.usage(to).last_shared.get().is_some_and(|(peer, end)| {
+            let consumed = || self.shm.state(to).shared_controls[self.lane as usize].consumed.load(Relaxed);
+            peer as usize == to && end.wrapping_sub(consumed() as u32) as i32 > 0
+        })
     }
 }

@@ -4,7 +4,10 @@
 //! write is delayed, how much of it is taken, and whether the link is cut after some number of bytes. So messages from
 //! different peers overtake each other. The seed cannot fix when threads run, so a failure may need several tries.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+mod absent;
+mod pipe;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -19,6 +22,9 @@ use rustix::time::{
 use super::stream::{self, BATCH, Event, Op, Outcomes, Requests, Streams};
 use super::{Address, Config, Fault, Listener, Network};
 use crate::{NodeSegment, ProgressRequest};
+pub use absent::absent_hosts;
+use pipe::Pipe;
+use slab::Slab;
 
 /// What to simulate.
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +47,7 @@ impl Plan {
     /// One listener for each endpoint of a job.
     pub fn listeners(self, endpoints: usize) -> Vec<Box<dyn Listener>> {
         let ends = (0..endpoints).map(|_| End::default()).collect();
-        let world =
-            Arc::new(Mutex::new(World { plan: self, pipes: HashMap::new(), ends, losses: self.rng(1) }));
+        let world = Arc::new(Mutex::new(World { plan: self, links: Slab::new(), ends, losses: self.rng(1) }));
         (0..endpoints).map(|me| Box::new(Interface { world: world.clone(), me }) as _).collect()
     }
 
@@ -51,129 +56,96 @@ impl Plan {
     }
 }
 
-/// One direction of a link.
-struct Pipe {
-    rng: Rng,
-    /// Each write, with the time from which it can be read. They are in order.
-    writes: VecDeque<(Instant, VecDeque<u8>)>,
-    bytes: usize,
-    capacity: usize,
-    longest_delay_us: u64,
-    bytes_until_cut: usize,
-    /// Its writer has closed it.
-    is_closed: bool,
-    /// Its reader has closed it, or it has been cut.
-    is_broken: bool,
-    /// Its writer wants to hear of room.
-    is_watched: bool,
-}
-
-impl Pipe {
-    fn new(plan: Plan, from: usize, to: usize) -> Self {
-        let mut rng = plan.rng(((from as u64 + 1) << 32) | to as u64);
-        let (capacity, longest_delay_us) = (16 << 10 << rng.u32(..8), [0, 0, 20, 200][rng.usize(..4)]);
-        let bytes_until_cut = if plan.cuts_links && rng.bool() { 1 << rng.u32(..20) } else { usize::MAX };
-        let (writes, [is_closed, is_broken, is_watched]) = Default::default();
-        Self {
-            rng,
-            writes,
-            bytes: 0,
-            capacity,
-            longest_delay_us,
-            bytes_until_cut,
-            is_closed,
-            is_broken,
-            is_watched,
-        }
-    }
-
-    /// When its reader has something to learn, as far as that is known.
-    fn readable_at(&self, now: Instant) -> Option<Instant> {
-        let next = self.writes.front().filter(|_| !self.is_broken).map(|&(due, _)| due);
-        next.or((self.is_closed || self.is_broken).then_some(now))
-    }
-
-    fn write(&mut self, parts: &[&[u8]]) -> Result<usize, Errno> {
-        let mut len = parts.iter().map(|part| part.len()).sum::<usize>().min(self.capacity - self.bytes);
-        if self.is_broken || len == 0 {
-            return Err(if self.is_broken { Errno::PIPE } else { Errno::AGAIN });
-        } else if self.rng.usize(..8) == 0 {
-            len = self.rng.usize(1..=len);
-        }
-        let mut bytes = Vec::with_capacity(len);
-        parts.iter().for_each(|part| bytes.extend_from_slice(&part[..part.len().min(len - bytes.len())]));
-        let delay = Duration::from_micros(self.rng.u64(..=self.longest_delay_us));
-        self.writes.push_back((Instant::now() + delay, bytes.into()));
-        (self.bytes, self.bytes_until_cut) = (self.bytes + len, self.bytes_until_cut.saturating_sub(len));
-        self.is_broken = self.bytes_until_cut == 0;
-        Ok(len)
-    }
-
-    fn read(&mut self, room: &mut [u8]) -> Result<usize, Errno> {
-        let (mut len, now) = (0, Instant::now());
-        if self.is_broken {
-            return Err(Errno::CONNRESET);
-        }
-        while let Some((_, bytes)) =
-            self.writes.front_mut().filter(|(due, _)| *due <= now && len < room.len())
-        {
-            len += io::Read::read(bytes, &mut room[len..]).expect("it is in memory");
-            if bytes.is_empty() {
-                self.writes.pop_front();
-            }
-        }
-        self.bytes -= len;
-        if len > 0 || (self.is_closed && self.writes.is_empty()) { Ok(len) } else { Err(Errno::AGAIN) }
-    }
-}
-
 /// What the simulation knows of one endpoint.
 #[derive(Default)]
 struct End {
-    /// What its threads sleep on, once it has started. It is set to the time of the next event.
+    /// What its threads sleep on, once it has started, and the time of the next event that this is set to.
     timer: Option<Arc<OwnedFd>>,
+    due: Option<Instant>,
     shm: Weak<NodeSegment>,
-    open: BTreeSet<usize>,
-    /// The streams that it has yet to be told of.
-    new: Vec<usize>,
+    /// Each open stream's link, by peer; and those that it has yet to be told of.
+    open: BTreeMap<usize, usize>,
+    new: BTreeMap<usize, usize>,
+    /// Those of the new ones that it has asked for itself.
+    dialled: Vec<usize>,
+    /// The peers whose streams may have an event, now or later.
+    pending: BTreeSet<usize>,
     has_stopped_listening: bool,
     /// Where its next poll starts, so that every stream gets a turn.
-    polls: usize,
+    next: usize,
 }
+
+impl End {
+    /// Sets the timer, which also makes it unreadable until then (timerfd_create(2)).
+    fn set_timer(&mut self, due: Option<Instant>, now: Instant) {
+        let has_passed = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+        let Some(timer) =
+            self.timer.as_ref().filter(|_| due != self.due && !(has_passed(due) && has_passed(self.due)))
+        else {
+            return;
+        };
+        let wait = due.map_or(Duration::ZERO, |due| (due - now).max(Duration::from_nanos(1)));
+        let [it_interval, it_value] =
+            [Duration::ZERO, wait].map(|time| time.try_into().expect("it is short"));
+        timerfd_settime(timer, TimerfdTimerFlags::empty(), &Itimerspec { it_interval, it_value })
+            .expect("it is a timer");
+        self.due = due;
+    }
+
+    /// Makes sure that it polls by `due`.
+    fn wake_by(&mut self, due: Instant, now: Instant) {
+        self.set_timer(Some(self.due.map_or(due, |set| set.min(due))), now);
+    }
+}
+
+/// The two directions of a connection, with that from the lower endpoint first.
+type Link = [Pipe; 2];
 
 struct World {
     plan: Plan,
-    /// Each direction of each link, by its writer and its reader.
-    pipes: HashMap<(usize, usize), Pipe>,
+    links: Slab<Link>,
     ends: Vec<End>,
     /// Decides which requests for progress are lost.
     losses: Rng,
 }
 
 impl World {
-    fn pipe(&mut self, from: usize, to: usize) -> &mut Pipe {
-        self.pipes.get_mut(&(from, to)).expect("only an open stream is used")
+    /// The pipes on which `me` writes and reads.
+    fn pipes(&mut self, link: usize, me: usize, peer: usize) -> [&mut Pipe; 2] {
+        let [up, down] = &mut self.links[link];
+        if me < peer { [up, down] } else { [down, up] }
     }
 
-    fn is_writable(&self, from: usize, to: usize) -> bool {
-        let pipe = &self.pipes[&(from, to)];
-        pipe.is_watched && pipe.bytes < pipe.capacity
+    /// When `me` next has something to learn of a link, as far as that is known.
+    fn next_event(&mut self, link: usize, me: usize, peer: usize, now: Instant) -> Option<Instant> {
+        let [out, back] = self.pipes(link, me, peer);
+        if out.is_writable() { Some(now) } else { back.readable_at(now) }
     }
 
-    /// Sets an endpoint's timer, which also makes it unreadable until then (timerfd_create(2)).
-    fn schedule(&self, me: usize) {
-        let (end, now) = (&self.ends[me], Instant::now());
-        let due = |&peer: &usize| {
-            if self.is_writable(me, peer) { Some(now) } else { self.pipes[&(peer, me)].readable_at(now) }
-        };
-        let next = end.open.iter().filter_map(due).chain(end.new.first().map(|_| now)).min();
-        let wait = next.map_or(Duration::ZERO, |due| (due - now).max(Duration::from_nanos(1)));
-        let [it_interval, it_value] =
-            [Duration::ZERO, wait].map(|time| time.try_into().expect("it is short"));
-        if let Some(timer) = &end.timer {
-            timerfd_settime(timer, TimerfdTimerFlags::empty(), &Itimerspec { it_interval, it_value })
-                .expect("it is a timer");
+    /// Makes a change to a link, which may concern either end.
+    fn change<T>(
+        &mut self,
+        link: usize,
+        me: usize,
+        peer: usize,
+        change: impl FnOnce([&mut Pipe; 2]) -> T,
+    ) -> T {
+        let (outcome, now) = (change(self.pipes(link, me, peer)), Instant::now());
+        for (end, other) in [(me, peer), (peer, me)] {
+            if let Some(due) = self.next_event(link, end, other, now) {
+                self.ends[end].pending.insert(other);
+                self.ends[end].wake_by(due, now);
+            }
         }
+        outcome
+    }
+
+    fn close(&mut self, link: usize, me: usize, peer: usize) {
+        let is_last = self.change(link, me, peer, |[out, back]| {
+            (out.is_closed, back.is_broken, back.has_no_reader) = (true, true, true);
+            out.has_no_reader
+        });
+        is_last.then(|| self.links.remove(link));
     }
 }
 
@@ -189,12 +161,10 @@ impl Interface {
         self.world.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes a change that may concern either end of a stream.
-    fn change<T>(&self, peer: usize, change: impl FnOnce(&mut World) -> T) -> T {
+    /// Makes a change to the pipes of an open stream.
+    fn change<T>(&self, peer: usize, change: impl FnOnce([&mut Pipe; 2]) -> T) -> T {
         let world = &mut *self.world();
-        let outcome = change(world);
-        [self.me, peer].into_iter().for_each(|end| world.schedule(end));
-        outcome
+        world.change(world.ends[self.me].open[&peer], self.me, peer, change)
     }
 }
 
@@ -205,10 +175,11 @@ impl Listener for Interface {
 
     fn start(self: Box<Self>, config: Config) -> io::Result<Box<dyn Network>> {
         let timer = Arc::new(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?);
-        self.change(self.me, |world| {
-            let end = &mut world.ends[self.me];
+        {
+            let (end, now) = (&mut self.world().ends[self.me], Instant::now());
             (end.timer, end.shm) = (Some(timer.clone()), Arc::downgrade(&config.shm));
-        });
+            end.wake_by(now, now);
+        }
         Ok(stream::network(config, self.clone(), timer, Some(self)))
     }
 }
@@ -219,18 +190,21 @@ impl Streams for Interface {
     }
 
     fn connect(&mut self, to: usize) -> io::Result<()> {
-        self.change(to, |world| {
-            if !world.pipes.contains_key(&(self.me, to)) {
-                if world.ends[to].has_stopped_listening {
-                    return Err(Errno::CONNREFUSED.into());
-                }
-                for (from, to) in [(self.me, to), (to, self.me)] {
-                    world.pipes.insert((from, to), Pipe::new(world.plan, from, to));
-                    world.ends[from].new.push(to);
-                }
+        let (world, me, now) = (&mut *self.world(), self.me, Instant::now());
+        world.ends[me].dialled.push(to);
+        if !world.ends[me].new.contains_key(&to) {
+            if world.ends[to].has_stopped_listening {
+                return Err(Errno::CONNREFUSED.into());
             }
-            Ok(())
-        })
+            let (low, high) = (me.min(to), me.max(to));
+            let link =
+                world.links.insert([Pipe::new(world.plan, low, high), Pipe::new(world.plan, high, low)]);
+            for (end, other) in [(me, to), (to, me)] {
+                world.ends[end].new.insert(other, link);
+                world.ends[end].wake_by(now, now);
+            }
+        }
+        Ok(())
     }
 
     fn adopt(&mut self, _: usize, _: OwnedFd) -> io::Result<()> {
@@ -239,28 +213,44 @@ impl Streams for Interface {
 
     fn poll(&mut self, events: &mut Vec<Event>) {
         let (world, me, now) = (&mut *self.world(), self.me, Instant::now());
-        let end = &mut world.ends[me];
-        let has_news = !end.new.is_empty();
-        end.open.extend(&end.new);
-        events.extend(end.new.drain(..).map(Event::Connected));
-        end.polls += 1;
-        let End { open, polls, .. } = &world.ends[me];
-        let peers = || open.iter().copied().cycle().skip(polls % open.len().max(1)).take(open.len());
-        events.extend(peers().filter(|&peer| world.is_writable(me, peer)).map(Event::Writable));
-        let is_readable =
-            |&peer: &usize| world.pipes[&(peer, me)].readable_at(now).is_some_and(|due| due <= now);
-        events.extend(peers().filter(is_readable).take(BATCH).map(Event::Readable));
-        has_news.then(|| world.schedule(me));
+        world.ends[me].dialled.clear();
+        for (peer, link) in std::mem::take(&mut world.ends[me].new) {
+            world.ends[me].open.insert(peer, link).inspect(|&old| world.close(old, me, peer));
+            world.ends[me].pending.insert(peer);
+            events.push(Event::Connected(peer));
+        }
+        let End { pending, next, .. } = &world.ends[me];
+        let (mut next_event, mut readable) = (None::<Instant>, 0);
+        for peer in Vec::from_iter(pending.range(next..).chain(pending.range(..next)).copied()) {
+            let link = world.ends[me].open.get(&peer).copied();
+            let Some((link, due)) =
+                link.and_then(|link| Some((link, world.next_event(link, me, peer, now)?)))
+            else {
+                world.ends[me].pending.remove(&peer);
+                continue;
+            };
+            next_event = Some(next_event.map_or(due, |earlier| earlier.min(due)));
+            let [out, back] = world.pipes(link, me, peer);
+            events.extend(out.is_writable().then_some(Event::Writable(peer)));
+            if back.readable_at(now).is_some_and(|due| due <= now) {
+                events.push(Event::Readable(peer));
+                (world.ends[me].next, readable) = (peer + 1, readable + 1);
+                if readable == BATCH {
+                    break;
+                }
+            }
+        }
+        world.ends[me].set_timer(next_event, now);
     }
 
     fn check_timers(&mut self, _: &mut Vec<Event>) {}
 
     fn run(&mut self, ops: &mut dyn Iterator<Item = Op<'_>>, _: bool) -> Outcomes {
-        let (mut outcomes, me) = ([Err(Errno::AGAIN); BATCH], self.me);
+        let mut outcomes = [Err(Errno::AGAIN); BATCH];
         let write = |peer, parts: &[&[u8]]| {
-            self.change(peer, |world| {
-                let outcome = world.pipe(me, peer).write(parts);
-                world.pipe(peer, me).is_broken |= world.pipe(me, peer).bytes_until_cut == 0;
+            self.change(peer, |[out, back]| {
+                let outcome = out.write(parts);
+                back.is_broken |= out.bytes_until_cut == 0;
                 outcome
             })
         };
@@ -268,32 +258,37 @@ impl Streams for Interface {
             *outcome = match op {
                 Op::Send(peer, bytes) => write(peer, &[bytes]),
                 Op::Gather(peer, parts) => write(peer, &Vec::from_iter(parts.iter().map(|part| &**part))),
-                Op::Receive(peer, room) => self.change(peer, |world| world.pipe(peer, me).read(room)),
+                Op::Receive(peer, room) => self.change(peer, |[_, back]| back.read(room)),
             };
         }
         outcomes
     }
 
     fn watch_for_room(&mut self, peer: usize, watches: bool) {
-        self.change(peer, |world| world.pipe(self.me, peer).is_watched = watches);
+        self.change(peer, |[out, _]| out.is_watched = watches);
     }
 
     fn is_delivered(&self, peer: usize) -> bool {
-        self.world().pipe(self.me, peer).writes.is_empty()
+        self.change(peer, |[out, _]| out.writes.is_empty())
+    }
+
+    fn finish(&mut self, peer: usize) {
+        self.change(peer, |[out, _]| out.is_closed = true);
     }
 
     fn close(&mut self, peer: usize) {
-        self.change(peer, |world| {
-            world.ends[self.me].open.remove(&peer);
-            world.ends[self.me].new.retain(|&new| new != peer);
-            if world.pipes.contains_key(&(self.me, peer)) {
-                (world.pipe(self.me, peer).is_closed, world.pipe(peer, self.me).is_broken) = (true, true);
-            }
-        });
+        let world = &mut *self.world();
+        let End { open, new, .. } = &mut world.ends[self.me];
+        open.remove(&peer).or_else(|| new.remove(&peer)).inspect(|&link| world.close(link, self.me, peer));
     }
 
     fn stop_listening(&mut self) {
-        self.world().ends[self.me].has_stopped_listening = true;
+        let world = &mut *self.world();
+        world.ends[self.me].has_stopped_listening = true;
+        let End { new, dialled, .. } = &mut world.ends[self.me];
+        let callers: BTreeMap<_, _>;
+        (*new, callers) = std::mem::take(new).into_iter().partition(|(peer, _)| dialled.contains(peer));
+        callers.into_iter().for_each(|(peer, link)| world.close(link, self.me, peer));
     }
 
     fn fault(&self, peer: usize, error: io::Error) -> Fault {

@@ -3,6 +3,7 @@
 //! It touches no socket. A back end gives it [`Streams`], so TCP and the simulated network run the same code.
 
 pub mod frame;
+mod inboxes;
 mod peer;
 mod queue;
 mod table;
@@ -54,7 +55,7 @@ pub enum Event {
     CannotAccept(io::Error),
 }
 
-/// One endpoint's streams. Two endpoints have at most one, whichever connects. No call waits.
+/// One endpoint's streams. Two endpoints have at most one at a time, whichever connects. No call waits for another rank.
 pub trait Streams: Send {
     /// As [`Network::back_end`].
     fn back_end(&self) -> &'static str;
@@ -72,7 +73,10 @@ pub trait Streams: Send {
     fn watch_for_room(&mut self, stream: usize, watches: bool);
     /// Whether the other end can read all that was sent, even if this end closes now.
     fn is_delivered(&self, stream: usize) -> bool;
-    /// Ends a stream for good, whether or not it is open.
+    /// Ends this direction of a stream. The other end may then connect again, and its new stream replaces this one.
+    fn finish(&mut self, stream: usize);
+
+    /// Ends a stream, whether or not it is open.
     fn close(&mut self, stream: usize);
     /// Lets no further endpoint connect.
     fn stop_listening(&mut self);
@@ -130,11 +134,22 @@ impl Network for StreamNetwork {
     }
 
     fn connect(&self, to: usize) {
-        self.table().require(to);
+        self.table().post(to, Urgency::Awaited, None);
     }
 
     fn open(&self, to: usize, lane: Lane, ring: RingConsumer) {
         self.table().peer(to).queue.consumers[lane as usize] = Some(Box::new(ring));
+    }
+
+    fn close_ring(&self, to: usize, lane: Lane) {
+        self.table().peer(to).queue.consumers[lane as usize] = None;
+    }
+
+    fn push(&self, to: usize, lane: Lane, header: u64, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        let (Config { shm, endpoint, .. }, is_queued) =
+            (&self.shared.config, self.table().push(to, lane, header, fill));
+        shm.transmit_bell(*endpoint).ring();
+        is_queued
     }
 
     fn push_long(&self, to: usize, lane: Lane, tag: u64, head: &[u8], body: Body<'_>) -> Option<usize> {
@@ -161,7 +176,7 @@ impl Network for StreamNetwork {
         table.receive(receive_queues) | sent
     }
 
-    fn answer(&self, receive_queues: &mut [ReceiveQueue]) -> bool {
+    fn answer(&self, receive_queues: &mut Vec<ReceiveQueue>) -> bool {
         let mut table = self.table();
         table.give_credit(receive_queues);
         table.transmit()
@@ -172,11 +187,7 @@ impl Network for StreamNetwork {
     }
 
     fn post(&self, to: usize, urgency: Urgency, message: &[u8]) {
-        let mut table = self.table();
-        table
-            .peer(to)
-            .push(if urgency == Urgency::Awaited { Kind::Control } else { Kind::BestEffort }, message);
-        table.transmit();
+        self.table().post(to, urgency, Some(message));
     }
 
     fn collect(&self, wanted: &dyn Fn(usize, &[u8]) -> bool) -> Option<(usize, Vec<u8>)> {
@@ -186,30 +197,17 @@ impl Network for StreamNetwork {
     }
 
     fn is_settled(&self) -> bool {
-        self.table().peers.iter().all(peer::Peer::is_settled)
+        self.table().is_settled()
     }
 
     fn counters(&self) -> Counters {
-        self.table().peers.iter().filter(|peer| !peer.is_remote).fold(Counters::default(), |sum, peer| {
-            Counters {
-                queued: sum.queued.wrapping_add(peer.queue.position),
-                gathered: peer
-                    .queue
-                    .consumers
-                    .iter()
-                    .flatten()
-                    .fold(sum.gathered, |sum, consumer| sum.wrapping_add(consumer.reader.position())),
-                balance: sum.balance.wrapping_add(peer.queue.frames).wrapping_sub(peer.frames_heard),
-            }
-        })
+        self.table().counters()
     }
 
     fn request_progress(&self, to: Option<usize>, request: ProgressRequest) -> bool {
         let send = |to| self.requests.as_ref().is_some_and(|requests| requests.send(to, request));
-        to.map_or_else(
-            || self.table().take_receivers().take(MAX_REQUESTED).fold(false, |any, to| send(to) | any),
-            send,
-        )
+        let all = || Vec::from_iter(self.table().take_receivers().take(MAX_REQUESTED));
+        to.map_or_else(|| all().into_iter().fold(false, |any, to| send(to) | any), send)
     }
 
     fn take_progress_request(&self) -> Option<ProgressRequest> {
@@ -228,7 +226,7 @@ impl Network for StreamNetwork {
         self.table().say_goodbye(|one| one == peer);
     }
 
-    fn take_ended(&self, receive_queues: &mut [ReceiveQueue]) -> Option<Ended> {
+    fn take_ended(&self, receive_queues: &mut Vec<ReceiveQueue>) -> Option<Ended> {
         self.table().take_ended(receive_queues)
     }
 
@@ -241,7 +239,7 @@ impl Network for StreamNetwork {
             table.say_goodbye(|_| true);
             table.receive(receive_queues);
             let late = self.shared.config.shm.status().has_failed() && start.elapsed() >= FAILURE_LINGER;
-            if late || table.peers.iter().all(|peer| peer.may_be_closed(&*table.streams)) {
+            if late || table.peers.iter().all(|(_, peer)| peer.may_be_closed(&*table.streams)) {
                 return table.close_all();
             }
             if !table.transmit() {

@@ -58,18 +58,14 @@ impl Listener for Listening {
 
     fn start(self: Box<Self>, config: Config) -> io::Result<Box<dyn Network>> {
         let mut manager = ConnectionManager::new(self.listener, config.link_timeout)?;
-        (manager.endpoint, manager.secret, manager.addresses) =
-            (config.endpoint, config.secret, config.addresses.clone());
+        (manager.endpoint, manager.endpoints) = (config.endpoint, config.shm.node.endpoints());
+        (manager.secret, manager.directory) = (config.secret, config.directory.clone());
         let requests = self
             .requests
-            .map(|socket| Box::new(Datagrams::new(socket, config.secret, config.addresses.clone())) as _);
+            .map(|socket| Box::new(Datagrams::new(socket, config.secret, config.directory.clone())) as _);
         let (poller, backend) =
             (manager.poller.clone(), self.io_uring.then(Backend::io_uring).and_then(Result::ok));
-        Ok(stream::network(
-            config,
-            Box::new(Sockets::new(manager, backend.unwrap_or_default())),
-            poller,
-            requests,
-        ))
+        let sockets = Sockets::new(manager, backend.unwrap_or_default(), config.connections);
+        Ok(stream::network(config, Box::new(sockets), poller, requests))
     }
 }

@@ -31,8 +31,7 @@ const GENERATION: u64 = 1 << 20;
 pub struct Extent {
     pub(crate) offset: u64,
     pub(crate) bytes: u64,
-    /// How much of it counts against the node's memory.
-    used_bytes: u64,
+
     slot: u64,
     /// The slot's value without its holders.
     generation: u64,
@@ -97,7 +96,7 @@ impl Allocator<'_> {
         stack[**height] = extent.slot as u32;
         **height += 1;
         self.ranges.give_back(extent.offset, extent.bytes);
-        *self.live_bytes -= extent.used_bytes;
+        *self.live_bytes -= extent.bytes;
     }
 }
 
@@ -132,25 +131,19 @@ impl NodeSegment {
         Ok(value)
     }
 
-    /// Sets aside `parts` ranges of at least `part_bytes`, each starting on a page, of which `used` will be committed.
-    pub fn reserve(
-        self: &Arc<Self>,
-        parts: usize,
-        used: usize,
-        part_bytes: usize,
-    ) -> Result<Allocation, Shortage> {
+    /// Sets aside `parts` ranges of at least `part_bytes`, each starting on a page.
+    pub fn reserve(self: &Arc<Self>, parts: usize, part_bytes: usize) -> Result<Allocation, Shortage> {
         let stride = part_bytes.max(1).checked_next_multiple_of(rustix::param::page_size());
-        let [bytes, used_bytes] =
-            [parts, used].map(|n| (stride.unwrap_or(usize::MAX) as u64).saturating_mul(n as u64));
+        let bytes = (stride.unwrap_or(usize::MAX) as u64).saturating_mul(parts as u64);
         let reserve = |allocator: &mut Allocator<'_>| {
-            let left_bytes = self.node.memory_bytes().saturating_sub(*allocator.live_bytes);
-            if used_bytes > left_bytes {
+            let left_bytes = self.node.memory_bytes.saturating_sub(*allocator.live_bytes);
+            if bytes > left_bytes {
                 return Err(Shortage::Memory { left_bytes });
             }
             let slot = allocator.take_slot().ok_or(Shortage::Slots { limit: self.slots().len() })?;
-            *allocator.live_bytes += used_bytes;
+            *allocator.live_bytes += bytes;
             let (offset, generation) = (allocator.ranges.take(bytes), self.slots()[slot].load(Relaxed));
-            let extent = Extent { offset, bytes, used_bytes, slot: slot as u64, generation };
+            let extent = Extent { offset, bytes, slot: slot as u64, generation };
             allocator.grow_file(self).inspect_err(|_| allocator.free(extent))?;
             self.slots()[slot].store(generation + 1, Relaxed);
             Ok(Allocation { shm: self.clone(), extent })
@@ -213,7 +206,11 @@ mod tests {
     use crate::{Geometry, Node, Region};
 
     fn shm() -> Arc<NodeSegment> {
-        NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, Node::new(&[()], 0, 1 << 20)).unwrap()
+        NodeSegment::create(
+            Geometry { endpoints: 1, ring_bytes: 256 },
+            Node::new(vec![0], 1, [0, 1], 1 << 20),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -221,14 +218,14 @@ mod tests {
         let shm = shm();
         // The generation wraps on the way.
         shm.slots()[0].store(GENERATION.wrapping_neg(), Relaxed);
-        let first = shm.reserve(1, 1, 8).unwrap();
+        let first = shm.reserve(1, 8).unwrap();
         let old = first.extent();
         let region = Region::map(shm.hold(old).unwrap(), 0..1, 1, 8).unwrap();
         region.span(0, 0, 1, 8).unwrap().write(0, &[7; 8]);
         drop(first);
-        assert_ne!(shm.reserve(1, 1, 8).unwrap().extent().offset, old.offset);
+        assert_ne!(shm.reserve(1, 8).unwrap().extent().offset, old.offset);
         drop(region);
-        let second = shm.reserve(1, 1, 8).unwrap();
+        let second = shm.reserve(1, 8).unwrap();
         assert_eq!((second.extent().offset, second.extent().slot), (old.offset, old.slot));
         assert!(shm.hold(old).is_err());
         let region = Region::map(second, 0..1, 1, 8).unwrap();
@@ -240,11 +237,11 @@ mod tests {
         let shm = shm();
         shm.with_allocator(|allocator| *allocator.used_slots = shm.slots().len() - 1).unwrap();
         for _ in 0..3 {
-            let small = shm.reserve(1, 1, 1).unwrap();
-            assert!(matches!(shm.reserve(1, 1, 1), Err(Shortage::Slots { limit: 65536 })));
+            let small = shm.reserve(1, 1).unwrap();
+            assert!(matches!(shm.reserve(1, 1), Err(Shortage::Slots { limit: 65536 })));
             drop(small);
-            let _all = shm.reserve(1, 1, 1 << 20).unwrap();
-            assert!(matches!(shm.reserve(1, 1, 1), Err(Shortage::Memory { left_bytes: 0 })));
+            let _all = shm.reserve(1, 1 << 20).unwrap();
+            assert!(matches!(shm.reserve(1, 1), Err(Shortage::Memory { left_bytes: 0 })));
         }
     }
 
@@ -252,7 +249,7 @@ mod tests {
     fn nobody_waits_for_the_lock_of_a_process_that_has_died() {
         let (shm, mut child) = (shm(), std::process::Command::new("true").spawn().unwrap());
         shm.header().allocator_lock.store(child.id(), Relaxed);
-        assert!(matches!(shm.reserve(1, 1, 1), Err(Shortage::System(_))));
+        assert!(matches!(shm.reserve(1, 1), Err(Shortage::System(_))));
         child.wait().unwrap();
     }
 }

@@ -25,6 +25,9 @@ struct Slot<W, const WORDS: usize> {
 #[repr(C)]
 pub struct Flags<W = AtomicU64, const WORDS: usize = { FLAG_DATA_BYTES / 8 }>([Slot<W, WORDS>; 2]);
 
+/// The flags in which a member of a large group posts what some of the others' posts come to.
+pub type Subtotal = Flags<AtomicU64, 6>;
+
 impl<W: Word, const WORDS: usize> Flags<W, WORDS> {
     #[inline]
     fn slot(&self, round: u64) -> &Slot<W, WORDS> {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 
-use super::flags::Flags;
+use super::flags::{Flags, Subtotal};
 use super::layout::{CHANNELS, JOB_CHANNELS};
 use super::segment::NodeSegment;
 
@@ -28,18 +28,23 @@ impl NodeSegment {
         let readers = &self.state(endpoint).channel_readers;
         let channel = (JOB_CHANNELS..CHANNELS).find(|&channel| readers[channel].load(Acquire) == 0)?;
         self.all_flags()[self.flags_index((endpoint, channel))].reset();
+        self.subtotals()[self.flags_index((endpoint, channel))].reset();
         readers[channel].store(members as u32, Relaxed);
         Some(channel)
     }
 
     fn flags_index(&self, (endpoint, channel): Channel) -> usize {
-        assert!(self.node.has(endpoint) && channel < CHANNELS);
+        assert!(channel < CHANNELS);
         channel * self.node.members().len() + self.node.place(endpoint)
     }
 
     #[inline]
     fn all_flags(&self) -> &[Flags] {
         self.array(self.offsets.flags, CHANNELS * self.node.members().len())
+    }
+
+    fn subtotals(&self) -> &[Subtotal] {
+        self.array(self.offsets.subtotals, CHANNELS * self.node.members().len())
     }
 }
 
@@ -61,6 +66,11 @@ impl FlagGroup {
     pub fn flags(&self, member: usize) -> &Flags {
         &self.shm.all_flags()[self.indexes[member]]
     }
+
+    /// That member's second set of flags.
+    pub fn subtotal(&self, member: usize) -> &Subtotal {
+        &self.shm.subtotals()[self.indexes[member]]
+    }
 }
 
 impl Drop for FlagGroup {
@@ -79,7 +89,8 @@ mod tests {
     #[test]
     fn a_channel_is_handed_out_again_and_empty_only_once_every_member_has_let_go() {
         let shm =
-            NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, Node::new(&[()], 0, 0)).unwrap();
+            NodeSegment::create(Geometry { endpoints: 1, ring_bytes: 256 }, Node::new(vec![0], 1, [0, 1], 0))
+                .unwrap();
         let taken = Vec::from_iter(std::iter::from_fn(|| shm.take_channel(0, 2)));
         assert_eq!(taken, Vec::from_iter(JOB_CHANNELS..CHANNELS));
         let [first, second] = [(); 2].map(|()| FlagGroup::new(&shm, vec![(0, 9)]));

@@ -1,24 +1,31 @@
 //! Everything that lies in a node segment's shared memory, and where. It holds no pointers, and starts as zeros.
 //!
-//! In order: the [`Header`]; a congestion word for each endpoint of the job; an [`EndpointState`] and an arrival list for each
-//! member of the node; the collective flags; a [`RingControl`] and a ring for each receiver, lane and sender; a pool for each
-//! sender and lane; the directory; and the allocator of regions, which lie in a file of their own.
+//! In order: the [`Header`]; an [`EndpointState`] for each member of the node; the collective flags and their subtotals; a
+//! shared queue for each receiver and lane, and the senders that wait for it; the rings of each sender and lane, with their
+//! [`RingControl`]s; a pool for each sender and lane; the directory; and the allocator of regions, which lie in a file of their own.
 //!
-//! Members are indexed by their place on the node. The file is sparse, so a part costs memory only once used.
+//! Members are indexed by their place on the node. The file is sparse, so a part costs memory only once used. What every sender
+//! may touch lies close together, because each process needs a page table for every 2 MiB that it touches.
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
+use crate::Subtotal;
 use crate::bell::Bell;
 use crate::node::flags::Sleepers;
 use crate::ring::RoomRequest;
 use crate::{Flags, Note, Status};
 
 /// Changes whenever this layout or the meaning of any record does.
-pub const WIRE_VERSION: u64 = 3;
-/// The most endpoints on one node segment. Their rings then take 24 GiB of address space at the default size.
-pub const MAX_ENDPOINTS: usize = 1024;
+pub const WIRE_VERSION: u64 = 4;
+/// The most endpoints in a job.
+pub const MAX_ENDPOINTS: usize = 1 << 20;
+/// The memory of one lane's rings, as far as the bounds on their number allow.
+const LANE_BYTES: usize = 4 << 20;
+const LANE_RINGS: std::ops::RangeInclusive<usize> = 64..=1024;
+/// The size of a shared queue. The longest record that any ring takes is about a quarter of it.
+pub const SHARED_QUEUE_BYTES: usize = 64 << 10;
 /// The smallest ring: its longest record, a quarter of it, still has room for a head and some data.
 pub const MIN_RING_BYTES: usize = 256;
 /// The largest ring.
@@ -32,9 +39,9 @@ pub const POOL_BYTES: usize = POOL_SLOTS * SLOT_BYTES;
 /// The sets of collective flags that each endpoint has. A group of endpoints takes one from each of its members.
 pub const CHANNELS: usize = 512;
 /// The first channels belong to the whole job, and are never handed out.
-pub const JOB_CHANNELS: usize = 4;
+pub const JOB_CHANNELS: usize = 2;
 
-/// The regions that endpoints can ever allocate alone.
+/// The regions that one node's endpoints can ever allocate alone.
 pub const DIRECTORY_ENTRIES: usize = 1 << 16;
 
 /// One of the ordered streams from an endpoint to each other. Each has a single writer at a time.
@@ -67,8 +74,6 @@ pub struct Header {
     pub status: CachePadded<Status>,
     /// Threads that may be asleep until collective flags change.
     pub flag_sleepers: CachePadded<Sleepers>,
-    /// Grows after any congestion word has.
-    pub congestion_changes: CachePadded<AtomicU64>,
 }
 
 #[repr(C)]
@@ -78,17 +83,21 @@ pub struct EndpointState {
     pub transmit_bell: CachePadded<Bell>,
     pub presence: CachePadded<AtomicU32>,
     pub progress: CachePadded<Progress>,
+    /// For each lane: how far senders have reserved its shared queue, and the way back to them.
+    pub tails: CachePadded<[AtomicU64; Lane::ALL.len()]>,
+    pub shared_controls: [RingControl; Lane::ALL.len()],
     pub claimed: AtomicBool,
     /// The endpoint's process, until it leaves in good order.
     pub process: AtomicU32,
-    /// Entries taken in this endpoint's arrival list.
-    pub arrivals: AtomicU32,
+
     pub stall: [AtomicU64; 2],
     pub note: Note,
     /// For each channel: the members of its group that may still read it.
     pub channel_readers: [AtomicU32; CHANNELS],
     /// For each lane and pool slot: whether a receiver has yet to consume it.
     pub slots: [[CachePadded<AtomicBool>; POOL_SLOTS]; Lane::ALL.len()],
+    /// For each lane: whether it waits for one of those slots.
+    pub slot_requests: CachePadded<[RoomRequest; Lane::ALL.len()]>,
 }
 
 /// Hints by which a blocked endpoint decides to wake this one's co-processor. Nothing is ordered by them.
@@ -115,6 +124,8 @@ pub struct ProgressRequest {
 pub struct RingControl {
     pub credit: AtomicU64,
     pub starved: RoomRequest,
+    /// The writer sets this when it gives the ring a reader, and that reader clears it with release when it lets go.
+    pub has_reader: AtomicBool,
     /// The reader's position, as a hint for a writer that is blocked. It has a cache line of its own, which stays with the reader.
     pub consumed: CachePadded<AtomicU64>,
 }
@@ -136,7 +147,7 @@ pub struct AllocatorState {
 /// A region in the directory.
 #[repr(C)]
 pub struct Entry {
-    pub extent: [AtomicU64; 5],
+    pub extent: [AtomicU64; 4],
     pub owner: AtomicU64,
     pub len: AtomicU64,
     /// Written last, with release.
@@ -154,10 +165,11 @@ pub struct Geometry {
 
 /// Where each array starts.
 pub struct Offsets {
-    pub congestion: usize,
     pub states: usize,
-    pub arrivals: usize,
     pub flags: usize,
+    pub subtotals: usize,
+    pub waiters: usize,
+    pub shared_queues: usize,
     pub controls: usize,
     pub rings: usize,
     pub pools: usize,
@@ -181,6 +193,16 @@ impl Geometry {
         self.endpoints.min(16) << 16
     }
 
+    /// The rings of one lane. A small job has one for each of its endpoints, and a few for the processes of other jobs.
+    pub(crate) fn rings(self) -> usize {
+        (self.endpoints + 4).min((LANE_BYTES / self.ring_bytes).clamp(*LANE_RINGS.start(), *LANE_RINGS.end()))
+    }
+
+    /// The size of a ring on a node with so many members, unless the user says. The node's ranks can then all be busy with each other.
+    pub fn default_ring_bytes(members: usize) -> usize {
+        (LANE_BYTES / 2 / members.next_power_of_two()).clamp(4 << 10, 64 << 10)
+    }
+
     /// The longest payload that fits in a ring itself.
     #[inline]
     pub fn max_inline_bytes(self) -> usize {
@@ -195,12 +217,14 @@ impl Geometry {
             start
         };
         let (queues, extents) = (members * Lane::ALL.len(), self.extents());
-        let rings = members * queues;
+        let rings = queues * self.rings();
         Offsets {
-            congestion: place(self.endpoints * size_of::<AtomicU64>()),
             states: place(members * size_of::<EndpointState>()),
-            arrivals: place(rings * size_of::<AtomicU32>()),
+
             flags: place(members * CHANNELS * size_of::<Flags>()),
+            subtotals: place(members * CHANNELS * size_of::<Subtotal>()),
+            waiters: place(queues * members.div_ceil(64) * size_of::<AtomicU64>()),
+            shared_queues: place(queues * SHARED_QUEUE_BYTES),
             controls: place(rings * size_of::<RingControl>()),
             rings: place(rings * self.ring_bytes),
             pools: place(queues * POOL_BYTES),
@@ -228,7 +252,7 @@ unsafe impl Shared for RingControl {}
 // SAFETY: as above.
 unsafe impl Shared for Flags {}
 // SAFETY: as above.
-unsafe impl Shared for AtomicU32 {}
+unsafe impl Shared for Subtotal {}
 // SAFETY: as above.
 unsafe impl Shared for AtomicU64 {}
 // SAFETY: as above.

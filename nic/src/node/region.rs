@@ -74,7 +74,7 @@ impl Region {
         Arc::strong_count(&self.backing) > 1
     }
 
-    /// The endpoints that have a part.
+    /// The places on the node of the endpoints that have a part.
     pub fn owners(&self) -> std::ops::Range<usize> {
         self.first..self.first + self.parts
     }

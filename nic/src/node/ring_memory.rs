@@ -1,14 +1,14 @@
 //! The memory of one ring, with the way back from its reader to its writer.
 
-use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::RingControl;
 use crate::os::mapping::Mapping;
 use crate::ring::Mapped;
 
-/// A ring in a node's segment; or, if it leads to a network, in memory of the sender's own.
+/// A ring in a node's segment.
 #[derive(Clone)]
 pub struct RingMemory {
     bytes: NonNull<u8>,
@@ -27,16 +27,6 @@ impl RingMemory {
         Self { bytes, capacity, control, _mapping: mapping.clone() }
     }
 
-    /// `count` private rings. Each costs memory only once used.
-    pub fn private(count: usize, capacity: usize) -> io::Result<impl Iterator<Item = Self>> {
-        let (stride, rings_at) = (size_of::<RingControl>(), count * size_of::<RingControl>());
-        let mapping =
-            (count > 0).then(|| Mapping::private(rings_at + count * capacity)).transpose()?.map(Arc::new);
-        Ok((0..count).filter_map(move |at| {
-            Some(Self::at(mapping.as_ref()?, at * stride, rings_at + at * capacity, capacity))
-        }))
-    }
-
     #[inline]
     pub fn control(&self) -> &RingControl {
         // SAFETY: the place is mapped, aligned and used for nothing else, and a control block is atomics that start as zeros.
@@ -44,9 +34,19 @@ impl RingMemory {
     }
 
     /// # Safety
-    /// The result must not be used once `self` has gone, and must serve the ring's only writer or its only reader.
+    /// The result must not be used once `self` has gone, and must serve the ring's only reader or its only writer.
     pub unsafe fn ring(&self) -> Mapped {
         // SAFETY: a mapping starts as zeros, and rings are aligned in it. The caller promises the rest.
         unsafe { Mapped::new(self.bytes, self.capacity, &self.control().credit) }
+    }
+
+    /// Makes a ring as it was at first.
+    ///
+    /// # Safety
+    /// It must have neither a reader nor a writer.
+    pub unsafe fn reset(&self) {
+        // SAFETY: the bytes are mapped, and the caller promises that nobody else uses them.
+        unsafe { self.bytes.write_bytes(0, self.capacity) };
+        [&self.control().credit, &self.control().consumed].iter().for_each(|word| word.store(0, Relaxed));
     }
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{MemfdFlags, fstat, memfd_create};
 
+use super::layout::SHARED_QUEUE_BYTES;
 use super::ring_memory::RingMemory;
 use crate::bell::Sleeper;
 use crate::handshake::Secret;
@@ -18,6 +19,7 @@ use crate::node::flags::Sleepers;
 use crate::node::layout::{EndpointState, Header, Offsets, RingControl, SLOT_BYTES, Shared};
 use crate::os::limits;
 use crate::os::mapping::Mapping;
+use crate::ring::Mapped;
 use crate::{
     Doorbell, Geometry, Lane, Liveness, Node, Note, POOL_BYTES, ProgressRequest, Status, WIRE_VERSION,
 };
@@ -59,7 +61,7 @@ impl NodeSegment {
         assert!(geometry.is_valid(), "{geometry:?} is outside the limits");
         let mut descriptors = create_files(geometry.offsets(node.members().len()).end)?;
         descriptors.push(memfd_create("amlink-regions", MemfdFlags::CLOEXEC)?);
-        for _ in 0..2 * node.wake_fds() {
+        for _ in 0..2 * node.wake_fds {
             descriptors.push(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         }
         let shm = Self::map(descriptors, geometry, node)?;
@@ -90,7 +92,7 @@ impl NodeSegment {
         assert_eq!(geometry.endpoints, node.endpoints());
         let (offsets, mut events) = (
             geometry.offsets(node.members().len()),
-            files.split_off(files.len() - 2 * node.wake_fds()).into_iter(),
+            files.split_off(files.len() - 2 * node.wake_fds).into_iter(),
         );
         let regions_file = files.pop().expect("it comes before the wake-up descriptors");
         let mapping = Arc::new(Mapping::of_files(&files, fstat(&files[0])?.st_size as usize, offsets.end)?);
@@ -214,45 +216,52 @@ impl NodeSegment {
         &self.array(self.offsets.states, self.node.members().len())[self.node.place(endpoint)]
     }
 
-    /// The rings that have been announced to `receiver`, each as its receive queue number plus one; then zeros.
+    /// The number of a member's lane among all those of the node. The members' lanes of one kind lie together.
     #[inline]
-    pub(crate) fn arrivals(&self, receiver: usize) -> &[AtomicU32] {
-        let queues_per_member = self.queues_per_member();
-        &self.array(self.offsets.arrivals, self.node.members().len() * queues_per_member)
-            [self.node.place(receiver) * queues_per_member..][..queues_per_member]
+    pub(crate) fn lane_index(&self, member: usize, lane: Lane) -> usize {
+        lane as usize * self.node.members().len() + self.node.place(member)
     }
 
-    /// The number, the same at every receiver, of the ring from `sender` on `lane`.
-    pub(crate) fn queue_index(&self, sender: usize, lane: Lane) -> usize {
-        lane as usize * self.node.members().len() + self.node.place(sender)
+    /// One of a sender's rings.
+    pub(crate) fn ring(&self, sender: usize, lane: Lane, number: usize) -> RingMemory {
+        let Geometry { ring_bytes, .. } = self.geometry;
+        assert!(number < self.geometry.rings());
+        let index = self.lane_index(sender, lane) * self.geometry.rings() + number;
+        let control_at = self.offsets.controls + index * size_of::<RingControl>();
+        RingMemory::at(&self.mapping, control_at, self.offsets.rings + index * ring_bytes, ring_bytes)
     }
 
-    /// The rings that can lead to one member.
+    /// The queue that all senders with no ring to `receiver` share.
+    ///
+    /// # Safety
+    /// The result must not outlive `self`, and must serve the queue's only reader or [`crate::ring::shared::push`].
     #[inline]
-    fn queues_per_member(&self) -> usize {
-        self.node.members().len() * Lane::ALL.len()
+    pub(crate) unsafe fn shared_queue(&self, receiver: usize, lane: Lane) -> Mapped {
+        let at = self.offsets.shared_queues + self.lane_index(receiver, lane) * SHARED_QUEUE_BYTES;
+        let credit = &self.state(receiver).shared_controls[lane as usize].credit;
+        // SAFETY: a mapping starts as zeros, and the queues are aligned in it. The caller promises the rest.
+        unsafe { Mapped::new(self.mapping.at(at, SHARED_QUEUE_BYTES), SHARED_QUEUE_BYTES, credit) }
     }
 
-    /// The ring between two members.
-    pub(crate) fn ring(&self, sender: usize, lane: Lane, receiver: usize) -> RingMemory {
-        assert!(self.node.has(sender) && self.node.has(receiver));
-        let (index, bytes) = (
-            self.node.place(receiver) * self.queues_per_member() + self.queue_index(sender, lane),
-            self.geometry.ring_bytes,
-        );
-        RingMemory::at(
-            &self.mapping,
-            self.offsets.controls + index * size_of::<RingControl>(),
-            self.offsets.rings + index * bytes,
-            bytes,
-        )
+    /// One bit for each member, by its place, which is set if that member waits for room in the queue.
+    pub(crate) fn waiters(&self, receiver: usize, lane: Lane) -> &[AtomicU64] {
+        let words = self.node.members().len().div_ceil(64);
+        self.array(self.offsets.waiters + 8 * words * self.lane_index(receiver, lane), words)
     }
 
-    /// The first `len` bytes of a slot in the pool that feeds `queue_index`.
-    pub(crate) fn pool_slot(&self, queue_index: usize, slot: usize, len: usize) -> NonNull<[u8]> {
+    /// Wakes whichever of a sender's threads may be waiting for room on a lane.
+    pub(crate) fn wake_sender(&self, sender: usize, lane: Lane) {
+        match lane {
+            Lane::Handlers => self.bell(sender).ring(),
+            Lane::Program | Lane::Threads => self.bell(sender).wake(Sleeper::Program),
+        }
+    }
+
+    /// The first `len` bytes of a slot in a sender's pool.
+    pub(crate) fn pool_slot(&self, sender: usize, lane: Lane, slot: usize, len: usize) -> NonNull<[u8]> {
         assert!(slot * SLOT_BYTES < POOL_BYTES && len <= SLOT_BYTES, "outside the pool");
-        let start = self.mapping.at(self.offsets.pools + queue_index * POOL_BYTES + slot * SLOT_BYTES, len);
-        NonNull::slice_from_raw_parts(start, len)
+        let at = self.offsets.pools + self.lane_index(sender, lane) * POOL_BYTES + slot * SLOT_BYTES;
+        NonNull::slice_from_raw_parts(self.mapping.at(at, len), len)
     }
 }
 

@@ -1,13 +1,11 @@
-//! What holds for the whole job: whether it has failed, and whether any endpoint is congested.
+//! Whether the job has failed, and why.
 
 use std::io::Write;
 use std::sync::atomic::Ordering::*;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use std::time::{Duration, Instant};
 
 const NOTE_BYTES: usize = 2044;
-const FAILED: u32 = 1;
-const CONGESTED: u32 = 2;
 
 /// A short text in shared memory, with one writer. A reader that races with it may get a mixture.
 #[repr(C)]
@@ -38,8 +36,7 @@ impl Note {
 /// The job's state. Senders read its first word on every send, and it is rarely written.
 #[repr(C)]
 pub struct Status {
-    /// `FAILED`, plus `CONGESTED` times the number of congested endpoints.
-    word: AtomicU32,
+    has_failed: AtomicBool,
     /// The first endpoint to fail, plus one.
     culprit: AtomicU32,
     code: AtomicU32,
@@ -47,22 +44,10 @@ pub struct Status {
 }
 
 impl Status {
-    /// Whether nothing has failed and nobody is congested.
-    #[inline(always)]
-    pub fn is_clear(&self) -> bool {
-        self.word.load(Relaxed) == 0
-    }
-
     /// Whether a failure has been published.
     #[inline(always)]
     pub fn has_failed(&self) -> bool {
-        self.word.load(Relaxed) & FAILED != 0
-    }
-
-    /// Counts an endpoint in or out of the congested ones, in either order. True if none is left.
-    pub(crate) fn count_congested(&self, congested: bool) -> bool {
-        let change = if congested { CONGESTED } else { CONGESTED.wrapping_neg() };
-        self.word.fetch_add(change, SeqCst).wrapping_add(change) < CONGESTED
+        self.has_failed.load(Relaxed)
     }
 
     /// Records a failure unless there is one already. The first caller alone runs `announce`, before any
@@ -79,12 +64,13 @@ impl Status {
                 std::thread::yield_now();
             }
         }
-        self.word.fetch_or(FAILED, SeqCst);
+        self.has_failed.store(true, SeqCst);
     }
 
     /// The endpoint, code and cause of the first failure.
     pub fn failure(&self) -> Option<(usize, u32, String)> {
-        (self.word.load(Acquire) & FAILED != 0)
+        self.has_failed
+            .load(Acquire)
             .then(|| (self.culprit.load(Relaxed) as usize - 1, self.code.load(Relaxed), self.cause.read()))
     }
 }

@@ -16,9 +16,10 @@ fn raise(resource: Resource, wanted: u64) -> bool {
         && setrlimit(resource, Rlimit { current: Some(raised), maximum }).is_ok()
 }
 
-/// Lets the process have `count` open descriptors, if its hard limit allows.
-pub fn allow_descriptors(count: usize) {
+/// Lets the process have `count` open descriptors, if its hard limit allows. Returns how many it may have.
+pub fn allow_descriptors(count: usize) -> usize {
     raise(Resource::Nofile, count as u64);
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
 /// The longest that the process can make a file. Shared memory counts as one.

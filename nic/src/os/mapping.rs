@@ -24,22 +24,8 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps `len` bytes, which must be at least one. Pages cost memory only once touched.
     pub fn new(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
-        Self::made_by(len, || {
-            // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-            Ok(unsafe { mmap(std::ptr::null_mut(), len, PROTECTION, FLAGS, file, offset) }?)
-        })
-    }
-
-    /// Maps `len` zeroed bytes that no other process sees.
-    pub fn private(len: usize) -> io::Result<Self> {
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-        Self::made_by(len, || {
-            // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-            Ok(unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), len, PROTECTION, flags) }?)
-        })
-    }
-
-    fn made_by(len: usize, map: impl Fn() -> io::Result<*mut std::ffi::c_void>) -> io::Result<Self> {
+        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
+        let map = || Ok(unsafe { mmap(std::ptr::null_mut(), len, PROTECTION, FLAGS, file, offset) }?);
         let base = map_within_limits(len, map)?;
         Ok(Self { base: NonNull::new(base.cast()).expect("the kernel maps nothing at zero"), len })
     }

@@ -1,14 +1,14 @@
 //! The reading end of a ring, with what it owes the writer.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::*;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::bell::Sleeper;
+use crate::cache::prefetch_for_reading;
 use crate::node::ring_memory::RingMemory;
 use crate::ring::{LONG, Reader};
 use crate::{Lane, NodeSegment};
 
-/// The only reader of a ring.
+/// The only reader of a ring. Once it is dropped, the sender may use the ring for another peer.
 pub struct RingConsumer {
     pub(crate) reader: Reader,
     sender: usize,
@@ -17,10 +17,29 @@ pub struct RingConsumer {
     shm: Arc<NodeSegment>,
 }
 
+/// Shows the payload that lies in the slot of `sender`'s pool which `place` names, and then gives the slot back.
+pub(super) fn take_pooled(
+    shm: &NodeSegment,
+    sender: usize,
+    lane: Lane,
+    place: &[u8],
+    visit: impl FnOnce(&[u8]),
+) {
+    let ([slot, len], state) =
+        (bytemuck::pod_read_unaligned::<[u32; 2]>(place).map(|n| n as usize), shm.state(sender));
+    // SAFETY: the sender filled the slot before it wrote the record, and leaves it alone until we clear its flag below.
+    visit(unsafe { shm.pool_slot(sender, lane, slot, len).as_ref() });
+    state.slots[lane as usize][slot].store(false, Release);
+    if state.slot_requests[lane as usize].take() {
+        shm.wake_sender(sender, lane);
+    }
+}
+
 impl RingConsumer {
     /// # Safety
-    /// No other may ever be made for this ring, which must be one that `sender` writes on this lane.
-    pub(crate) unsafe fn new(shm: &Arc<NodeSegment>, sender: usize, lane: Lane, memory: RingMemory) -> Self {
+    /// The sender must just have opened its ring with this `number`, and no other may be made for that opening.
+    pub(crate) unsafe fn new(shm: &Arc<NodeSegment>, sender: usize, lane: Lane, number: usize) -> Self {
+        let memory = shm.ring(sender, lane, number);
         // SAFETY: we keep the memory alive, and the caller makes us the only reader.
         Self { reader: Reader::new(unsafe { memory.ring() }, 0), sender, lane, memory, shm: shm.clone() }
     }
@@ -29,42 +48,32 @@ impl RingConsumer {
     #[inline]
     pub(crate) fn take(&mut self, header: u64, mut visit: impl FnMut(&[u8])) {
         let Self { reader, shm, sender, lane, .. } = self;
-        let pooled = header & LONG != 0;
-        reader.consume(header, |mut payload| {
-            let mut busy = None;
-            if pooled {
-                let [slot, len] = bytemuck::pod_read_unaligned::<[u32; 2]>(payload).map(|n| n as usize);
-                busy = Some(&shm.state(*sender).slots[*lane as usize][slot]);
-                // SAFETY: the sender filled the slot before it wrote the record, and leaves it alone until we
-                // clear its flag below.
-                payload = unsafe { shm.pool_slot(shm.queue_index(*sender, *lane), slot, len).as_ref() };
-            }
-            visit(payload);
-            if let Some(busy) = busy {
-                busy.store(false, Release);
+        reader.consume(header, |payload| {
+            if header & LONG == 0 {
+                visit(payload)
+            } else {
+                take_pooled(shm, *sender, *lane, payload, &mut visit)
             }
             false
         });
-        if pooled {
-            self.wake_sender();
-        }
+    }
+
+    pub(crate) fn prefetch(&self) {
+        prefetch_for_reading(self.reader.cursor());
+        prefetch_for_reading(std::ptr::from_ref(&self.memory.control().consumed).cast());
     }
 
     #[inline]
     pub(crate) fn return_credit(&mut self) {
         self.memory.control().consumed.store(self.reader.position(), Relaxed);
-        if self.reader.return_credit() {
-            self.wake_sender();
+        if self.reader.return_credit() && self.memory.control().starved.take() {
+            self.shm.wake_sender(self.sender, self.lane);
         }
     }
+}
 
-    fn wake_sender(&self) {
-        if self.memory.control().starved.take() {
-            let bell = self.shm.bell(self.sender);
-            match self.lane {
-                Lane::Handlers => bell.ring(),
-                Lane::Program | Lane::Threads => bell.wake(Sleeper::Program),
-            }
-        }
+impl Drop for RingConsumer {
+    fn drop(&mut self) {
+        self.memory.control().has_reader.store(false, Release);
     }
 }

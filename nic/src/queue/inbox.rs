@@ -1,4 +1,4 @@
-//! One lane's records from one peer, between the network and their handlers.
+//! One lane's records from one peer, between the network or a shared queue and their handlers.
 //!
 //! They lie as in a ring, except that a long one has its length in the word after its header and then its whole payload.
 
@@ -21,7 +21,7 @@ pub struct Inbox {
     end: usize,
     /// The position of offset 0.
     base: u64,
-    /// The position up to which the sender has been given credit.
+    /// The position up to which [`Self::take_consumed`] has counted.
     credited: u64,
 }
 
@@ -105,20 +105,23 @@ impl Inbox {
         Ok(true)
     }
 
-    /// The credit that is due, once that is at least `batch`.
-    pub fn take_credit(&mut self, batch: usize) -> Option<usize> {
-        let due = (self.position() - self.credited) as usize;
-        (due >= batch).then(|| {
-            self.credited += due as u64;
-            due
-        })
+    /// The bytes that have been consumed since the last call.
+    pub fn take_consumed(&mut self) -> usize {
+        (self.position() - std::mem::replace(&mut self.credited, self.base + self.at as u64)) as usize
     }
 
-    /// Gives its memory back if it is empty.
-    pub fn shrink(&mut self) {
-        if self.at == self.end {
-            *self = Self { base: self.position(), credited: self.credited, ..Self::default() };
-        }
+    /// Whether all has been consumed, and no frame is arriving.
+    pub fn is_empty(&self) -> bool {
+        self.at == self.end
+    }
+
+    /// Gives an empty inbox the whole records that `fill` appends.
+    #[inline(always)]
+    pub fn refill(&mut self, fill: impl FnOnce(&mut Vec<u64>)) {
+        self.words.clear();
+        fill(&mut self.words);
+        (self.base, self.at) = (self.position(), 0);
+        [self.checked, self.arrived, self.end] = [8 * self.words.len(); 3];
     }
 }
 

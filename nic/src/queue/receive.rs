@@ -1,11 +1,12 @@
-//! The records from one sender on one lane, in a ring or as a network has brought them.
+//! The records from one sender on one lane: in a ring, in a shared queue, or as a network has brought them.
 
-use super::consumer::RingConsumer;
+use super::consumer::{RingConsumer, take_pooled};
 use super::inbox::Inbox;
+use super::shared::SharedConsumer;
 use crate::node::layout::Lane;
 use crate::ring::{self, LONG};
 
-/// The records from one sender on one lane.
+/// The records from one sender on one lane. That of a shared queue has a new sender whenever `peek` finds that sender's records.
 pub struct ReceiveQueue {
     source: Source,
     /// What `peek` last found; at first, a value that no header has.
@@ -15,23 +16,27 @@ pub struct ReceiveQueue {
     lane: Lane,
 }
 
-enum Source {
+pub(crate) enum Source {
     Ring(RingConsumer),
-    Network(Inbox),
+    /// An inbox, and the shared queue that fills it unless a network does.
+    Inbox(Inbox, Option<Box<SharedConsumer>>),
 }
 
 impl ReceiveQueue {
-    /// A queue that reads `ring`. With no ring, a network fills the queue.
-    pub(crate) fn new(sender: usize, lane: Lane, ring: Option<RingConsumer>) -> Self {
-        let source = ring.map_or_else(|| Source::Network(Inbox::default()), Source::Ring);
+    pub(crate) fn new(sender: usize, lane: Lane, source: Source) -> Self {
         Self { source, header: u64::MAX, taken: [0; 2], sender, lane }
     }
 
     pub(crate) fn inbox(&mut self) -> &mut Inbox {
-        match &mut self.source {
-            Source::Network(inbox) => inbox,
-            Source::Ring(_) => unreachable!("a network knows only its own receive queues"),
-        }
+        let Source::Inbox(inbox, _) = &mut self.source else { unreachable!("a ring has no inbox") };
+        inbox
+    }
+
+    pub(crate) fn shared(&mut self) -> (&Inbox, &mut SharedConsumer) {
+        let Source::Inbox(inbox, Some(shared)) = &mut self.source else {
+            unreachable!("it is a shared queue")
+        };
+        (inbox, shared)
     }
 
     /// The endpoint that sends here.
@@ -51,7 +56,7 @@ impl ReceiveQueue {
     pub fn position(&self) -> u64 {
         match &self.source {
             Source::Ring(consumer) => consumer.reader.position(),
-            Source::Network(inbox) => inbox.position(),
+            Source::Inbox(inbox, _) => inbox.position(),
         }
     }
 
@@ -60,9 +65,18 @@ impl ReceiveQueue {
     pub fn peek(&mut self) -> Option<u64> {
         self.header = match &mut self.source {
             Source::Ring(consumer) => consumer.reader.peek(),
-            Source::Network(inbox) => inbox.peek(),
+            Source::Inbox(inbox, shared) => inbox.peek().or_else(|| {
+                self.sender = shared.as_mut()?.refill(inbox)?;
+                inbox.peek()
+            }),
         }?;
         Some(ring::tag_of(self.header))
+    }
+
+    pub(crate) fn prefetch(&self) {
+        if let Source::Ring(consumer) = &self.source {
+            consumer.prefetch();
+        }
     }
 
     /// The records taken so far, and the bytes of their payloads.
@@ -82,7 +96,7 @@ impl ReceiveQueue {
     pub fn take_run(&mut self, visit: impl FnMut(&[u8]) -> bool) -> usize {
         let count = match &mut self.source {
             Source::Ring(consumer) => consumer.reader.consume(self.header, visit),
-            Source::Network(inbox) => inbox.take_run(self.header, visit),
+            Source::Inbox(inbox, _) => inbox.take_run(self.header, visit),
         };
         self.taken =
             [self.taken[0] + count as u64, self.taken[1] + (count * ring::len_of(self.header)) as u64];
@@ -98,7 +112,10 @@ impl ReceiveQueue {
         };
         match &mut self.source {
             Source::Ring(consumer) => consumer.take(self.header, visit),
-            Source::Network(inbox) => visit(inbox.take()),
+            Source::Inbox(inbox, Some(shared)) if self.header & LONG != 0 => {
+                take_pooled(&shared.shm, self.sender, self.lane, inbox.take(), visit)
+            }
+            Source::Inbox(inbox, _) => visit(inbox.take()),
         }
     }
 
@@ -106,8 +123,9 @@ impl ReceiveQueue {
     /// moved [`Self::position`].
     #[inline]
     pub fn return_credit(&mut self) {
-        if let Source::Ring(consumer) = &mut self.source {
-            consumer.return_credit();
+        match &mut self.source {
+            Source::Ring(consumer) => consumer.return_credit(),
+            Source::Inbox(_, shared) => shared.iter_mut().for_each(|shared| shared.return_credit()),
         }
     }
 }

@@ -76,6 +76,10 @@ impl Word for LoomWord {
     fn store(&self, value: u64, order: std::sync::atomic::Ordering) {
         LoomWord::store(self, value, order);
     }
+    fn replace_if(&self, old: u64, new: u64) -> Result<u64, u64> {
+        let relaxed = std::sync::atomic::Ordering::Relaxed;
+        self.compare_exchange(old, new, relaxed, relaxed)
+    }
 }
 
 /// Plain accesses also touch a cell beside each word, on which loom reports any race.
@@ -189,5 +193,37 @@ fn under_loom_a_writer_that_sleeps_for_lack_of_room_is_woken() {
             }
         }
         sender.join().unwrap();
+    });
+}
+
+#[test]
+fn under_loom_two_writers_of_a_shared_ring_lose_nothing_and_keep_their_order() {
+    // The ring holds three of them, so the last wraps and needs credit.
+    model::check(2, || {
+        let words = (0..8).map(|_| (LoomWord::new(0), UnsafeCell::new(()))).collect();
+        let (memory, tail) =
+            (Arc::new(Modelled { words, credit: LoomWord::new(0) }), Arc::new(LoomWord::new(0)));
+        let write = |tags: &'static [u64]| {
+            let (memory, tail) = (memory.clone(), tail.clone());
+            move || {
+                for &tag in tags {
+                    while shared::push(&memory, &*tail, header(tag, 8), |to| to.fill(tag as u8)).is_none() {
+                        loom::thread::yield_now();
+                    }
+                }
+            }
+        };
+        write(&[1])();
+        let (mut reader, mut tags) = (Reader::new(memory.clone(), 0), Vec::new());
+        assert_eq!(take(&mut reader), Some((1, vec![1; 8])));
+        let writers = [loom::thread::spawn(write(&[2, 3])), loom::thread::spawn(write(&[4]))];
+        while tags.len() < 3 {
+            match take(&mut reader) {
+                Some((tag, bytes)) => tags.extend(Some(tag).filter(|_| bytes == [tag as u8; 8])),
+                None => loom::thread::yield_now(),
+            }
+        }
+        writers.into_iter().for_each(|writer| writer.join().unwrap());
+        assert!([[2, 3, 4], [2, 4, 3], [4, 2, 3]].iter().any(|order| tags == order), "{tags:?}");
     });
 }

@@ -64,7 +64,8 @@ impl Rank {
 /// other sleep lasts until a wake-up.
 fn check(policy: Policy, taken_steps: u32, timeouts: u32, peer: fn(&Rank)) {
     let geometry = Geometry { endpoints: 1, ring_bytes: MIN_RING_BYTES };
-    let endpoint = Endpoint::new(&NodeSegment::create(geometry, Node::new(&[0], 0, 0)).unwrap(), 0);
+    let endpoint =
+        Endpoint::new(&NodeSegment::create(geometry, Node::new(vec![0], 1, [0, 1], 0)).unwrap(), 0);
     model::check(2, move || {
         let rank = Arc::new(Rank { taken_steps: taken_steps.into(), ..Rank::default() });
         let (own, endpoint) = (rank.clone(), endpoint.clone());

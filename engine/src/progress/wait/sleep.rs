@@ -80,6 +80,8 @@ impl Waiter<'_> {
         {
             job.shm.note(job.rank).write(self.wait);
         }
+        self.close_idle_rings();
+        let (job, sleep) = (&*self.shared.job, &self.sleep);
         let may_stall = self.wait.role == Role::Rank && !self.wait.timed;
         if may_stall && sleep.noted && !missed && self.idler.idle_for() >= deadlock::STALL_AFTER {
             self.heartbeat();
@@ -98,6 +100,12 @@ impl Waiter<'_> {
             sleep.key = None;
             sleep.vain_wakes += u32::from(!self.drives && sleep.watching);
         }
+    }
+
+    /// A lane that sends nothing more would otherwise keep its rings, and its peers would go on polling them.
+    fn close_idle_rings(&self) {
+        self.lane.outbound().close_idle_rings();
+        self.shared.try_engine().inspect(|engine| engine.outbox().outbound().close_idle_rings());
     }
 
     /// A rank can be deadlocked only if no other thread and no other job could end its wait.

@@ -26,8 +26,8 @@ pub enum Kind {
     Control,
     /// A control message that only asks or tells how the job is doing.
     BestEffort,
-    /// Pairs of 64-bit numbers: an endpoint and its congestion word.
-    Congestion,
+    /// The sender puts nothing more on this stream. Whatever else it has follows on another.
+    Suspend,
     /// The culprit and a code, of 32 bits each, and then the cause.
     Failure,
     /// The sender has finished, and the end of the stream follows.
@@ -41,8 +41,13 @@ impl Kind {
             [Records(Program), Records(Handlers), Records(Threads)],
             [Credit(Program), Credit(Handlers), Credit(Threads)],
         );
-        [a, b, c, d, e, f, Control, BestEffort, Congestion, Failure, Goodbye]
+        [a, b, c, d, e, f, Control, BestEffort, Suspend, Failure, Goodbye]
     };
+
+    /// Whether such a frame could end a rank's wait.
+    pub fn is_traffic(self) -> bool {
+        !matches!(self, Self::BestEffort | Self::Suspend)
+    }
 
     /// The word in front of `len` bytes.
     pub fn header(self, len: usize) -> u64 {
@@ -55,11 +60,11 @@ impl Kind {
         len <= MAX_FRAME_BYTES
             && match self {
                 Self::Records(_) => len > 0 && len.is_multiple_of(8),
-                Self::Congestion => len > 0 && len.is_multiple_of(16),
+
                 Self::Credit(_) => len == 8,
                 Self::Control | Self::BestEffort => len > 0,
                 Self::Failure => len >= 8,
-                Self::Goodbye => len == 0,
+                Self::Suspend | Self::Goodbye => len == 0,
             }
     }
 }
@@ -134,7 +139,7 @@ impl Parser {
         let kind = *Kind::ALL.get(code.wrapping_sub(1)).ok_or(Malformed("a frame of no known kind"))?;
         match kind {
             _ if !kind.allows(len) => return Err(Malformed("a frame of a length that its kind cannot have")),
-            Kind::Goodbye => return sink.accept(kind, &[]),
+            Kind::Suspend | Kind::Goodbye => return sink.accept(kind, &[]),
             Kind::Records(lane) => sink.inbox(lane).expect(len, self.limit)?,
             _ => {}
         }

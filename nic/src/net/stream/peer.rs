@@ -1,29 +1,45 @@
 //! One connection's state, and what each frame that arrives on it does.
+//!
+//! # Suspending a connection
+//!
+//! Either end may send a `Suspend` frame, and the other then sends one too. An end that has sent its own and read the other's
+//! ends its direction of the stream. So an end that reads the end of the stream knows that both have read everything. Only then
+//! does it connect again, and the frames that it has queued meanwhile stay in order.
 
 use std::io;
 use std::sync::PoisonError;
-use std::sync::atomic::Ordering::*;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 use rustix::io::Errno;
 
 use super::frame::{Kind, Sink};
+use super::inboxes::Inboxes;
 use super::queue::FrameQueue;
 use super::{Shared, Streams};
-use crate::bell::Sleeper;
 use crate::net::{Config, Fault};
 use crate::queue::inbox::{Inbox, Malformed};
-use crate::{Lane, ReceiveQueue};
+use crate::{Lane, ReceiveQueue, Sleeper};
 
-/// The endpoint of a place in a table that is free again.
-pub const NOBODY: usize = usize::MAX;
-
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum LinkState {
+    /// There is no stream, until there is something to send.
     #[default]
+    Closed,
     Dialling,
     Up,
+    /// The connection has ended for good.
     Down,
+}
+
+/// How far suspending a connection has got.
+#[derive(Default)]
+pub struct Suspension {
+    /// The queue's position when we queued our `Suspend` frame.
+    pub said_at: Option<u64>,
+    pub is_heard: bool,
+    /// We have ended our direction of the stream.
+    pub is_finished: bool,
 }
 
 #[derive(Default)]
@@ -36,28 +52,41 @@ pub struct Peer {
     pub queue: FrameQueue,
     /// What a lane may have sent and not yet seen consumed, in either direction.
     pub window: usize,
-    /// For each lane: the index of its receive queue at this endpoint, once the lane is in use.
-    pub receive_queues: [Option<usize>; 3],
-    /// The frames that have arrived, apart from best-effort control messages.
+    /// For each lane: the index of its receive queue while it has one, and the credit that is yet to be returned.
+    pub receive_queues: [Option<u32>; 3],
+    pub owed: [u32; 3],
+    /// The frames of traffic that have arrived.
     pub frames_heard: u64,
+    /// The queue's position when the present stream began, and whether records have come on that stream.
+    pub resumed_at: u64,
+    pub has_sent_records: bool,
     /// The endpoint waits for it, although nothing may have gone either way yet.
     pub is_required: bool,
+    /// Its connection is not one of those that may be suspended.
+    pub is_pinned: bool,
+    /// Otherwise: its key among those, while it is open; and whether it has been used since it was given that key.
+    pub age: Option<u64>,
+    pub is_recent: bool,
+    /// Its stream counts against the limit on connections.
+    pub is_counted: bool,
+    pub suspension: Suspension,
+    /// It is among the peers that each transmission visits.
+    pub is_active: bool,
     /// The socket is full, and the poller will say when it is not.
     pub blocked: bool,
     /// What a send was told. The receive that follows finds the end of the stream, after any last frame.
     pub error: Option<Errno>,
     /// Why the link is down, until that has been reported.
-    pub fault: Option<std::io::Error>,
+    pub fault: Option<io::Error>,
     /// The connection is to end once its rings are empty, so its end is no fault.
     pub is_closing: bool,
     /// Whether we have queued a last frame, and whether one has arrived.
     pub said_last: bool,
     pub heard_last: bool,
-    /// Its queue's position at the last request for progress.
-    pub requested: u64,
-    /// The sum of its inboxes' positions at the last look, and of its frames at the last check of the timers.
-    pub consumed: u64,
-    pub frames_at_last_check: u64,
+    /// Some of its records have been consumed since its socket was last read.
+    pub is_being_consumed: bool,
+    /// Its queue's position at the last check of the timers.
+    pub position_at_last_check: u64,
 }
 
 impl Peer {
@@ -66,22 +95,35 @@ impl Peer {
     }
 
     pub fn may_be_closed(&self, streams: &dyn Streams) -> bool {
-        let has_all =
-            || self.said_last && self.queue.waiting().is_empty() && streams.is_delivered(self.stream);
+        let has_all = || self.said_last && self.queue.is_empty() && streams.is_delivered(self.stream);
         self.link == LinkState::Down || (self.is_remote && has_all())
     }
 
-    /// Whether it is required, or anything but best-effort control messages has gone either way.
+    /// Whether it is required, or records have gone either way since its connection was last suspended.
     pub fn matters(&self) -> bool {
-        self.is_required || self.queue.frames + self.frames_heard > 0
+        self.is_required || self.has_sent_records || self.queue.position != self.resumed_at
+    }
+
+    /// Whether it needs a stream, and has none that is open.
+    #[inline]
+    pub fn is_unconnected(&self) -> bool {
+        self.link == LinkState::Dialling
+            || (self.link == LinkState::Closed && (self.is_required || !self.queue.is_empty()))
     }
 
     pub fn is_settled(&self) -> bool {
         match self.link {
-            LinkState::Dialling => !self.matters(),
+            LinkState::Closed | LinkState::Dialling => !self.matters(),
+            LinkState::Up if self.suspension.said_at.is_some() => self.queue.is_empty(),
             LinkState::Up => !self.queue.holds_control(),
             LinkState::Down => true,
         }
+    }
+
+    /// Whether a new peer would do as well in its place.
+    pub fn is_forgettable(&self) -> bool {
+        let owes_nothing = self.owed == [0; 3] && self.receive_queues == [None; 3];
+        self.link == LinkState::Closed && !self.is_pinned && owes_nothing && self.queue.is_credited()
     }
 
     pub fn push(&mut self, kind: Kind, body: &[u8]) {
@@ -89,6 +131,17 @@ impl Peer {
             self.queue.push(kind, body);
             self.said_last = matches!(kind, Kind::Failure | Kind::Goodbye);
         }
+    }
+
+    /// Returns the credit of each lane that is owed at least `batch`. True if there was any.
+    pub fn return_credit(&mut self, batch: usize) -> bool {
+        let due = Lane::ALL.map(|lane| (lane, self.owed[lane as usize] as usize));
+        let due = due.into_iter().filter(|&(_, bytes)| bytes >= batch);
+        let give = |(lane, bytes): (Lane, usize)| {
+            self.owed[lane as usize] = 0;
+            self.push(Kind::Credit(lane), &bytes.to_ne_bytes());
+        };
+        due.map(give).count() > 0
     }
 
     pub fn set_blocked(&mut self, blocked: bool, streams: &mut dyn Streams) {
@@ -109,39 +162,34 @@ impl Peer {
         outcome.unwrap_or(0)
     }
 
-    /// Wakes the senders of long records, if they were refused and there may be room.
+    /// Wakes the senders whose records were refused, if there may now be room.
     pub fn wake_starved_senders(&mut self, config: &Config) {
-        if std::mem::take(&mut self.queue.starved) {
-            fence(SeqCst);
-            let bell = config.shm.bell(config.endpoint);
-            bell.ring();
-            bell.wake(Sleeper::Program);
-        }
+        std::mem::take(&mut self.queue.starved).then(|| wake_senders(config));
     }
 
     /// Whether handlers are still working through what it sent before. Reading on would only move its backlog from the
     /// kernel to us; but if they have stopped, control messages must get through.
     pub fn is_ahead(&mut self, receive_queues: &mut [ReceiveQueue]) -> bool {
-        let (mut consumed, mut backlog) = (0, false);
-        for &index in self.receive_queues.iter().flatten() {
-            consumed += receive_queues[index].position();
-            backlog |= receive_queues[index].inbox().peek().is_some();
-        }
-        std::mem::replace(&mut self.consumed, consumed) != consumed && backlog
-    }
-
-    /// Frees its buffers if no frame has gone either way since the last call.
-    pub fn free_idle_buffers(&mut self, receive_queues: &mut [ReceiveQueue]) {
-        let frames = self.queue.frames + self.frames_heard;
-        if std::mem::replace(&mut self.frames_at_last_check, frames) == frames {
-            self.queue.shrink();
-            self.receive_queues.iter().flatten().for_each(|&index| receive_queues[index].inbox().shrink());
-        }
+        std::mem::take(&mut self.is_being_consumed)
+            && self
+                .receive_queues
+                .iter()
+                .flatten()
+                .any(|&index| receive_queues[index as usize].peek().is_some())
     }
 }
 
+pub fn wake_senders(config: &Config) {
+    fence(SeqCst);
+    let bell = config.shm.bell(config.endpoint);
+    bell.ring();
+    bell.wake(Sleeper::Program);
+}
+
 pub struct Delivery<'a> {
-    pub peer: &'a mut Peer,
+    /// The peer, and its place in the connection table.
+    pub peer: (&'a mut Peer, usize),
+    pub inboxes: &'a mut Inboxes,
     pub receive_queues: &'a mut Vec<ReceiveQueue>,
     pub shared: &'a Shared,
 }
@@ -149,36 +197,28 @@ pub struct Delivery<'a> {
 impl Sink for Delivery<'_> {
     #[inline]
     fn inbox(&mut self, lane: Lane) -> &mut Inbox {
-        let index = *self.peer.receive_queues[lane as usize].get_or_insert_with(|| {
-            let (queue, vacant) = (
-                ReceiveQueue::new(self.peer.endpoint, lane, None),
-                self.receive_queues.iter().position(|queue| queue.sender() == NOBODY),
-            );
-            match vacant {
-                Some(index) => self.receive_queues[index] = queue,
-                None => self.receive_queues.push(queue),
-            }
-            vacant.unwrap_or(self.receive_queues.len() - 1)
-        });
-        self.receive_queues[index].inbox()
+        let (peer, place) = &mut self.peer;
+        let index = peer.receive_queues[lane as usize]
+            .get_or_insert_with(|| self.inboxes.add(self.receive_queues, *place, peer.endpoint, lane));
+        self.receive_queues[*index as usize].inbox()
     }
 
     fn accept(&mut self, kind: Kind, bytes: &[u8]) -> Result<(), Malformed> {
         let (Shared { config: config @ Config { shm, endpoint, report, .. }, control }, peer) =
-            (self.shared, &mut *self.peer);
-        let known = |endpoint: u64| {
-            let exists = (endpoint as usize) < shm.geometry().endpoints;
-            exists.then_some(endpoint as usize).ok_or(Malformed("news of a rank that does not exist"))
-        };
-        peer.frames_heard += u64::from(kind != Kind::BestEffort);
+            (self.shared, &mut *self.peer.0);
+        peer.frames_heard += u64::from(kind.is_traffic());
         match kind {
-            // The thread that received them may leave them for another.
-            Kind::Records(_) => shm.bell(*endpoint).ring(),
+            Kind::Records(_) => {
+                (peer.has_sent_records, peer.is_recent) = (true, true);
+                // The thread that received them may leave them for another.
+                shm.bell(*endpoint).ring();
+            }
             Kind::Credit(lane) => {
                 peer.queue.credit(lane, bytemuck::pod_read_unaligned(bytes))?;
                 peer.wake_starved_senders(config);
             }
             Kind::Control | Kind::BestEffort => {
+                (peer.is_pinned, peer.is_required) = (true, peer.is_required || kind == Kind::Control);
                 control
                     .lock()
                     .unwrap_or_else(PoisonError::into_inner)
@@ -186,18 +226,17 @@ impl Sink for Delivery<'_> {
                 fence(SeqCst);
                 shm.bell(*endpoint).wake(Sleeper::Program);
             }
-            Kind::Congestion => {
-                for entry in bytes.chunks(16) {
-                    let [endpoint, changes] = bytemuck::pod_read_unaligned(entry);
-                    shm.learn_congestion(known(endpoint)?, changes);
-                }
+            Kind::Suspend if peer.is_remote => {
+                return Err(Malformed("a suspension, which another job cannot ask for"));
             }
+            Kind::Suspend => peer.suspension.is_heard = true,
             Kind::Failure => {
                 let [culprit, code]: [u32; 2] = bytemuck::pod_read_unaligned(&bytes[..8]);
-                let cause = String::from_utf8_lossy(&bytes[8..]).into();
+                let (culprit, cause) = (culprit as usize, String::from_utf8_lossy(&bytes[8..]).into());
                 match peer.is_remote {
                     true => peer.fault = Some(io::Error::other(format!("rank {culprit} {cause}"))),
-                    false => report(Fault::Told { culprit: known(culprit.into())?, code, cause }),
+                    false if culprit < shm.node.endpoints() => report(Fault::Told { culprit, code, cause }),
+                    false => return Err(Malformed("news of a rank that does not exist")),
                 }
                 peer.heard_last = true;
             }

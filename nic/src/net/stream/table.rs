@@ -1,146 +1,234 @@
 //! The connection table: an endpoint's peers under one lock, as they come and go. Its two halves move the bytes.
+//!
+//! A peer gets an entry on its first use, and loses it once its connection has been suspended and neither end is owed credit.
 
 mod receive;
 mod transmit;
 
-use std::io;
-use std::io::ErrorKind;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::frame::Parser;
-use super::peer::{LinkState, NOBODY, Peer};
-use super::{Event, Shared, Streams};
-use crate::net::{Config, Ended, Fault};
-use crate::{Lane, ReceiveQueue};
+use rustc_hash::FxHashMap;
+use slab::Slab;
 
-const NO_PEER: u32 = u32::MAX;
+use super::frame::Parser;
+use super::inboxes::Inboxes;
+use super::peer::{LinkState, Peer};
+use super::{Event, Shared, Streams};
+use crate::ReceiveQueue;
+use crate::net::{Counters, Ended, Fault};
+
 /// For each lane, up to 32 peers together can make a rank keep this much. So can each process of another job, since neither
 /// end knows the other's settings.
 const WINDOWS_BYTES: usize = 8 << 20;
+/// The most peers that wait for a connection before records for further ones are refused.
+const MOST_DIALS: usize = 256;
+/// The most peers that are remembered as having been sent records.
+const MOST_RECEIVERS: usize = 64;
 
 pub struct ConnectionTable {
     shared: Arc<Shared>,
     pub streams: Box<dyn Streams>,
-    /// In the order of first use. An endpoint that is never used costs only its entry in `places`.
-    pub peers: Vec<Peer>,
+    pub peers: Slab<Peer>,
+    /// By the peers' places.
     parsers: Vec<Parser>,
-    places: Vec<u32>,
+    places: FxHashMap<usize, usize>,
     /// The job's endpoints. The stream to a process of another job has this number plus its place.
     endpoints: usize,
+    /// The places of the peers that have a ring or something to send, or are connecting or being suspended.
+    active: Vec<usize>,
+    /// The places of the processes of other jobs.
+    remote: Vec<usize>,
+    /// The places of the peers whose connections may be suspended, oldest first; and the last key.
+    open: BTreeMap<u64, usize>,
+    last_age: u64,
+    /// The streams that are not pinned, the streams that are being dialled, and the peers that wait for one.
+    stream_count: usize,
+    dialling: usize,
+    unconnected: usize,
+    /// A record was refused because too many peers wait for a connection.
+    is_starved: bool,
+    /// The counters, without what the active peers have yet to add; and the last peers that added records to them.
+    counters: Counters,
+    receivers: VecDeque<usize>,
+    inboxes: Inboxes,
     receiver: receive::Receiver,
-    congestion: transmit::CongestionReports,
 }
 
 impl ConnectionTable {
     pub(super) fn new(shared: Arc<Shared>, streams: Box<dyn Streams>) -> Self {
-        let endpoints = shared.config.shm.node.endpoints();
-        let (receiver, congestion) = (receive::Receiver::new(), transmit::CongestionReports::new(endpoints));
-        let (peers, parsers, places) = (Vec::new(), Vec::new(), vec![NO_PEER; endpoints]);
-        Self { shared, streams, peers, parsers, places, endpoints, receiver, congestion }
+        Self {
+            endpoints: shared.config.shm.node.endpoints(),
+            shared,
+            streams,
+            peers: Slab::new(),
+            parsers: Vec::new(),
+            places: FxHashMap::default(),
+            active: Vec::new(),
+            remote: Vec::new(),
+            open: BTreeMap::new(),
+            last_age: 0,
+            stream_count: 0,
+            dialling: 0,
+            unconnected: 0,
+            is_starved: false,
+            counters: Counters::default(),
+            receivers: VecDeque::new(),
+            inboxes: Inboxes::default(),
+            receiver: receive::Receiver::new(),
+        }
     }
 
-    /// The job's endpoints that records have been queued for since this last gave them.
+    fn most_dials(&self) -> usize {
+        self.shared.config.connections.div_ceil(2).min(MOST_DIALS)
+    }
+
+    fn take_counters(&mut self, index: usize) {
+        let peer = &mut self.peers[index];
+        let Some(more) = Some(std::mem::take(&mut peer.queue.counters)).filter(|_| !peer.is_remote) else {
+            return;
+        };
+        self.counters += more;
+        if more.queued > 0 && !self.receivers.contains(&peer.endpoint) {
+            self.receivers.truncate(MOST_RECEIVERS - 1);
+            self.receivers.push_front(peer.endpoint);
+        }
+    }
+
+    pub fn counters(&mut self) -> Counters {
+        (0..self.active.len()).for_each(|at| self.take_counters(self.active[at]));
+        self.counters
+    }
+
+    /// Some of the job's endpoints that records have been queued for since this last gave them.
     pub fn take_receivers(&mut self) -> impl Iterator<Item = usize> {
-        self.peers.iter_mut().filter(|peer| !peer.is_remote).filter_map(|peer| {
-            (std::mem::replace(&mut peer.requested, peer.queue.position) != peer.queue.position)
-                .then_some(peer.endpoint)
-        })
+        self.counters();
+        std::iter::from_fn(|| self.receivers.pop_back())
     }
 
-    /// The place of a stream's peer, which is added if it is new.
-    fn place(&mut self, stream: usize) -> usize {
-        if let Some(index) = stream.checked_sub(self.endpoints) {
-            return index;
-        } else if self.places[stream] == NO_PEER {
-            let window = (WINDOWS_BYTES / (self.endpoints - 1).max(1)).max(256 << 10);
-            self.places[stream] = self.peers.len() as u32;
-            self.peers.push(Peer::new(stream, stream, window));
-            self.parsers.push(Parser::new(window));
+    pub fn is_settled(&self) -> bool {
+        self.active.iter().all(|&index| self.peers[index].is_settled())
+    }
+
+    fn add(&mut self, peer: Peer) -> usize {
+        let (endpoint, parser) = (peer.endpoint, Parser::new(peer.window));
+        let index = self.peers.insert(peer);
+        self.parsers.splice(index..self.parsers.len().min(index + 1), [parser]);
+        self.places.entry(endpoint).or_insert(index);
+        index
+    }
+
+    /// The place of a peer, which is added if it is one of the job's endpoints and is new.
+    fn place(&mut self, to: usize) -> usize {
+        let window = (WINDOWS_BYTES / (self.endpoints - 1).max(1)).max(256 << 10);
+        self.places.get(&to).copied().unwrap_or_else(|| self.add(Peer::new(to, to, window)))
+    }
+
+    /// Has each transmission visit a peer, for as long as it has something to do.
+    #[inline]
+    fn activate(&mut self, index: usize) -> &mut Peer {
+        let peer = &mut self.peers[index];
+        if !std::mem::replace(&mut peer.is_active, true) {
+            self.active.push(index);
+            self.unconnected += usize::from(peer.link == LinkState::Closed);
         }
-        self.places[stream] as usize
+        peer
     }
 
-    /// The place of `to`, which is dialled on its first use.
-    fn reach(&mut self, to: usize) -> usize {
-        if self.places[to] == NO_PEER {
-            let index = self.place(to);
-            self.streams.connect(to).unwrap_or_else(|error| self.lose(index, error));
-        }
-        self.places[to] as usize
-    }
-
+    /// A peer that is about to be given something to send.
     pub fn peer(&mut self, to: usize) -> &mut Peer {
-        let index = self.reach(to);
-        &mut self.peers[index]
-    }
-
-    pub fn require(&mut self, endpoint: usize) {
-        let index = self.reach(endpoint);
-        self.peers[index].is_required = true;
-        self.report_if_needed(index);
+        let index = self.place(to);
+        self.activate(index)
     }
 
     pub fn adopt(&mut self, endpoint: usize, connection: OwnedFd) -> io::Result<()> {
-        let index = self.peers.iter().position(|peer| peer.endpoint == NOBODY).unwrap_or(self.peers.len());
-        self.streams.adopt(self.endpoints + index, connection)?;
-        let peer = Peer {
-            link: LinkState::Up,
-            is_remote: true,
-            ..Peer::new(endpoint, self.endpoints + index, WINDOWS_BYTES)
-        };
-        let place = index..self.peers.len().min(index + 1);
-        self.peers.splice(place.clone(), [peer]);
-        self.parsers.splice(place, [Parser::new(WINDOWS_BYTES)]);
-        self.places.extend((endpoint == self.places.len()).then_some(index as u32));
+        let stream = self.endpoints + self.peers.vacant_key();
+        self.streams.adopt(stream, connection)?;
+        let peer = Peer::new(endpoint, stream, WINDOWS_BYTES);
+        let index = self.add(Peer { link: LinkState::Up, is_remote: true, is_pinned: true, ..peer });
+        self.remote.push(index);
         Ok(())
     }
 
-    pub fn take_ended(&mut self, receive_queues: &mut [ReceiveQueue]) -> Option<Ended> {
+    pub fn take_ended(&mut self, receive_queues: &mut Vec<ReceiveQueue>) -> Option<Ended> {
+        let remote = || self.remote.iter().map(|&index| &self.peers[index]);
+        let mut down = remote().filter(|peer| peer.link == LinkState::Down).map(|peer| peer.endpoint);
         let mut has_ended = |peer: &Peer| {
             peer.link == LinkState::Down
-                && peer.receive_queues.iter().flatten().all(|&at| receive_queues[at].peek().is_none())
+                && peer
+                    .receive_queues
+                    .iter()
+                    .flatten()
+                    .all(|&at| receive_queues[at as usize].peek().is_none())
         };
-        let mut remote = self
-            .peers
-            .iter()
-            .filter(|peer| peer.is_remote && peer.link == LinkState::Down)
-            .map(|peer| peer.endpoint);
-        let endpoint = remote.find(|&endpoint| {
-            self.peers.iter().filter(|peer| peer.endpoint == endpoint).all(&mut has_ended)
-        })?;
-        let mut end = Ok(());
-        for peer in self.peers.iter_mut().filter(|peer| peer.endpoint == endpoint) {
-            peer.receive_queues
-                .iter()
-                .flatten()
-                .for_each(|&at| receive_queues[at] = ReceiveQueue::new(NOBODY, Lane::Handlers, None));
-            end = end.and(peer.fault.take().map_or(Ok(()), |error| match error.kind() {
+        let endpoint =
+            down.find(|&endpoint| remote().filter(|peer| peer.endpoint == endpoint).all(&mut has_ended))?;
+        let (mut end, ended) = (
+            Ok(()),
+            Vec::from_iter(self.remote.extract_if(.., |index| self.peers[*index].endpoint == endpoint)),
+        );
+        for index in ended {
+            while let Some(queue) = self.peers[index].receive_queues.into_iter().flatten().next() {
+                self.remove_queue(receive_queues, queue as usize);
+            }
+            self.active.retain(|&active| active != index);
+            end = end.and(self.peers.remove(index).fault.map_or(Ok(()), |error| match error.kind() {
                 ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
                     Err("it ended before its job had finished".into())
                 }
                 _ => Err(error.to_string()),
             }));
-            *peer = Peer { link: LinkState::Down, heard_last: true, ..Peer::new(NOBODY, NOBODY, 0) };
         }
+        self.places.remove(&endpoint);
         Some((endpoint, end))
+    }
+
+    fn set_link(&mut self, index: usize, link: LinkState) {
+        let peer = &mut self.peers[index];
+        let old = std::mem::replace(&mut peer.link, link);
+        let is_counted = !peer.is_pinned && matches!(link, LinkState::Dialling | LinkState::Up);
+        self.stream_count = self.stream_count + usize::from(is_counted)
+            - usize::from(std::mem::replace(&mut peer.is_counted, is_counted));
+        self.dialling = self.dialling + usize::from(link == LinkState::Dialling)
+            - usize::from(old == LinkState::Dialling);
+        peer.age.take().map(|age| self.open.remove(&age));
+        if link == LinkState::Up && !peer.is_pinned {
+            self.renew(index);
+        }
+    }
+
+    /// Makes a peer's connection the last that would be suspended.
+    fn renew(&mut self, index: usize) {
+        self.last_age += 1;
+        self.peers[index].age = Some(self.last_age);
+        self.open.insert(self.last_age, index);
     }
 
     /// Deals with an event, and returns the place of a peer that has become readable.
     fn handle_event(&mut self, event: Event) -> Option<usize> {
+        let mut place =
+            |stream: usize| stream.checked_sub(self.endpoints).unwrap_or_else(|| self.place(stream));
         match event {
-            Event::Readable(stream) => return Some(self.place(stream)),
+            Event::Readable(stream) => return Some(place(stream)),
             Event::Connected(stream) => {
-                let index = self.place(stream);
-                self.peers[index].link = LinkState::Up;
-                self.congestion.tell_new_peer(&mut self.peers[index]);
+                let index = place(stream);
+                match self.peers[index].link {
+                    LinkState::Down => self.streams.close(stream),
+                    link => {
+                        // The peer connects again only once it has read the end of the old stream.
+                        (link == LinkState::Up).then(|| self.end_suspension(index));
+                        self.set_link(index, LinkState::Up);
+                    }
+                }
             }
             Event::Writable(stream) => {
-                let index = self.place(stream);
+                let index = place(stream);
                 self.peers[index].set_blocked(false, &mut *self.streams);
             }
             Event::Lost(stream, error) => {
-                let index = self.place(stream);
+                let index = place(stream);
                 self.lose(index, error);
             }
             Event::CannotAccept(error) => (self.shared.config.report)(Fault::CannotAccept(error)),
@@ -148,15 +236,23 @@ impl ConnectionTable {
         None
     }
 
-    /// If only best-effort messages went to this peer, it may have exited normally. So the error is kept, and is reported only
-    /// once real traffic goes there.
+    fn end_suspension(&mut self, index: usize) {
+        self.set_link(index, LinkState::Closed);
+        let peer = self.activate(index);
+        peer.resumed_at = std::mem::take(&mut peer.suspension).said_at.unwrap_or(peer.resumed_at);
+        (peer.has_sent_records, peer.blocked, peer.error) = (false, false, None);
+        peer.queue.resume();
+    }
+
+    /// If no records went to this peer, it may have exited normally. So the error is kept, and is reported only once real traffic
+    /// goes there.
     fn lose(&mut self, index: usize, error: io::Error) {
-        let (peer, Config { shm, endpoint, .. }) = (&mut self.peers[index], &self.shared.config);
+        self.set_link(index, LinkState::Down);
+        let (peer, config) = (&mut self.peers[index], &self.shared.config);
         self.streams.close(peer.stream);
-        peer.link = LinkState::Down;
         peer.fault = peer.fault.take().or((!peer.is_closing && !peer.heard_last).then_some(error));
         // The thread that found it may leave it for another.
-        peer.is_remote.then(|| shm.bell(*endpoint).ring());
+        peer.is_remote.then(|| config.shm.bell(config.endpoint).ring());
         self.report_if_needed(index);
     }
 
@@ -168,16 +264,25 @@ impl ConnectionTable {
         }
     }
 
+    /// The places of the peers whose connections have not ended.
+    fn live_peers(&self) -> Vec<usize> {
+        self.peers.iter().filter(|(_, peer)| peer.link != LinkState::Down).map(|(index, _)| index).collect()
+    }
+
     /// Starts to end the connections to the endpoints that are `chosen`.
     pub fn say_goodbye(&mut self, chosen: impl Fn(usize) -> bool) {
-        self.peers.iter_mut().for_each(|peer| peer.is_closing |= chosen(peer.endpoint));
+        for index in self.live_peers() {
+            if chosen(self.peers[index].endpoint) {
+                self.activate(index).is_closing = true;
+            }
+        }
         self.transmit();
     }
 
     pub fn close_all(&mut self) {
-        for peer in self.peers.iter_mut().filter(|peer| peer.link != LinkState::Down) {
-            self.streams.close(peer.stream);
-            peer.link = LinkState::Down;
+        for index in self.live_peers() {
+            self.streams.close(self.peers[index].stream);
+            self.set_link(index, LinkState::Down);
         }
     }
 }

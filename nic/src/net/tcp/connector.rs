@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -26,7 +27,7 @@ pub fn connector(address: Option<IpAddr>, link_timeout: Duration) -> io::Result<
 
 impl ConnectionManager {
     fn unreachable(&self, to: usize, error: &io::Error) -> io::Error {
-        io::Error::new(error.kind(), format!("{}: {error}", self.addresses[to]))
+        io::Error::new(error.kind(), format!("{}: {error}", self.describe(to)))
     }
 
     fn finish(&self, news: Outcome) -> io::Result<(usize, Box<dyn Connection>)> {
@@ -52,8 +53,9 @@ impl Connector for ConnectionManager {
     }
 
     fn introduce(&mut self, number: usize, addresses: &[SocketAddr], secret: Secret) {
-        (self.endpoint, self.addresses, self.secret) =
-            (number, addresses.iter().map(SocketAddr::to_string).collect(), secret);
+        let texts = Vec::from_iter(addresses.iter().map(SocketAddr::to_string));
+        (self.endpoint, self.endpoints, self.secret) = (number, texts.len(), secret);
+        self.directory = Arc::new(move |number| Ok(texts[number].clone()));
     }
 
     fn dial(&mut self, to: usize) -> io::Result<()> {

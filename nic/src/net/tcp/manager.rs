@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use super::socket;
 use crate::handshake::{Handshake, Secret};
-use crate::net::Address;
+use crate::net::Directory;
 
 /// Set in the poller's data for the manager's sockets, above the descriptor.
 pub const TOKEN: u64 = 1 << 32;
@@ -54,16 +54,22 @@ pub struct ConnectionManager {
     /// The oldest first.
     attempts: Vec<Attempt>,
     pub poller: Arc<OwnedFd>,
-    /// These three are set before it dials or serves anything.
+    /// These four are set before it dials or serves anything.
     pub endpoint: usize,
+    pub endpoints: usize,
     pub secret: Secret,
-    pub addresses: Arc<[Address]>,
+    pub directory: Directory,
+    /// The poller watches the listener.
+    is_accepting: bool,
     pub limit: Duration,
 }
 
+fn token(socket: impl AsFd) -> EventData {
+    EventData::new_u64(TOKEN | socket.as_fd().as_raw_fd() as u64)
+}
+
 fn watch(poller: &OwnedFd, socket: impl AsFd) -> io::Result<()> {
-    let data = EventData::new_u64(TOKEN | socket.as_fd().as_raw_fd() as u64);
-    Ok(epoll::add(poller, socket, data, EventFlags::IN)?)
+    Ok(epoll::add(poller, &socket, token(&socket), EventFlags::IN)?)
 }
 
 impl ConnectionManager {
@@ -76,13 +82,30 @@ impl ConnectionManager {
             poller,
             endpoint: 0,
             secret: Secret::random()?,
-            addresses: Arc::default(),
+            endpoints: 0,
+            directory: Arc::new(|_| Err(ErrorKind::NotFound.into())),
+            is_accepting: true,
             limit,
         })
     }
 
-    pub fn address(&self, endpoint: usize) -> SocketAddr {
-        super::part(&self.addresses[endpoint], 0).expect("a listener made it")
+    fn address(&self, endpoint: usize) -> io::Result<SocketAddr> {
+        super::part(&(self.directory)(endpoint)?, 0).ok_or_else(|| io::Error::other("its address is garbled"))
+    }
+
+    /// An endpoint's address, for a message.
+    pub fn describe(&self, endpoint: usize) -> String {
+        self.address(endpoint).map_or("an unknown address".into(), |address| address.to_string())
+    }
+
+    /// Leaves further callers in the kernel's queue, for as long as `room` connections are being made.
+    pub fn accept_up_to(&mut self, room: usize) {
+        let accepts = self.attempts.len() < room;
+        if let Some(listener) = self.listener.as_ref().filter(|_| accepts != self.is_accepting) {
+            let events = if accepts { EventFlags::IN } else { EventFlags::empty() };
+            epoll::modify(&*self.poller, listener, token(listener), events).expect("it was added");
+            self.is_accepting = accepts;
+        }
     }
 
     pub fn dial(&mut self, to: usize) -> io::Result<()> {
@@ -90,7 +113,7 @@ impl ConnectionManager {
     }
 
     fn redial(&mut self, dial: Dial) -> io::Result<()> {
-        let socket = socket::connect(self.address(dial.to), self.limit)?;
+        let socket = socket::connect(self.address(dial.to)?, self.limit)?;
         self.enter(socket, Handshake::dial(self.secret, self.endpoint, dial.to), Some(dial))
     }
 
@@ -125,18 +148,18 @@ impl ConnectionManager {
         let Attempt { socket, handshake, dialled, .. } = &mut self.attempts[index];
         let (outcome, dialled) = (handshake.advance(socket.as_fd()).transpose()?, *dialled);
         let loses = |from| is_connected(from) || (self.endpoint < from && self.dial_to(from).is_some());
-        if dialled.is_none()
-            && outcome.as_ref().is_ok_and(|&from| from >= self.addresses.len() || loses(from))
-        {
+        if dialled.is_none() && outcome.as_ref().is_ok_and(|&from| from >= self.endpoints || loses(from)) {
             return None;
         }
-        let Attempt { socket, handshake, since, .. } = self.remove(index);
+        let Attempt { socket, mut handshake, since, .. } = self.remove(index);
         let retry = |this: &mut Self, dial: Dial| {
             this.redial(dial).err().map(|error| Outcome::Unreachable(dial.to, error))
         };
         match (outcome, dialled) {
             (Ok(to), Some(_)) => Some(Outcome::Connected(to, socket)),
             (Ok(from), None) => {
+                // A dialler that has hung up gave way to a dial of ours, whose connection has been suspended since.
+                handshake.advance(socket.as_fd()).ok()?;
                 socket::tune(&socket, self.limit).and_then(|()| handshake.welcome(socket.as_fd())).ok()?;
                 self.dial_to(from).map(|own| self.remove(own));
                 Some(Outcome::Connected(from, socket))
@@ -161,7 +184,7 @@ impl ConnectionManager {
                 // A dialler that cannot even be greeted has gone, or will dial again.
                 let handshake = Handshake::accept(self.secret, self.endpoint, socket.as_fd()).ok()?;
                 self.enter(socket, handshake, None).ok()?;
-                unauthenticated >= self.addresses.len() + SPARE_CONNECTIONS
+                unauthenticated >= self.endpoints + SPARE_CONNECTIONS
             }
             Err(error @ (Errno::MFILE | Errno::NFILE)) if unauthenticated == 0 => {
                 return Some(Outcome::CannotAccept(error.into()));
@@ -175,9 +198,10 @@ impl ConnectionManager {
 
     /// Drops unauthenticated connections that have stayed too long, and gives up a dial whose link is dead.
     pub fn check_timers(&mut self) -> Option<Outcome> {
-        while let Some(old) = self
-            .oldest_unauthenticated()
-            .filter(|&unauthenticated| self.attempts[unauthenticated].since.elapsed() >= self.limit)
+        // While callers are kept waiting, a stranger must not hold a place for long.
+        let stay = if self.is_accepting { self.limit } else { self.limit / 8 };
+        while let Some(old) =
+            self.oldest_unauthenticated().filter(|&oldest| self.attempts[oldest].since.elapsed() >= stay)
         {
             self.remove(old);
         }

@@ -7,11 +7,10 @@
 use std::io;
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 
 use crate::ProgressRequest;
 use crate::handshake::Secret;
-use crate::net::Address;
+use crate::net::Directory;
 use crate::net::stream::Requests;
 
 /// A datagram is the job's token, and then the request.
@@ -27,12 +26,12 @@ pub fn bind(address: IpAddr) -> io::Result<UdpSocket> {
 pub struct Datagrams {
     socket: UdpSocket,
     token: blake3::Hash,
-    addresses: Arc<[Address]>,
+    directory: Directory,
 }
 
 impl Datagrams {
-    pub fn new(socket: UdpSocket, secret: Secret, addresses: Arc<[Address]>) -> Self {
-        Self { socket, token: secret.wake_token(), addresses }
+    pub fn new(socket: UdpSocket, secret: Secret, directory: Directory) -> Self {
+        Self { socket, token: secret.wake_token(), directory }
     }
 }
 
@@ -41,8 +40,8 @@ impl Requests for Datagrams {
         let mut datagram = [0; DATAGRAM_BYTES];
         datagram[TOKEN_BYTES..].copy_from_slice(bytemuck::bytes_of(&request));
         datagram[..TOKEN_BYTES].copy_from_slice(self.token.as_bytes());
-        super::part(&self.addresses[to], 1)
-            .is_some_and(|address| self.socket.send_to(&datagram, address).is_ok())
+        let address = (self.directory)(to).ok().and_then(|address| super::part(&address, 1));
+        address.is_some_and(|address| self.socket.send_to(&datagram, address).is_ok())
     }
 
     /// Takes one datagram, and returns its request if it came from the job.
@@ -70,7 +69,12 @@ mod tests {
         sockets[0].set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
         let mut secrets = [secret, secret, Secret([2; 32])].into_iter();
         let [receiver, member, stranger] = sockets.map(|socket| {
-            Datagrams::new(socket, secrets.next().unwrap(), [format!(" {target}"), " ".into()].into())
+            let addresses = [format!(" {target}"), " ".into()];
+            Datagrams::new(
+                socket,
+                secrets.next().unwrap(),
+                std::sync::Arc::new(move |to| Ok(addresses[to].clone())),
+            )
         });
         let request = ProgressRequest { hops: 3, follow_ups: 5 };
         assert!(stranger.send(0, request));

@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::fd::AsFd;
 
@@ -16,29 +17,27 @@ use crate::net::Fault;
 use crate::net::stream::{BATCH, Event, Op, Outcomes, Streams};
 use crate::os::poller;
 
-#[derive(Default)]
-enum State {
-    #[default]
-    Unused,
-    Open(OwnedFd),
-    Closed,
-}
+/// The streams beyond twice the connections that are kept open: those between leaders, and strangers'.
+const SPARE_STREAMS: usize = 128;
+
+/// Each open socket by its stream's number, with whether this end has finished its direction.
+type States = FxHashMap<usize, (OwnedFd, bool)>;
 
 pub struct Sockets {
     manager: ConnectionManager,
     backend: Backend,
-    /// The state of each stream, by its number.
-    states: Vec<State>,
+    states: States,
+    /// The most sockets at a time, which grows with each that leads to another job.
+    most_streams: usize,
 }
 
-fn open(states: &[State], stream: usize) -> &OwnedFd {
-    let State::Open(socket) = &states[stream] else { unreachable!("only an open stream is used") };
-    socket
+fn open(states: &States, stream: usize) -> &OwnedFd {
+    &states.get(&stream).expect("only an open stream is used").0
 }
 
 impl Sockets {
-    pub fn new(manager: ConnectionManager, backend: Backend) -> Self {
-        Self { states: manager.addresses.iter().map(|_| State::Unused).collect(), manager, backend }
+    pub fn new(manager: ConnectionManager, backend: Backend, connections: usize) -> Self {
+        Self { manager, backend, states: States::default(), most_streams: 2 * connections + SPARE_STREAMS }
     }
 
     fn event(&mut self, news: Outcome) -> Event {
@@ -63,8 +62,9 @@ impl Streams for Sockets {
 
     fn adopt(&mut self, stream: usize, socket: OwnedFd) -> io::Result<()> {
         epoll::add(&*self.manager.poller, &socket, EventData::new_u64(stream as u64), EventFlags::IN)?;
-        self.states.resize_with(self.states.len().max(stream + 1), State::default);
-        self.states[stream] = State::Open(socket);
+        self.close(stream);
+        self.states.insert(stream, (socket, false));
+        self.most_streams += usize::from(stream >= self.manager.endpoints);
         Ok(())
     }
 
@@ -73,28 +73,27 @@ impl Streams for Sockets {
             poller::ready(&self.manager.poller, &mut [const { MaybeUninit::uninit() }; BATCH])
         {
             if data.u64() >= TOKEN {
-                let news =
-                    self.manager.handle_ready(data.u64(), |peer| !matches!(self.states[peer], State::Unused));
+                let news = self.manager.handle_ready(data.u64(), |peer| {
+                    self.states.get(&peer).is_some_and(|(_, is_finished)| !is_finished)
+                });
                 events.extend(news.map(|news| self.event(news)));
                 continue;
             }
             events.extend(flags.contains(EventFlags::OUT).then_some(Event::Writable(data.u64() as usize)));
             events.extend((flags != EventFlags::OUT).then_some(Event::Readable(data.u64() as usize)));
         }
+        self.manager.accept_up_to(self.most_streams.saturating_sub(self.states.len()));
     }
 
     fn check_timers(&mut self, events: &mut Vec<Event>) {
         while let Some(news) = self.manager.check_timers() {
             events.push(self.event(news));
         }
-        let is_dead = |(_, state): &(usize, &State)| matches!(state, State::Open(socket) if socket::is_dead(socket, Duration::ZERO, self.manager.limit));
-        events.extend(
-            self.states
-                .iter()
-                .enumerate()
-                .filter(is_dead)
-                .map(|(stream, _)| Event::Lost(stream, ErrorKind::TimedOut.into())),
-        );
+        let dead = self
+            .states
+            .iter()
+            .filter(|(_, (socket, _))| socket::is_dead(socket, Duration::ZERO, self.manager.limit));
+        events.extend(dead.map(|(&stream, _)| Event::Lost(stream, ErrorKind::TimedOut.into())));
     }
 
     /// A plain call finds nothing sooner than io_uring does.
@@ -119,12 +118,21 @@ impl Streams for Sockets {
         socket::is_acknowledged(open(&self.states, stream))
     }
 
+    fn finish(&mut self, stream: usize) {
+        let (socket, is_finished) = self.states.get_mut(&stream).expect("only an open stream is used");
+        *is_finished = true;
+        // This fails only if the connection has ended, which the next receive finds.
+        let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Write);
+    }
+
     fn close(&mut self, stream: usize) {
-        if let State::Open(socket) = std::mem::replace(&mut self.states[stream], State::Closed) {
+        if let Some((socket, _)) = self.states.remove(&stream) {
+            self.most_streams -= usize::from(stream >= self.manager.endpoints);
             epoll::delete(&*self.manager.poller, &socket).expect("it was added");
             socket::abandon(&socket);
             // A forked child may hold a copy. This fails only if the connection has ended already.
             let _ = rustix::net::shutdown(&socket, rustix::net::Shutdown::Both);
+            self.manager.accept_up_to(self.most_streams.saturating_sub(self.states.len()));
         }
     }
 
@@ -136,6 +144,6 @@ impl Streams for Sockets {
         if error.raw_os_error() == Some(libc::ETIMEDOUT) {
             error = io::Error::other("its host was silent until the kernel gave up (net.ipv4.tcp_retries2)");
         }
-        Fault::Lost { peer, address: self.manager.address(peer).to_string(), error }
+        Fault::Lost { peer, address: self.manager.describe(peer), error }
     }
 }

@@ -44,7 +44,6 @@ impl Collector {
                     keep(inbox.take());
                 }
             }
-            inbox.shrink();
         }
     }
 }

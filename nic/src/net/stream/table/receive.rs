@@ -53,7 +53,10 @@ impl ConnectionTable {
             let last = receiver.last;
             if now > receiver.heard + QUIET_AFTER {
                 return false;
-            } else if receiver.streak >= STREAK && self.parsers[last].is_between_frames() {
+            } else if receiver.streak >= STREAK
+                && self.peers.contains(last)
+                && self.parsers[last].is_between_frames()
+            {
                 return self.read(&mut [last], true, now, receive_queues);
             }
         }
@@ -62,7 +65,7 @@ impl ConnectionTable {
         self.streams.poll(&mut events);
         if now > receiver.timers_checked + TIMER_PERIOD {
             receiver.timers_checked = now;
-            self.peers.iter_mut().for_each(|peer| peer.free_idle_buffers(receive_queues));
+            self.free_idle_buffers();
             self.streams.check_timers(&mut events);
         }
         for index in events.drain(..).filter_map(|event| self.handle_event(event)) {
@@ -87,15 +90,19 @@ impl ConnectionTable {
                 continue;
             }
             let lane = parser.lane().zip(parser.lane().and_then(|lane| peer.receive_queues[lane as usize]));
-            let room = lane.map(|(lane, queue)| (lane, receive_queues[queue].inbox().room()));
+            let room = lane.map(|(lane, queue)| (lane, receive_queues[queue as usize].inbox().room()));
             let Some((lane, room)) = room.filter(|(_, room)| room.len() >= DIRECT_BYTES) else {
                 (ready[len], len) = (index, len + 1);
                 continue;
             };
             let outcome = self.streams.run(&mut [Op::Receive(peer.stream, room)].into_iter(), false)[0];
-            let parsed =
-                parser.filled(lane, outcome.unwrap_or(0), &mut Delivery { peer, receive_queues, shared });
-            moved |= self.conclude(index, outcome, parsed, now);
+            let (before, inboxes) = (peer.frames_heard, &mut self.inboxes);
+            let parsed = parser.filled(
+                lane,
+                outcome.unwrap_or(0),
+                &mut Delivery { peer: (peer, index), inboxes, receive_queues, shared },
+            );
+            moved |= self.conclude(index, (outcome, parsed), before, now);
         }
         let streams = ready[..len].iter().map(|&index| self.peers[index].stream);
         let part = PART_BYTES.min(STAGING_BYTES / len.max(1));
@@ -105,24 +112,29 @@ impl ConnectionTable {
         for (at, (&index, outcome)) in ready[..len].iter().zip(outcomes).enumerate() {
             let bytes = &self.receiver.staging[at * part..][..outcome.unwrap_or(0)];
             let (peer, parser) = (&mut self.peers[index], &mut self.parsers[index]);
-            let before = peer.frames_heard;
-            let parsed = parser.feed(bytes, &mut Delivery { peer, receive_queues, shared: &self.shared });
-            let news = peer.frames_heard != before || !parser.is_between_frames();
-            moved |= self.conclude(index, outcome, parsed, now) && news;
+            let (before, inboxes, shared) = (peer.frames_heard, &mut self.inboxes, &*self.shared);
+            let parsed =
+                parser.feed(bytes, &mut Delivery { peer: (peer, index), inboxes, receive_queues, shared });
+            let news = peer.frames_heard != before || parser.lane().is_some();
+            moved |= self.conclude(index, (outcome, parsed), before, now) && news;
         }
         moved
     }
 
-    /// Deals with the end of a connection, if this receive found it. True if it brought bytes.
+    /// Counts the frames that a receive has brought since there were `frames_before`, and deals with the end of the stream, if it found
+    /// that. True if it brought bytes.
     fn conclude(
         &mut self,
         index: usize,
-        outcome: Result<usize, Errno>,
-        parsed: Result<(), Malformed>,
+        received: (Result<usize, Errno>, Result<(), Malformed>),
+        frames_before: u64,
         now: Instant,
     ) -> bool {
         let (peer, receiver) = (&self.peers[index], &mut self.receiver);
-        let error = match (outcome, parsed) {
+        if !peer.is_remote {
+            self.counters.balance = self.counters.balance.wrapping_sub(peer.frames_heard - frames_before);
+        }
+        let error = match received {
             (Err(Errno::AGAIN | Errno::INTR), _) => return false,
             (_, Err(Malformed(what))) => {
                 std::io::Error::new(ErrorKind::InvalidData, format!("it sent {what}"))
@@ -130,11 +142,48 @@ impl ConnectionTable {
             (Ok(1..), _) if !peer.heard_last => {
                 receiver.streak = if receiver.last == index { receiver.streak.saturating_add(1) } else { 1 };
                 (receiver.last, receiver.heard) = (index, now);
+                peer.suspension.is_heard.then(|| self.activate(index));
+                return true;
+            }
+            (Ok(0), _)
+                if peer.suspension.is_heard
+                    && peer.suspension.said_at.is_some()
+                    && peer.queue.waiting().is_empty() =>
+            {
+                self.streams.close(peer.stream);
+                self.end_suspension(index);
                 return true;
             }
             (outcome, _) => peer.error.or(outcome.err()).unwrap_or(Errno::CONNRESET).into(),
         };
         self.lose(index, error);
         true
+    }
+
+    /// Counts what has been consumed, returns the credit that is due, and takes away the receive queues that are empty.
+    pub fn give_credit(&mut self, receive_queues: &mut Vec<ReceiveQueue>) {
+        for at in (0..receive_queues.len()).rev() {
+            let (index, lane) = (self.inboxes.owners[at], receive_queues[at].lane());
+            let (peer, bytes) = (&mut self.peers[index], receive_queues[at].inbox().take_consumed());
+            if bytes > 0 {
+                self.counters.consumed =
+                    self.counters.consumed.wrapping_add(if peer.is_remote { 0 } else { bytes as u64 });
+                (peer.owed[lane as usize], peer.is_being_consumed) =
+                    (peer.owed[lane as usize] + bytes as u32, true);
+                peer.return_credit(peer.window / 4).then(|| self.activate(index));
+            }
+            if receive_queues[at].inbox().is_empty() {
+                self.remove_queue(receive_queues, at);
+            }
+        }
+    }
+
+    pub(super) fn remove_queue(&mut self, receive_queues: &mut Vec<ReceiveQueue>, at: usize) {
+        self.peers[self.inboxes.owners[at]].receive_queues[receive_queues[at].lane() as usize] = None;
+
+        self.inboxes.remove(receive_queues, at);
+        if let Some(moved) = receive_queues.get(at) {
+            self.peers[self.inboxes.owners[at]].receive_queues[moved.lane() as usize] = Some(at as u32);
+        }
     }
 }
