@@ -18,7 +18,7 @@ use amlink_engine::buffer::Loan;
 use amlink_engine::rma::Server;
 use amlink_engine::rma::shared_memory::{MemoryKey, SharedWindowMemory, Unit};
 use amlink_engine::rma::window::Memory;
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use epoch::Epochs;
 use targets::{Sizes, Target, Targets};
 

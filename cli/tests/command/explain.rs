@@ -27,7 +27,7 @@ fn it_follows_the_settings() {
     assert_eq!(summary("bcast -n 8 --bytes 64k --rules mpich"), r#""scatter-recursive-doubling" false"#);
     assert_eq!(summary("bcast -n 8 --bytes 64k --algorithms bcast=two-phase"), r#""two-phase" false"#);
     assert_eq!(summary("allgather -n 6 --bytes 81919"), r#""bruck" false"#);
-    assert_eq!(summary("allreduce -n 1000000 --bytes 8 --rank 999999"), r#""recursive-doubling" false"#);
+    assert_eq!(summary("allreduce -n 2000000 --bytes 8 --rank 999999"), r#""recursive-doubling" false"#);
     fails(&mut amlink("explain bcast --algorithms bcast=ring"), 2, "AMLINK_ALGORITHMS");
     fails(&mut amlink("explain bcast -n 4 --root 4"), 2, "no rank 4");
     fails(&mut amlink("explain alltoall -n 100000 --bytes 1MiB --goal /dev/null"), 2, "the limit is");

@@ -76,7 +76,7 @@ fn bad_usage_exits_with_2_and_names_the_cause() {
         ("bench fanin --transport tcp --interface no-such-net0", "this host's addresses are"),
         ("info --link-timeout 1", "from 5 to"),
         ("bench fanin -host a", "'--host'"),
-        ("run -n 0 true", "from 1 to 1024"),
+        ("run -n 0 true", "from 1 to 1048576"),
         ("run -n 2 -- /no/such/program", "/no/such/program"),
         ("bench fanin -n 1", "at least 2 ranks"),
         ("bench fanin --bytes 4", "from 8"),

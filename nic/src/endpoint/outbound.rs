@@ -242,8 +242,8 @@ impl Outbound {
         is_used.then(|| unsafe { memory.reset() });
         memory.control().has_reader.store(true, Relaxed);
         match self.network_to(to) {
-            // SAFETY: this is the one reader of this opening.
             Some(network) => {
+                // SAFETY: this is the one reader of this opening.
                 network.open(to, self.lane, unsafe { RingConsumer::new(shm, me, self.lane, number) })
             }
             None if self.write_entry(to, Entry::Open(number), 0, |_| ()) => {}
