@@ -1,6 +1,6 @@
 //! The handlers' lane. It never waits: what finds no room goes into an overflow, in order.
 //!
-//! Above a soft mark the rank is congested, and so are [the ranks whose handlers feed it](congestion). A congested rank reads only
+//! Above a soft mark the rank is congested, and so are the ranks whose handlers feed it. A congested rank reads only
 //! other handlers' lanes, so the programs that send to it soon find no room and wait. Every rank always reads the handlers' lanes, so
 //! the overflow drains, and it can grow further only through handlers that multiply messages.
 

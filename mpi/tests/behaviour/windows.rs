@@ -119,9 +119,10 @@ fn mistakes_touch_nothing() {
 #[test]
 fn a_rank_that_imitates_the_making_of_a_window_cannot_aim_it_at_other_memory() {
     suite(2).threads().mpi(|world| {
+        let is_near = world.job_rank().shares_memory_with(1 - world.rank());
         if world.rank() == 1 {
             let made = world.allocate_window::<u64>(1);
-            if !crate::suite::over_network() {
+            if is_near {
                 refused(made, ErrorClass::NoMem, "not making the same window");
             }
             return Ok(());
@@ -134,7 +135,7 @@ fn a_rank_that_imitates_the_making_of_a_window_cannot_aim_it_at_other_memory() {
         )?;
         agree()?;
         let extent = [0u64, 4096, 0, 1];
-        if !crate::suite::over_network() {
+        if is_near {
             copy.process_at_rank(0)
                 .broadcast_into(&mut [&extent[..], &extent, &[48, 72, 0], &[0; 4]].concat())?;
         }

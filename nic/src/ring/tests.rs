@@ -203,27 +203,28 @@ fn under_loom_two_writers_of_a_shared_ring_lose_nothing_and_keep_their_order() {
         let words = (0..8).map(|_| (LoomWord::new(0), UnsafeCell::new(()))).collect();
         let (memory, tail) =
             (Arc::new(Modelled { words, credit: LoomWord::new(0) }), Arc::new(LoomWord::new(0)));
-        let write = |tags: &'static [u64]| {
+        // Nobody waits, because loom cannot bound two threads that spin. A writer returns what it has had no room for.
+        let write = |tags: Vec<u64>| {
             let (memory, tail) = (memory.clone(), tail.clone());
-            move || {
-                for &tag in tags {
-                    while shared::push(&memory, &*tail, header(tag, 8), |to| to.fill(tag as u8)).is_none() {
-                        loom::thread::yield_now();
-                    }
-                }
-            }
+            let push =
+                move |&tag: &u64| shared::push(&memory, &*tail, header(tag, 8), |to| to.fill(tag as u8));
+            move || Vec::from_iter(tags.into_iter().skip_while(|tag| push(tag).is_some()))
         };
-        write(&[1])();
+        write(vec![1])();
         let (mut reader, mut tags) = (Reader::new(memory.clone(), 0), Vec::new());
         assert_eq!(take(&mut reader), Some((1, vec![1; 8])));
-        let writers = [loom::thread::spawn(write(&[2, 3])), loom::thread::spawn(write(&[4]))];
-        while tags.len() < 3 {
-            match take(&mut reader) {
-                Some((tag, bytes)) => tags.extend(Some(tag).filter(|_| bytes == [tag as u8; 8])),
-                None => loom::thread::yield_now(),
+        let mut drain = || {
+            while let Some((tag, bytes)) = take(&mut reader) {
+                assert_eq!(bytes, [tag as u8; 8]);
+                tags.push(tag);
             }
-        }
-        writers.into_iter().for_each(|writer| writer.join().unwrap());
+        };
+        let writers = [vec![2, 3], vec![4]].map(|tags| loom::thread::spawn(write(tags)));
+        drain();
+        let left = writers.into_iter().flat_map(|writer| writer.join().unwrap()).collect();
+        drain();
+        assert_eq!(write(left)(), []);
+        drain();
         assert!([[2, 3, 4], [2, 4, 3], [4, 2, 3]].iter().any(|order| tags == order), "{tags:?}");
     });
 }
