@@ -23,7 +23,7 @@ use crate::net::{Counters, Ended, Fault};
 /// For each lane, up to 32 peers together can make a rank keep this much. So can each process of another job, since neither
 /// end knows the other's settings.
 const WINDOWS_BYTES: usize = 8 << 20;
-/// The most peers that wait for a connection before records for further ones are refused.
+/// The most connections that are being opened at once.
 const MOST_DIALS: usize = 256;
 /// The most peers that are remembered as having been sent records.
 const MOST_RECEIVERS: usize = 64;
@@ -83,6 +83,12 @@ impl ConnectionTable {
 
     fn most_dials(&self) -> usize {
         self.shared.config.connections.div_ceil(2).min(MOST_DIALS)
+    }
+
+    /// The most peers that wait for a connection before records for further ones are refused. Their records gather meanwhile, so
+    /// the more may wait, the more each opening carries.
+    fn most_unconnected(&self) -> usize {
+        (4 * self.shared.config.connections).max(MOST_DIALS)
     }
 
     fn take_counters(&mut self, index: usize) {

@@ -22,6 +22,7 @@ impl ConnectionTable {
         }
         self.suspend_oldest();
         let (mut moved, mut batch, mut len, mut at) = (false, [0u32; BATCH], 0, 0);
+        let mut first_unconnected = 0;
         self.unconnected = 0;
         while let Some(&index) = self.active.get(at) {
             let peer = &mut self.peers[index];
@@ -31,6 +32,9 @@ impl ConnectionTable {
             }
             let is_usual = peer.link == LinkState::Up && !peer.is_closing && !peer.suspension.is_heard;
             if !is_usual {
+                if self.unconnected == 0 {
+                    first_unconnected = at;
+                }
                 self.advance_link(index);
             }
             let peer = &self.peers[index];
@@ -44,7 +48,11 @@ impl ConnectionTable {
                 moved |= self.flush(&batch[..std::mem::take(&mut len)]);
             }
         }
-        if self.is_starved && self.unconnected < self.most_dials() {
+        // Peers take turns at being dialled.
+        if self.unconnected > 0 {
+            self.active.rotate_left(first_unconnected);
+        }
+        if self.is_starved && self.unconnected < self.most_unconnected() {
             self.is_starved = false;
             wake_senders(&self.shared.config);
         }
@@ -81,7 +89,7 @@ impl ConnectionTable {
     /// Makes room for the peers that wait for a connection. One that has been used since its last turn gets another.
     #[inline]
     fn suspend_oldest(&mut self) {
-        while self.open.len() + self.unconnected > self.shared.config.connections
+        while self.open.len() + self.unconnected.min(self.most_dials()) > self.shared.config.connections
             && let Some((_, index)) = self.open.pop_first()
         {
             let peer = &mut self.peers[index];
@@ -190,7 +198,7 @@ impl ConnectionTable {
         let is_new = known
             .map(|index| &self.peers[index])
             .is_none_or(|peer| peer.link == LinkState::Closed && !peer.is_active);
-        if is_new && self.unconnected >= self.most_dials() {
+        if is_new && self.unconnected >= self.most_unconnected() {
             self.is_starved = true;
             return None;
         }
