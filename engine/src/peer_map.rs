@@ -15,12 +15,17 @@ pub struct PeerMap<T> {
 impl<T: Default> PeerMap<T> {
     #[inline(always)]
     pub fn get(&self, peer: usize) -> Option<&T> {
-        self.dense.get(peer).or_else(|| self.sparse.get(&peer))
+        if peer < DENSE { Some(&self.dense[peer]) } else { self.get_sparse(peer) }
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, peer: usize) -> Option<&mut T> {
-        self.dense.get_mut(peer).or_else(|| self.sparse.get_mut(&peer))
+        if peer < DENSE { Some(&mut self.dense[peer]) } else { self.sparse.get_mut(&peer) }
+    }
+
+    #[inline(never)]
+    fn get_sparse(&self, peer: usize) -> Option<&T> {
+        self.sparse.get(&peer)
     }
 
     /// The peer's value, which is given room if it has none.

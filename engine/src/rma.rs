@@ -80,10 +80,16 @@ impl Initiator {
     }
 
     /// Notes that an access is about to be shipped to `rank`, which exists.
-    #[inline]
+    #[inline(always)]
     fn mark_unflushed(&self, rank: usize) {
-        if !std::mem::replace(self.listed.borrow_mut().entry(rank), true) {
-            self.unflushed.borrow_mut().push(rank);
+        if self.listed.borrow().get(rank) != Some(&true) {
+            self.list(rank);
         }
+    }
+
+    #[cold]
+    fn list(&self, rank: usize) {
+        *self.listed.borrow_mut().entry(rank) = true;
+        self.unflushed.borrow_mut().push(rank);
     }
 }

@@ -37,7 +37,9 @@ impl Envelope {
 
     #[inline(always)]
     pub fn takes(self, message: Self) -> bool {
-        message.with_wildcards(self.wildcards()) == self
+        self.context == message.context
+            && (self.source == message.source || self.source == ANY_SOURCE)
+            && (self.tag == message.tag || self.tag == ANY_TAG)
     }
 
     /// The status of a message of `sent` bytes, received into `room`.

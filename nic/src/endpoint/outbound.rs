@@ -117,9 +117,16 @@ impl Outbound {
         queue: &SendQueue,
         header: u64,
         len: usize,
-        fill: impl FnOnce(&mut [u8]),
+        mut fill: impl FnMut(&mut [u8]),
     ) -> bool {
-        let written = queue.writer.push(header, len, fill);
+        // Passed on as it is, `fill` would be called through a shim that may not be inlined.
+        #[allow(clippy::redundant_closure)]
+        let written = queue.writer.push(
+            header,
+            len,
+            #[inline(always)]
+            |payload| fill(payload),
+        );
         // SAFETY: a send queue that takes a record is not vacant, and we keep the node segment mapped.
         if written && unsafe { queue.bell.as_ref() }.is_armed() {
             self.wake_reader(queue);
