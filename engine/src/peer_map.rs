@@ -23,6 +23,12 @@ impl<T: Default> PeerMap<T> {
         if peer < DENSE { Some(&mut self.dense[peer]) } else { self.sparse.get_mut(&peer) }
     }
 
+    /// [`Self::get`] if that takes no hashing.
+    #[inline(always)]
+    pub fn get_dense(&self, peer: usize) -> Option<&T> {
+        self.dense.get(peer)
+    }
+
     #[inline(never)]
     fn get_sparse(&self, peer: usize) -> Option<&T> {
         self.sparse.get(&peer)

@@ -82,14 +82,15 @@ impl Initiator {
     /// Notes that an access is about to be shipped to `rank`, which exists.
     #[inline(always)]
     fn mark_unflushed(&self, rank: usize) {
-        if self.listed.borrow().get(rank) != Some(&true) {
+        if self.listed.borrow().get_dense(rank) != Some(&true) {
             self.list(rank);
         }
     }
 
-    #[cold]
+    #[inline(never)]
     fn list(&self, rank: usize) {
-        *self.listed.borrow_mut().entry(rank) = true;
-        self.unflushed.borrow_mut().push(rank);
+        if !std::mem::replace(self.listed.borrow_mut().entry(rank), true) {
+            self.unflushed.borrow_mut().push(rank);
+        }
     }
 }

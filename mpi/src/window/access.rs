@@ -238,10 +238,8 @@ impl<'r> Untyped<'r> {
     #[inline(always)]
     #[track_caller]
     pub fn access_run(&self, action: Action, target: usize, displacement: isize, run: &mut Loan<'_>) -> bool {
-        let Some(target) = self
-            .targets
-            .get(target)
-            .filter(|target| target.is_near && self.is_direct && self.is_open(target))
+        let Some(target) =
+            self.targets.get_near(target).filter(|target| self.is_direct && self.is_open(target))
         else {
             return false;
         };

@@ -92,9 +92,20 @@ impl Targets {
         self.first.get(place).copied().or_else(|| self.look_up(place))
     }
 
+    /// A target that this rank can load from and store to.
+    #[inline(always)]
+    pub fn get_near(&self, place: usize) -> Option<&Target> {
+        self.first.get(place).or_else(|| self.search(place))
+    }
+
+    #[inline(never)]
+    fn search(&self, place: usize) -> Option<&Target> {
+        self.near.get(&place)
+    }
+
     #[inline(never)]
     fn look_up(&self, place: usize) -> Option<Target> {
-        self.near.get(&place).copied().or_else(|| Some(self.sizes.target(place, self.ranks.get(place)?)))
+        self.search(place).copied().or_else(|| Some(self.sizes.target(place, self.ranks.get(place)?)))
     }
 
     /// The near targets, in order.
