@@ -84,7 +84,7 @@ impl Rank {
         visit: impl FnOnce(&mut Handlers) -> Result<T>,
     ) -> Result<T> {
         self.worker().may_wait(what)?;
-        visit(self.worker().shared.engine().open()?.0)
+        visit(self.worker().engine().open()?.0)
     }
 
     /// This rank's number, from 0.

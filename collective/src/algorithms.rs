@@ -52,6 +52,7 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
     let mut output = BufferRange { space: Space::Output, at: 0, len: output_len };
     // In place, a rank that holds every block keeps its own where it lies.
     let own_at = |holds_all: bool| if call.in_place && holds_all { call.counts.offset(rank) } else { 0 };
+    let commutes = call.operation != crate::Operation::Ordered;
     match call.collective {
         Barrier if algorithm == TwoPhase => grid::allreduce(group, call, output),
         Barrier => ring::disseminate(group, output),
@@ -94,11 +95,14 @@ pub fn build(schedule: &mut Schedule, call: &Call<'_>, algorithm: Algorithm, ran
                 _ => alltoall::direct(group, from, into, 1),
             }
         }
+        Reduce if algorithm == Binomial && tree::only_gives(group, root, commutes) => {
+            tree::reduce(group, root, input, commutes)
+        }
         Reduce => {
             let sum = if rank == root { output } else { group.scratch(len) };
             group.copy(input, sum);
             match algorithm {
-                Binomial => tree::reduce(group, root, sum, call.operation != crate::Operation::Ordered),
+                Binomial => tree::reduce(group, root, sum, commutes),
                 Rabenseifner => doubling::rabenseifner(group, sum, Some(root)),
                 _ => grid::reduce(group, call, sum),
             }

@@ -207,6 +207,7 @@ impl<'a> Call<'a> {
     }
 
     /// The elements that `rank` needs in its input and output buffers.
+    #[inline]
     pub fn buffer_lens(&self, rank: usize) -> [usize; 2] {
         use Collective::*;
         let (all, own) = (self.len(), if self.collective.has_blocks() { self.counts.count(rank) } else { 0 });

@@ -2,8 +2,8 @@
 
 use crate::{Algorithm, Call, Collective, Operation};
 
-/// The most that one rank sends in an `alltoall` through shared memory.
-pub const SHARED_ALLTOALL_BYTES: usize = 1 << 20;
+/// The most that all the blocks of one rank come to, in a call through shared memory.
+pub const SHARED_BLOCKS_BYTES: usize = 1 << 20;
 /// Below this, a root that can run ahead by messages beats one that waits for all in shared memory.
 const SHARED_BCAST_BYTES: usize = 32 << 10;
 
@@ -52,8 +52,13 @@ impl Policy {
             _ if !self.shared_memory || self.forced.0[collective as usize].is_some() => None,
             Collective::Barrier | Collective::Allreduce => Some("always"),
             Collective::Bcast => (ranks > 2 && bytes >= SHARED_BCAST_BYTES).then_some("p > 2 and n ≥ 32,768"),
-            Collective::Alltoall if ranks <= 2 => (bytes <= 8192).then_some("p ≤ 2 and n ≤ 8,192"),
-            Collective::Alltoall => (bytes <= SHARED_ALLTOALL_BYTES).then_some("p > 2 and n ≤ 1,048,576"),
+            Collective::Alltoall
+            | Collective::Allgather
+            | Collective::Allgatherv
+            | Collective::ReduceScatter => match ranks {
+                ..=2 => (bytes <= 8192).then_some("p ≤ 2 and n ≤ 8,192"),
+                _ => (bytes <= SHARED_BLOCKS_BYTES).then_some("p > 2 and n ≤ 1,048,576"),
+            },
             _ => None,
         }
     }

@@ -105,21 +105,25 @@ pub struct Buffers<'a> {
 }
 
 impl Buffers<'_> {
+    #[inline(always)]
     fn range(&self, place: BufferRange) -> std::ops::Range<usize> {
         place.at * self.element_bytes..(place.at + place.len) * self.element_bytes
     }
 
     /// The bytes of a place.
+    #[inline(always)]
     pub fn read(&self, place: BufferRange) -> &[u8] {
         &[self.input, self.output, self.scratch][place.space as usize][self.range(place)]
     }
 
     /// The bytes of a place that a step writes.
+    #[inline(always)]
     pub fn write(&mut self, place: BufferRange) -> &mut [u8] {
         self.pair(BufferRange { space: Space::Input, at: 0, len: 0 }, place).1
     }
 
     /// Both places of a [`Step::Local`].
+    #[inline(always)]
     pub fn pair(&mut self, from: BufferRange, into: BufferRange) -> (&[u8], &mut [u8]) {
         let (source, target) = (self.range(from), self.range(into));
         let (written, other) = match into.space {

@@ -6,6 +6,6 @@ mod scope;
 mod segments;
 
 pub use chunks::{Chunks, chunk_number};
-pub use loan::Loan;
+pub use loan::{Loan, Strided};
 pub use scope::{Lease, Scope, Scopes};
 pub use segments::{Address, Segments, Shape, explain};

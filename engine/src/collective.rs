@@ -12,6 +12,7 @@ mod protocol;
 pub mod quiescence;
 mod relay;
 mod run;
+mod schedules;
 mod shared;
 mod signature;
 mod start;

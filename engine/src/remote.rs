@@ -117,7 +117,7 @@ pub fn peer_named(worker: &Worker, name: Name, is_fresh: bool) -> Result<Option<
 
 /// Makes the process at the other end of a connection a peer. Threads that meet the same process at once may each add one.
 pub fn add_connection(worker: &Worker, name: Name, connection: OwnedFd) -> Result<()> {
-    let (job, engine) = (&worker.shared.job, &mut *worker.shared.engine());
+    let (job, engine) = (&worker.shared.job, &mut *worker.engine());
     let refused = |error| system_error("watch a link to another job", &error);
     let listen = || tcp::listen(None, false, job.settings.tcp_backend != TcpBackend::Sockets);
     let start = || {
@@ -169,7 +169,7 @@ fn say_leaving(engine: &mut Engine, peer: usize, team: u64, is_last: bool) -> Re
 pub(crate) fn disconnect(worker: &Worker, team: u64, peers: impl Iterator<Item = usize>) -> Result<()> {
     let (mut awaited, mut closing) = (Vec::new(), Vec::new());
     for peer in peers {
-        let engine = &mut *worker.shared.engine();
+        let engine = &mut *worker.engine();
         let is_unlinked =
             engine.open::<Remotes>()?.0.by_peer.get(&peer).map(|remote| Arc::strong_count(&remote.link) == 1);
         if let Some(is_last) = is_unlinked.map(|is_unlinked| is_unlinked && !is_sending_to(engine, peer)) {
@@ -210,7 +210,7 @@ pub(crate) fn finish(worker: &Worker, at: CallSite) -> Result<()> {
         return Ok(());
     }
     let peers = worker.with(|remotes: &mut Remotes, _| Vec::from_iter(remotes.by_peer.keys().copied()))?;
-    peers.iter().try_for_each(|&peer| say_leaving(&mut worker.shared.engine(), peer, FINISHING, false))?;
+    peers.iter().try_for_each(|&peer| say_leaving(&mut worker.engine(), peer, FINISHING, false))?;
     worker.wait_on_engine(Wait { at, ..Wait::new("receives in another job") }, |engine| {
         for &peer in &peers {
             if !engine.open::<Remotes>()?.0.by_peer[&peer].has_left(FINISHING) && is_sending_to(engine, peer)

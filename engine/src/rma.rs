@@ -12,6 +12,7 @@ mod flush;
 mod remote_chunks;
 pub mod shared_memory;
 mod target;
+pub mod update;
 pub mod window;
 
 use std::cell::RefCell;

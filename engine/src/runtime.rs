@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, MutexGuard};
 
 use amlink_offload::{Claims, Coprocessor, CoprocessorSettings, Pinned, Policy, pin};
 
@@ -50,7 +50,7 @@ impl Runtime {
         let profiler = settings.profile.as_ref().map(|_| Arc::new(Profiler::new(job.rank, job.ranks)));
         let worker = Worker::new(job.clone(), Segments::new(chunks.clone()), profiler.clone())?;
         {
-            let engine = &mut *worker.shared.engine();
+            let engine = &mut *worker.engine();
             engine.attach(Server::default())?;
             engine.attach(CollectiveEngine::new(job.ranks))?;
             engine.attach(Remotes::default())?;
@@ -139,7 +139,7 @@ impl Runtime {
     }
 
     /// Collective. Returns the engine as it was when the job was quiet.
-    pub fn quiesce(&self, signature: CallSignature<'_>) -> Result<MutexGuard<'_, Engine>> {
+    pub fn quiesce(&self, signature: CallSignature<'_>) -> Result<amlink_nic::Guard<'_, Engine>> {
         quiesce(&self.worker, self.teams.barrier(), signature)
     }
 
@@ -163,7 +163,7 @@ impl Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         self.writer = None;
-        let (shared, job) = (&self.worker.shared, &self.worker.shared.job);
+        let job = &self.worker.shared.job;
         if self.finished {
             job.failure_state.launcher.iter().for_each(|launcher| launcher.finish());
         } else {
@@ -174,10 +174,10 @@ impl Drop for Runtime {
         }
         job.shm.leave(job.rank);
         self.coprocessor = None;
-        shared.engine().close();
+        self.worker.engine().close();
         // Closures and state may hold the shared state, which holds them. They are dropped outside the lock.
-        let protocols = std::mem::take(&mut shared.engine().dispatch.protocols);
-        shared.engine().dispatch.state.segments = Segments::new(Chunks::new(job.shm.clone()));
+        let protocols = std::mem::take(&mut self.worker.engine().dispatch.protocols);
+        self.worker.engine().dispatch.state.segments = Segments::new(Chunks::new(job.shm.clone()));
         drop(protocols);
     }
 }

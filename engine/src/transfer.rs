@@ -161,18 +161,11 @@ impl<T> Transfers<T> {
         self.requests.insert(Request { data, completion: Completion::default(), stage: Stage::Idle })
     }
 
-    /// Starts a send of `len` bytes by rendezvous. The RTS is `head`, then the length and the request.
-    pub fn send_rts(
-        &mut self,
-        to: usize,
-        (tag, head): (Tag, &[u64]),
-        data: T,
-        len: usize,
-        cx: &mut ProtocolContext<'_>,
-    ) -> Result<RequestId> {
-        let id = self.insert(data);
-        self.requests[id].stage = Stage::AwaitingCts { to, is_cancelling: false };
-        cx.send(to, tag, head, &Loan::of(&[len, id])).map(|()| id)
+    /// Makes the request of a send by rendezvous. The caller sends the RTS, which names that request.
+    #[inline]
+    pub fn await_cts(&mut self, to: usize, data: T) -> RequestId {
+        let stage = Stage::AwaitingCts { to, is_cancelling: false };
+        self.requests.insert(Request { data, completion: Completion::default(), stage })
     }
 
     /// Readies a receive for `len` bytes that a peer has been asked for. If that is none, the receive ends at once, and
@@ -257,12 +250,12 @@ impl<T> Transfers<T> {
     }
 
     /// Takes a record whose part is below [`PARTS`]. `remove_rts` removes the unexpected RTS of one of the sender's requests,
-    /// and says whether it was there.
+    /// if it is there, and returns the length of the eager data that came with it.
     pub fn accept(
         &mut self,
         (tag, sender, payload): (Tag, usize, &[u8]),
         buffers: &mut impl Buffers<T>,
-        remove_rts: impl FnOnce(RequestId) -> bool,
+        remove_rts: impl FnOnce(RequestId) -> Option<usize>,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
         let ([first], rest) = split_words(payload);
@@ -283,11 +276,11 @@ impl<T> Transfers<T> {
             },
             DATA => return self.land(id, rest, buffers, cx),
             CANCEL => {
-                return if remove_rts(id) {
-                    cx.signal(sender, Tag::of_part(cx.kind, CANCELLED, 0), &[first])
-                } else {
-                    Ok(())
-                };
+                let Some(eager_bytes) = remove_rts(id) else { return Ok(()) };
+                if eager_bytes > 0 {
+                    self.refund(sender, eager_bytes, cx)?;
+                }
+                return cx.signal(sender, Tag::of_part(cx.kind, CANCELLED, 0), &[first]);
             }
             _ => self.complete(id, true, buffers),
         }

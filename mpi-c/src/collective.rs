@@ -1,10 +1,14 @@
 //! The collectives. An argument that the standard ignores at this rank is not looked at.
 
+mod plain;
+
 use amlink_collective::{Collective, Root};
 use amlink_engine::buffer::Scope;
 use amlink_mpi::internal::{
     Call, Data, {self as mpi},
 };
+
+use plain::Items;
 
 use crate::communicator::CommObject;
 use crate::operation::Applied;
@@ -75,6 +79,11 @@ impl Role {
         starts: In<impl Number>,
         datatype: Datatype,
     ) -> Result<Part> {
+        if self.is_root
+            && let Some(part) = plain::consecutive(self.comm.peers(), buffer, counts, starts, datatype)
+        {
+            return Ok(part);
+        }
         self.laid_out(buffer, counts, starts, |_| Ok((datatype, datatype.get()?.datatype.extent())))
     }
 
@@ -127,27 +136,6 @@ impl Role {
         }
     }
 
-    /// Runs an all-reduce, if it blocks and has plain items and a predefined operation.
-    #[inline(always)]
-    fn all_reduce_run(
-        &self,
-        sendbuf: Source,
-        recvbuf: Target,
-        count: impl Number,
-        datatype: Datatype,
-        op: Op,
-    ) -> Option<Result<()>> {
-        let output = recvbuf
-            .run(count, datatype)
-            .filter(|_| self.request.is_none() && self.comm.remote_group().is_none())?;
-        let input = if sendbuf.is_in_place() { None } else { Some(sendbuf.run(count, datatype)?) };
-        let combiner = mpi::combiner(op.plain()?, datatype.plain()?.0)?;
-        Some(
-            mpi::all_reduce_run(&self.comm, input, output, count.wide() as usize, combiner)
-                .map_err(Failure::from),
-        )
-    }
-
     #[inline(never)]
     fn reduce(
         &self,
@@ -194,18 +182,28 @@ fn unless_in_place(buffer: Source, part: impl FnOnce() -> Result<Part>) -> Resul
 
 functions! {
     fn Barrier(comm: Comm) on comm {
-        Role::new(comm, None)?.go(Collective::Barrier, Part::default(), Part::default(), None)
+        let role = Role::new(comm, None)?;
+        match role.comm.remote_group() {
+            None => Ok(role.comm.barrier()?),
+            Some(_) => role.go(Collective::Barrier, Part::default(), Part::default(), None),
+        }
     }
     fn Ibarrier(comm: Comm, request: New<Request>) on comm {
         Role::new(comm, Some(*request))?.go(Collective::Barrier, Part::default(), Part::default(), None)
     }
 }
 
-/// Defines each collective in its blocking and its immediate form. Its body has the rank's role under the name given.
+/// Defines each collective in its blocking and its immediate form. Its body has the rank's role under the name given. The blocking
+/// form first tries [`plain::run`], if it is given the arguments for that.
 macro_rules! both {
-    ($role:ident $(fn $blocking:ident $immediate:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {
+    ($role:ident $(
+        fn $blocking:ident $immediate:ident($($argument:ident: $type:ty),* $(,)?) $(try ($($plain:expr),*))? $body:block
+    )*) => {
         counted! {$(
             fn $blocking($($argument: $type,)* comm: Comm) on comm {
+                $(if let Some(outcome) = plain::run(comm, $($plain),*) {
+                    return outcome;
+                })?
                 let $role = Role::new(comm, None)?;
                 $body
             }
@@ -219,13 +217,15 @@ macro_rules! both {
 
 both! {
     role
-    fn Bcast Ibcast(buffer: Target, count: Count, datatype: Datatype, root: Int) {
+    fn Bcast Ibcast(buffer: Target, count: Count, datatype: Datatype, root: Int)
+    try (Collective::Bcast, root, Items::of(buffer, count, datatype), Items::of(buffer, count, datatype), None) {
         let data = (root != PROC_NULL).then(|| buffer.data(count, datatype)).transpose()?;
         role.at(root).go(Collective::Bcast, Part::default(), (data, Vec::new()), None)
     }
     fn Gather Igather(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
-    ) {
+    )
+    try (Collective::Gather, root, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let role = role.at(root);
         role.go(Collective::Gather, role.own(sendbuf, sendcount, sendtype)?, role.all(recvbuf, recvcount, recvtype)?, None)
     }
@@ -239,7 +239,8 @@ both! {
     }
     fn Scatter Iscatter(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
-    ) {
+    )
+    try (Collective::Scatter, root, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let role = role.at(root);
         role.go(Collective::Scatter, role.all(sendbuf, sendcount, sendtype)?, role.own(recvbuf, recvcount, recvtype)?, None)
     }
@@ -253,7 +254,8 @@ both! {
     }
     fn Allgather Iallgather(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype,
-    ) {
+    )
+    try (Collective::Allgather, 0, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         role.go(Collective::Allgather, role.own(sendbuf, sendcount, sendtype)?, role.all(recvbuf, recvcount, recvtype)?, None)
     }
     fn Allgatherv Iallgatherv(
@@ -265,7 +267,8 @@ both! {
     }
     fn Alltoall Ialltoall(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype,
-    ) {
+    )
+    try (Collective::Alltoall, 0, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let send = unless_in_place(sendbuf, || role.all(sendbuf, sendcount, sendtype))?;
         role.go(Collective::Alltoall, send, role.all(recvbuf, recvcount, recvtype)?, None)
     }
@@ -283,14 +286,16 @@ both! {
         let send = unless_in_place(sendbuf, || role.typed(sendbuf, sendcounts, sdispls, sendtypes))?;
         role.go(Collective::Alltoallv, send, role.typed(recvbuf, recvcounts, rdispls, recvtypes)?, None)
     }
-    fn Reduce Ireduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op, root: Int) {
+    fn Reduce Ireduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op, root: Int)
+    try (Collective::Reduce, root, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
         role.at(root).reduce(Collective::Reduce, sendbuf, recvbuf, count, datatype, op)
     }
-    fn Allreduce Iallreduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
-        role.all_reduce_run(sendbuf, recvbuf, count, datatype, op)
-            .unwrap_or_else(|| role.reduce(Collective::Allreduce, sendbuf, recvbuf, count, datatype, op))
+    fn Allreduce Iallreduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op)
+    try (Collective::Allreduce, 0, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
+        role.reduce(Collective::Allreduce, sendbuf, recvbuf, count, datatype, op)
     }
-    fn Scan Iscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
+    fn Scan Iscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op)
+    try (Collective::Scan, 0, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
         role.reduce(Collective::Scan, sendbuf, recvbuf, count, datatype, op)
     }
     fn Exscan Iexscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
@@ -299,7 +304,8 @@ both! {
     fn Reduce_scatter Ireduce_scatter(sendbuf: Source, recvbuf: Target, recvcounts: In<Count>, datatype: Datatype, op: Op) {
         role.reduce_scatter(sendbuf, recvbuf, &recvcounts.counts(role.comm.size())?, datatype, op)
     }
-    fn Reduce_scatter_block Ireduce_scatter_block(sendbuf: Source, recvbuf: Target, recvcount: Count, datatype: Datatype, op: Op) {
+    fn Reduce_scatter_block Ireduce_scatter_block(sendbuf: Source, recvbuf: Target, recvcount: Count, datatype: Datatype, op: Op)
+    try (Collective::ReduceScatter, 0, Items::of(sendbuf, recvcount, datatype), Items::of(recvbuf, recvcount, datatype), Some(op)) {
         role.reduce_scatter(sendbuf, recvbuf, &vec![recvcount.count()?; role.comm.size()], datatype, op)
     }
 }

@@ -95,7 +95,18 @@ impl Datatype {
     /// That of `count` items. With none, programs pass any datatype, even the null one.
     #[inline(always)]
     pub fn shape(self, count: usize) -> Result<Shape> {
-        if count == 0 { Ok(Shape::default()) } else { Ok(mpi::shape(&self.committed()?.datatype, count)?) }
+        #[inline(never)]
+        fn look_up(datatype: Datatype, count: usize) -> Result<Shape> {
+            if count == 0 {
+                Ok(Shape::default())
+            } else {
+                Ok(mpi::shape(&datatype.committed()?.datatype, count)?)
+            }
+        }
+        match self.plain().filter(|_| count < 1 << 48) {
+            Some((_, size)) => Ok(Shape::dense(size * count)),
+            None => look_up(self, count),
+        }
     }
 }
 

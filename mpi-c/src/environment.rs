@@ -61,7 +61,7 @@ fn finalize() -> Result<()> {
         comm.get()?.attributes.delete_all(comm)?;
     }
     crate::process::close_ports();
-    Request::clear();
+    Request::clear_all();
     Message::clear();
     Partition::clear();
     File::clear();

@@ -7,7 +7,7 @@ use slab::Slab;
 use crate::prelude::*;
 
 /// The ABI keeps the numbers below this for predefined handles.
-const FIRST_MADE: usize = 1 << 12;
+pub const FIRST_MADE: usize = 1 << 12;
 /// The low bits of a handle that the program made tell its kind.
 const KINDS: usize = 16;
 
@@ -69,6 +69,7 @@ pub trait Handle: Copy + PartialEq {
     }
 
     /// [`Self::with`], or an error.
+    #[inline(always)]
     fn look<T>(self, look: impl FnOnce(&Self::Object) -> T) -> Result<T> {
         self.with(|object| look(object)).ok_or_else(|| self.refusal())
     }
@@ -92,14 +93,17 @@ pub trait Handle: Copy + PartialEq {
 
     #[inline]
     fn make(object: Self::Object) -> Self {
+        Self::insert(Rc::new(object))
+    }
+
+    #[inline(always)]
+    fn insert(object: Rc<Self::Object>) -> Self {
         let _held = Self::exclude();
-        Self::numbered(
-            FIRST_MADE + Self::table().borrow_mut().made.insert((Rc::new(object), 1)) * KINDS + Self::KIND,
-        )
+        Self::numbered(FIRST_MADE + Self::table().borrow_mut().made.insert((object, 1)) * KINDS + Self::KIND)
     }
 
     /// Counts one more holder of the handle.
-    #[inline]
+    #[inline(always)]
     fn retain(self) -> Self {
         if let Some(slot) = self.slot() {
             let _held = Self::exclude();
@@ -115,16 +119,20 @@ pub trait Handle: Copy + PartialEq {
     }
 
     /// Counts one less. The object lives on for as long as a call or a request uses it.
-    #[inline]
+    #[inline(always)]
     fn release(self) {
-        let Some(slot) = self.slot() else { return };
         let _held = Self::exclude();
+        drop(self.take());
+    }
+
+    /// [`Self::release`], which returns the object if the handle has ended.
+    #[inline(always)]
+    fn take(self) -> Option<Rc<Self::Object>> {
+        let (slot, _held) = (self.slot()?, Self::exclude());
         let mut table = Self::table().borrow_mut();
-        let Some((_, holders)) = table.made.get_mut(slot) else { return };
+        let (_, holders) = table.made.get_mut(slot)?;
         *holders -= 1;
-        let last = (*holders == 0).then(|| table.made.remove(slot));
-        drop(table);
-        drop(last);
+        (*holders == 0).then(|| table.made.remove(slot).0)
     }
 
     /// The object of a handle that the program made, and so may free.

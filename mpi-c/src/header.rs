@@ -35,6 +35,7 @@ fn prototypes() -> impl Iterator<Item = &'static Prototype> {
         point::FUNCTIONS,
         request::FUNCTIONS,
         request::generalised::FUNCTIONS,
+        request::wait::FUNCTIONS,
         datatype::FUNCTIONS,
         datatype::construct::FUNCTIONS,
         collective::FUNCTIONS,

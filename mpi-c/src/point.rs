@@ -14,6 +14,7 @@ use crate::environment::rank;
 use crate::handle::Retained;
 use crate::lock::Global;
 use crate::prelude::*;
+use crate::request::SENT;
 
 const BUFFER_AUTOMATIC: usize = 2;
 
@@ -65,17 +66,32 @@ fn receive(
     )
 }
 
-fn start(comm: Comm, route: Route, data: Data<'static>, request: New<Request>) -> Result<()> {
-    route.note(rank()?, data.bytes(), Location::caller());
-    request.checked()?.put(Request::of(
-        RawRequest::start(rank()?, route, data, &Scope::forever())?,
-        comm,
-        false,
-    ))
+#[inline(always)]
+fn start_send(
+    comm: Comm,
+    route: Route,
+    buf: Source,
+    count: impl Number,
+    datatype: Datatype,
+) -> Result<Request> {
+    #[inline(never)]
+    fn slowly(
+        comm: Comm,
+        route: &Route,
+        buf: Source,
+        count: impl Number,
+        datatype: Datatype,
+    ) -> Result<Request> {
+        Request::start(comm, *route, buf.data(count, datatype)?)
+    }
+    match buf.run(count, datatype) {
+        Some(run) if mpi::try_send_run(rank()?, &route, &run, Location::caller())? => Ok(SENT),
+        _ => slowly(comm, &route, buf, count, datatype),
+    }
 }
 
 fn prepare(comm: Comm, route: Route, data: Data<'static>, request: New<Request>) -> Result<()> {
-    request.checked()?.put(Request::of(RawRequest::persistent(rank()?, route, data), comm, true))
+    request.checked()?.put(Request::of(RawRequest::persistent(rank()?, route, data), comm))
 }
 
 fn exchange(routes: [Route; 2], data: [Data<'static>; 2], status: Out<Status>) -> Result<()> {
@@ -145,7 +161,7 @@ macro_rules! with_sends {
                 fn $immediate(
                     buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: New<Request>,
                 ) on comm {
-                    start(comm, to(comm, dest, tag, $mode)?, buf.data(count, datatype)?, request)
+                    request.checked()?.put(start_send(comm, to(comm, dest, tag, $mode)?, buf, count, datatype)?)
                 }
                 fn $persistent(
                     buf: Source, count: Count, datatype: Datatype, dest: Int, tag: Int, comm: Comm, request: New<Request>,
@@ -174,7 +190,7 @@ with_sends! {
             conclude(ended, status)
         }
         fn Irecv(buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: New<Request>) on comm {
-            start(comm, from(comm, source, tag)?, buf.data(count, datatype)?, request)
+            request.checked()?.put(Request::start(comm, from(comm, source, tag)?, buf.data(count, datatype)?)?)
         }
         fn Recv_init(
             buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: New<Request>,
@@ -202,7 +218,7 @@ with_sends! {
         }
         fn Imrecv(buf: Target, count: Count, datatype: Datatype, message: Out<Message>, request: New<Request>) {
             let (data, request, (matched, comm)) = (buf.data(count, datatype)?, request.checked()?, take(message)?);
-            request.put(Request::of(matched.start(data, &Scope::forever())?, *comm, false))
+            request.put(Request::of(matched.start(data, &Scope::forever())?, *comm))
         }
         fn Buffer_attach(buffer: Target, size: Count) {
             let is_automatic = buffer.pointer().addr() == BUFFER_AUTOMATIC;

@@ -7,7 +7,6 @@ use amlink_am::internal::{untyped, worker};
 use amlink_collective::{Collective, Root};
 use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::collective::Arguments;
-use amlink_engine::collective::operation::Combiner;
 use amlink_engine::collective::plan::Plan;
 
 use crate::data::{Data, allocate};
@@ -187,32 +186,6 @@ impl<'a, 'e> Call<'a, 'e> {
         }
         Ok(())
     }
-}
-
-/// A blocking all-reduce of runs within one group, without the work that other buffers need. With no input, it is in place.
-#[inline(always)]
-#[track_caller]
-pub fn all_reduce_run(
-    communicator: &Communicator<'_>,
-    input: Option<Loan<'_>>,
-    output: Loan<'_>,
-    count: usize,
-    combiner: &Combiner,
-) -> Result<()> {
-    let plan = if input.is_some() {
-        Plan::new(Collective::Allreduce, count)
-    } else {
-        Plan::in_place(Collective::Allreduce, count)
-    };
-    let (input, element_bytes) =
-        (input.unwrap_or(Loan::of::<u8>(&[])), if count == 1 { output.len() } else { output.len() / count });
-    Ok(untyped(&communicator.team).run_on_loans(Arguments {
-        plan,
-        element_bytes,
-        input,
-        output,
-        combiner: Some(combiner),
-    })?)
 }
 
 impl Communicator<'_> {

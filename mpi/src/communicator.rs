@@ -89,7 +89,7 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     pub fn attach(rank: &'r Rank) -> Result<Self> {
         worker(rank).may_wait("attaching MPI")?;
-        worker(rank).shared.engine().attach(MatchingEngine::new(rank.ranks()))?;
+        worker(rank).engine().attach(MatchingEngine::new(rank.ranks()))?;
         rank.barrier()?;
         let (parent, number) = crate::dynamic::spawn::connect_to_parents(rank)
             .map_err(crate::error::classify(ErrorClass::Spawn))?

@@ -2,7 +2,7 @@
 
 use amlink_am::internal::untyped;
 
-pub use crate::collective::{Call, all_reduce_run, blocks};
+pub use crate::collective::{Call, blocks};
 pub use crate::data::{Data, allocate};
 pub use crate::datatype::basic::Basic;
 pub use crate::datatype::shape::Shape;
@@ -13,11 +13,11 @@ use crate::matching::MatchingEngine;
 pub use crate::operation::predefined::{Op as Predefined, combiner};
 pub use crate::operation::{Operand, Operation};
 pub use crate::partition::is_chosen;
-pub use crate::point::plain::{receive as receive_run, send as send_run};
+pub use crate::point::plain::{receive as receive_run, send as send_run, try_send as try_send_run};
 pub use crate::point::probe::{Matched, probe};
 pub use crate::point::route::{Peer, Route};
 pub use crate::point::transfer::{BUFFERED_OVERHEAD, exchange, receive, send};
-pub use crate::request::raw::{RawRequest, finish_all, finish_some};
+pub use crate::request::raw::RawRequest;
 pub use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 pub use crate::window::access::{Access, Action};
 pub use crate::window::{Backing, Untyped as Window};
@@ -31,6 +31,12 @@ pub fn disconnect(communicator: &Communicator<'_>) -> Result<()> {
         (!matching.has_orphans(communicator.context())).then_some(())
     })?;
     Ok(untyped(&communicator.team).disconnect()?)
+}
+
+/// The team of a communicator's own group.
+#[inline(always)]
+pub fn team<'c>(communicator: &'c Communicator<'_>) -> &'c amlink_engine::collective::Team<'c> {
+    untyped(&communicator.team)
 }
 
 /// The status of a request that is not active.

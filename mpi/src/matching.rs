@@ -173,11 +173,11 @@ impl MatchingEngine {
             return self.accept_for_window(Part::of(tag), sender, first, cx);
         }
         cx.count_handled(1);
-        let (envelope, [len, theirs]) =
-            (Envelope::decode(tag, first), split_words(rest).0.map(|word| word as usize));
+        let (envelope, (words, bytes)) = (Envelope::decode(tag, first), split_words(rest));
+        let [len, theirs] = words.map(|word| word as usize);
         match self.request_for_awaited(envelope, cx)?.or_else(|| self.matcher.take_posted(envelope)) {
-            Some(id) => return self.accept_rts(id, envelope, len, (sender, theirs), cx),
-            None => self.matcher.push_rts(envelope, sender, len, theirs),
+            Some(id) => return self.accept_rts(id, envelope, (len, bytes), (sender, theirs), cx),
+            None => self.matcher.push(envelope, sender, len, Some(theirs), bytes),
         }
         Ok(())
     }
@@ -214,7 +214,7 @@ impl Protocol for MatchingEngine {
             return self.transfers.refund(sender, len, cx);
         }
         let Some(id) = self.matcher.take_posted(envelope) else {
-            self.matcher.push_eager(envelope, sender, bytes);
+            self.matcher.push(envelope, sender, len, None, bytes);
             return Ok(());
         };
         let RequestData { held, status, .. } = &mut self.transfers.requests[id].data;

@@ -29,6 +29,11 @@ pub struct Operand<'a> {
     pub origin: isize,
 }
 
+#[cold]
+pub(crate) fn inapplicable(operation: Op) -> crate::Error {
+    ErrorClass::Op.because(format_args!("the operation {operation:?} does not apply to this datatype"))
+}
+
 impl Operation {
     pub(crate) fn typed<T: Pod>(operation: impl amlink_am::Reduction<T> + 'static) -> Self {
         Self { combiner: Cow::Owned(combiner_of(operation)), element_bytes: size_of::<T>().max(1) }
@@ -37,10 +42,7 @@ impl Operation {
     /// One of the standard's, on a datatype whose elements are all alike.
     #[inline]
     pub fn predefined(operation: Op, datatype: &Datatype) -> Result<Self> {
-        let refuse = || {
-            ErrorClass::Op
-                .because(format_args!("the operation {operation:?} does not apply to this datatype"))
-        };
+        let refuse = || inapplicable(operation);
         let basic = datatype.basic().ok_or_else(refuse)?;
         let combiner = predefined::combiner(operation, basic).ok_or_else(refuse)?;
         Ok(Self { combiner: Cow::Borrowed(combiner), element_bytes: basic.size() })

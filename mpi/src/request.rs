@@ -6,7 +6,7 @@ pub mod raw;
 use amlink_am::Rank;
 use amlink_am::internal::worker;
 use amlink_engine::buffer::Loan;
-use raw::{RawRequest, finish_all, finish_some};
+use raw::RawRequest;
 
 use crate::data::Data;
 use crate::{Communicator, Equivalence, ErrorClass, Result, Status};
@@ -138,19 +138,29 @@ impl<T> std::fmt::Debug for Request<'_, T> {
     }
 }
 
-fn raw_requests<'a, 's, T>(requests: &'a [Request<'s, T>]) -> Vec<&'a RawRequest<'s>> {
-    requests.iter().map(|request| &request.raw).collect()
-}
-
 #[track_caller]
 fn all<T>(requests: &[Request<'_, T>], waits: bool) -> Result<Option<Vec<Status>>> {
-    let statuses = || requests.iter().map(|request| request.raw.conclude().checked()).collect();
-    finish_all(&raw_requests(requests), waits)?.then(statuses).transpose()
+    for request in requests {
+        if !request.raw.finish(waits)? {
+            return Ok(None);
+        }
+    }
+    requests.iter().map(|request| request.raw.conclude().checked()).collect::<Result<_>>().map(Some)
 }
 
 #[track_caller]
 fn some<T>(requests: &[Request<'_, T>], most: usize, waits: bool) -> Result<Vec<(usize, Status)>> {
-    let places = finish_some(&raw_requests(requests), most, waits)?.unwrap_or_default();
+    let active =
+        || requests.iter().map(|request| &request.raw).enumerate().filter(|(_, raw)| raw.is_active());
+    let Some((_, first)) = active().next() else { return Ok(Vec::new()) };
+    if active().any(|(_, raw)| !raw.is_beside(first)) {
+        return Err(ErrorClass::Request.because("the requests belong to different jobs"));
+    }
+    let places = first.look(waits, |engine| {
+        let finished = active().filter(|(_, raw)| raw.settle(engine)).take(most);
+        Some(Vec::from_iter(finished.map(|(place, _)| place))).filter(|places| !places.is_empty())
+    })?;
+    let places = places.unwrap_or_default();
     let is_truncated =
         |&&place: &&usize| requests[place].raw.peek().is_some_and(|status| status.checked().is_err());
     // An error is reported alone, and the others stay active, so that no status is lost.

@@ -1,6 +1,7 @@
 //! Windows: memory that other ranks put into, get from and update. Here is how they are made and freed.
 
 pub mod access;
+mod direct;
 pub mod epoch;
 mod lock;
 mod targets;
@@ -17,6 +18,7 @@ use amlink_collective::RankSet;
 use amlink_engine::buffer::Loan;
 use amlink_engine::rma::Server;
 use amlink_engine::rma::shared_memory::{MemoryKey, SharedWindowMemory, Unit};
+use amlink_engine::rma::update::Sum;
 use amlink_engine::rma::window::Memory;
 use bytemuck::Zeroable;
 use epoch::Epochs;
@@ -57,8 +59,12 @@ pub struct Untyped<'r> {
     is_dynamic: bool,
     unit: Unit,
     epochs: Epochs,
-    /// Direct sums that are yet to be made, so that their cache misses overlap: each offset, size and operand.
-    sums: RefCell<Vec<(usize, usize, u64)>>,
+    /// Direct sums that are yet to be made, so that their cache misses overlap.
+    sums: RefCell<Vec<Sum>>,
+    /// The number of this rank's part of the shared memory.
+    own_part: usize,
+    /// The flushes and synchronisations so far.
+    flushes: Cell<u32>,
     /// The targets that have accesses by messages under way, by their ranks in the job.
     unflushed: RefCell<BTreeMap<usize, epoch::Unflushed>>,
     /// The accesses by messages so far.
@@ -89,10 +95,10 @@ impl<'r> Untyped<'r> {
             return Err(ErrorClass::RmaShared.because("the ranks of a shared window must all share memory"));
         }
         let shared_memory = alignment.map(|_| share(&communicator, &targets, unit)).transpose()?;
-        let start = targets.get(parent.rank()).map_or(0, |own| own.start);
+        let Target { part, start, .. } = targets.get(parent.rank()).expect("a rank is in its own window");
         let is_dynamic = matches!(backing, Backing::Dynamic);
         let memory = match (backing, &shared_memory) {
-            (_, Some(shared_memory)) => Memory::Shared(shared_memory.clone(), start),
+            (_, Some(shared_memory)) => Memory::Shared { memory: shared_memory.clone(), part, start },
             (Backing::Given(loan), _) => Memory::Private([(0, loan)].into()),
             _ => Memory::Private(BTreeMap::new()),
         };
@@ -105,7 +111,7 @@ impl<'r> Untyped<'r> {
         communicator.team.barrier()?;
         let is_direct = worker(rank).shared.job.settings.direct;
         let is_all_direct = is_direct && targets.near().count() == targets.len();
-        let (epochs, sums, unflushed, sent) = Default::default();
+        let (epochs, sums, flushes, unflushed, sent) = Default::default();
         Ok(Self {
             communicator,
             targets,
@@ -116,6 +122,8 @@ impl<'r> Untyped<'r> {
             unit,
             epochs,
             sums,
+            own_part: part,
+            flushes,
             unflushed,
             sent,
         })
@@ -129,6 +137,15 @@ impl<'r> Untyped<'r> {
     #[inline(always)]
     fn target(&self, rank: usize) -> Result<Target> {
         self.targets.get(rank).ok_or_else(|| no_such(ErrorClass::Rank, rank, self.targets.len()))
+    }
+
+    #[inline(always)]
+    fn check_rank(&self, rank: usize) -> Result<()> {
+        if rank < self.targets.len() {
+            Ok(())
+        } else {
+            Err(no_such(ErrorClass::Rank, rank, self.targets.len()))
+        }
     }
 
     fn own_target(&self) -> Target {
@@ -205,7 +222,7 @@ impl<'r> Untyped<'r> {
     }
 }
 
-/// Collective. Allocates the near targets' parts, with a pair of words for each one's lock. If any rank fails, all do.
+/// Collective. Allocates the near targets' parts, with the words for each one's locks. If any rank fails, all do.
 #[track_caller]
 fn share(communicator: &Communicator<'_>, targets: &Targets, unit: Unit) -> Result<Arc<SharedWindowMemory>> {
     let (job, near) = (

@@ -32,13 +32,41 @@ pub fn prefetch_for_reading(address: *const u8) {
     }
 }
 
-/// `to.copy_from_slice(from)` for a length that is often a word, when a call of `memcpy` would be most of the cost.
+/// `to.copy_from_slice(from)` for a length that is often a few words, when a call of `memcpy` would be most of the cost.
 #[inline(always)]
 pub fn copy_short(to: &mut [u8], from: &[u8]) {
-    match (from.len(), from.first_chunk(), to.first_chunk_mut()) {
-        // By way of an integer, or the compiler would merge the two into one call again.
-        (8, Some(&from), Some(to)) => *to = u64::from_ne_bytes(from).to_ne_bytes(),
-        _ => to.copy_from_slice(from),
+    assert!(to.len() == from.len(), "both sides of a copy have one length");
+    // SAFETY: both are that long.
+    unsafe { move_short(from.as_ptr(), to.as_mut_ptr(), from.len()) }
+}
+
+/// [`copy_short`] between places that may overlap.
+///
+/// # Safety
+/// As `std::ptr::copy`.
+#[inline(always)]
+pub unsafe fn move_short(from: *const u8, to: *mut u8, len: usize) {
+    /// Copies from one to two `T`s' worth, as a first and a last.
+    #[inline(always)]
+    unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
+        let last = len - size_of::<T>();
+        // SAFETY: both lie within `len`, and are read before either is written.
+        unsafe {
+            let (front, back) =
+                (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
+            to.cast::<T>().write_unaligned(front);
+            to.add(last).cast::<T>().write_unaligned(back);
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            8..=16 => ends::<u64>(from, to, len),
+            17..=32 => ends::<u128>(from, to, len),
+            4..=7 => ends::<u32>(from, to, len),
+            0 => {}
+            _ => std::ptr::copy(from, to, len),
+        }
     }
 }
 
@@ -111,6 +139,18 @@ impl Chooser {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_short_copy_is_exact_at_every_length_and_overlap() {
+        for (len, from, to) in (0..40).flat_map(|len| [(len, 0, 50), (len, 3, 4), (len, 9, 2)]) {
+            let [mut ours, mut expected] = [std::array::from_fn::<u8, 100, _>(|at| at as u8); 2];
+            expected.copy_within(from..from + len, to);
+            let start = ours.as_mut_ptr();
+            // SAFETY: both ranges are inside the array.
+            unsafe { move_short(start.add(from), start.add(to), len) };
+            assert_eq!(ours, expected);
+        }
+    }
 
     #[test]
     fn a_streaming_copy_is_exact_at_every_alignment_and_length() {

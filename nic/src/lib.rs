@@ -6,6 +6,7 @@
 //! unless asked to sleep or to close, and nothing here knows what a record means.
 
 mod bell;
+mod biased_lock;
 mod cache;
 mod endpoint;
 mod handshake;
@@ -19,7 +20,8 @@ mod ring;
 mod sync;
 
 pub use bell::{Bell, Sleeper, WaitKey};
-pub use cache::{Chooser, Copier, copy_short};
+pub use biased_lock::{BiasedLock, Guard};
+pub use cache::{Chooser, Copier, copy_short, move_short};
 pub use endpoint::inbound::Inbound;
 pub use endpoint::outbound::Outbound;
 pub use endpoint::{Endpoint, Queues};
@@ -41,6 +43,7 @@ pub use os::cgroup::{CpuQuota, cpu_quotas, host_memory_bytes};
 pub use os::file;
 pub use os::limits::{allow_descriptors, start_within_limits};
 pub use os::liveness::{LIVENESS_PERIOD, Liveness};
+pub use os::membarrier::register_membarrier;
 pub use os::thread::{SMALL_STACK_BYTES, spawn, with_signals_blocked};
 pub use queue::receive::ReceiveQueue;
 pub use ring::TAG_BITS;

@@ -5,5 +5,6 @@ pub mod file;
 pub mod limits;
 pub mod liveness;
 pub mod mapping;
+pub mod membarrier;
 pub mod poller;
 pub mod thread;

@@ -30,7 +30,7 @@ impl Rank {
             // A loop that only looks at state would otherwise see its messages once a tick.
             self.worker().keep_moving();
         }
-        self.lend_states(&mut self.worker().shared.engine(), states, visit)
+        self.lend_states(&mut self.worker().engine(), states, visit)
     }
 
     /// Calls `visit` for each item with state borrowed, as [`Rank::with`] does, and stops at its first error.

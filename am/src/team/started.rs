@@ -32,7 +32,7 @@ impl<T: Pod> Started<'_, T> {
         self.worker.poll("testing a collective")?;
         Ok(self
             .started
-            .completion(&mut self.worker.shared.engine())?
+            .completion(&mut self.worker.engine())?
             .is_some_and(|completion| completion.is_complete()))
     }
 

@@ -49,7 +49,9 @@ pub fn scan(group: &mut Group<'_>, input: BufferRange, output: BufferRange, incl
         if me + distance < size {
             group.send(me + distance, sum);
         }
-        if me >= distance {
+        if me >= distance && inclusive && me + distance >= size {
+            group.take(me - distance, sum, Some(Side::Left));
+        } else if me >= distance {
             group.take(me - distance, theirs, None);
             if inclusive || me + 2 * distance < size {
                 group.combine(theirs, sum, Some(Side::Left));

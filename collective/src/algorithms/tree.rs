@@ -96,6 +96,11 @@ pub fn gather_directly(group: &mut Group<'_>, root: usize, own: BufferRange, all
     group.wait();
 }
 
+/// Whether this member only sends in [`reduce`], so that it needs no copy of its operand.
+pub fn only_gives(group: &mut Group<'_>, root: usize, commutes: bool) -> bool {
+    group.me != root && Node::of(&group.from(if commutes { root } else { 0 })).children().next().is_none()
+}
+
 /// Every member starts with its operand in `sum`. To keep the order of the members, the tree grows from member 0,
 /// which then passes the result on.
 pub fn reduce(group: &mut Group<'_>, root: usize, sum: BufferRange, commutes: bool) {

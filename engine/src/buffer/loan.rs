@@ -7,7 +7,7 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use amlink_nic::{Copier, copy_short};
+use amlink_nic::{Copier, copy_short, move_short};
 use bytemuck::Pod;
 
 /// Bytes that stay valid for `'a`. A copy that does not fit, or into a loan that is only for reading, panics.
@@ -18,6 +18,13 @@ pub struct Loan<'a> {
     /// The vector that the bytes are in, if it came with them.
     owner: Option<Box<dyn Any + Send>>,
     _borrow: PhantomData<&'a mut [u8]>,
+}
+
+/// Where the first of some runs of bytes starts, and how far each is from the one before.
+#[derive(Clone, Copy, Debug)]
+pub struct Strided {
+    pub at: usize,
+    pub stride: isize,
 }
 
 // SAFETY: it stands for a slice of plain data or a vector of it, which are `Send`.
@@ -144,6 +151,53 @@ impl<'a> Loan<'a> {
     #[inline(always)]
     pub fn copy_in(&mut self, at: usize, from: &[u8]) {
         copy_short(self.bytes_mut(at, from.len()), from);
+    }
+
+    /// Overwrites `count` runs of `len` bytes with as many of another loan's.
+    #[inline(always)]
+    pub fn copy_runs(&mut self, to: Strided, from: (&Loan<'_>, Strided), len: usize, count: usize) {
+        if count != 1 {
+            return self.copy_many_runs(to, from, len, count);
+        }
+        self.start_mut();
+        // SAFETY: both runs are inside their loans, and this one may be written.
+        unsafe { move_short(from.0.place(from.1.at, len), self.place(to.at, len), len) }
+    }
+
+    /// The bounds are checked once, and each common length has a loop of its own.
+    #[inline(never)]
+    fn copy_many_runs(
+        &mut self,
+        to: Strided,
+        (source, from): (&Loan<'_>, Strided),
+        len: usize,
+        count: usize,
+    ) {
+        let Some(steps) = count.checked_sub(1) else { return };
+        let first = |loan: &Loan<'_>, Strided { at, stride }| {
+            let last = usize::try_from(at as i128 + steps as i128 * stride as i128);
+            loan.place(last.unwrap_or(usize::MAX), len);
+            loan.place(at, len)
+        };
+        self.start_mut();
+        let (mut target, mut source) = (first(self, to), first(source, from));
+        macro_rules! each_run {
+            ($copy:path, $len:expr) => {
+                for _ in 0..count {
+                    // SAFETY: the first and last runs are inside their loans, so all are; and this loan may be written.
+                    unsafe { $copy(source, target, $len) };
+                    (target, source) = (target.wrapping_offset(to.stride), source.wrapping_offset(from.stride));
+                }
+            };
+        }
+        match len {
+            1 => each_run!(std::ptr::copy, 1),
+            2 => each_run!(std::ptr::copy, 2),
+            4 => each_run!(std::ptr::copy, 4),
+            8 => each_run!(std::ptr::copy, 8),
+            16 => each_run!(std::ptr::copy, 16),
+            _ => each_run!(move_short, len),
+        }
     }
 
     /// [`Loan::copy_in`] for bytes that would only push other data out of the caches.

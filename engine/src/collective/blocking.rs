@@ -31,12 +31,7 @@ struct TakeBack<'w>(&'w Worker, Key);
 
 impl Drop for TakeBack<'_> {
     fn drop(&mut self) {
-        let _ = self
-            .0
-            .shared
-            .engine()
-            .open::<CollectiveEngine>()
-            .map(|(collectives, _)| collectives.remove(self.1));
+        let _ = self.0.engine().open::<CollectiveEngine>().map(|(collectives, _)| collectives.remove(self.1));
     }
 }
 
@@ -70,7 +65,7 @@ impl Blocking<'_> {
             }
         };
         match group {
-            Some(group) if group.make_room(self, output.len())? => {
+            Some(group) if group.make_room(self, shared::staged_bytes(call))? => {
                 self.team
                     .worker
                     .shared

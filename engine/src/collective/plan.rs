@@ -115,8 +115,8 @@ impl Team<'_> {
     }
 
     /// A buffer that a rank has no use for, such as the output of a gather away from its root, may have any length.
-    #[inline]
-    pub(super) fn check_lens(&self, call: &Call<'_>, given: [usize; 2]) -> Result<()> {
+    #[inline(always)]
+    pub(super) fn check_lens(&self, call: &Call<'_>, bytes: [usize; 2]) -> Result<()> {
         use Collective::*;
         let unused = match call.collective {
             _ if self.id() == call.root => None,
@@ -125,10 +125,13 @@ impl Team<'_> {
             _ => None,
         };
         let needed = call.buffer_lens(self.id());
-        match (0..2).find(|&which| given[which] != needed[which] && Some(which) != unused) {
+        match (0..2).find(|&which| {
+            bytes[which] != needed[which].wrapping_mul(call.element_bytes) && Some(which) != unused
+        }) {
             None => Ok(()),
             Some(which) => {
-                let (name, needed, given) = (["input", "output"][which], needed[which], given[which]);
+                let (name, needed, given) =
+                    (["input", "output"][which], needed[which], bytes[which] / call.element_bytes);
                 Err(refuse(
                     call.collective,
                     format_args!("needs an {name} of {needed} elements here, not {given}"),
@@ -151,12 +154,11 @@ impl Team<'_> {
         let (at, membership, shared) =
             (std::panic::Location::caller(), self.membership(), &self.worker.shared);
         self.with_call(plan, element_bytes, reducer.code, |call| {
-            let bytes = plan.each * element_bytes;
-            let is_plain = call.collective == Collective::Allreduce && output.len() == bytes;
-            if !(is_plain && input.len() == if plan.in_place { 0 } else { bytes }) {
-                self.check_lens(call, [input.len() / element_bytes, output.len() / element_bytes])?;
-            }
-            let may_share = element_bytes <= shared::MAX_ELEMENT_BYTES
+            self.check_lens(call, [input.len(), output.len()])?;
+            let has_phases =
+                matches!(call.collective, Collective::Barrier | Collective::Bcast | Collective::Allreduce);
+            let may_share = (membership.is_on_node || has_phases)
+                && element_bytes <= shared::MAX_ELEMENT_BYTES
                 && membership.row_ranks.is_none()
                 && shared
                     .job
@@ -173,7 +175,7 @@ impl Team<'_> {
             if may_share && membership.is_on_node {
                 return blocking.on_node(membership, call, input, output);
             }
-            match call.usable_hosts().filter(|_| may_share && call.collective != Collective::Alltoall) {
+            match call.usable_hosts().filter(|_| may_share) {
                 Some(hosts) => blocking.across_nodes(hosts, call, input, output),
                 None => Blocking { signature: None, ..blocking }.by_messages(
                     membership,

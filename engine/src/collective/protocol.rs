@@ -3,6 +3,7 @@
 //! Its own records begin with the collective's key in two words, and its signature.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use amlink_collective::RankSet;
@@ -10,9 +11,11 @@ use amlink_collective::{Algorithm, Call, Schedule, Step};
 use rustc_hash::FxHashMap;
 
 use super::run::{EAGER, Message, Operands, Run, Unexpected, disagreement};
+use super::schedules::{Schedules, adapt};
 use super::signature::Signature;
 use crate::buffer::{Lease, Loan};
 use crate::completion::Completion;
+use crate::profiler::{CallSite, Profiler, Way};
 use crate::protocol::{Protocol, ProtocolContext};
 use crate::record::{Tag, kind, split_words};
 use crate::transfer::{Buffers, Limits, Piece, Transfers};
@@ -65,15 +68,43 @@ impl Runs {
         self.live.get_mut(&message.key).expect("a run outlives its transfers")
     }
 
-    /// Drops a run's operands, and keeps its allocations for the next run.
+    /// Takes a run out of `live`, or makes it.
+    #[inline(always)]
+    fn take(&mut self, key: Key) -> Box<Run> {
+        let begun = if self.live.is_empty() { None } else { self.live.remove(&key) };
+        let mut run = begun.or_else(|| self.spare.pop()).unwrap_or_default();
+        run.key = key;
+        run
+    }
+
     fn remove(&mut self, key: Key) {
-        let Some(mut run) = self.live.remove(&key) else { return };
+        self.live.remove(&key).into_iter().for_each(|run| self.recycle(run));
+    }
+
+    /// Drops a run's operands, and keeps its allocations for the next run.
+    #[inline(always)]
+    fn recycle(&mut self, mut run: Box<Run>) {
         run.clear();
-        let scratch = std::mem::take(&mut run.scratch);
-        if (self.spare_scratch.len() + 1..=MAX_SPARE_BYTES).contains(&scratch.len()) {
-            self.spare_scratch = scratch;
+        if !run.scratch.is_empty() {
+            let scratch = std::mem::take(&mut run.scratch);
+            if (self.spare_scratch.len() + 1..=MAX_SPARE_BYTES).contains(&scratch.len()) {
+                self.spare_scratch = scratch;
+            }
         }
         self.spare.push(run);
+    }
+
+    /// At least `bytes` of scratch.
+    fn scratch(&mut self, bytes: usize) -> Result<Vec<u8>> {
+        let mut scratch = std::mem::take(&mut self.spare_scratch);
+        if bytes > scratch.len() {
+            scratch = Vec::new();
+            let full =
+                |_| Error::new(ErrorKind::Limit, format!("there is no memory for {bytes} bytes of scratch"));
+            scratch.try_reserve_exact(bytes).map_err(full)?;
+            scratch.resize(bytes, 0);
+        }
+        Ok(scratch)
     }
 }
 
@@ -111,6 +142,7 @@ impl Buffers<Message> for Runs {
 
 pub struct CollectiveEngine {
     runs: Runs,
+    schedules: Schedules,
     transfers: Transfers<Message>,
     /// The keys of the unfinished runs whose operation only an application thread may run.
     deferred: Vec<Key>,
@@ -118,49 +150,57 @@ pub struct CollectiveEngine {
 
 impl CollectiveEngine {
     pub fn new(ranks: usize) -> Self {
-        Self { runs: Runs::default(), transfers: Transfers::new(ranks, LIMITS), deferred: Vec::new() }
+        let (runs, schedules, deferred) = Default::default();
+        Self { runs, schedules, transfers: Transfers::new(ranks, LIMITS), deferred }
     }
 
+    /// Starts a run and takes its first steps, which must count as a handler's. If that finishes one that `blocks`, it is forgotten
+    /// and the result is true. The profiler learns of each message that it is to send.
+    #[inline(always)]
     pub fn start(
         &mut self,
         start: &Start<'_>,
         operands: impl FnOnce(&mut ProtocolContext<'_>) -> Operands,
+        blocks: bool,
+        profiler: Option<(&Profiler, CallSite)>,
         cx: &mut ProtocolContext<'_>,
-    ) -> Result<()> {
-        let mut scratch = std::mem::take(&mut self.runs.spare_scratch);
-        let run = self.runs.entry(start.key);
+    ) -> Result<bool> {
+        let (mut run, element_bytes) = (self.runs.take(start.key), start.call.element_bytes);
         if run.operands.is_some() {
             return Err(disagreement("two teams have been given the same number".into()));
         }
-        run.agree(start.signature, start.members.at(start.me))?;
-        match start.schedule {
-            Some(schedule) => run.schedule.clone_from(schedule),
-            None => run.schedule.build(start.call, start.algorithm, start.me),
+        run.agree(start.signature, cx.outbox.job.rank)?;
+        let schedule = start.schedule.unwrap_or_else(|| self.schedules.get(start));
+        run.schedule.steps.clone_from(&schedule.steps);
+        run.schedule.scratch_len = schedule.scratch_len;
+        if start.schedule.is_some() {
+            adapt(&mut run.schedule, start);
         }
         if start.deferred {
             run.deferred = true;
-            run.schedule.combine_after_waits();
             self.deferred.push(start.key);
             cx.defer();
         }
-        for step in &mut run.schedule.steps {
-            if let Step::Send { peer, .. } | Step::Receive { peer, .. } = step {
-                *peer = start.members.at(*peer);
+        if run.schedule.scratch_len > 0 {
+            run.scratch = self.runs.scratch(run.schedule.scratch_len * element_bytes)?;
+        }
+        if let Some((profiler, at)) = profiler {
+            for step in &run.schedule.steps {
+                if let Step::Send { peer, from } = *step {
+                    profiler.note(at, peer, from.len * element_bytes, Way::Sent);
+                }
             }
         }
-        let bytes = run.schedule.scratch_len * start.call.element_bytes;
-        if bytes > scratch.len() {
-            scratch = Vec::new();
-            let full =
-                |_| Error::new(ErrorKind::Limit, format!("there is no memory for {bytes} bytes of scratch"));
-            scratch.try_reserve_exact(bytes).map_err(full)?;
-            scratch.resize(bytes, 0);
+        (run.element_bytes, run.operands) = (element_bytes, Some(operands(cx)));
+        run.advance(&mut self.transfers, false, cx)?;
+        if run.is_at_end() && blocks {
+            self.runs.recycle(run);
+            return Ok(true);
+        } else if run.is_at_end() {
+            run.completion.complete();
         }
-        (run.scratch, run.element_bytes, run.is_queued) = (scratch, start.call.element_bytes, true);
-        run.operands = Some(operands(cx));
-        self.runs.queue.push_back(start.key);
-        cx.schedule();
-        Ok(())
+        self.runs.live.insert(start.key, run);
+        Ok(false)
     }
 
     /// Takes what steps a run can. `by_program` says that this is an application thread.
@@ -169,19 +209,10 @@ impl CollectiveEngine {
         // A run that an application thread advances keeps any place that it has in the queue.
         run.is_queued &= by_program;
         let moved = run.advance(&mut self.transfers, by_program, cx)?;
-        if run.is_at_end() && !run.completion.is_complete() && run.completion.complete() {
+        if run.completes() {
             self.runs.remove(key);
         }
         Ok(moved)
-    }
-
-    /// The rank and length of each message that a run is to send.
-    pub fn sends(&self, key: Key) -> impl Iterator<Item = (usize, usize)> {
-        let run = &self.runs.live[&key];
-        run.schedule.steps.iter().filter_map(|step| match *step {
-            Step::Send { peer, from } => Some((peer, from.len * run.element_bytes)),
-            _ => None,
-        })
     }
 
     pub fn completion(&mut self, key: Key) -> Option<&mut Completion> {
@@ -197,9 +228,11 @@ impl CollectiveEngine {
     }
 
     /// Removes a run if it has finished, and returns whether it had.
+    #[inline]
     pub fn remove_if_finished(&mut self, key: Key) -> bool {
-        let is_finished = self.completion(key).is_some_and(|completion| completion.is_complete());
-        is_finished.then(|| self.runs.remove(key)).is_some()
+        let Entry::Occupied(run) = self.runs.live.entry(key) else { return false };
+        let run = run.get().completion.is_complete().then(|| run.remove());
+        run.map(|run| self.runs.recycle(run)).is_some()
     }
 
     /// Removes a run, finished or not.
@@ -249,7 +282,7 @@ impl Protocol for CollectiveEngine {
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
         if tag.part() < transfer::PARTS {
-            self.transfers.accept((tag, sender, payload), &mut self.runs, |_| false, cx)?;
+            self.transfers.accept((tag, sender, payload), &mut self.runs, |_| None, cx)?;
         } else {
             let ([team, sequence, signature], rest) = split_words(payload);
             let (key, is_eager) = (Key { team, sequence }, tag.part() == EAGER);
@@ -261,8 +294,9 @@ impl Protocol for CollectiveEngine {
                 &mut self.transfers,
                 cx,
             )?;
-            if run.becomes_ready() {
-                self.runs.queue.push_back(key);
+            if run.can_advance() {
+                run.advance(&mut self.transfers, false, cx)?;
+                run.completes().then(|| self.runs.remove(key));
             }
         }
         if !self.runs.queue.is_empty() {

@@ -5,8 +5,6 @@
 //! total sent in one round equals the total consumed in the round before, nothing was in flight between the two,
 //! and nothing has been sent since.
 
-use std::sync::MutexGuard;
-
 use bytemuck::{Pod, Zeroable};
 
 use super::barrier::{Barrier, BarrierState, CallSignature};
@@ -46,7 +44,7 @@ pub fn quiesce<'w>(
     worker: &'w Worker,
     barrier: &Barrier,
     signature: CallSignature<'_>,
-) -> Result<MutexGuard<'w, Engine>> {
+) -> Result<amlink_nic::Guard<'w, Engine>> {
     worker.may_wait(signature.purpose.name())?;
     loop {
         let mine = worker.wait(
@@ -65,7 +63,7 @@ pub fn quiesce<'w>(
         }
         // Every rank comes straight to this round and needs nothing from the others, so handlers can stay
         // stopped throughout it.
-        let mut engine = worker.shared.engine();
+        let mut engine = worker.engine();
         let mine = counters(worker, &mut engine).unwrap_or(TerminationCounters { busy: 1, ..mine });
         if barrier.count(worker, signature, bytemuck::bytes_of(&mine), Some(&mut engine))?.confirms(first) {
             return Ok(engine);

@@ -1,6 +1,7 @@
 //! One collective at one rank: its schedule, run a piece at a time by whichever thread holds the engine.
 
 use amlink_collective::{BufferRange, Buffers, Schedule, Side, Step};
+use amlink_nic::copy_short;
 
 use super::operation::{Combine, Combiner, Reducer};
 use super::protocol::Key;
@@ -106,14 +107,25 @@ impl Run {
         self.transfers == 0 && self.posted.is_empty()
     }
 
-    /// Marks the run as queued if it could go on with no further record. True if the caller must now queue it.
+    /// Whether it could go on with no further record.
+    #[inline]
+    pub fn can_advance(&self) -> bool {
+        self.is_between_rounds() && !self.is_parked && self.operands.is_some() && !self.is_at_end()
+    }
+
+    /// Marks the run as queued if it can advance. True if the caller must now queue it.
     pub fn becomes_ready(&mut self) -> bool {
-        let can_advance =
-            self.is_between_rounds() && !self.is_parked && self.operands.is_some() && !self.is_at_end();
-        can_advance && !std::mem::replace(&mut self.is_queued, true)
+        self.can_advance() && !std::mem::replace(&mut self.is_queued, true)
+    }
+
+    /// Completes it if it has just reached its end. True if the caller must now remove it.
+    #[inline]
+    pub fn completes(&mut self) -> bool {
+        self.is_at_end() && !self.completion.is_complete() && self.completion.complete()
     }
 
     /// Makes it ready for another collective.
+    #[inline(always)]
     pub fn clear(&mut self) {
         (self.claim, self.next, self.transfers, self.completion) = Default::default();
         [self.is_queued, self.deferred, self.is_parked] = [false; 3];
@@ -125,12 +137,11 @@ impl Run {
     }
 
     /// Checks `rank`'s signature against those seen so far.
+    #[inline(always)]
     pub fn agree(&mut self, signature: Signature, rank: usize) -> Result<()> {
         match *self.claim.get_or_insert((signature, rank)) {
             (first, _) if first == signature => Ok(()),
-            (first, other) => {
-                Err(disagreement(format!("rank {other} calls {first}, but rank {rank} calls {signature}")))
-            }
+            first => Err(mismatch(first, (signature, rank))),
         }
     }
 
@@ -138,6 +149,7 @@ impl Run {
         self.claim.unwrap_or_default().0
     }
 
+    #[inline(always)]
     pub fn open(&mut self, cx: &ProtocolContext<'_>) -> Result<(Buffers<'_>, &Combine<'_>)> {
         let Operands { input, output, combine, .. } =
             self.operands.as_mut().expect("it has steps only once started");
@@ -206,7 +218,7 @@ impl Run {
                 Step::Local { from, into, side } => {
                     let (mut buffers, combine) = self.open(cx)?;
                     match (buffers.pair(from, into), side) {
-                        ((from, into), None) => into.copy_from_slice(from),
+                        ((from, into), None) => copy_short(into, from),
                         ((from, into), Some(side)) => combine(into, from, side),
                     }
                 }
@@ -239,16 +251,10 @@ impl Run {
             let (buffers, _) = self.open(cx)?;
             return cx.outbox.send(to, tag(EAGER), Payload::new(&head, buffers.read(range)));
         }
-        let id = transfers.send_rts(
-            to,
-            (tag(RTS), &head),
-            Message { key, range, side: None, torn: Vec::new() },
-            len,
-            cx,
-        )?;
+        let id = transfers.await_cts(to, Message { key, range, side: None, torn: Vec::new() });
         self.transfers += 1;
         transfers.detach(id);
-        Ok(())
+        cx.send(to, tag(RTS), &head, &Loan::of(&[len, id]))
     }
 
     /// Posts a receive, and gives it the first unexpected record from its peer, if there is one.
@@ -272,6 +278,7 @@ impl Run {
     }
 
     /// Copies or combines the piece of a message that starts at byte `at`.
+    #[inline]
     pub fn land(
         &mut self,
         message: &mut Message,
@@ -281,9 +288,10 @@ impl Run {
     ) -> Result<()> {
         let (size, Message { range, side, torn, .. }) = (self.element_bytes, message);
         let (mut buffers, combine) = self.open(cx)?;
+        let is_last = at + data.len() == range.len * size;
         let mut range = &mut buffers.write(*range)[at - torn.len()..];
         let Some(side) = *side else {
-            range[..data.len()].copy_from_slice(data);
+            copy_short(&mut range[..data.len()], data);
             return Ok(());
         };
         if !torn.is_empty() {
@@ -296,11 +304,16 @@ impl Run {
             combine(range.split_off_mut(..size).expect("the element is in the message"), torn, side);
             torn.clear();
         }
-        let (whole, rest) = data.split_at(data.len() - data.len() % size);
+        let (whole, rest) = data.split_at(data.len() - if is_last { 0 } else { data.len() % size });
         combine(&mut range[..whole.len()], whole, side);
         torn.extend_from_slice(rest);
         Ok(())
     }
+}
+
+#[cold]
+fn mismatch((first, other): (Signature, usize), (second, rank): (Signature, usize)) -> Error {
+    disagreement(format!("rank {other} calls {first}, but rank {rank} calls {second}"))
 }
 
 #[cold]

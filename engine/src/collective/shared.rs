@@ -4,7 +4,10 @@
 //! round where messages take lg p, and data that several ranks need is written once. Long data goes a whole
 //! buffer at a time: shorter chunks measured slower, as their lines must be taken back from the readers' caches.
 
-use amlink_collective::{Call, Collective, SHARED_ALLTOALL_BYTES, Side};
+use std::ops::Range;
+
+use amlink_collective::{Call, Collective, SHARED_BLOCKS_BYTES, Side};
+use amlink_nic::{FLAG_DATA_BYTES, copy_short};
 
 use super::barrier::Purpose;
 use super::blocking::Blocking;
@@ -16,7 +19,7 @@ use crate::progress::step::InHandler;
 pub const MAX_ELEMENT_BYTES: usize = 4 << 10;
 /// While all ranks' data together is no more than this, each rank combines all of it, which saves a round.
 const REDUNDANT_BYTES: usize = 32 << 10;
-const _: () = assert!(SHARED_ALLTOALL_BYTES <= STAGING_BYTES);
+const _: () = assert!(SHARED_BLOCKS_BYTES <= STAGING_BYTES);
 
 struct Rounds<'a> {
     blocking: &'a Blocking<'a>,
@@ -45,9 +48,37 @@ impl Rounds<'_> {
         // SAFETY: its owner has posted, and writes it again only after this member's next post.
         unsafe { self.group.staged(owner, self.group.barrier.round(), self.len).as_ref() }
     }
+
+    /// Combines what all members staged from byte `at`, in their order.
+    #[inline(always)]
+    fn combine(&self, ranks: usize, at: usize, output: &mut [u8]) {
+        let (part, _marked) = (at..at + output.len(), InHandler::enter());
+        copy_short(output, &self.staged(0)[part.clone()]);
+        for other in (1..ranks).take_while(|_| !part.is_empty()) {
+            (self.blocking.reducer.combine)(output, &self.staged(other)[part.clone()], Side::Right);
+        }
+    }
 }
 
-/// The group must have room for the output.
+/// The most that a member stages for a call.
+#[inline(always)]
+pub fn staged_bytes(call: &Call<'_>) -> usize {
+    match call.collective {
+        Collective::Allgather => call.counts.count(0) * call.element_bytes,
+        Collective::Allgatherv => {
+            (0..call.ranks).map(|rank| call.counts.count(rank)).max().unwrap_or(0) * call.element_bytes
+        }
+        _ => call.bytes(),
+    }
+}
+
+/// The bytes of a member's block.
+#[inline(always)]
+fn block(call: &Call<'_>, rank: usize) -> Range<usize> {
+    call.counts.offset(rank) * call.element_bytes..call.counts.offset(rank + 1) * call.element_bytes
+}
+
+/// The group must have room for the [`staged_bytes`].
 #[inline]
 pub fn run(
     blocking: &Blocking<'_>,
@@ -60,21 +91,48 @@ pub fn run(
     let input = (!call.in_place).then_some(input);
     match call.collective {
         Collective::Allreduce if output.len() * call.ranks <= REDUNDANT_BYTES => {
-            rounds.round(output.len(), |staged| staged.copy_from_slice(input.unwrap_or(output)))?;
-            let _marked = InHandler::enter();
-            output.copy_from_slice(rounds.staged(0));
-            (1..call.ranks).for_each(|other| (reducer.combine)(output, rounds.staged(other), Side::Right));
-            Ok(())
+            rounds.round(output.len(), |staged| copy_short(staged, input.unwrap_or(output)))?;
+            Ok(rounds.combine(call.ranks, 0, output))
         }
+        Collective::ReduceScatter => {
+            let own = block(call, group.barrier.me);
+            rounds.round(call.bytes(), |staged| publish(blocking, staged, input.unwrap_or(output)))?;
+            Ok(rounds.combine(call.ranks, own.start, &mut output[..own.len()]))
+        }
+        Collective::Allgather | Collective::Allgatherv => allgather(rounds, call, input, output),
         Collective::Allreduce => long_allreduce(rounds, input, output, call, reducer),
         Collective::Bcast => broadcast(rounds, call.root, output),
-        Collective::Alltoall => alltoall(rounds, call.ranks, input, output),
+        Collective::Alltoall => alltoall(rounds, call, input, output),
         _ => rounds.round(0, |_| ()),
     }
 }
 
+#[inline(always)]
 fn publish(blocking: &Blocking<'_>, staged: &mut [u8], data: &[u8]) {
+    if data.len() <= FLAG_DATA_BYTES {
+        return copy_short(staged, data);
+    }
     blocking.team.teams.chooser.fill(staged, |staged, copier| copier.copy(staged, data));
+}
+
+fn allgather(
+    rounds: &mut Rounds<'_>,
+    call: &Call<'_>,
+    input: Option<&[u8]>,
+    output: &mut [u8],
+) -> Result<()> {
+    let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
+    let own = input.unwrap_or(&output[block(call, me)]);
+    rounds.round(staged_bytes(call), |staged| publish(blocking, &mut staged[..own.len()], own))?;
+    for other in 0..call.ranks {
+        let into = &mut output[block(call, other)];
+        match input {
+            _ if other != me => copy_short(into, &rounds.staged(other)[..into.len()]),
+            Some(own) => copy_short(into, own),
+            None => {}
+        }
+    }
+    Ok(())
 }
 
 fn broadcast(rounds: &mut Rounds<'_>, root: usize, data: &mut [u8]) -> Result<()> {
@@ -90,11 +148,17 @@ fn broadcast(rounds: &mut Rounds<'_>, root: usize, data: &mut [u8]) -> Result<()
     Ok(())
 }
 
-fn alltoall(rounds: &mut Rounds<'_>, ranks: usize, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
-    let (blocking, me, block) = (rounds.blocking, rounds.group.barrier.me, output.len() / ranks);
-    rounds.round(output.len(), |staged| publish(blocking, staged, input.unwrap_or(output)))?;
-    for (other, into) in output.chunks_mut(block.max(1)).enumerate() {
-        into.copy_from_slice(&rounds.staged(other)[me * block..][..block]);
+fn alltoall(rounds: &mut Rounds<'_>, call: &Call<'_>, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
+    let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
+    let own = block(call, me);
+    rounds.round(output.len(), |staged| {
+        for theirs in [0..own.start, own.end..staged.len()] {
+            publish(blocking, &mut staged[theirs.clone()], &input.unwrap_or(output)[theirs]);
+        }
+    })?;
+    input.inspect(|input| copy_short(&mut output[own.clone()], &input[own.clone()]));
+    for other in (0..call.ranks).filter(|&other| other != me) {
+        copy_short(&mut output[block(call, other)], &rounds.staged(other)[own.clone()]);
     }
     Ok(())
 }

@@ -17,8 +17,8 @@ const LONG: u64 = 128 << 20;
 const _: () = assert!(amlink_nic::MAX_ENDPOINTS <= 1 << 20 && Algorithm::ALL.len() as u64 <= SHARED);
 
 impl Signature {
-    /// With no algorithm, the call goes through shared memory. Lengths that differ between ranks are left out, and
-    /// checked message by message.
+    /// With no algorithm, the call goes through shared memory. Uneven lengths are then given by a checksum. Otherwise they are
+    /// left out, and checked message by message.
     #[inline]
     pub fn new(call: &Call<'_>, algorithm: Option<Algorithm>, operation: u8) -> Self {
         let bytes = match call.counts {
@@ -26,7 +26,11 @@ impl Signature {
                 let bytes = (count * call.element_bytes) as u64;
                 if bytes < LONG { bytes } else { LONG | (bytes % (LONG - 1)) }
             }
-            _ => 0,
+            _ if algorithm.is_some() => 0,
+            counts => (1..=call.ranks).fold(0, |sum, rank| {
+                (sum * 1_000_003 + (counts.offset(rank) * call.element_bytes) as u64 % (LONG - 1))
+                    % (LONG - 1)
+            }),
         };
         let algorithm = algorithm.map_or(SHARED, |algorithm| algorithm as u64);
         Self(
@@ -62,6 +66,8 @@ impl fmt::Display for Signature {
                 }
             }
             f.write_str(if collective.has_blocks() { " a rank" } else { "" })?;
+        } else if collective != Collective::Barrier && algorithm as u64 == SHARED {
+            write!(f, " of lengths whose checksum is {}", self.0 >> 32)?;
         }
         if collective.has_root() {
             write!(f, " with root {}", self.0 >> 12 & ((1 << 20) - 1))?;

@@ -11,8 +11,8 @@ use super::signature::Signature;
 use super::team::{Membership, Team, Teams};
 use crate::buffer::{Lease, Loan, Scope};
 use crate::completion::Completion;
-use crate::profiler::{CallSite, Way};
-use crate::progress::step::Engine;
+use crate::profiler::CallSite;
+use crate::progress::step::{Engine, guarded};
 use crate::progress::wait::Wait;
 use crate::progress::worker::Worker;
 use crate::protocol::ProtocolContext;
@@ -106,7 +106,7 @@ impl Team<'_> {
             (Combiner::reducer(combiner).code, std::panic::Location::caller(), self.membership());
         self.with_call(plan, element_bytes, code, |call| {
             if schedule.is_none() {
-                self.check_lens(call, [input.len() / element_bytes, output.len() / element_bytes])?;
+                self.check_lens(call, [input.len(), output.len()])?;
             }
             let start = self.prepare(membership, membership.next_key(), call, schedule, code, None);
             let operands = |cx: &mut ProtocolContext<'_>| {
@@ -118,6 +118,7 @@ impl Team<'_> {
     }
 
     /// Chooses the algorithm.
+    #[inline(always)]
     pub(super) fn prepare<'a>(
         &self,
         membership: &'a Membership,
@@ -150,6 +151,7 @@ impl Team<'_> {
     }
 
     /// Starts a collective and takes its first steps. If that finishes one that `blocks`, it is removed and the result is true.
+    #[inline(always)]
     pub(super) fn launch(
         &self,
         start: &Start<'_>,
@@ -157,16 +159,15 @@ impl Team<'_> {
         blocks: bool,
         at: CallSite,
     ) -> Result<bool> {
-        let (shared, mut engine) = (&self.worker.shared, self.worker.shared.engine());
+        let (shared, mut engine) = (&self.worker.shared, self.worker.engine());
         let (collectives, mut cx) = engine.open::<CollectiveEngine>()?;
-        self.teams.abandoned.borrow_mut().drain(..).for_each(|key| collectives.detach(key));
-        collectives.start(start, operands, &mut cx).map_err(|error| shared.job.fail_with(&error))?;
-        if let Some(profiler) = &shared.profiler {
-            collectives.sends(start.key).for_each(|(to, bytes)| profiler.note(at, to, bytes, Way::Sent));
+        while let Some(key) = self.teams.abandoned.borrow_mut().pop() {
+            collectives.detach(key);
         }
-        engine.advance();
+        let profiler = shared.profiler.as_deref().map(|profiler| (profiler, at));
+        let first_steps = || collectives.start(start, operands, blocks, profiler, &mut cx);
+        let is_finished = guarded(&shared.job, " in a reduction", first_steps) == Some(true);
         shared.note_deferred(&engine);
-        let is_finished = blocks && engine.open::<CollectiveEngine>()?.0.remove_if_finished(start.key);
         // With offload `on`, the wait that may follow runs no step, so the co-processor must be told of the backlog.
         let has_backlog = engine.has_backlog() && (is_finished || !blocks || shared.offload == Offload::On);
         drop(engine);

@@ -193,7 +193,7 @@ impl Team<'_> {
     pub fn fresh_number(&self) -> Result<u64> {
         self.worker.may_wait("making a team")?;
         let drawn = self.teams.drawn.get() + 1;
-        if self.worker.shared.engine().outbox().peers() > self.worker.ranks || drawn >> DRAW_BITS != 0 {
+        if self.worker.engine().outbox().peers() > self.worker.ranks || drawn >> DRAW_BITS != 0 {
             return random_number();
         }
         self.teams.drawn.set(drawn);

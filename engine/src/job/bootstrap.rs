@@ -121,6 +121,7 @@ fn listen(settings: &Settings, address: IpAddr) -> Result<Listening> {
 
 /// The ranks of a job that lives in this process. With a `simulation`, they are spread over its hosts.
 pub fn join_threads(settings: &Settings, simulation: Option<sim::Plan>) -> Result<Vec<Arc<JobContext>>> {
+    amlink_nic::register_membarrier();
     let (ranks, neighbours) = (settings.ranks, Arc::new(Neighbours::of_threads(settings.ranks)));
     let nodes = Arc::new(match simulation {
         Some(plan) => Hosts::new(plan.placement(ranks)),
@@ -173,6 +174,7 @@ fn join(
     look_up: LookUp,
 ) -> Result<Joining> {
     check_size(manager.size(), &settings)?;
+    amlink_nic::register_membarrier();
     processes::join(Exchange::new(manager, job_id), settings, listen, look_up)
 }
 

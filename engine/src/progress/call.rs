@@ -78,7 +78,7 @@ impl Worker {
     fn new_ticket(&self) -> Result<u32> {
         let Tickets { free, words, abandoned, sweep_at } = &mut *self.tickets.borrow_mut();
         if (abandoned.len() > *sweep_at || words.0.len() == MAX_CALLS) && !InHandler::now() {
-            let replies = &mut self.shared.engine().dispatch.replies;
+            let replies = &mut self.engine().dispatch.replies;
             free.extend(
                 abandoned.extract_if(.., |&mut ticket| words.take(replies, ticket, |_| ()).is_some()),
             );
@@ -117,7 +117,7 @@ impl<'w> Call<'w> {
     /// Polls once, and returns whether the reply is here.
     pub fn test(&self) -> Result<bool> {
         self.worker.poll("testing for a reply")?;
-        Ok(self.worker.has_reply(&mut self.worker.shared.engine(), self.ticket()))
+        Ok(self.worker.has_reply(&mut self.worker.engine(), self.ticket()))
     }
 
     /// As [`crate::completion::Completion::poll`].

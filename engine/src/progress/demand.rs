@@ -196,7 +196,7 @@ impl Blocked<'_> {
         let Self { shared, lane, engine, wait } = *self;
         let (job, request) = (&shared.job, ProgressRequest { hops: HOPS, follow_ups });
         let (free_engine, threads) =
-            (engine.is_none().then(|| shared.try_engine()).flatten(), try_lock(&shared.threads));
+            (engine.is_none().then(|| shared.try_engine_for(lane)).flatten(), try_lock(&shared.threads));
         let engine = engine.or(free_engine.as_deref());
         let is_in_the_way = |peer: usize| {
             lane.has_unread(peer)

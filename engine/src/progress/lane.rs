@@ -24,7 +24,7 @@ pub struct Lane {
     out: Outbound,
     pub counters: LaneCounters,
     pub(super) demand: Demand,
-    role: Role,
+    pub(super) role: Role,
     /// The count of messages when a send last polled.
     polled_at: Cell<u64>,
 }
@@ -94,7 +94,7 @@ impl Lane {
                 || sent.wrapping_sub(self.polled_at.get()) >= (SENDS_PER_POLL * rings.max(1)) as u64
             {
                 self.polled_at.set(sent);
-                shared.poll(self.role);
+                shared.poll(self);
             }
             return Ok(());
         }
@@ -135,7 +135,7 @@ impl Lane {
                     wait: &self.room_at(to),
                 });
             }
-            shared.poll(self.role);
+            shared.poll(self);
             if reached == Advance::Finished {
                 return Ok(());
             }

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use amlink_nic::{ProgressRequest, Sleeper};
+use amlink_nic::{BiasedLock, Guard, ProgressRequest, Sleeper};
 use amlink_offload::{Presence, Step, Stepper};
 use crossbeam_utils::CachePadded;
 
@@ -15,7 +15,6 @@ use crate::Offload;
 use crate::completion::Notifier;
 use crate::health::Health;
 use crate::job::context::JobContext;
-use crate::locks::{lock, try_lock};
 use crate::profiler::Profiler;
 use crate::progress::step::{Engine, keep_distance};
 
@@ -51,7 +50,7 @@ pub struct SharedState {
     pub global_lock: OnceLock<&'static dyn GlobalLock>,
     /// Some protocol has deferred callbacks. Only the rank's own thread touches this.
     pub has_deferred: AtomicBool,
-    engine: CachePadded<Mutex<Engine>>,
+    engine: CachePadded<BiasedLock<Engine>>,
     work: CachePadded<Work>,
     /// The rank's thread found the engine taken. The lock is not fair, so the co-processor then gives way.
     wanted: CachePadded<AtomicBool>,
@@ -70,8 +69,9 @@ struct Work {
 
 impl SharedState {
     pub(super) fn new(job: Arc<JobContext>, engine: Engine, threads: Lane) -> Arc<Self> {
+        let offload = job.settings.offload;
         Arc::new(Self {
-            offload: job.settings.offload,
+            offload,
             profiler: engine.dispatch.profiler.clone(),
             notifier: engine.dispatch.state.notifier.clone(),
             health: Health::new(job.clone()),
@@ -85,7 +85,7 @@ impl SharedState {
 
             global_lock: OnceLock::new(),
             has_deferred: AtomicBool::new(false),
-            engine: Mutex::new(engine).into(),
+            engine: BiasedLock::new(engine, offload != Offload::On).into(),
             work: Default::default(),
             wanted: Default::default(),
             watching: Default::default(),
@@ -102,10 +102,17 @@ impl SharedState {
         self.self_driven.load(Relaxed)
     }
 
-    /// The engine, if it is free.
+    /// For any thread: the engine, if it is free.
     #[inline]
-    pub(super) fn try_engine(&self) -> Option<MutexGuard<'_, Engine>> {
-        try_lock(&self.engine)
+    pub(super) fn try_engine(&self) -> Option<Guard<'_, Engine>> {
+        self.engine.try_lock()
+    }
+
+    /// The same for the thread that sends on `lane`, which is cheaper if that is the rank's own.
+    #[inline(always)]
+    pub(super) fn try_engine_for(&self, lane: &Lane) -> Option<Guard<'_, Engine>> {
+        // SAFETY: a rank has one lane of the program's, which is not `Sync`, and this module's callers pass their own rank's.
+        if lane.role == Role::Helper { self.try_engine() } else { unsafe { self.engine.try_lock_as_owner() } }
     }
 
     /// Whether a thread in this role runs the step. Other threads do only if nobody else might.
@@ -118,24 +125,22 @@ impl SharedState {
         }
     }
 
-    /// For the rank's thread: the engine if it is free, and otherwise a request to be next.
-    #[inline]
-    pub(super) fn request_engine(&self) -> Option<MutexGuard<'_, Engine>> {
-        let engine = self.try_engine();
+    /// The engine if it is free, and otherwise a request to be next.
+    #[inline(always)]
+    pub(super) fn request_engine(&self, lane: &Lane) -> Option<Guard<'_, Engine>> {
+        let engine = self.try_engine_for(lane);
         if self.wanted.load(Relaxed) != engine.is_none() {
             self.wanted.store(engine.is_none(), Relaxed);
         }
         engine
     }
 
-    /// For the rank's thread: the engine, once the current step has ended.
-    #[inline]
-    pub fn engine(&self) -> MutexGuard<'_, Engine> {
-        self.request_engine().unwrap_or_else(|| {
-            let engine = lock(&self.engine);
-            self.wanted.store(false, Relaxed);
-            engine
-        })
+    /// Follows a request that has failed: the engine, once the current step has ended.
+    #[cold]
+    pub(super) fn await_engine(&self) -> Guard<'_, Engine> {
+        let engine = self.engine.lock();
+        self.wanted.store(false, Relaxed);
+        engine
     }
 
     /// Runs the step for the holder of the lock.
@@ -202,9 +207,10 @@ impl SharedState {
         }
     }
 
-    /// Runs one step if this role drives and the engine is free. True if it did work.
+    /// Runs one step, if the thread that sends on `lane` drives and the engine is free. True if it did work.
     #[inline]
-    pub fn poll(&self, role: Role) -> bool {
+    pub(super) fn poll(&self, lane: &Lane) -> bool {
+        let role = lane.role;
         if !self.is_driven_by(role) {
             return false;
         }
@@ -212,7 +218,7 @@ impl SharedState {
             self.presence().toggle_waiting();
         }
         let worked =
-            try_lock(&self.engine).is_some_and(|mut engine| self.step_with(&mut engine) == Step::Worked);
+            self.try_engine_for(lane).is_some_and(|mut engine| self.step_with(&mut engine) == Step::Worked);
         match role {
             Role::Rank => self.presence().toggle_waiting(),
             _ if worked => self.tell_rank(),
@@ -229,8 +235,8 @@ impl Stepper for SharedState {
             std::thread::yield_now();
         }
         let engine = match self.offload {
-            Offload::On => Some(lock(&self.engine)),
-            _ => try_lock(&self.engine),
+            Offload::On => Some(self.engine.lock()),
+            _ => self.try_engine(),
         };
         let Some(mut engine) = engine else { return Step::Taken };
         (engine.dispatch.by_coprocessor, engine.outbox_mut().forwarded_to) = (true, None);

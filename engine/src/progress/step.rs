@@ -178,7 +178,7 @@ impl Engine {
     }
 
     /// The part of the step that advances the protocols that have asked for it. True if it did work.
-    pub(crate) fn advance(&mut self) -> bool {
+    fn advance(&mut self) -> bool {
         let scheduled = std::mem::take(&mut self.dispatch.state.scheduled);
         self.run_each(scheduled, |protocol, cx| protocol.advance(cx))
     }
@@ -250,7 +250,7 @@ impl Engine {
 
 /// Runs something that may call the user's code, as a handler. An error or a panic ends the job.
 #[inline(always)]
-fn guarded<T>(job: &JobContext, within: &str, run: impl FnOnce() -> Result<T>) -> Option<T> {
+pub(crate) fn guarded<T>(job: &JobContext, within: &str, run: impl FnOnce() -> Result<T>) -> Option<T> {
     let _marked = InHandler::enter();
     match catch_unwind(AssertUnwindSafe(run)) {
         Ok(outcome) => outcome.map_err(|error| job.fail_with(&error)).ok(),

@@ -4,12 +4,11 @@ mod sleep;
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::fence;
 use std::time::Duration;
 
-use amlink_nic::Sleeper;
+use amlink_nic::{Guard, Sleeper};
 use amlink_offload::{Advice, Idler, SECOND_LOOK, Step, Stepper};
 use sleep::{NAP_SHARE, Sleep};
 
@@ -116,7 +115,7 @@ pub struct Waiter<'h> {
 #[derive(Default)]
 struct Hold<'h> {
     /// Kept from turn to turn while spinning, and given up before a yield or a sleep.
-    engine: Option<MutexGuard<'h, Engine>>,
+    engine: Option<Guard<'h, Engine>>,
     /// The event is something that handlers do.
     on_engine: bool,
     /// The work count at the caller's last look at the engine.
@@ -170,7 +169,7 @@ impl<'h> Waiter<'h> {
     #[inline]
     fn lock(&mut self) -> Option<&mut Engine> {
         if self.hold.engine.is_none() {
-            self.hold.engine = self.shared.request_engine();
+            self.hold.engine = self.shared.request_engine(self.lane);
             self.hold.missed |= self.hold.engine.is_none();
         }
         self.hold.engine.as_deref_mut()

@@ -5,6 +5,8 @@ mod send;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
+use amlink_nic::Guard;
+
 use super::call::Tickets;
 use super::dispatch::DispatchState;
 use super::lane::Lane;
@@ -73,7 +75,7 @@ impl Drop for ScopeEnd<'_, '_> {
     #[inline]
     fn drop(&mut self) {
         if self.1.has_leases() {
-            self.0.shared.engine().dispatch.state.scopes.end(&self.1);
+            self.0.engine().dispatch.state.scopes.end(&self.1);
         }
     }
 }
@@ -97,6 +99,21 @@ impl Worker {
         Ok(Self { lane, key, id, ranks, shared, lent_outbox, tickets, polls, accesses, scopes })
     }
 
+    /// The engine, once the current step has ended.
+    #[inline(always)]
+    pub fn engine(&self) -> Guard<'_, Engine> {
+        self.shared.request_engine(&self.lane).unwrap_or_else(|| self.shared.await_engine())
+    }
+
+    /// Looks at the engine if that costs nothing: it is free, and a wait would be allowed.
+    #[inline(always)]
+    pub fn glance<T>(&self, look: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        if self.lane.status().has_failed() || InHandler::now() {
+            return None;
+        }
+        self.shared.try_engine_for(&self.lane).map(|mut engine| look(&mut engine))
+    }
+
     /// Refuses `what` if the job has failed, or if this thread must not wait.
     #[inline(always)]
     pub fn may_wait(&self, what: &str) -> Result<()> {
@@ -104,6 +121,12 @@ impl Worker {
             self.shared.job.check()?;
         }
         if InHandler::now() { Err(would_wait(what)) } else { Ok(()) }
+    }
+
+    /// For a thread that spins outside the wait loop: the job's failure, after a look for dead ranks.
+    pub fn check_health(&self) -> Result<()> {
+        self.shared.health.check_for_dead_ranks();
+        self.shared.job.check()
     }
 
     /// A poll that the program asked for: one step, and any deferred callbacks. A loop of polls that finds nothing counts as
@@ -115,9 +138,9 @@ impl Worker {
         if self.polls.get().is_multiple_of(POLLS_PER_CHECK) {
             self.shared.health.check_for_dead_ranks();
         }
-        let (shared, worked) = (&*self.shared, self.shared.poll(Role::Rank));
+        let (shared, worked) = (&*self.shared, self.shared.poll(&self.lane));
         self.lane.demand.polled(shared, &self.lane, worked);
-        let ran_deferred = shared.has_deferred() && shared.run_deferred(&mut shared.engine());
+        let ran_deferred = shared.has_deferred() && shared.run_deferred(&mut self.engine());
         if ran_deferred {
             shared.start_progress(false, true);
         }
@@ -130,15 +153,15 @@ impl Worker {
     pub fn keep_moving(&self) {
         #[cold]
         #[inline(never)]
-        fn poll(shared: &SharedState) {
+        fn poll(Worker { shared, lane, .. }: &Worker) {
             shared.health.check_for_dead_ranks();
             if shared.is_self_driven() && !InHandler::now() {
-                shared.poll(Role::Rank);
+                shared.poll(lane);
             }
         }
         self.accesses.set(self.accesses.get().wrapping_add(1));
         if self.accesses.get() == 0 {
-            poll(&self.shared);
+            poll(self);
         }
     }
 
@@ -193,7 +216,7 @@ impl Worker {
         visit: impl FnOnce(&mut P, &mut ProtocolContext<'_>) -> T,
     ) -> Result<T> {
         self.may_wait(P::call_name())?;
-        let mut engine = self.shared.engine();
+        let mut engine = self.engine();
         let (protocol, mut cx) = engine.open()?;
         let (value, will_wait) = (visit(protocol, &mut cx), cx.will_wait);
         let has_backlog = engine.has_backlog() && !will_wait;
@@ -240,7 +263,7 @@ impl Worker {
         self.may_wait("reading the counts")?;
         let mut counts = Counts::default();
         self.lane.counters.report(&mut counts, reset);
-        self.shared.engine().outbox().counters.report(&mut counts, reset);
+        self.engine().outbox().counters.report(&mut counts, reset);
         lock(&self.shared.threads).counters.report(&mut counts, reset);
         Ok(counts)
     }

@@ -79,7 +79,7 @@ impl Rma<'_> {
     }
 
     fn in_both_tables(self, change: impl Fn(&mut Segments)) {
-        change(&mut self.worker.shared.engine().dispatch.state.segments);
+        change(&mut self.worker.engine().dispatch.state.segments);
         change(&mut self.memory.segments.borrow_mut());
     }
 
@@ -123,7 +123,7 @@ impl Rma<'_> {
 
     /// Collective. Makes a withdrawn segment reachable: first for handlers, and then, once all ranks' can, for the program.
     fn restore(self, id: u32, region: Region, signature: CallSignature<'_>) -> Result<()> {
-        self.worker.shared.engine().dispatch.state.segments.replace(id, Some(region.clone()));
+        self.worker.engine().dispatch.state.segments.replace(id, Some(region.clone()));
         self.barrier.arrive_and_wait(self.worker, signature, &[])?;
         self.memory.segments.borrow_mut().replace(id, Some(region));
         Ok(())
@@ -148,7 +148,7 @@ impl Rma<'_> {
             CallSignature::about(purpose, id.into(), format_args!("segment {id}")),
             &[],
         )?;
-        self.worker.shared.engine().dispatch.state.segments.replace(id, None);
+        self.worker.engine().dispatch.state.segments.replace(id, None);
         self.worker.wait_on_engine(Wait::new("the replies that read a segment"), |_| {
             Ok((!region.has_clones()).then_some(()))
         })?;

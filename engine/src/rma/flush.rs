@@ -34,7 +34,7 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn is_complete(self) -> Result<bool> {
         self.worker.poll("`poll`")?;
-        self.flush_all(|ticket| self.worker.has_reply(&mut self.worker.shared.engine(), ticket))?;
+        self.flush_all(|ticket| self.worker.has_reply(&mut self.worker.engine(), ticket))?;
         fence(SeqCst);
         Ok(self.memory.flushing.borrow().is_empty())
     }

@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use amlink_nic::{Allocation, Extent, NodeSegment, Region, Span};
+use amlink_nic::{Allocation, Extent, NodeSegment, Region, Span, move_short};
 use bytemuck::{Pod, Zeroable};
 
 use super::allocation::no_room;
@@ -16,6 +16,34 @@ use crate::{Error, ErrorKind, Result};
 
 /// Each pair of words has two cache lines to itself.
 const SPACING: usize = 16;
+const PART_WORDS: usize = 3 * SPACING;
+
+/// The words that go with one rank's part.
+#[repr(transparent)]
+pub struct PartWords([AtomicU64; PART_WORDS]);
+
+impl PartWords {
+    #[inline(always)]
+    fn pair(&self, index: usize) -> &[AtomicU64; 2] {
+        self.0[index * SPACING..].first_chunk().expect("there is such a pair")
+    }
+
+    /// For the programming model's own lock.
+    #[inline]
+    pub fn epoch_lock(&self) -> &[AtomicU64; 2] {
+        self.pair(0)
+    }
+
+    #[inline(always)]
+    pub(super) fn update_lock(&self) -> &[AtomicU64; 2] {
+        self.pair(1)
+    }
+
+    #[inline(always)]
+    pub(super) fn update_flags(&self) -> &[AtomicU64; 2] {
+        self.pair(2)
+    }
+}
 
 /// The size of every access to some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +58,7 @@ impl Unit {
     /// No fixed size: copies are plain ones.
     ///
     /// # Safety
-    /// No accesses to the memory may race, unless they are atomic updates of one size.
+    /// No accesses to the memory may race, unless they are updates of elements of one size.
     pub unsafe fn any() -> Self {
         Self(0)
     }
@@ -54,7 +82,7 @@ pub struct MemoryKey {
     mac: [u8; 32],
 }
 
-/// Some bytes, and some pairs of words beside them. An access out of bounds, or not in whole units, panics.
+/// Some bytes, and some words for each of their parts. An access out of bounds, or not in whole units, panics.
 pub struct SharedWindowMemory {
     key: MemoryKey,
     words: Region,
@@ -108,8 +136,8 @@ impl MemoryKey {
 
 impl SharedWindowMemory {
     /// Allocates zeroed memory. Other ranks of this node can open its key for as long as any rank has it.
-    pub fn new(job: &JobContext, pairs: usize, bytes: usize, unit: Unit) -> Result<Self> {
-        let (shm, words) = (&job.shm, pairs * SPACING);
+    pub fn new(job: &JobContext, parts: usize, bytes: usize, unit: Unit) -> Result<Self> {
+        let (shm, words) = (&job.shm, parts * PART_WORDS);
         let allocate = |bytes| -> Result<Allocation> {
             let memory =
                 shm.reserve(1, bytes).map_err(|shortage| no_room(format_args!("{bytes} bytes"), shortage))?;
@@ -132,11 +160,14 @@ impl SharedWindowMemory {
         self.key
     }
 
-    /// The pair of words at `index`.
-    #[inline]
-    pub fn pair(&self, index: usize) -> &[AtomicU64; 2] {
-        let words = self.words.span(0, index * SPACING, 2, 8).and_then(Span::as_words);
-        words.and_then(<[_]>::first_chunk).expect("there is such a pair")
+    /// The words of each part.
+    #[inline(always)]
+    pub fn parts(&self) -> &[PartWords] {
+        let words =
+            self.words.span(0, 0, self.key.words, 8).and_then(Span::as_words).expect("they were mapped so");
+        let (parts, _) = words.as_chunks::<PART_WORDS>();
+        // SAFETY: `PartWords` is transparent.
+        unsafe { &*(std::ptr::from_ref(parts) as *const [PartWords]) }
     }
 
     #[inline(always)]
@@ -152,12 +183,20 @@ impl SharedWindowMemory {
         self.span(at, 0).as_ptr().cast().as_ptr()
     }
 
+    /// A loan of some bytes, if the memory has no unit.
+    #[inline(always)]
+    pub fn lend(&self, at: usize, len: usize) -> Option<Loan<'_>> {
+        // SAFETY: they are mapped, and the maker of the unit has promised that nothing races with an access to them.
+        (self.unit.0 == 0)
+            .then(|| unsafe { Loan::raw(self.span(at, len).as_ptr().cast().as_ptr(), len, true) })
+    }
+
     /// Fills a loan from the bytes at `at`.
     #[inline(always)]
     pub fn read(&self, at: usize, to: &mut Loan<'_>) {
         match (self.span(at, to.len()), self.unit) {
             // SAFETY: the maker of the unit has promised that nothing races with this. C may name the same bytes twice.
-            (span, Unit(0)) => unsafe { shift(span.as_ptr().cast().as_ptr(), to.start_mut(), to.len()) },
+            (span, Unit(0)) => unsafe { move_short(span.as_ptr().cast().as_ptr(), to.start_mut(), to.len()) },
             (span, _) => span.read(0, to.bytes_mut(0, to.len())),
         }
     }
@@ -167,7 +206,7 @@ impl SharedWindowMemory {
     pub fn write(&self, at: usize, from: &Loan<'_>) {
         match (self.span(at, from.len()), self.unit) {
             // SAFETY: as in `read`.
-            (span, Unit(0)) => unsafe { shift(from.start(), span.as_ptr().cast().as_ptr(), from.len()) },
+            (span, Unit(0)) => unsafe { move_short(from.start(), span.as_ptr().cast().as_ptr(), from.len()) },
             (span, _) => span.write(0, from.bytes(0, from.len())),
         }
     }
@@ -201,12 +240,4 @@ impl SharedWindowMemory {
     pub fn prefetch(&self, at: usize) {
         self.span(at, 0).prefetch();
     }
-}
-
-/// # Safety
-/// As `std::ptr::copy`, whose call would be most of the cost of a word.
-#[inline(always)]
-unsafe fn shift(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe { if len == 8 { std::ptr::copy(from, to, 8) } else { std::ptr::copy(from, to, len) } }
 }

@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use super::shared_memory::SharedWindowMemory;
 use super::target::{Server, Service};
+use super::update::{Origin, Updater};
 use crate::buffer::Loan;
+use crate::job::context::JobContext;
 use crate::outbox::Outbox;
 use crate::progress::worker::Worker;
 use crate::protocol::ProtocolContext;
@@ -23,19 +25,13 @@ pub type Run = [usize; 2];
 pub enum Memory {
     /// The program's own, by the offset at which each part starts. Only the holder of the engine touches it.
     Private(BTreeMap<usize, Loan<'static>>),
-    /// What the node shares, from this offset. Origins check the bounds.
-    Shared(Arc<SharedWindowMemory>, usize),
+    /// A part of what the node shares, which begins at `start`. Origins check the bounds.
+    Shared { memory: Arc<SharedWindowMemory>, part: usize, start: usize },
 }
 
 /// Each run, with its range in the packed data.
-fn packed(runs: &[Run]) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+pub(super) fn packed(runs: &[Run]) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
     runs.iter().scan(0, |done, &[at, len]| Some((at, std::mem::replace(done, *done + len)..*done)))
-}
-
-fn word(bytes: &[u8]) -> u64 {
-    let mut word = [0; 8];
-    word[..bytes.len()].copy_from_slice(bytes);
-    u64::from_le_bytes(word)
 }
 
 /// What the engine must know of an [`Action`].
@@ -69,96 +65,35 @@ pub trait Action: Copy {
     fn element_bytes(self) -> Option<usize> {
         if let Effect::Update { size, .. } = self.effect() { Some(size) } else { None }
     }
-
-    /// Whether it is an update that the hardware can make to every element of a run.
-    #[inline(always)]
-    fn is_atomic(self, shared_memory: &SharedWindowMemory, [at, len]: Run) -> bool {
-        self.element_bytes().is_some_and(|size| shared_memory.is_atomic(at, size) && len & (size - 1) == 0)
-    }
-
-    /// Makes such an update, and fills `old`.
-    fn update_atomically(
-        self,
-        shared_memory: &SharedWindowMemory,
-        at: usize,
-        operands: &[u8],
-        old: &mut [u8],
-    ) {
-        let Effect::Update { size, operands: each, is_sum } = self.effect() else {
-            unreachable!("it is an update")
-        };
-        for (index, old) in old.chunks_exact_mut(size).enumerate() {
-            let at = at + index * size;
-            let operand = if each == 1 { &operands[index * size..][..size] } else { operands };
-            let was = match is_sum {
-                true => shared_memory.add(at, size, word(operand)),
-                false => shared_memory.update(at, size, |was| {
-                    let mut element = was.to_le_bytes();
-                    self.change(&mut element[..size], operand);
-                    Some(u64::from_le_bytes(element)).filter(|&new| new != was)
-                }),
-            };
-            old.copy_from_slice(&was.to_le_bytes()[..size]);
-        }
-    }
-
-    /// Carries it out on runs of shared memory. `old` is as long as they are, and gets what they held unless it is a put.
-    ///
-    /// Unless it is atomic for every run, the caller must hold the owner's engine.
-    fn on_shared(self, shared_memory: &SharedWindowMemory, runs: &[Run], operands: &[u8], old: &mut [u8]) {
-        let size = self.element_bytes().unwrap_or(1);
-        let is_whole = runs.iter().all(|[_, len]| len % size == 0);
-        let read = |(at, range): (usize, std::ops::Range<usize>), to: &mut [u8]| {
-            shared_memory.read(at, &mut Loan::of_mut(&mut to[range]))
-        };
-        let write = |(at, range): (usize, std::ops::Range<usize>), from: &[u8]| {
-            shared_memory.write(at, &Loan::of(&from[range]))
-        };
-        match self.effect() {
-            Effect::Put => packed(runs).for_each(|run| write(run, operands)),
-            Effect::Get => packed(runs).for_each(|run| read(run, old)),
-            _ if is_whole && runs.len() > 1 => {
-                for (at, range) in packed(runs) {
-                    let operands = operands.get(range.clone()).unwrap_or_default();
-                    self.on_shared(shared_memory, &[[at, range.len()]], operands, &mut old[range]);
-                }
-            }
-            _ if is_whole && self.is_atomic(shared_memory, runs[0]) => {
-                self.update_atomically(shared_memory, runs[0][0], operands, old)
-            }
-            _ => {
-                packed(runs).for_each(|run| read(run, old));
-                let mut new = old.to_vec();
-                self.change(&mut new, operands);
-                packed(runs).filter(|_| new != old).for_each(|run| write(run, &new));
-            }
-        }
-    }
 }
 
 impl Memory {
-    /// As [`Action::on_shared`], but `old` need only be right if the access `fetches`. If a run lies outside the memory,
-    /// that is returned, and nothing has been touched.
+    /// Carries out an access. `old` is as long as the runs, unless it is a put, and gets what they held if the access `fetches`. If a
+    /// run lies outside the memory, that is returned, and nothing has been touched.
     pub fn apply(
         &mut self,
-        action: impl Action,
-        fetches: bool,
+        (action, fetches): (impl Action, bool),
         runs: &[Run],
         operands: &[u8],
         old: &mut [u8],
+        job: &JobContext,
     ) -> Result<(), Run> {
         let parts = match self {
-            Self::Shared(shared_memory, start) => {
-                let shifted = |&[at, len]: &Run| [*start + at, len];
-                match runs {
-                    [run] => action.on_shared(shared_memory, &[shifted(run)], operands, old),
-                    _ => action.on_shared(
-                        shared_memory,
-                        &Vec::from_iter(runs.iter().map(shifted)),
-                        operands,
-                        old,
-                    ),
-                }
+            Self::Shared { memory, part, start } => {
+                let shift = |&[at, len]: &Run| [*start + at, len];
+                let shifted = if let [run] = runs {
+                    &[shift(run)][..]
+                } else {
+                    &Vec::from_iter(runs.iter().map(shift))
+                };
+                let (check, operands, old) = (|| job.check(), &Loan::of(operands), &mut Loan::of_mut(old));
+                // This fails only if the job has ended.
+                let _ = Updater::new(memory, *part, Origin::Messages, &check).access(
+                    action,
+                    (*part, shifted),
+                    operands,
+                    fetches.then_some(old),
+                );
                 return Ok(());
             }
             Self::Private(parts) => parts,
@@ -206,7 +141,7 @@ impl Memory {
     }
 }
 
-type Apply = fn(&mut Memory, u32, bool, &[Run], &[u8], &mut Vec<u8>) -> Result<(), Run>;
+type Apply = fn(&mut Memory, (u32, bool), &[Run], &[u8], &mut Vec<u8>, &JobContext) -> Result<(), Run>;
 
 /// The windows that a rank exposes, by number.
 #[derive(Default)]
@@ -220,13 +155,13 @@ pub struct Windows {
 impl Windows {
     /// Exposes memory to accesses that are `A`s.
     pub fn insert<A: Action>(&mut self, number: u64, memory: Memory) {
-        let apply: Apply = |memory, code, fetches, runs, operands, old| {
+        let apply: Apply = |memory, (code, fetches), runs, operands, old, job| {
             let action = A::of_code(code);
             old.resize(
                 if action.effect() == Effect::Put { 0 } else { runs.iter().map(|[_, len]| len).sum() },
                 0,
             );
-            memory.apply(action, fetches, runs, operands, old)
+            memory.apply((action, fetches), runs, operands, old, job)
         };
         self.exposed.insert(number, (memory, apply));
     }
@@ -251,9 +186,14 @@ impl Windows {
         let freed =
             || Error::new(ErrorKind::Stale, format!("rank {sender} used a window after it was freed"));
         let (memory, apply) = self.exposed.get_mut(&number).ok_or_else(freed)?;
-        if let Err(stray) =
-            apply(memory, code, answer != 0, bytemuck::cast_slice(runs), operands, &mut self.old)
-        {
+        if let Err(stray) = apply(
+            memory,
+            (code, answer != 0),
+            bytemuck::cast_slice(runs),
+            operands,
+            &mut self.old,
+            &outbox.job,
+        ) {
             self.old.fill(0);
             self.faults.insert(sender, stray);
         }
@@ -275,8 +215,11 @@ pub fn send(
     operands: &Loan<'_>,
 ) -> Result<()> {
     let (Tag(answer), first_word) = answer.unwrap_or((Tag(0), 0));
-    let head = [&[window, answer, first_word, runs.len() as u64], bytemuck::cast_slice(runs)].concat();
-    cx.send(to, Service::Window.tag(action.code()), &head, operands)
+    let head = match *runs {
+        [[at, len]] => &[window, answer, first_word, 1, at as u64, len as u64][..],
+        _ => &[&[window, answer, first_word, runs.len() as u64], bytemuck::cast_slice(runs)].concat(),
+    };
+    cx.send(to, Service::Window.tag(action.code()), head, operands)
 }
 
 /// Flushes the accesses to windows that have been sent to some peers. If it `takes_faults`, it returns any peer that

@@ -63,7 +63,7 @@ macro_rules! accesses {
         accesses!(@ [$($done)*
             fn $name(fh: File, $($offset: Offset,)? buf: $buffer, count: Count, datatype: Datatype, request: New<Request>) on fh {
                 let (request, ended) = (request.checked()?, access(fh, $pointer, $collective, (buf, count, datatype))?);
-                request.put(Request::of(RawRequest::finished(rank()?, ended), fh.blamed(), false))
+                request.put(Request::of(RawRequest::finished(rank()?, ended), fh.blamed()))
             }
         ] $($rest)*);
     };

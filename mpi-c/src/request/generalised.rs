@@ -49,7 +49,7 @@ functions! {
         };
         let callbacks = Callbacks { query, free, cancel, state: extra_state.pointer().cast(), is_let_go: Cell::new(false) };
         let (raw, callbacks) = (RawRequest::deferred(rank()?), Some(Box::new(callbacks)));
-        request.checked()?.put(Request::make(RequestObject { raw, owner: COMM_SELF.into(), is_persistent: false, callbacks, _operation: None }))
+        request.checked()?.put(Request::make(RequestObject { raw, owner: COMM_SELF.into(), callbacks, operation: None }))
     }
     fn Grequest_complete(request: Request) {
         let object = request.get()?;

@@ -30,26 +30,18 @@ impl Aim {
     }
 
     #[inline(always)]
-    fn go(
-        self,
-        action: Action,
-        operands: Option<Data<'static>>,
-        result: Option<Data<'static>>,
-    ) -> Result<()> {
+    fn go(self, action: Action, operands: Option<Data<'_>>, result: Option<Data<'static>>) -> Result<()> {
         let (window, displacement, shape) = (&self.win.get()?.inner, self.displacement, self.shape);
         let access = Access { action, target: self.rank as usize, displacement, shape, operands, result };
         match (self.request, self.rank) {
             (None, PROC_NULL) => Ok(()),
             (None, _) => Ok(window.access(access, &Scope::forever())?),
-            (Some(request), PROC_NULL) => request.put(Request::of(
-                RawRequest::finished(rank()?, EMPTY_STATUS),
-                self.win.blamed(),
-                false,
-            )),
+            (Some(request), PROC_NULL) => {
+                request.put(Request::of(RawRequest::finished(rank()?, EMPTY_STATUS), self.win.blamed()))
+            }
             (Some(request), _) => request.put(Request::of(
                 window.request(access, &Scope::forever(), std::panic::Location::caller())?,
                 self.win.blamed(),
-                false,
             )),
         }
     }
@@ -68,43 +60,73 @@ impl Aim {
     }
 }
 
-/// Makes an access whose two sides are the same run of plain items, if that takes only loads and stores.
+/// Makes an access to a run of plain items, if the window can do that with loads and stores. Otherwise the general way must make it.
 #[inline(always)]
-fn quickly<N: Number>(
+fn directly(
     win: Win,
     (rank, displacement): (Int, isize),
-    theirs: (N, Datatype),
-    (action, buffer, count, datatype): (Option<Action>, impl Buffer, N, Datatype),
-) -> Option<()> {
-    let mut run =
-        buffer.run(count, datatype).filter(|_| count.wide() == theirs.0.wide() && datatype == theirs.1)?;
-    let action = action?;
-    win.with(|win| win.inner.access_run(action, rank as usize, displacement, &mut run))?.then_some(())
+    action: Action,
+    operands: Option<Loan<'_>>,
+    mut result: Option<Loan<'_>>,
+) -> Option<Result<()>> {
+    let (target, operands) = ((rank as usize, displacement), operands.unwrap_or(Loan::of::<u8>(&[])));
+    let is_done = win.with(
+        #[inline(always)]
+        |win| win.inner.access_run(action, target, &operands, result.as_mut()),
+    )?;
+    is_done.map(|is_done| is_done.then_some(())).map_err(Failure::from).transpose()
 }
 
+/// [`directly`] for an access with one buffer, if both its sides are the same items.
 #[inline(always)]
-fn sum(op: Op, datatype: Datatype) -> Option<Action> {
-    Some(Action::Update(op.plain().filter(|&op| op == Predefined::Sum)?, datatype.plain()?.0))
+fn quickly<N: Number, B: Buffer>(
+    win: Win,
+    target: (Int, isize),
+    theirs: (N, Datatype),
+    (action, buffer, count, datatype): (Option<Action>, B, N, Datatype),
+) -> Option<Result<()>> {
+    let run =
+        buffer.run(count, datatype).filter(|_| count.wide() == theirs.0.wide() && datatype == theirs.1)?;
+    let (operands, result) = if B::IS_WRITABLE { (None, Some(run)) } else { (Some(run), None) };
+    directly(win, target, action?, operands, result)
+}
+
+/// An update of plain items by a predefined operation, if that applies to them.
+#[inline(always)]
+fn update(op: Op, datatype: Datatype) -> Option<Action> {
+    let (op, (basic, _)) = (op.plain()?, datatype.plain()?);
+    Action::applies(op, basic).then_some(Action::Update(op, basic))
 }
 
 functions! {
     fn Fetch_and_op(
         origin_addr: Source, result_addr: Target, datatype: Datatype, target_rank: Int, target_disp: isize, op: Op, win: Win,
     ) on win {
-        let aim = Aim::new(win, target_rank, target_disp, 1, datatype, None)?;
-        aim.fetch(op, datatype, || origin_addr.data(1, datatype), result_addr.data(1, datatype)?)
+        let quickly = || {
+            let action = update(op, datatype)?;
+            let operand = if op.plain()? == Predefined::Keep { None } else { Some(origin_addr.run(1, datatype)?) };
+            directly(win, (target_rank, target_disp), action, operand, Some(result_addr.run(1, datatype)?))
+        };
+        quickly().unwrap_or_else(|| {
+            let aim = Aim::new(win, target_rank, target_disp, 1, datatype, None)?;
+            aim.fetch(op, datatype, || origin_addr.data(1, datatype), result_addr.data(1, datatype)?)
+        })
     }
     fn Compare_and_swap(
         origin_addr: Source, compare_addr: Source, result_addr: Target, datatype: Datatype, target_rank: Int,
         target_disp: isize, win: Win,
     ) on win {
-        let (action, mut operands) = (Action::swap(&datatype.get()?.datatype)?, Vec::new());
-        for operand in [origin_addr.data(1, datatype)?, compare_addr.data(1, datatype)?] {
-            operands.extend(operand.extract(0, operand.bytes())?);
-        }
-        let aim = Aim::new(win, target_rank, target_disp, 1, datatype, None)?;
-        aim.go(action, Some(Data::dense(Loan::owning(operands))), Some(result_addr.data(1, datatype)?))
-    }
+        let action = datatype.look(|object| Action::swap(&object.datatype))??;
+        let (new, expected, mut both) = (origin_addr.data(1, datatype)?, compare_addr.data(1, datatype)?, [0; 16]);
+        let (size, result) = (new.bytes(), result_addr.data(1, datatype)?);
+        new.pack(0, &mut both[..size]);
+        expected.pack(0, &mut both[size..2 * size]);
+        let operands = || Loan::of(&both[..2 * size]);
+        let quickly = |result| directly(win, (target_rank, target_disp), action, Some(operands()), Some(result));
+        result_addr.run(1, datatype).and_then(quickly).unwrap_or_else(|| {
+            Aim::new(win, target_rank, target_disp, 1, datatype, None)?.go(action, Some(Data::dense(operands())), Some(result))
+        })
+}
 }
 
 /// Defines each access with and without a request. Its body has the target, and that one's datatype, under the names given.
@@ -116,8 +138,8 @@ macro_rules! both {
                 $($before: $type,)* target_rank: Int, target_disp: isize, target_count: Count, $datatype: Datatype,
                 $($op: Op,)? win: Win,
             ) on win {
-                $(if quickly(win, (target_rank, target_disp), (target_count, $datatype), $quick).is_some() {
-                    return Ok(());
+                $(if let Some(outcome) = quickly(win, (target_rank, target_disp), (target_count, $datatype), $quick) {
+                    return outcome;
                 })?
                 #[inline(never)]
                 fn slowly($aim: Aim, $($before: $type,)* $datatype: Datatype, $($op: Op)?) -> Result<()> {
@@ -148,7 +170,7 @@ both! {
         aim.go(Action::Get, None, Some(origin_addr.data(origin_count, origin_datatype)?))
     }
     fn Accumulate Raccumulate(origin_addr: Source, origin_count: Count, origin_datatype: Datatype; op)
-    try (sum(op, origin_datatype), origin_addr, origin_count, origin_datatype) {
+    try (update(op, origin_datatype).filter(|_| op.plain() != Some(Predefined::Keep)), origin_addr, origin_count, origin_datatype) {
         let action = match op.predefined()? {
             Predefined::Keep => Err(ErrorClass::Op.because("MPI_NO_OP is only for updates that fetch")),
             op => Action::update(op, &target_datatype.get()?.datatype),

@@ -3,9 +3,9 @@
 //! A shape is a tree whose size follows the description and not the data. A walk can start at any byte, so a long
 //! transfer goes piece by piece with no packed copy of the whole.
 
-use std::sync::Arc;
+mod copy;
 
-use amlink_engine::buffer::Loan;
+use std::sync::Arc;
 
 use crate::{ErrorClass, Result};
 
@@ -152,31 +152,5 @@ impl Shape {
                 }
             }
         }
-    }
-
-    /// Fills `to` with the bytes after the first `skip`, from a loan of the span.
-    #[inline(always)]
-    pub(crate) fn pack(&self, from: &Loan<'_>, skip: usize, to: &mut [u8]) {
-        if self.is_dense() {
-            return from.copy_out(skip, to);
-        }
-        let mut done = 0;
-        self.walk(0, skip, to.len(), &mut |at, len| {
-            from.copy_out(at, &mut to[done..done + len]);
-            done += len;
-        });
-    }
-
-    /// The reverse of `pack`.
-    #[inline(always)]
-    pub(crate) fn unpack(&self, to: &mut Loan<'_>, skip: usize, from: &[u8]) {
-        if self.is_dense() {
-            return to.copy_in(skip, from);
-        }
-        let mut done = 0;
-        self.walk(0, skip, from.len(), &mut |at, len| {
-            to.copy_in(at, &from[done..done + len]);
-            done += len;
-        });
     }
 }

@@ -55,22 +55,19 @@ pub struct UnexpectedMessage {
     /// The sender's rank in the job.
     pub sender: usize,
     pub len: usize,
-    /// The sender's request, if the data is still there.
+    /// The sender's request, if that waits for a match.
     pub rts: Option<usize>,
+    /// The bytes of data that have come: all or none.
+    kept: usize,
     short: [u64; SHORT_WORDS],
     long: Option<Box<[u8]>>,
 }
 
 impl UnexpectedMessage {
-    #[inline(always)]
-    fn new(envelope: Envelope, sender: usize, len: usize, rts: Option<usize>) -> Self {
-        Self { envelope, sender, len, rts, short: [0; SHORT_WORDS], long: None }
-    }
-
     /// Its data, if that has come.
     #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
-        self.long.as_deref().unwrap_or(bytemuck::cast_slice(&self.short))
+        self.long.as_deref().unwrap_or_else(|| &bytemuck::cast_slice(&self.short)[..self.kept])
     }
 }
 
@@ -102,14 +99,11 @@ impl Matcher {
         Some(self.posted.remove(place).1)
     }
 
-    pub fn push_rts(&mut self, envelope: Envelope, sender: usize, len: usize, request: usize) {
-        self.unexpected.push(UnexpectedMessage::new(envelope, sender, len, Some(request)));
-    }
-
     /// The data goes in afterwards, because moving what has just been written in pieces stalls the processor.
     #[inline(always)]
-    pub fn push_eager(&mut self, envelope: Envelope, sender: usize, bytes: &[u8]) {
-        self.unexpected.push(UnexpectedMessage::new(envelope, sender, bytes.len(), None));
+    pub fn push(&mut self, envelope: Envelope, sender: usize, len: usize, rts: Option<usize>, bytes: &[u8]) {
+        let (kept, short) = (bytes.len(), [0; SHORT_WORDS]);
+        self.unexpected.push(UnexpectedMessage { envelope, sender, len, rts, kept, short, long: None });
         let unexpected = self.unexpected.last_mut();
         match bytes.len() <= size_of_val(&unexpected.short) {
             true => Loan::of_mut(&mut unexpected.short).copy_in(0, bytes),
@@ -150,11 +144,11 @@ impl Matcher {
         self.find_unexpected(pattern).map(|place| self.unexpected.remove(place))
     }
 
-    /// Removes an RTS, unless it has been matched.
-    pub fn remove_rts(&mut self, sender: usize, request: usize) -> bool {
+    /// Removes an RTS, unless it has been matched, and returns the length of the data that came with it.
+    pub fn remove_rts(&mut self, sender: usize, request: usize) -> Option<usize> {
         let is_it =
             |unexpected: &UnexpectedMessage| unexpected.sender == sender && unexpected.rts == Some(request);
-        self.unexpected.scan(is_it).map(|place| self.unexpected.remove(place)).is_some()
+        self.unexpected.scan(is_it).map(|place| self.unexpected.remove(place).kept)
     }
 }
 
@@ -180,7 +174,7 @@ mod tests {
                     let place = posted.iter().position(|(pattern, _): &(Envelope, _)| pattern.takes(exact));
                     prop_assert_eq!(matcher.take_posted(exact), place.map(|place| posted.remove(place).1));
                     if place.is_none() {
-                        matcher.push_eager(exact, id, &[]);
+                        matcher.push(exact, id, 0, None, &[]);
                         unexpected.push((exact, id));
                     }
                     continue;

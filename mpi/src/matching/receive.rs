@@ -33,7 +33,7 @@ impl MatchingEngine {
         if let Some(theirs) = rts {
             let request = self.transfers.insert(RequestData::new(held, Status::EMPTY));
             return self
-                .accept_rts(request, envelope, len, (sender, theirs), cx)
+                .accept_rts(request, envelope, (len, unexpected.bytes()), (sender, theirs), cx)
                 .map(|()| Begun::Pending(request));
         }
         let status = envelope.status(len, held.shape.bytes);
@@ -41,17 +41,23 @@ impl MatchingEngine {
         self.transfers.refund(sender, len, cx).map(|()| Begun::Finished(status, held))
     }
 
+    /// Matches a receive with an RTS for `len` bytes. If those came with it, the CTS asks for none.
     pub(super) fn accept_rts(
         &mut self,
         request: usize,
         envelope: Envelope,
-        len: usize,
+        (len, bytes): (usize, &[u8]),
         (sender, theirs): (usize, usize),
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
         let RequestData { held, status, .. } = &mut self.transfers.requests[request].data;
         *status = envelope.status(len, held.shape.bytes);
         let wanted = status.bytes;
-        self.transfers.send_cts(request, (sender, theirs), wanted, cx)
+        if bytes.is_empty() {
+            return self.transfers.send_cts(request, (sender, theirs), wanted, cx);
+        }
+        held.unpack(cx, 0, &bytes[..wanted])?;
+        self.transfers.send_cts(request, (sender, theirs), 0, cx)?;
+        self.transfers.refund(sender, len, cx)
     }
 }

@@ -7,7 +7,7 @@ use amlink_engine::protocol::ProtocolContext;
 use super::queues::Envelope;
 use super::wire::Part;
 use super::{MatchingEngine, RequestData};
-use crate::data::{Data, Held};
+use crate::data::Data;
 use crate::status::Status;
 
 impl MatchingEngine {
@@ -48,17 +48,24 @@ impl MatchingEngine {
         cx.send(to, tag, &word, &Loan::of(&self.packed)).map(|()| true)
     }
 
-    /// Starts a send that finishes only once it has been matched, and returns its request.
-    pub fn send_rts(
+    /// Starts a send that finishes only once it has been matched, and returns its request. Data that could have gone eagerly
+    /// goes with the RTS.
+    pub fn send_rts<'e>(
         &mut self,
         to: usize,
         envelope: Envelope,
-        held: Held,
+        data: Data<'e>,
+        scope: &Scope<'e>,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<usize> {
-        let (len, request) = (held.shape.bytes, RequestData::new(held, Status::EMPTY));
-        let (tag, word) = envelope.encode(Part::Rts);
-        self.transfers.send_rts(to, (tag, &word), request, len, cx)
+        let (len, (tag, [word])) = (data.bytes(), envelope.encode(Part::Rts));
+        let head = [word, len as u64, self.transfers.requests.vacant_key() as u64];
+        if len > 0 && data.shape.is_dense() && self.transfers.spend(to, len) {
+            cx.send(to, tag, &head, &data.loan)?;
+        } else {
+            cx.signal(to, tag, &head)?;
+        }
+        Ok(self.transfers.await_cts(to, RequestData::new(data.hold(scope, cx), Status::EMPTY)))
     }
 
     /// Makes a send take some of the room for buffered ones, until it ends by itself.

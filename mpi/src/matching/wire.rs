@@ -13,7 +13,7 @@ pub const KIND: u8 = kind::FIRST_FREE;
 pub enum Part {
     /// The payload is the envelope's word, and then the whole message.
     Eager = PARTS as isize,
-    /// The payload is the envelope's word, the message's length and the sender's request.
+    /// The payload is the envelope's word, the message's length, the sender's request, and either the whole message or none.
     Rts,
     /// The payload of this and all that follow is a window. Its lock is wanted, and exclusively if the tag is 1.
     Lock,

@@ -1,4 +1,4 @@
-//! Blocking sends and receives of one run of bytes, which is what latency and message rate are measured on.
+//! Sends and blocking receives of one run of bytes, which is what latency and message rate are measured on.
 //!
 //! Their budget: one taking of the engine's lock unless they wait, no allocation, and no copy of a large structure.
 
@@ -22,9 +22,9 @@ const SHOWINGS_PER_POLL: usize = 1024;
 /// After this many waits with nothing sent between them, the messages are a stream and not a conversation.
 const STREAM_WAITS: usize = 8;
 
-/// Sends a message if it can go at once, and says whether it did.
+/// Sends a message if it can go at once, and says whether it did. If it `blocks`, it then waits until the message has left.
 #[inline(always)]
-pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: CallSite) -> Result<bool> {
+fn send_now(rank: &Rank, route: &Route, loan: &Loan<'_>, blocks: bool, at: CallSite) -> Result<bool> {
     let (Peer::Rank(to), Some(SendMode::Standard | SendMode::Ready)) = (route.peer, route.mode) else {
         return Ok(false);
     };
@@ -35,7 +35,7 @@ pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: CallSite) -> Result
         #[inline(always)]
         |matching, cx| {
             let sent = matching.send_run_eagerly(to, route.envelope, loan, cx)?;
-            cx.will_wait = cx.outbox.is_behind(to);
+            cx.will_wait = blocks && cx.outbox.is_behind(to);
             Ok((sent, cx.will_wait))
         },
     )?;
@@ -46,6 +46,18 @@ pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: CallSite) -> Result
         await_room(rank, to, at)?;
     }
     Ok(sent)
+}
+
+/// Makes a blocking send if its message can go at once, and says whether it did.
+#[inline(always)]
+pub fn send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: CallSite) -> Result<bool> {
+    send_now(rank, route, loan, true, at)
+}
+
+/// The same for a send that must not wait. If it returns true, the send is complete.
+#[inline(always)]
+pub fn try_send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: CallSite) -> Result<bool> {
+    send_now(rank, route, loan, false, at)
 }
 
 #[inline(never)]

@@ -180,7 +180,7 @@ impl<'r> Process<'_, 'r> {
     ) -> Result<Request<'s>> {
         let (route, data) = (self.outward()?, buffer.lend()?);
         route.note(self.job_rank(), data.bytes(), Location::caller());
-        scope.start(self.job_rank(), |scope| RawRequest::start(self.job_rank(), route, data, scope))
+        scope.start(self.job_rank(), |scope| RawRequest::started(self.job_rank(), route, data, scope))
     }
 
     /// Starts to receive.
@@ -191,7 +191,7 @@ impl<'r> Process<'_, 'r> {
         buffer: &'env mut (impl BufferMut + ?Sized),
     ) -> Result<Request<'s>> {
         scope.start(self.job_rank(), |scope| {
-            RawRequest::start(self.job_rank(), self.inward()?, buffer.lend_mut()?, scope)
+            RawRequest::started(self.job_rank(), self.inward()?, buffer.lend_mut()?, scope)
         })
     }
 

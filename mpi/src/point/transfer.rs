@@ -37,7 +37,7 @@ pub(crate) fn begin<'e>(
     if mode == SendMode::Buffered {
         send_buffered(matching, cx, to, route, &data)?;
     } else if mode == SendMode::Synchronous || !matching.send_eagerly(to, route.envelope, &data, cx)? {
-        return Ok(Begun::Pending(matching.send_rts(to, route.envelope, data.hold(scope, cx), cx)?));
+        return Ok(Begun::Pending(matching.send_rts(to, route.envelope, data, scope, cx)?));
     }
     Ok(Begun::Finished(Status::EMPTY, data.hold(scope, cx)))
 }
@@ -65,8 +65,7 @@ fn send_buffered(
 ) -> Result<()> {
     check_attached_buffer(matching, route, data)?;
     if !matching.send_eagerly(to, route.envelope, data, cx)? {
-        let request =
-            matching.send_rts(to, route.envelope, data.copied()?.hold(&Scope::forever(), cx), cx)?;
+        let request = matching.send_rts(to, route.envelope, data.copied()?, &Scope::forever(), cx)?;
         matching.buffer(request, data.bytes() + BUFFERED_OVERHEAD);
     }
     Ok(())
@@ -149,6 +148,9 @@ pub fn exchange<'e>(
     scope: &Scope<'e>,
     at: CallSite,
 ) -> Result<Status> {
+    if sent.shape.is_dense() && plain::try_send(rank, to, &sent.loan, at)? {
+        return receive(rank, from, received, scope, at);
+    }
     to.note(rank, sent.bytes(), at);
     let (sending, receiving) = sending(rank, to, |matching, cx| {
         Ok((begin(matching, cx, to, sent, scope)?, begin(matching, cx, from, received, scope)?))

@@ -1,6 +1,5 @@
-//! An operation under way, whatever its types, and the ways to wait for several.
+//! An operation under way, whatever its types.
 
-use std::borrow::Borrow;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,12 +31,33 @@ enum Stage {
     Finished(Status),
 }
 
+const ATTACHED: &str = "a rank keeps its protocols while it has requests";
+
+impl Stage {
+    fn settle_other(&mut self, engine: &mut Engine) -> Option<Status> {
+        match self {
+            Self::Generalised(generalised) => generalised.status.get().copied(),
+            Self::Collective(underway, target) => underway.collect(engine).expect(ATTACHED).map(|output| {
+                if let Some(target) = target {
+                    let bytes = output.end().and_then(|output| output.into_vec()).expect("it was staged");
+                    target
+                        .unpack(&engine.open::<MatchingEngine>().expect(ATTACHED).1, 0, &bytes)
+                        .expect("a request that is waited for is within its scope");
+                }
+                Status::EMPTY
+            }),
+            _ => None,
+        }
+    }
+}
+
 /// A request. Dropping it lets a send or receive end by itself.
 pub struct RawRequest<'r> {
     pub(crate) rank: &'r Rank,
     route: Option<Route>,
     stage: RefCell<Stage>,
-    /// The request's data while it is not under way, if that data needs no scope.
+    is_persistent: bool,
+    /// The data of a persistent one, while it is not under way.
     data: Cell<Option<Data<'static>>>,
 }
 
@@ -52,7 +72,7 @@ fn look_at_engine<T>(
     if waits {
         return Ok(Some(worker(rank).wait_on_engine(wait, |engine| Ok(find(engine)))?));
     }
-    let (worked, found) = (matching::poll(rank)?, find(&mut worker(rank).shared.engine()));
+    let (worked, found) = (matching::poll(rank)?, find(&mut worker(rank).engine()));
     if found.is_none() && !worked {
         worker(rank).relax();
     }
@@ -75,7 +95,13 @@ pub(crate) fn look<T>(
 impl<'r> RawRequest<'r> {
     #[inline]
     fn new(rank: &'r Rank, route: Option<Route>, stage: Stage) -> Self {
-        Self { rank, route, stage: RefCell::new(stage), data: Cell::new(None) }
+        Self { rank, route, stage: RefCell::new(stage), is_persistent: false, data: Cell::new(None) }
+    }
+
+    /// A request for [`RawRequest::start`].
+    #[inline]
+    pub fn inactive(rank: &'r Rank) -> Self {
+        Self::new(rank, None, Stage::Inactive)
     }
 
     #[inline]
@@ -121,29 +147,64 @@ impl<'r> RawRequest<'r> {
         Self::new(rank, None, Stage::Collective(underway, target.map(Box::new)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn follow(&self, begun: Begun) {
         *self.stage.borrow_mut() = match begun {
             Begun::Pending(request) => Stage::Transfer(request),
             Begun::Finished(status, held) => {
-                self.data.set(held.end());
+                self.keep(held);
                 Stage::Finished(status)
             }
         };
     }
 
-    /// Starts a send or a receive.
+    #[inline(always)]
+    fn keep(&self, held: Held) {
+        if self.is_persistent {
+            self.data.set(held.end());
+        }
+    }
+
+    /// Starts a send or a receive, in a request that is neither active nor persistent.
+    #[inline(always)]
+    pub fn start<'e>(&mut self, route: Route, data: Data<'e>, scope: &Scope<'e>) -> Result<()> {
+        debug_assert!(!self.is_active() && !self.is_persistent);
+        self.route = Some(route);
+        sending(
+            self.rank,
+            &route,
+            #[inline(always)]
+            |matching, cx| begin(matching, cx, &route, data, scope).map(|begun| self.follow(begun)),
+        )
+    }
+
+    /// The same in a new request.
     #[inline]
-    pub fn start<'e>(rank: &'r Rank, route: Route, data: Data<'e>, scope: &Scope<'e>) -> Result<Self> {
-        let begun = sending(rank, &route, |matching, cx| begin(matching, cx, &route, data, scope))?;
-        Ok(Self::of_transfer(rank, route, begun))
+    pub(crate) fn started<'e>(
+        rank: &'r Rank,
+        route: Route,
+        data: Data<'e>,
+        scope: &Scope<'e>,
+    ) -> Result<Self> {
+        let mut raw = Self::inactive(rank);
+        raw.start(route, data, scope).map(|()| raw)
     }
 
     /// A send or a receive that [`RawRequest::restart`] starts.
     pub fn persistent(rank: &'r Rank, route: Route, data: Data<'static>) -> Self {
-        let raw = Self::new(rank, Some(route), Stage::Inactive);
-        raw.data.set(Some(data));
-        raw
+        Self {
+            rank,
+            route: Some(route),
+            stage: Stage::Inactive.into(),
+            is_persistent: true,
+            data: Some(data).into(),
+        }
+    }
+
+    /// Whether it came from [`RawRequest::persistent`].
+    #[inline(always)]
+    pub fn is_persistent(&self) -> bool {
+        self.is_persistent
     }
 
     /// Starts it again, on the same data.
@@ -151,16 +212,14 @@ impl<'r> RawRequest<'r> {
         let refuse =
             || ErrorClass::Request.because("only a persistent request that is not active can be started");
         let route = self.route.as_ref().filter(|_| !self.is_active()).ok_or_else(refuse)?;
-        let begun = sending(self.rank, route, |matching, cx| {
+        sending(self.rank, route, |matching, cx| {
             let data = self.data.take().ok_or_else(refuse)?;
             if let Err(error) = check_attached_buffer(matching, route, &data) {
                 self.data.set(Some(data));
                 return Err(error);
             }
-            begin(matching, cx, route, data, &Scope::forever())
-        })?;
-        self.follow(begun);
-        Ok(())
+            begin(matching, cx, route, data, &Scope::forever()).map(|begun| self.follow(begun))
+        })
     }
 
     /// Whether it has been started, and not yet been reported as finished.
@@ -170,7 +229,7 @@ impl<'r> RawRequest<'r> {
     }
 
     #[inline]
-    fn is_beside(&self, other: &Self) -> bool {
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
         std::ptr::eq(self.rank, other.rank)
     }
 
@@ -178,7 +237,7 @@ impl<'r> RawRequest<'r> {
     #[inline]
     pub(crate) fn move_to(self, rank: &Rank) -> RawRequest<'_> {
         let (stage, data) = (self.stage.replace(Stage::Inactive).into(), self.data.take().into());
-        RawRequest { rank, route: self.route, stage, data }
+        RawRequest { rank, route: self.route, stage, is_persistent: self.is_persistent, data }
     }
 
     /// Whether it is a collective that is under way.
@@ -209,50 +268,43 @@ impl<'r> RawRequest<'r> {
     }
 
     /// Takes it back from the engine if it has finished. True if it is no longer under way.
-    #[inline]
-    fn settle(&self, engine: &mut Engine) -> bool {
-        const ATTACHED: &str = "a rank keeps its protocols while it has requests";
+    #[inline(always)]
+    pub fn settle(&self, engine: &mut Engine) -> bool {
         let stage = &mut *self.stage.borrow_mut();
-        let status = match stage {
+        let status = match *stage {
             Stage::Inactive | Stage::Finished(_) => return true,
-            Stage::Deferred => None,
-            Stage::Generalised(generalised) => generalised.status.get().copied(),
             Stage::Transfer(request) => {
-                engine.open::<MatchingEngine>().expect(ATTACHED).0.collect(*request).map(|(status, held)| {
-                    self.data.set(held.end());
+                engine.open::<MatchingEngine>().expect(ATTACHED).0.collect(request).map(|(status, held)| {
+                    self.keep(held);
                     status
                 })
             }
-            Stage::Collective(underway, target) => underway.collect(engine).expect(ATTACHED).map(|output| {
-                if let Some(target) = target {
-                    let bytes = output.end().and_then(|output| output.into_vec()).expect("it was staged");
-                    target
-                        .unpack(&engine.open::<MatchingEngine>().expect(ATTACHED).1, 0, &bytes)
-                        .expect("a request that is waited for is within its scope");
-                }
-                Status::EMPTY
-            }),
+            _ => stage.settle_other(engine),
         };
         status.map(|status| *stage = Stage::Finished(status)).is_some()
     }
 
+    /// Waits until `find`, which may settle this or any request of the same rank, gives a value. Unless it `waits`, it polls at
+    /// most once.
     #[inline(always)]
     #[track_caller]
-    fn look<T>(&self, waits: bool, find: impl FnMut(&mut Engine) -> Option<T>) -> Result<Option<T>> {
+    pub fn look<T>(&self, waits: bool, mut find: impl FnMut(&mut Engine) -> Option<T>) -> Result<Option<T>> {
         let what = self.route.as_ref().map_or("an MPI request", Route::what);
-        look_at_engine(
-            self.rank,
-            waits,
-            Wait { peer: self.route.and_then(|route| route.peer.rank()), ..Wait::new(what) },
-            find,
-        )
+        let peer = self.route.as_ref().and_then(|route| route.peer.rank());
+        look_at_engine(self.rank, waits, Wait { peer, ..Wait::new(what) }, &mut find)
     }
 
     /// Waits until it has finished; or, unless it `waits`, says whether it has.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn finish(&self, waits: bool) -> Result<bool> {
-        Ok(self.peek().is_some() || self.look(waits, |engine| self.settle(engine).then_some(()))?.is_some())
+        #[inline(never)]
+        #[track_caller]
+        fn slowly(raw: &RawRequest<'_>, waits: bool) -> Result<bool> {
+            Ok(raw.look(waits, |engine| raw.settle(engine).then_some(()))?.is_some())
+        }
+        let is_settled = || worker(self.rank).glance(|engine| self.settle(engine)) == Some(true);
+        Ok(self.peek().is_some() || is_settled() || slowly(self, waits)?)
     }
 
     /// Waits until it has finished, for a call whose place a closure has hidden.
@@ -307,41 +359,4 @@ impl Drop for RawRequest<'_> {
             });
         }
     }
-}
-
-/// [`RawRequest::finish`] for all of them.
-#[track_caller]
-pub fn finish_all<'r>(raw_requests: &[impl Borrow<RawRequest<'r>>], waits: bool) -> Result<bool> {
-    let mut rest = raw_requests.iter().map(Borrow::borrow).filter(|raw| raw.peek().is_none()).peekable();
-    while let Some(&first) = rest.peek() {
-        let advance = |engine: &mut Engine| {
-            let settled =
-                std::iter::from_fn(|| rest.next_if(|raw| raw.is_beside(first) && raw.settle(engine)));
-            (settled.count() > 0).then_some(())
-        };
-        if first.look(waits, advance)?.is_none() {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-/// The places of up to `most` active ones that have finished, or `None` if none is active. Unless it `waits`, there may
-/// be no places.
-#[track_caller]
-pub fn finish_some<'r>(
-    raw_requests: &[impl Borrow<RawRequest<'r>>],
-    most: usize,
-    waits: bool,
-) -> Result<Option<Vec<usize>>> {
-    let active = || raw_requests.iter().map(Borrow::borrow).enumerate().filter(|(_, raw)| raw.is_active());
-    let Some((_, first)) = active().next() else { return Ok(None) };
-    if active().any(|(_, raw)| !raw.is_beside(first)) {
-        return Err(ErrorClass::Request.because("the requests belong to different jobs"));
-    }
-    let places = first.look(waits, |engine| {
-        let finished = active().filter(|(_, raw)| raw.settle(engine)).take(most);
-        Some(finished.map(|(place, _)| place).collect::<Vec<_>>()).filter(|places| !places.is_empty())
-    })?;
-    Ok(Some(places.unwrap_or_default()))
 }

@@ -7,7 +7,6 @@ use amlink_am::internal::worker;
 use amlink_collective::Side;
 use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::profiler::CallSite;
-use amlink_engine::rma::shared_memory::SharedWindowMemory;
 use amlink_engine::rma::window;
 use amlink_engine::rma::window::{Action as _, Effect, Run};
 use amlink_engine::transfer::data_tag;
@@ -18,7 +17,7 @@ use crate::datatype::basic::Basic;
 use crate::datatype::shape::Shape;
 use crate::matching::MatchingEngine;
 use crate::matching::wire::KIND;
-use crate::operation::Operation;
+use crate::operation::inapplicable;
 use crate::operation::predefined::combiner;
 use crate::point::plain::await_room;
 use crate::request::raw::RawRequest;
@@ -27,8 +26,6 @@ use crate::{Datatype, ErrorClass, Op, Result};
 /// The data in one record: of one run, which then fits a slot of the pool; and of many.
 const DENSE_BYTES: usize = 60 << 10;
 const SCATTERED_BYTES: usize = 8 << 10;
-/// The direct sums that wait for their lines together.
-const SUMS: usize = 16;
 
 /// What an access does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,19 +57,25 @@ pub struct Access<'a, 'e> {
 }
 
 impl Action {
+    /// Whether such elements can be updated so.
+    #[inline(always)]
+    pub fn applies(op: Op, basic: Basic) -> bool {
+        matches!(op, Op::Replace | Op::Keep)
+            || (op == Op::Sum && basic.is_integer())
+            || combiner(op, basic).is_some()
+    }
+
     /// An update of the elements of a datatype, which must all be alike.
     #[inline(always)]
     pub fn update(op: Op, datatype: &Datatype) -> Result<Self> {
         match datatype.basic() {
-            Some(basic) if matches!(op, Op::Replace | Op::Keep) || (op == Op::Sum && basic.is_integer()) => {
-                Ok(Self::Update(op, basic))
-            }
-            basic => Operation::predefined(op, datatype)
-                .map(|_| Self::Update(op, basic.expect("the operation applies"))),
+            Some(basic) if Self::applies(op, basic) => Ok(Self::Update(op, basic)),
+            _ => Err(inapplicable(op)),
         }
     }
 
     /// A comparison and swap of an integer.
+    #[inline]
     pub fn swap(datatype: &Datatype) -> Result<Self> {
         let integer = datatype.basic().filter(|basic| basic.is_integer() && basic.size() == datatype.size());
         integer
@@ -82,7 +85,7 @@ impl Action {
 
     /// The bytes of operands for each byte that it touches.
     #[inline(always)]
-    fn operands(self) -> usize {
+    pub(super) fn operands(self) -> usize {
         match self {
             Self::Get | Self::Update(Op::Keep, _) => 0,
             Self::Swap(_) => 2,
@@ -185,7 +188,7 @@ impl<'r> Untyped<'r> {
     ) -> Result<RawRequest<'r>> {
         let slot = self.begin(access, scope, place)?;
         // A request for a sum is a sign that the program is about to wait for it.
-        self.make_sums();
+        self.make_sums()?;
         Ok(RawRequest::of_access(self.rank(), slot))
     }
 
@@ -218,69 +221,12 @@ impl<'r> Untyped<'r> {
             return Err(outside(&access, from, target));
         }
         let at = target.start + from as usize;
-        let shared_memory = self.shared_memory.as_deref().filter(|_| target.is_near && self.is_direct);
-        worker(self.rank()).note_at(place, target.rank, len, shared_memory.is_some());
-        if access.shape.is_dense() && shared_memory.is_some() {
-            let run = match (action, &mut access.operands, &mut access.result) {
-                (Action::Get, _, Some(data)) => data.shape.is_dense().then(|| data.loan.reborrow()),
-                (_, Some(data), None) => data.shape.is_dense().then(|| data.loan.reborrow()),
-                _ => None,
-            };
-            if run.is_some_and(|mut run| self.touch(at, action, &mut run)) {
-                return Ok(None);
-            }
+        let is_direct = target.is_near && self.is_direct;
+        worker(self.rank()).note_at(place, target.rank, len, is_direct);
+        if is_direct && self.touch(&mut access, target, at)? {
+            return Ok(None);
         }
-        self.begin_in_pieces(access, target, at, shared_memory, scope)
-    }
-
-    /// Makes an access to one run from or into another, if it is in order and takes only loads and stores or one sum. Says
-    /// whether it did. If not, [`Self::access`] makes it or says what is wrong.
-    #[inline(always)]
-    #[track_caller]
-    pub fn access_run(&self, action: Action, target: usize, displacement: isize, run: &mut Loan<'_>) -> bool {
-        let Some(target) =
-            self.targets.get_near(target).filter(|target| self.is_direct && self.is_open(target))
-        else {
-            return false;
-        };
-        let from = (displacement as usize).checked_mul(target.displacement_unit);
-        let from = from.filter(|&from| from <= target.bytes && run.len() <= target.bytes - from);
-        let is_done = from.is_some_and(|from| self.touch(target.start + from, action, run));
-        if is_done {
-            worker(self.rank()).note_at(Location::caller(), target.rank, run.len(), true);
-        }
-        is_done
-    }
-
-    #[inline(always)]
-    fn touch(&self, at: usize, action: Action, run: &mut Loan<'_>) -> bool {
-        let (len, shared_memory) = (run.len(), self.shared_memory.as_deref().expect("a target is near"));
-        match action {
-            _ if (at | len) & (self.unit.bytes() - 1) != 0 => return false,
-            Action::Put => shared_memory.write(at, run),
-            Action::Get => shared_memory.read(at, run),
-            Action::Update(Op::Sum, basic)
-                if basic.is_integer() && len == basic.size() && shared_memory.is_atomic(at, len) =>
-            {
-                let mut word = [0; 8];
-                run.copy_out(0, &mut word[..len]);
-                if self.sums.borrow().len() == SUMS {
-                    self.make_sums();
-                }
-                shared_memory.prefetch(at);
-                self.sums.borrow_mut().push((at, len, u64::from_le_bytes(word)));
-            }
-            _ => return false,
-        }
-        true
-    }
-
-    #[inline]
-    pub(super) fn make_sums(&self) {
-        let Some(shared_memory) = &self.shared_memory else { return };
-        for (at, size, operand) in self.sums.borrow_mut().drain(..) {
-            shared_memory.add(at, size, operand);
-        }
+        self.begin_in_pieces(access, target, at, is_direct, scope)
     }
 
     #[inline(never)]
@@ -290,17 +236,12 @@ impl<'r> Untyped<'r> {
         Access { action, shape, mut operands, mut result, .. }: Access<'_, 'e>,
         target: &Target,
         at: usize,
-        mut shared_memory: Option<&SharedWindowMemory>,
+        is_direct: bool,
         scope: &Scope<'e>,
     ) -> Result<Option<usize>> {
         let (size, mut stray_bits) = (action.element_bytes().unwrap_or(1), 0);
-        if self.unit.bytes() > 1 || (size > 1 && shared_memory.is_some()) {
-            shape.walk(at, 0, shape.bytes, &mut |at, len| {
-                stray_bits |= (at | len) & (self.unit.bytes() - 1);
-                shared_memory = shared_memory.filter(|shared_memory| {
-                    action.element_bytes().is_none() || action.is_atomic(shared_memory, [at, len])
-                });
-            });
+        if self.unit.bytes() > 1 {
+            shape.walk(at, 0, shape.bytes, &mut |at, len| stray_bits |= (at | len) & (self.unit.bytes() - 1));
         }
         // An update that fetches may have fewer operands than elements, and then only reads the rest.
         let (changed, rest) = match (action, &operands) {
@@ -311,9 +252,8 @@ impl<'r> Untyped<'r> {
             return Err(ErrorClass::Type.because("the target's datatype cuts elements in two"));
         }
         // A message gives offsets within its target's own part.
-        let at = if shared_memory.is_some() { at } else { at - target.start };
-        self.make_sums();
-        let slot = match result.take_if(|_| shared_memory.is_none()) {
+        let at = if is_direct { at } else { at - target.start };
+        let slot = match result.take_if(|_| !is_direct) {
             Some(data) => Some(
                 worker(self.rank())
                     .with(|matching: &mut MatchingEngine, cx| matching.expect(data.hold(scope, cx), cx))?,
@@ -331,22 +271,25 @@ impl<'r> Untyped<'r> {
             shape.walk(at, done, len, &mut |at, len| runs.push([at, len]));
             let (skip, given) = (done * action.operands(), len * action.operands());
             let body = match &mut operands {
-                Some(data) if data.shape.is_dense() && shared_memory.is_none() => {
-                    data.loan.reborrow().narrow(skip, given)
-                }
+                Some(data) if data.shape.is_dense() => data.loan.reborrow().narrow(skip, given),
                 operands => {
                     packed.resize(given, 0);
                     operands.iter().for_each(|data| data.pack(skip, &mut packed));
                     Loan::of(&packed)
                 }
             };
-            let Some(shared_memory) = shared_memory else {
+            if !is_direct {
                 self.ship(target.rank, action, slot, &runs, &body, len)?;
                 continue;
-            };
-            drop(body);
-            old.resize(if action == Action::Put { 0 } else { len }, 0);
-            action.on_shared(shared_memory, &runs, &packed, &mut old);
+            }
+            old.resize(if result.is_some() { len } else { 0 }, 0);
+            self.touch_runs(
+                action,
+                target,
+                &runs,
+                &body,
+                result.as_ref().map(|_| Loan::of_mut(&mut old)).as_mut(),
+            )?;
             result.iter_mut().for_each(|data| data.unpack(done, &old));
         }
         Ok(slot)

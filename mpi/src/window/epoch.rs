@@ -60,6 +60,9 @@ pub struct Epochs {
 /// Up to this size, `lock_all` asks for every lock at once, even by messages.
 const EAGERLY_LOCKED_RANKS: usize = 32;
 
+const FLUSHES_PER_POLL: u32 = 32;
+
+#[inline(always)]
 fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(ErrorClass::RmaSync.because(otherwise)) }
 }
@@ -146,16 +149,20 @@ impl Untyped<'_> {
         })
     }
 
-    /// Completes the accesses to one rank of the job, or to all.
+    /// Completes the accesses to one rank of the window, or to all.
+    #[inline(always)]
     #[track_caller]
     fn settle(&self, only: Option<usize>, fetches_only: bool) -> Result<()> {
-        self.make_sums();
+        self.make_sums()?;
         fence(SeqCst);
-        if self.unflushed.borrow().is_empty() {
-            return Ok(());
-        }
+        if self.unflushed.borrow().is_empty() { Ok(()) } else { self.settle_messages(only, fetches_only) }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn settle_messages(&self, only: Option<usize>, fetches_only: bool) -> Result<()> {
         let all = || Vec::from_iter(self.unflushed.borrow().keys().copied());
-        self.confirm(&only.map_or_else(all, |rank| vec![rank]), fetches_only)
+        self.confirm(&only.map_or_else(all, |rank| vec![self.communicator.peers().at(rank)]), fetches_only)
     }
 
     /// Collective. Completes all accesses, and lets the next begin if it `opens` an epoch.
@@ -221,7 +228,7 @@ impl Untyped<'_> {
     #[track_caller]
     fn acquire(&self, rank: usize, lock: Lock) -> Result<()> {
         if let Some(shared_memory) = self.shared_memory.as_deref().filter(|_| self.is_all_direct) {
-            let words = LockWords(shared_memory.pair(rank));
+            let words = LockWords(shared_memory.parts()[rank].epoch_lock());
             let ticket = words.request(lock);
             let look = || Ok(words.is_granted(lock, ticket).then_some(()));
             if !words.is_granted(lock, ticket) {
@@ -259,7 +266,7 @@ impl Untyped<'_> {
         let Hold::Locked(lock) = self.targets.take_hold(rank) else { return Ok(()) };
         let peers = self.communicator.peers();
         if let Some(shared_memory) = self.shared_memory.as_deref().filter(|_| self.is_all_direct) {
-            LockWords(shared_memory.pair(rank))
+            LockWords(shared_memory.parts()[rank].epoch_lock())
                 .release(lock)
                 .then(|| worker(self.rank()).shared.job.wake(peers.iter()));
         } else {
@@ -274,9 +281,8 @@ impl Untyped<'_> {
     #[track_caller]
     pub fn lock(&self, rank: usize, lock: Option<Lock>) -> Result<()> {
         let Epochs { is_started, is_all_locked, is_all_open, locked, .. } = &self.epochs;
-        let is_free = self.targets.hold(self.target(rank)?.place) == Hold::None
-            && !is_started.get()
-            && !is_all_locked.get();
+        self.check_rank(rank)?;
+        let is_free = self.targets.hold(rank) == Hold::None && !is_started.get() && !is_all_locked.get();
         require(is_free, "this rank has that lock already, or a start that has not ended")?;
         locked.set(locked.get() + 1);
         is_all_open.set(false);
@@ -291,12 +297,13 @@ impl Untyped<'_> {
     /// Completes the accesses to a rank, and gives its lock back.
     #[track_caller]
     pub fn unlock(&self, rank: usize) -> Result<()> {
+        self.check_rank(rank)?;
         require(
-            self.targets.hold(self.target(rank)?.place) != Hold::None && self.epochs.locked.get() > 0,
+            self.targets.hold(rank) != Hold::None && self.epochs.locked.get() > 0,
             "this rank has not taken that lock",
         )?;
         self.epochs.locked.set(self.epochs.locked.get() - 1);
-        let settled = self.settle(Some(self.communicator.peers().at(rank)), false);
+        let settled = self.settle(Some(rank), false);
         self.release(rank).and(settled)
     }
 
@@ -339,26 +346,29 @@ impl Untyped<'_> {
     }
 
     /// Completes the accesses to one locked rank or to all; if `local`, only as far as their origin can tell.
+    #[inline]
     #[track_caller]
     pub fn flush(&self, rank: Option<usize>, local: bool) -> Result<()> {
-        let target = rank.map(|rank| self.target(rank)).transpose()?;
+        rank.map_or(Ok(()), |rank| self.check_rank(rank))?;
         let is_held =
             || self.epochs.locked.get() > 0 && rank.is_none_or(|rank| self.targets.hold(rank) != Hold::None);
         require(self.epochs.is_all_locked.get() || is_held(), "a flush needs a lock")?;
-        self.settle(target.map(|target| target.rank), local)?;
-        self.breathe()
+        self.settle(rank, local)?;
+        self.poll_now_and_then()
     }
 
     /// Orders this rank's own loads and stores with the accesses of others.
     pub fn sync(&self) -> Result<()> {
-        self.make_sums();
+        self.make_sums()?;
         fence(SeqCst);
-        self.breathe()
+        self.poll_now_and_then()
     }
 
     /// A program may spin on a window with nothing but these calls, while others need its handlers or its core.
-    fn breathe(&self) -> Result<()> {
-        if !matching::poll(self.rank())? {
+    #[inline(always)]
+    fn poll_now_and_then(&self) -> Result<()> {
+        self.flushes.set(self.flushes.get().wrapping_add(1));
+        if self.flushes.get().is_multiple_of(FLUSHES_PER_POLL) && !matching::poll(self.rank())? {
             worker(self.rank()).relax();
         }
         Ok(())

@@ -16,7 +16,8 @@ pub struct Target {
     /// Its rank in the window, and in the job.
     pub place: usize,
     pub rank: usize,
-    /// Where its part starts in this node's shared memory, or 0.
+    /// The number of its part in this node's shared memory, and where that starts; or 0.
+    pub part: usize,
     pub start: usize,
     pub bytes: usize,
     pub displacement_unit: usize,
@@ -56,7 +57,7 @@ impl Sizes {
     fn target(&self, place: usize, rank: usize) -> Target {
         let (_, &[bytes, displacement_unit]) =
             self.0.range(..=place).next_back().expect("rank 0 has an entry");
-        Target { place, rank, start: 0, bytes, displacement_unit, is_near: false }
+        Target { place, rank, part: 0, start: 0, bytes, displacement_unit, is_near: false }
     }
 }
 
@@ -74,15 +75,16 @@ impl Targets {
     /// The parts of the ranks that are near lie one after another, each at a multiple of `alignment`.
     pub fn new(ranks: RankSet, sizes: Sizes, is_near: impl Fn(usize) -> bool, alignment: usize) -> Self {
         let (mut first, mut near, mut end) = (Vec::new(), BTreeMap::new(), 0usize);
-        for (place, rank) in ranks.iter().enumerate().filter(|&(_, rank)| is_near(rank)) {
+        for (part, (place, rank)) in ranks.iter().enumerate().filter(|&(_, rank)| is_near(rank)).enumerate() {
             let start = end.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
-            let target = Target { start, is_near: true, ..sizes.target(place, rank) };
+            let target = Target { part, start, is_near: true, ..sizes.target(place, rank) };
             end = start.saturating_add(target.bytes);
             if place == first.len() { first.push(target) } else { near.extend([(place, target)]) }
         }
         Self { ranks, first, near, sizes, holds: RefCell::default() }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.ranks.len()
     }
@@ -118,10 +120,12 @@ impl Targets {
         self.holds.borrow().get(place).copied().unwrap_or_default()
     }
 
+    #[inline]
     pub fn set_hold(&self, place: usize, hold: Hold) {
         *self.holds.borrow_mut().entry(place) = hold;
     }
 
+    #[inline]
     pub fn take_hold(&self, place: usize) -> Hold {
         self.holds.borrow_mut().take(place)
     }

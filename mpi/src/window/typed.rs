@@ -145,12 +145,12 @@ impl<'r, T: Equivalence> Window<'r, T> {
         }
 
     fn local(&self, action: Action, index: usize, operands: &[T], old: &mut [T]) -> Result<()> {
-        let target = self.inner.own_target();
+        let (target, job) = (self.inner.own_target(), &worker(self.inner.rank()).shared.job);
         let (at, len) = (index.saturating_mul(size_of::<T>()), size_of_val(operands) + size_of_val(old));
         let apply = |memory: &mut Memory| {
             let (operands, old) = (bytemuck::cast_slice(operands), bytemuck::cast_slice_mut(old));
             at.saturating_add(len) <= target.bytes
-                && memory.apply(action, true, &[[at, len]], operands, old).is_ok()
+                && memory.apply((action, true), &[[at, len]], operands, old, job).is_ok()
         };
         match self.inner.with_memory(apply)? {
             true => Ok(()),
@@ -231,17 +231,22 @@ impl<T: Equivalence> Place<'_, '_, T> {
         Ok(Access { action, target: self.rank, displacement, shape, operands, result })
     }
 
+    /// Makes a put, a get or an update with no result at once, if it is direct and its sides are runs.
     #[inline(always)]
     #[track_caller]
-    fn touch(&self, action: Action, data: &mut Data<'_>) -> bool {
-        let is_run = self.layout.is_none() && data.shape.is_dense();
-        is_run && self.window.inner.access_run(action, self.rank, self.index as isize, &mut data.loan)
+    fn touch(&self, action: Action, data: &mut Data<'_>) -> Result<bool> {
+        let (inner, target) = (&self.window.inner, (self.rank, self.index as isize));
+        match action {
+            _ if self.layout.is_some() || !data.shape.is_dense() => Ok(false),
+            Action::Get => inner.access_run(action, target, &Loan::of::<u8>(&[]), Some(&mut data.loan)),
+            _ => inner.access_run(action, target, &data.loan, None),
+        }
     }
 
     #[inline(always)]
     #[track_caller]
     fn send(&self, action: Action, mut operands: Data<'_>) -> Result<()> {
-        if self.touch(action, &mut operands) {
+        if self.touch(action, &mut operands)? {
             return Ok(());
         }
         self.window
@@ -285,7 +290,7 @@ impl<T: Equivalence> Place<'_, '_, T> {
     #[track_caller]
     pub fn get_into(&self, buffer: &mut (impl BufferMut<Element = T> + ?Sized)) -> Result<()> {
         let mut data = buffer.lend_mut()?;
-        if self.touch(Action::Get, &mut data) { Ok(()) } else { self.fetch(Action::Get, None, data) }
+        if self.touch(Action::Get, &mut data)? { Ok(()) } else { self.fetch(Action::Get, None, data) }
     }
 
     /// Starts to read.

@@ -55,13 +55,13 @@ fn two_further_protocols_share_a_job_with_mpi_and_handlers_and_each_gets_only_it
             "a countdown needs a protocol that is not attached",
         );
         refused(
-            worker(rank).shared.engine().attach(Countdown::<MPI>::default()),
+            worker(rank).engine().attach(Countdown::<MPI>::default()),
             ErrorKind::Limit,
             "11 to 11 are not free",
         );
         refused(start::<MPI>(rank, 0), ErrorKind::Stale, "not attached");
-        worker(rank).shared.engine().attach(Countdown::<{ MPI + 1 }>::default())?;
-        worker(rank).shared.engine().attach(Countdown::<15>::default())?;
+        worker(rank).engine().attach(Countdown::<{ MPI + 1 }>::default())?;
+        worker(rank).engine().attach(Countdown::<15>::default())?;
         rank.barrier()?;
 
         start::<{ MPI + 1 }>(rank, 2).and(start::<15>(rank, 99))?;

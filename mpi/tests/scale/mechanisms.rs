@@ -125,7 +125,7 @@ fn congestion_stops_the_ranks_that_feed_it_and_no_others() {
         rank.define(pass, count, move |count, (): (), cx| {
             if matches!(cx.id(), 1 | 2) { cx.send(pass, cx.id() + 1, ()) } else { *count += 1 }
         })?;
-        let is_congested = || worker(rank).shared.engine().outbox().is_congested();
+        let is_congested = || worker(rank).engine().outbox().is_congested();
         match rank.id() {
             0 => (0..MESSAGES).try_for_each(|_| rank.send(pass, 1, ()))?,
             1 => {

@@ -105,7 +105,7 @@ impl Waiter<'_> {
     /// A lane that sends nothing more would otherwise keep its rings, and its peers would go on polling them.
     fn close_idle_rings(&self) {
         self.lane.outbound().close_idle_rings();
-        self.shared.try_engine().inspect(|engine| engine.outbox().outbound().close_idle_rings());
+        self.shared.try_engine_for(self.lane).inspect(|engine| engine.outbox().outbound().close_idle_rings());
     }
 
     /// A rank can be deadlocked only if no other thread and no other job could end its wait.
@@ -113,14 +113,19 @@ impl Waiter<'_> {
     fn heartbeat(&mut self) {
         let (shared, job) = (self.shared, &*self.shared.job);
         let is_alone = Arc::strong_count(&shared.handles) == 1 && !job.endpoint.has_remote_peers();
-        let is_idle = is_alone.then(|| shared.request_engine()).flatten().is_some_and(|mut engine| {
-            let remarks: String =
-                engine.dispatch.protocols.iter_mut().filter_map(|(_, protocol)| protocol.remark()).collect();
-            if self.sleep.stall.is_none() {
-                job.shm.note(job.rank).write(format_args!("{}{remarks}", self.wait));
-            }
-            engine.positions_if_idle().is_some()
-        });
+        let is_idle =
+            is_alone.then(|| shared.request_engine(self.lane)).flatten().is_some_and(|mut engine| {
+                let remarks: String = engine
+                    .dispatch
+                    .protocols
+                    .iter_mut()
+                    .filter_map(|(_, protocol)| protocol.remark())
+                    .collect();
+                if self.sleep.stall.is_none() {
+                    job.shm.note(job.rank).write(format_args!("{}{remarks}", self.wait));
+                }
+                engine.positions_if_idle().is_some()
+            });
         self.sleep
             .stall
             .get_or_insert_default()

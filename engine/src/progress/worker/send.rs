@@ -135,7 +135,7 @@ impl Worker {
     fn send_stamp(&self, to: usize) {
         if self.is_stamp_due(to) {
             // This send fails only if the job has ended, which the protocol's own send then reports.
-            let _ = self.shared.engine().outbox_mut().send(to, Tag::STAMP, Payload::words(&[clock()]));
+            let _ = self.engine().outbox_mut().send(to, Tag::STAMP, Payload::words(&[clock()]));
         }
     }
 
