@@ -171,7 +171,9 @@ static void table(const char *name, long count) {
   MPI_Win_allocate(TABLE_WORDS * 8, 8, MPI_INFO_NULL, WORLD, &mine, &win);
   for (int i = 0; i < TABLE_WORDS; i++) mine[i] = !updating;
   count -= count % GATHER_BATCH;
-  MPI_Win_fence(0, win);
+  MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
+  MPI_Win_sync(win);
+  MPI_Barrier(WORLD);
   double start = now();
   for (long i = 0; i < count; i++) {
     x ^= x << 13, x ^= x >> 7, x ^= x << 17;
@@ -179,10 +181,11 @@ static void table(const char *name, long count) {
     if (updating) MPI_Accumulate(&one, 1, MPI_UINT64_T, owner, word, 1, MPI_UINT64_T, MPI_SUM, win);
     else MPI_Get(&got[i % GATHER_BATCH], 1, MPI_UINT64_T, owner, word, 1, MPI_UINT64_T, win);
     if (updating || (i + 1) % GATHER_BATCH != 0) continue;
-    MPI_Win_fence(0, win);
+    MPI_Win_flush_all(win);
     for (int k = 0; k < GATHER_BATCH; k++) seen += got[k];
   }
-  MPI_Win_fence(0, win);
+  MPI_Win_unlock_all(win);
+  MPI_Barrier(WORLD);
   double seconds = now() - start;
   for (int i = 0; i < TABLE_WORDS && updating; i++) seen += mine[i];
   MPI_Allreduce(&seen, &total, 1, MPI_UINT64_T, MPI_SUM, WORLD);

@@ -113,13 +113,19 @@ impl Buffers<'_> {
     /// The bytes of a place.
     #[inline(always)]
     pub fn read(&self, place: BufferRange) -> &[u8] {
-        &[self.input, self.output, self.scratch][place.space as usize][self.range(place)]
+        let space = match place.space {
+            Space::Input => self.input,
+            Space::Output => self.output,
+            Space::Scratch => self.scratch,
+        };
+        &space[self.range(place)]
     }
 
     /// The bytes of a place that a step writes.
     #[inline(always)]
     pub fn write(&mut self, place: BufferRange) -> &mut [u8] {
-        self.pair(BufferRange { space: Space::Input, at: 0, len: 0 }, place).1
+        let range = self.range(place);
+        if place.space == Space::Output { &mut self.output[range] } else { &mut self.scratch[range] }
     }
 
     /// Both places of a [`Step::Local`].

@@ -100,7 +100,7 @@ impl Outbox {
     }
 
     #[inline(always)]
-    pub(crate) fn status(&self) -> &Status {
+    pub fn status(&self) -> &Status {
         self.out.status()
     }
 

@@ -8,7 +8,7 @@ mod table;
 
 use std::ops::Range;
 
-use amlink_nic::ReceiveQueue;
+use amlink_nic::{ReceiveQueue, Taken};
 pub use context::{ProtocolContext, ProtocolState};
 pub use table::Protocols;
 
@@ -40,6 +40,29 @@ pub trait Protocol: Send + 'static {
         queue.take_run(
             #[inline(always)]
             |payload| self.accept(tag, sender, payload, cx).map_err(|error| outcome = Err(error)).is_ok(),
+        );
+        outcome
+    }
+
+    /// Takes its short records at the front of a receive queue, whose tags or lengths may differ, for one dynamic call. It takes at
+    /// least the first, whose kind is `kind`.
+    fn accept_each(
+        &mut self,
+        kind: u8,
+        queue: &mut ReceiveQueue,
+        cx: &mut ProtocolContext<'_>,
+    ) -> Result<()> {
+        let (sender, mut outcome) = (queue.sender(), Ok(()));
+        queue.take_each(
+            #[inline(always)]
+            |tag, payload| {
+                if Tag(tag).kind() != kind {
+                    return Taken::No;
+                }
+                let is_well =
+                    self.accept(Tag(tag), sender, payload, cx).map_err(|error| outcome = Err(error)).is_ok();
+                if is_well && !cx.outbox.is_congested() { Taken::Yes } else { Taken::Last }
+            },
         );
         outcome
     }

@@ -9,6 +9,7 @@ mod access;
 pub mod allocation;
 pub mod atomic;
 mod flush;
+mod gather;
 mod remote_chunks;
 pub mod shared_memory;
 mod target;

@@ -204,7 +204,7 @@ impl<T> Transfers<T> {
     /// Frees a request that has ended, and returns its data.
     #[inline(always)]
     pub fn collect(&mut self, id: RequestId) -> Option<T> {
-        self.requests[id].completion.is_complete().then(|| self.requests.remove(id).data)
+        if self.requests[id].completion.is_complete() { Some(self.requests.remove(id).data) } else { None }
     }
 
     /// Lets a request end by itself.

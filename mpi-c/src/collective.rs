@@ -8,7 +8,7 @@ use amlink_mpi::internal::{
     Call, Data, {self as mpi},
 };
 
-use plain::Items;
+use plain::{Items, Varying};
 
 use crate::communicator::CommObject;
 use crate::operation::Applied;
@@ -31,7 +31,6 @@ struct Role {
 impl Role {
     #[inline(always)]
     fn new(handle: Comm, request: Option<Out<Request>>) -> Result<Self> {
-        let request = request.map(Out::checked).transpose()?;
         Ok(Self { handle, comm: handle.get()?, root: Root::Rank(0), is_root: true, is_member: true, request })
     }
 
@@ -79,11 +78,6 @@ impl Role {
         starts: In<impl Number>,
         datatype: Datatype,
     ) -> Result<Part> {
-        if self.is_root
-            && let Some(part) = plain::consecutive(self.comm.peers(), buffer, counts, starts, datatype)
-        {
-            return Ok(part);
-        }
         self.laid_out(buffer, counts, starts, |_| Ok((datatype, datatype.get()?.datatype.extent())))
     }
 
@@ -180,59 +174,68 @@ fn unless_in_place(buffer: Source, part: impl FnOnce() -> Result<Part>) -> Resul
     if buffer.is_in_place() { Ok(Part::default()) } else { part() }
 }
 
+#[inline(always)]
+fn barrier(comm: Comm, request: Option<Out<Request>>) -> Result<()> {
+    plain::barrier((comm, request)).unwrap_or_else(|| {
+        Role::new(comm, request)?.go(Collective::Barrier, Part::default(), Part::default(), None)
+    })
+}
+
 functions! {
     fn Barrier(comm: Comm) on comm {
-        let role = Role::new(comm, None)?;
-        match role.comm.remote_group() {
-            None => Ok(role.comm.barrier()?),
-            Some(_) => role.go(Collective::Barrier, Part::default(), Part::default(), None),
-        }
+        barrier(comm, None)
     }
     fn Ibarrier(comm: Comm, request: New<Request>) on comm {
-        Role::new(comm, Some(*request))?.go(Collective::Barrier, Part::default(), Part::default(), None)
+        barrier(comm, Some(request.checked()?))
     }
 }
 
-/// Defines each collective in its blocking and its immediate form. Its body has the rank's role under the name given. The blocking
-/// form first tries [`plain::run`], if it is given the arguments for that.
+/// Defines each collective in its blocking and its immediate form. Its body has the rank's role under the name given. Both forms
+/// first try a function of [`plain`], if they are given one.
 macro_rules! both {
     ($role:ident $(
-        fn $blocking:ident $immediate:ident($($argument:ident: $type:ty),* $(,)?) $(try ($($plain:expr),*))? $body:block
+        fn $blocking:ident $immediate:ident($($argument:ident: $type:ty),* $(,)?)
+        $(try $plain:ident($($given:expr),*))? $body:block
     )*) => {
         counted! {$(
             fn $blocking($($argument: $type,)* comm: Comm) on comm {
-                $(if let Some(outcome) = plain::run(comm, $($plain),*) {
-                    return outcome;
-                })?
-                let $role = Role::new(comm, None)?;
-                $body
+                both!(@ $role comm None, ($($argument: $type),*) $($plain($($given),*))? $body)
             }
             fn $immediate($($argument: $type,)* comm: Comm, request: New<Request>) on comm {
-                let $role = Role::new(comm, Some(*request))?;
-                $body
+                both!(@ $role comm Some(request.checked()?), ($($argument: $type),*) $($plain($($given),*))? $body)
             }
         )*}
     };
+    (@ $role:ident $comm:ident $request:expr, ($($argument:ident: $type:ty),*) $($plain:ident($($given:expr),*))? $body:block) => {{
+        #[inline(never)]
+        fn generally($role: Role, $($argument: $type),*) -> Result<()> $body
+        let request = $request;
+        $(if let Some(outcome) = plain::$plain(($comm, request), $($given),*) {
+            return outcome;
+        })?
+        generally(Role::new($comm, request)?, $($argument),*)
+    }};
 }
 
 both! {
     role
     fn Bcast Ibcast(buffer: Target, count: Count, datatype: Datatype, root: Int)
-    try (Collective::Bcast, root, Items::of(buffer, count, datatype), Items::of(buffer, count, datatype), None) {
+    try even(Collective::Bcast, root, Items::of(buffer, count, datatype), Items::of(buffer, count, datatype), None) {
         let data = (root != PROC_NULL).then(|| buffer.data(count, datatype)).transpose()?;
         role.at(root).go(Collective::Bcast, Part::default(), (data, Vec::new()), None)
     }
     fn Gather Igather(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
     )
-    try (Collective::Gather, root, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
+    try even(Collective::Gather, root, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let role = role.at(root);
         role.go(Collective::Gather, role.own(sendbuf, sendcount, sendtype)?, role.all(recvbuf, recvcount, recvtype)?, None)
     }
     fn Gatherv Igatherv(
         sendbuf: Source, sendcount: Count, sendtype: Datatype,
         recvbuf: Target, recvcounts: In<Count>, displs: In<Displacement>, recvtype: Datatype, root: Int,
-    ) {
+    )
+    try uneven(Collective::Gatherv, root, Items::of(sendbuf, sendcount, sendtype), Varying(recvbuf, recvcounts, displs, recvtype)) {
         let role = role.at(root);
         let all = role.varying(recvbuf, recvcounts, displs, recvtype)?;
         role.go(Collective::Gatherv, role.own(sendbuf, sendcount, sendtype)?, all, None)
@@ -240,14 +243,15 @@ both! {
     fn Scatter Iscatter(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
     )
-    try (Collective::Scatter, root, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
+    try even(Collective::Scatter, root, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let role = role.at(root);
         role.go(Collective::Scatter, role.all(sendbuf, sendcount, sendtype)?, role.own(recvbuf, recvcount, recvtype)?, None)
     }
     fn Scatterv Iscatterv(
         sendbuf: Source, sendcounts: In<Count>, displs: In<Displacement>, sendtype: Datatype,
         recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
-    ) {
+    )
+    try uneven(Collective::Scatterv, root, Varying(sendbuf, sendcounts, displs, sendtype), Items::of(recvbuf, recvcount, recvtype)) {
         let role = role.at(root);
         let all = role.varying(sendbuf, sendcounts, displs, sendtype)?;
         role.go(Collective::Scatterv, all, role.own(recvbuf, recvcount, recvtype)?, None)
@@ -255,27 +259,29 @@ both! {
     fn Allgather Iallgather(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype,
     )
-    try (Collective::Allgather, 0, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
+    try even(Collective::Allgather, 0, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         role.go(Collective::Allgather, role.own(sendbuf, sendcount, sendtype)?, role.all(recvbuf, recvcount, recvtype)?, None)
     }
     fn Allgatherv Iallgatherv(
         sendbuf: Source, sendcount: Count, sendtype: Datatype,
         recvbuf: Target, recvcounts: In<Count>, displs: In<Displacement>, recvtype: Datatype,
-    ) {
+    )
+    try uneven(Collective::Allgatherv, 0, Items::of(sendbuf, sendcount, sendtype), Varying(recvbuf, recvcounts, displs, recvtype)) {
         let all = role.varying(recvbuf, recvcounts, displs, recvtype)?;
         role.go(Collective::Allgatherv, role.own(sendbuf, sendcount, sendtype)?, all, None)
     }
     fn Alltoall Ialltoall(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype,
     )
-    try (Collective::Alltoall, 0, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
+    try even(Collective::Alltoall, 0, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let send = unless_in_place(sendbuf, || role.all(sendbuf, sendcount, sendtype))?;
         role.go(Collective::Alltoall, send, role.all(recvbuf, recvcount, recvtype)?, None)
     }
     fn Alltoallv Ialltoallv(
         sendbuf: Source, sendcounts: In<Count>, sdispls: In<Displacement>, sendtype: Datatype,
         recvbuf: Target, recvcounts: In<Count>, rdispls: In<Displacement>, recvtype: Datatype,
-    ) {
+    )
+    try uneven(Collective::Alltoallv, 0, Varying(sendbuf, sendcounts, sdispls, sendtype), Varying(recvbuf, recvcounts, rdispls, recvtype)) {
         let send = unless_in_place(sendbuf, || role.varying(sendbuf, sendcounts, sdispls, sendtype))?;
         role.go(Collective::Alltoallv, send, role.varying(recvbuf, recvcounts, rdispls, recvtype)?, None)
     }
@@ -287,15 +293,15 @@ both! {
         role.go(Collective::Alltoallv, send, role.typed(recvbuf, recvcounts, rdispls, recvtypes)?, None)
     }
     fn Reduce Ireduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op, root: Int)
-    try (Collective::Reduce, root, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
+    try even(Collective::Reduce, root, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
         role.at(root).reduce(Collective::Reduce, sendbuf, recvbuf, count, datatype, op)
     }
     fn Allreduce Iallreduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op)
-    try (Collective::Allreduce, 0, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
+    try even(Collective::Allreduce, 0, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
         role.reduce(Collective::Allreduce, sendbuf, recvbuf, count, datatype, op)
     }
     fn Scan Iscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op)
-    try (Collective::Scan, 0, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
+    try even(Collective::Scan, 0, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
         role.reduce(Collective::Scan, sendbuf, recvbuf, count, datatype, op)
     }
     fn Exscan Iexscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
@@ -305,7 +311,7 @@ both! {
         role.reduce_scatter(sendbuf, recvbuf, &recvcounts.counts(role.comm.size())?, datatype, op)
     }
     fn Reduce_scatter_block Ireduce_scatter_block(sendbuf: Source, recvbuf: Target, recvcount: Count, datatype: Datatype, op: Op)
-    try (Collective::ReduceScatter, 0, Items::of(sendbuf, recvcount, datatype), Items::of(recvbuf, recvcount, datatype), Some(op)) {
+    try even(Collective::ReduceScatter, 0, Items::of(sendbuf, recvcount, datatype), Items::of(recvbuf, recvcount, datatype), Some(op)) {
         role.reduce_scatter(sendbuf, recvbuf, &vec![recvcount.count()?; role.comm.size()], datatype, op)
     }
 }

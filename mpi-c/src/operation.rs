@@ -49,7 +49,15 @@ impl Op {
     /// What it is, if it is predefined. This takes no handle table.
     #[inline(always)]
     pub fn plain(self) -> Option<Predefined> {
-        OPERATIONS.iter().find(|&&(_, number, _)| number == self.0).map(|&(.., operation)| operation)
+        const PLAIN: [Option<Predefined>; 32] = {
+            let (mut table, mut row) = ([None; 32], 0);
+            while row < OPERATIONS.len() {
+                table[OPERATIONS[row].1 - OP_NULL.0] = Some(OPERATIONS[row].2);
+                row += 1;
+            }
+            table
+        };
+        *PLAIN.get(self.0.wrapping_sub(OP_NULL.0))?
     }
 
     #[inline(always)]

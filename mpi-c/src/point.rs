@@ -74,19 +74,9 @@ fn start_send(
     count: impl Number,
     datatype: Datatype,
 ) -> Result<Request> {
-    #[inline(never)]
-    fn slowly(
-        comm: Comm,
-        route: &Route,
-        buf: Source,
-        count: impl Number,
-        datatype: Datatype,
-    ) -> Result<Request> {
-        Request::start(comm, *route, buf.data(count, datatype)?)
-    }
     match buf.run(count, datatype) {
         Some(run) if mpi::try_send_run(rank()?, &route, &run, Location::caller())? => Ok(SENT),
-        _ => slowly(comm, &route, buf, count, datatype),
+        _ => Request::start(comm, &route, buf, count, datatype),
     }
 }
 
@@ -190,7 +180,11 @@ with_sends! {
             conclude(ended, status)
         }
         fn Irecv(buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: New<Request>) on comm {
-            request.checked()?.put(Request::start(comm, from(comm, source, tag)?, buf.data(count, datatype)?)?)
+            let (route, request) = (from(comm, source, tag)?, request.checked()?);
+            request.put(match buf.run(count, datatype).filter(|_| source != PROC_NULL) {
+                Some(run) => Request::reusing(comm, #[inline(always)] |raw| Ok(raw.start_receive(route, run, &Scope::forever())?)),
+                None => Request::start(comm, &route, buf, count, datatype),
+            }?)
         }
         fn Recv_init(
             buf: Target, count: Count, datatype: Datatype, source: Int, tag: Int, comm: Comm, request: New<Request>,

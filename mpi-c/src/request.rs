@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::panic::Location;
 
 use amlink_engine::buffer::Scope;
-use amlink_mpi::internal::{Data, RawRequest, Route};
+use amlink_mpi::internal::{RawRequest, Route};
 use generalised::Callbacks;
 
 use crate::environment::rank;
@@ -20,7 +20,7 @@ use crate::prelude::*;
 /// The handle of every send that was complete when it started. It has no object, and is of a kind that no table has.
 pub const SENT: Request = Request(crate::handle::FIRST_MADE + 15);
 
-/// The objects of sends and receives that have ended, which the next ones use again.
+/// The objects of requests that have ended, which the next ones use again.
 static SPARE: Global<RefCell<Vec<Rc<RequestObject>>>> = Global(RefCell::new(Vec::new()));
 const MOST_SPARE: usize = 4096;
 
@@ -81,20 +81,35 @@ impl Request {
         })
     }
 
-    /// Starts a send or a receive, with no allocation if an earlier request has ended.
+    /// Has `start` make an inactive request active, and gives it a handle. There is no allocation if an earlier request has ended.
     #[inline(always)]
-    pub fn start(comm: Comm, route: Route, data: Data<'static>) -> Result<Self> {
+    pub fn reusing(comm: Comm, start: impl FnOnce(&mut RawRequest<'static>) -> Result<()>) -> Result<Self> {
         #[cold]
-        fn new(raw: RawRequest<'static>) -> Rc<RequestObject> {
-            Rc::new(RequestObject { raw, owner: Owner::Other(None), callbacks: None, operation: None })
+        fn new() -> Result<Rc<RequestObject>> {
+            let raw = RawRequest::inactive(rank()?);
+            Ok(Rc::new(RequestObject { raw, owner: Owner::Other(None), callbacks: None, operation: None }))
         }
-        let (rank, spare) = (rank()?, SPARE.0.borrow_mut().pop());
-        route.note(rank, data.bytes(), Location::caller());
-        let mut object = spare.unwrap_or_else(|| new(RawRequest::inactive(rank)));
+        let spare = SPARE.0.borrow_mut().pop();
+        let mut object = spare.map_or_else(new, Ok)?;
         let RequestObject { raw, owner, .. } = Rc::get_mut(&mut object).expect("it has no handle yet");
-        raw.start(route, data, &Scope::forever())?;
-        *owner = comm.into();
+        start(raw)?;
+        // A spare has no owner, and to drop that would be a call.
+        std::mem::forget(std::mem::replace(owner, comm.into()));
         Ok(Self::insert(object))
+    }
+
+    /// Starts a send or a receive.
+    #[inline(never)]
+    pub fn start(
+        comm: Comm,
+        route: &Route,
+        buf: impl Buffer,
+        count: impl Number,
+        datatype: Datatype,
+    ) -> Result<Self> {
+        let data = buf.data(count, datatype)?;
+        route.note(rank()?, data.bytes(), Location::caller());
+        Self::reusing(comm, |raw| Ok(raw.start(*route, data, &Scope::forever())?))
     }
 
     /// Ends the handle of one that is inactive, and is neither persistent nor generalised.

@@ -74,9 +74,11 @@ impl<'a, 'e> Call<'a, 'e> {
             return self.run_between(communicator);
         }
         let (mut order, target) = self.prepare(communicator)?;
-        let Some(mut target) = target else { return Ok(untyped(&communicator.team).run_on_loans(order)?) };
+        let Some(mut target) = target else {
+            return Ok(untyped(&communicator.team).run_on_loans(&mut order)?);
+        };
         let mut staged = std::mem::replace(&mut order.output, Loan::of::<u8>(&[]));
-        untyped(&communicator.team).run_on_loans(Arguments { output: staged.reborrow(), ..order })?;
+        untyped(&communicator.team).run_on_loans(&mut Arguments { output: staged.reborrow(), ..order })?;
         target.unpack(0, &staged.into_vec().expect("it was staged"));
         Ok(())
     }

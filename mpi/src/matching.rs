@@ -124,10 +124,12 @@ impl MatchingEngine {
         }
     }
 
-    /// Ends a send or receive that has finished.
+    /// Ends a send or receive that has finished, and passes on its data.
     #[inline(always)]
-    pub fn collect(&mut self, id: RequestId) -> Option<(Status, Held)> {
-        self.transfers.collect(id).map(|RequestData { status, held, .. }| (status, held))
+    pub fn collect(&mut self, id: RequestId, keep: impl FnOnce(Held)) -> Option<Status> {
+        let RequestData { status, held, .. } = self.transfers.collect(id)?;
+        keep(held);
+        Some(status)
     }
 
     /// Lets a send or receive end by itself. It has a `context` if the program has freed its request.

@@ -46,5 +46,5 @@ pub use os::liveness::{LIVENESS_PERIOD, Liveness};
 pub use os::membarrier::register_membarrier;
 pub use os::thread::{SMALL_STACK_BYTES, spawn, with_signals_blocked};
 pub use queue::receive::ReceiveQueue;
-pub use ring::TAG_BITS;
+pub use ring::{TAG_BITS, Taken};
 pub use sync::Futex;

@@ -251,6 +251,17 @@ impl<F: Futex> RoomRequest<F> {
     }
 }
 
+/// What a reader does with a record that it is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Taken {
+    /// It leaves the record where it is, and stops.
+    No,
+    /// It has consumed the record, and goes on.
+    Yes,
+    /// It has consumed the record, and stops.
+    Last,
+}
+
 /// The reading end.
 pub struct Reader<M = Mapped> {
     at: usize,
@@ -322,6 +333,36 @@ impl<M: Memory> Reader<M> {
         }
         self.at = at;
         count
+    }
+
+    /// Consumes the short records at the cursor whatever their headers, for as long as `visit` says. It gets each one's header and
+    /// payload. It stops at a wrap, or once a quarter of the ring has gone by.
+    #[inline(always)]
+    pub fn consume_each(&mut self, mut visit: impl FnMut(u64, &[u8]) -> Taken) {
+        let (mut at, capacity) = (self.at, self.memory.capacity());
+        let stop = at + capacity / 4;
+        while at < stop {
+            // SAFETY: `at` is aligned, and never passes the ring's last word.
+            let header = unsafe { self.memory.word(at) }.load(Acquire);
+            let (len, next) = (len_of(header), at + footprint(len_of(header)));
+            if header <= WRAP || header & LONG != 0 || next >= capacity {
+                break;
+            }
+            // SAFETY: the record is inside the ring, and its header shows that the writer has finished with the payload.
+            let taken = unsafe {
+                self.memory.read(
+                    at + WORD,
+                    len,
+                    #[inline(always)]
+                    |payload| visit(header, payload),
+                )
+            };
+            at = if taken == Taken::No { at } else { next };
+            if taken != Taken::Yes {
+                break;
+            }
+        }
+        self.at = at;
     }
 
     /// Consumes the records at the cursor, up to a wrap or until they pass `limit` bytes, and shows them as they lie.

@@ -4,9 +4,6 @@ use amlink_am::{Error, ErrorKind, GlobalPtr, Pod, Result};
 
 use crate::{SplitC, Spread};
 
-/// Gets in flight at once.
-const WINDOW: usize = 1024;
-
 fn strided<T>(
     first: GlobalPtr<T>,
     stride: usize,
@@ -23,20 +20,11 @@ impl SplitC<'_> {
     #[track_caller]
     fn read_each<T: Pod>(
         &self,
-        mut places: impl Iterator<Item = GlobalPtr<T>> + Clone,
+        places: impl Iterator<Item = GlobalPtr<T>> + Clone,
         into: &mut [T],
     ) -> Result<()> {
         places.clone().try_for_each(|from| self.rank.check_access(from, 1))?;
-        let mut gets = Vec::with_capacity(into.len().min(WINDOW));
-        for window in into.chunks_mut(WINDOW) {
-            for from in places.by_ref().take(window.len()) {
-                gets.push(self.get(from)?);
-            }
-            for (into, get) in window.iter_mut().zip(gets.drain(..)) {
-                *into = get.wait()?;
-            }
-        }
-        Ok(())
+        self.rank.read_each(places, into)
     }
 
     #[track_caller]

@@ -25,7 +25,7 @@ pub struct Context<'a> {
     notifier: &'a Arc<Notifier>,
     sender: usize,
     /// The caller's ticket, while a reply is still owed.
-    ticket: Option<u32>,
+    pub(super) ticket: Option<u32>,
 }
 
 impl<'a> Context<'a> {
@@ -147,6 +147,12 @@ impl<'a> Context<'a> {
     #[inline(always)]
     pub(crate) fn is_congested(&self) -> bool {
         self.outbox.is_congested()
+    }
+
+    /// Whether no further handler should run now.
+    #[inline(always)]
+    pub(super) fn must_pause(&self) -> bool {
+        self.is_congested() | self.outbox.status().has_failed()
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use amlink_engine::protocol::{Protocol, ProtocolContext};
 use amlink_engine::record::{Tag, kind, split_words};
-use amlink_nic::ReceiveQueue;
+use amlink_nic::{ReceiveQueue, Taken};
 
 use super::context::Context;
 use super::state::Store;
@@ -82,5 +82,32 @@ impl Protocol for Handlers {
             queue.take(|payload| outcome = self.accept(tag, sender, payload, cx));
         }
         outcome
+    }
+
+    fn accept_each(
+        &mut self,
+        kind: u8,
+        queue: &mut ReceiveQueue,
+        cx: &mut ProtocolContext<'_>,
+    ) -> Result<()> {
+        if kind == kind::LAND {
+            let tag = Tag(queue.peek().expect("there is a first"));
+            return self.accept_run(tag, queue, cx);
+        }
+        let context = &mut Context::new(cx.parts(), queue.sender(), None);
+        let count = queue.take_each(
+            #[inline(always)]
+            |tag, payload| {
+                let tag = Tag(tag);
+                if !matches!(tag.kind(), kind::SEND | kind::CALL) {
+                    return Taken::No;
+                }
+                context.ticket = (tag.kind() == kind::CALL).then(|| tag.token());
+                self.table.run_one(tag.target(), &mut self.states, payload, context);
+                if context.must_pause() { Taken::Last } else { Taken::Yes }
+            },
+        );
+        cx.count_handled(count);
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Result};
 
 trait Erased: Send {
     fn run_all(&mut self, store: &mut Store, queue: &mut ReceiveQueue, cx: &mut Context<'_>) -> Result<()>;
-    fn run_one(&mut self, store: &mut Store, payload: &[u8], cx: &mut Context<'_>) -> Result<()>;
+    fn run_one(&mut self, id: u32, store: &mut Store, payload: &[u8], cx: &mut Context<'_>);
 }
 
 struct Installed<S, F>(S, F);
@@ -36,8 +36,10 @@ where
         failure.map_or(Ok(()), Err)
     }
 
-    fn run_one(&mut self, store: &mut Store, payload: &[u8], cx: &mut Context<'_>) -> Result<()> {
-        self.1(self.0.fetch(store)?, payload, cx)
+    fn run_one(&mut self, id: u32, store: &mut Store, payload: &[u8], cx: &mut Context<'_>) {
+        if let Err(error) = self.0.fetch(store).and_then(|refs| self.1(refs, payload, cx)) {
+            cx.cannot_run(id, &error);
+        }
     }
 }
 
@@ -64,7 +66,7 @@ impl Table {
         self.0.get_mut(id as usize)?.take()
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, id: u32) -> Result<&mut dyn Erased> {
         match self.0.get_mut(id as usize) {
             Some(Some(handler)) => Ok(&mut **handler),
@@ -80,10 +82,11 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn run_one(&mut self, id: u32, store: &mut Store, payload: &[u8], cx: &mut Context<'_>) {
-        if let Err(error) = self.get(id).and_then(|handler| handler.run_one(store, payload, cx)) {
-            cx.cannot_run(id, &error);
+        match self.get(id) {
+            Ok(handler) => handler.run_one(id, store, payload, cx),
+            Err(error) => cx.cannot_run(id, &error),
         }
     }
 }

@@ -158,6 +158,21 @@ impl Rank {
         self.worker().keep_moving();
         Ok(())
     }
+
+    /// Fills `into` with the values that some pointers lead to, wherever they are, and waits for that. It stops at the end of
+    /// either. Values that need a message travel in batches, so this is faster than a get for each.
+    #[track_caller]
+    #[doc(alias = "gather")]
+    pub fn read_each<T: Pod>(
+        &self,
+        from: impl IntoIterator<Item = GlobalPtr<T>>,
+        into: &mut [T],
+    ) -> Result<()> {
+        self.rma().gather(from.into_iter().map(GlobalPtr::address), into)?;
+        fence(Acquire);
+        self.worker().keep_moving();
+        Ok(())
+    }
 }
 
 impl Context<'_> {

@@ -1,10 +1,14 @@
 //! The three ways in which a blocking collective can go: through shared memory, by messages, or by both across nodes.
 
+use std::sync::Arc;
+
 use amlink_collective::{Call, Collective, Hosts};
 
 use super::barrier::{Barrier, CallSignature, Purpose};
 use super::group::Group;
 use super::operation::Reducer;
+use super::plan::Plan;
+use super::prepared::{CallKey, Prepared};
 use super::protocol::{CollectiveEngine, Key};
 use super::run::Operands;
 use super::shared;
@@ -115,6 +119,7 @@ impl Blocking<'_> {
         }
     }
 
+    /// For a part of a call, or for a team that has no shared memory left.
     #[inline(never)]
     pub fn by_messages(
         &self,
@@ -124,18 +129,60 @@ impl Blocking<'_> {
         input: &[u8],
         output: &mut [u8],
     ) -> Result<()> {
+        let job = &self.team.worker.shared.job;
+        let prepared = Prepared::new(job, membership, (call, self.reducer.code), None, self.signature);
+        // SAFETY: `finish` is called at once, within the borrows.
+        unsafe { self.launch(key, &prepared, input, output) }?.map_or(Ok(()), |run| self.finish(run))
+    }
+
+    /// Runs a call by messages, if it is among the recent ones.
+    #[inline(never)]
+    pub fn again(
+        &self,
+        call: &CallKey,
+        plan: &Plan<'_>,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Option<Result<()>> {
+        let launched = self.team.teams.recent.find(
+            call,
+            plan,
+            // SAFETY: as in `by_messages`.
+            #[inline(always)]
+            |prepared| unsafe { self.launch(self.team.membership().next_key(), prepared, input, output) },
+        )?;
+        Some(launched.and_then(|run| run.map_or(Ok(()), |run| self.finish(run))))
+    }
+
+    /// Starts a run, and returns it unless that has finished it.
+    ///
+    /// # Safety
+    /// The engine holds the buffers and the operation, so the result must be finished or dropped before their borrows end.
+    #[inline(always)]
+    unsafe fn launch(
+        &self,
+        key: Key,
+        prepared: &Arc<Prepared>,
+        input: &[u8],
+        output: &mut [u8],
+    ) -> Result<Option<(TakeBack<'_>, Signature)>> {
         let take_back = TakeBack(self.team.worker, key);
-        // SAFETY: the engine holds them under `key`, from where either the wait below or `take_back` drops them before this
-        // function ends. Nothing can leak `take_back`.
+        // SAFETY: the engine holds them under `key` until the run is removed, which `take_back` does at the latest.
         let operands =
             |_: &mut ProtocolContext<'_>| unsafe { Operands::borrowed(input, output, self.reducer) };
-        let start = self.team.prepare(membership, key, call, None, self.reducer.code, self.signature);
-        if !self.team.launch(&start, operands, true, self.at)? {
-            let wait = Wait { subject: start.signature.subject(), at: self.at, ..Wait::new("a collective") };
-            self.team.worker.wait_on_engine(wait, |engine| {
-                Ok(engine.open::<CollectiveEngine>()?.0.remove_if_finished(key).then_some(()))
-            })?;
+        if self.team.launch(key, prepared, operands, true, self.at)? {
+            std::mem::forget(take_back);
+            return Ok(None);
         }
+        Ok(Some((take_back, prepared.signature)))
+    }
+
+    #[inline(never)]
+    fn finish(&self, (take_back, signature): (TakeBack<'_>, Signature)) -> Result<()> {
+        let wait = Wait { subject: signature.subject(), at: self.at, ..Wait::new("a collective") };
+        self.team.worker.wait_on_engine(wait, |engine| {
+            Ok(engine.open::<CollectiveEngine>()?.0.remove_if_finished(take_back.1).then_some(()))
+        })?;
         std::mem::forget(take_back);
         Ok(())
     }

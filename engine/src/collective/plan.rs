@@ -4,6 +4,7 @@ use amlink_collective::{Call, Collective, Counts};
 
 use super::blocking::Blocking;
 use super::operation::{Reducer, kind};
+use super::prepared::{CallKey, Prepared};
 use super::shared;
 use super::signature::Signature;
 use super::team::Team;
@@ -12,13 +13,13 @@ use crate::{Error, ErrorKind, Result};
 /// A collective's arguments, apart from its buffers and operation.
 #[derive(Clone, Copy)]
 pub struct Plan<'a> {
-    collective: Collective,
-    root: usize,
+    pub(super) collective: Collective,
+    pub(super) root: usize,
     /// The length, or that of each block.
-    each: usize,
+    pub(super) each: usize,
     /// Each block's length, if they are uneven; and, for `alltoallv`, each received one's.
-    counts: [Option<&'a [usize]>; 2],
-    in_place: bool,
+    pub(super) counts: [Option<&'a [usize]>; 2],
+    pub(super) in_place: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -151,39 +152,36 @@ impl Team<'_> {
         output: &mut [u8],
         reducer: Reducer<'_>,
     ) -> Result<()> {
-        let (at, membership, shared) =
-            (std::panic::Location::caller(), self.membership(), &self.worker.shared);
+        let (at, membership, job) =
+            (std::panic::Location::caller(), self.membership(), &self.worker.shared.job);
+        self.worker.may_wait("a collective")?;
+        let (blocking, lens) =
+            (Blocking { team: self, signature: None, reducer, at }, [input.len(), output.len()]);
+        let key = CallKey::new(membership, &plan, (reducer.code, element_bytes), lens, true);
+        if let Some(outcome) = blocking.again(&key, &plan, input, output) {
+            return outcome;
+        }
         self.with_call(plan, element_bytes, reducer.code, |call| {
-            self.check_lens(call, [input.len(), output.len()])?;
+            self.check_lens(call, lens)?;
             let has_phases =
                 matches!(call.collective, Collective::Barrier | Collective::Bcast | Collective::Allreduce);
-            let may_share = (membership.is_on_node || has_phases)
+            let hosts = call.usable_hosts().filter(|_| has_phases);
+            let may_share = (membership.is_on_node || hosts.is_some())
                 && element_bytes <= shared::MAX_ELEMENT_BYTES
                 && membership.row_ranks.is_none()
-                && shared
-                    .job
-                    .settings
-                    .policy
-                    .shares_memory(call.collective, call.ranks, call.bytes())
-                    .is_some();
-            let blocking = Blocking {
-                team: self,
-                signature: may_share.then(|| Signature::new(call, None, reducer.code)),
-                reducer,
-                at,
-            };
-            if may_share && membership.is_on_node {
-                return blocking.on_node(membership, call, input, output);
+                && job.settings.policy.shares_memory(call.collective, call.ranks, call.bytes()).is_some();
+            if !may_share {
+                self.teams.recent.keep(
+                    key,
+                    &plan,
+                    Prepared::new(job, membership, (call, reducer.code), None, None),
+                );
+                return blocking.again(&key, &plan, input, output).expect("it has just been kept");
             }
-            match call.usable_hosts().filter(|_| may_share) {
+            let blocking = Blocking { signature: Some(Signature::new(call, None, reducer.code)), ..blocking };
+            match hosts {
                 Some(hosts) => blocking.across_nodes(hosts, call, input, output),
-                None => Blocking { signature: None, ..blocking }.by_messages(
-                    membership,
-                    membership.next_key(),
-                    call,
-                    input,
-                    output,
-                ),
+                None => blocking.on_node(membership, call, input, output),
             }
         })
     }

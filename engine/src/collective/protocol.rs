@@ -5,13 +5,13 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
+use std::sync::Arc;
 
-use amlink_collective::RankSet;
-use amlink_collective::{Algorithm, Call, Schedule, Step};
+use amlink_collective::Step;
 use rustc_hash::FxHashMap;
 
-use super::run::{EAGER, Message, Operands, Run, Unexpected, disagreement};
-use super::schedules::{Schedules, adapt};
+use super::prepared::Prepared;
+use super::run::{EAGER, Message, Operands, Record, Run, disagreement};
 use super::signature::Signature;
 use crate::buffer::{Lease, Loan};
 use crate::completion::Completion;
@@ -33,19 +33,6 @@ pub struct Key {
     pub sequence: u64,
 }
 
-/// All that a rank knows when it starts a collective.
-pub struct Start<'a> {
-    pub key: Key,
-    pub call: &'a Call<'a>,
-    pub algorithm: Algorithm,
-    pub signature: Signature,
-    pub members: &'a RankSet,
-    pub me: usize,
-    pub deferred: bool,
-    /// Steps that stand in for the algorithm's.
-    pub schedule: Option<&'a Schedule>,
-}
-
 #[derive(Default)]
 struct Runs {
     live: FxHashMap<Key, Box<Run>>,
@@ -57,6 +44,7 @@ struct Runs {
 }
 
 impl Runs {
+    #[inline(always)]
     fn entry(&mut self, key: Key) -> &mut Run {
         let run = self.live.entry(key).or_insert_with(|| self.spare.pop().unwrap_or_default());
         run.key = key;
@@ -116,8 +104,8 @@ impl Buffers<Message> for Runs {
         piece: Piece,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<Option<usize>> {
-        let (buffers, _) = self.of(message).open(cx)?;
-        Ok(piece.copy(&Loan::of(&buffers.read(message.range)[range]), cx))
+        let (open, _) = self.of(message).open(cx)?;
+        Ok(piece.copy(&Loan::of(&open.buffers.read(message.range)[range]), cx))
     }
 
     fn write(
@@ -128,12 +116,13 @@ impl Buffers<Message> for Runs {
         _: bool,
         cx: &ProtocolContext<'_>,
     ) -> Result<()> {
-        self.of(message).land(message, at, piece, cx)
+        self.of(message).open(cx)?.0.land(message, at, piece);
+        Ok(())
     }
 
     fn complete(&mut self, message: &mut Message, _: bool) {
         let run = self.of(message);
-        run.transfers -= 1;
+        run.round.transfers -= 1;
         if run.becomes_ready() {
             self.queue.push_back(message.key);
         }
@@ -142,7 +131,6 @@ impl Buffers<Message> for Runs {
 
 pub struct CollectiveEngine {
     runs: Runs,
-    schedules: Schedules,
     transfers: Transfers<Message>,
     /// The keys of the unfinished runs whose operation only an application thread may run.
     deferred: Vec<Key>,
@@ -150,8 +138,7 @@ pub struct CollectiveEngine {
 
 impl CollectiveEngine {
     pub fn new(ranks: usize) -> Self {
-        let (runs, schedules, deferred) = Default::default();
-        Self { runs, schedules, transfers: Transfers::new(ranks, LIMITS), deferred }
+        Self { runs: Runs::default(), transfers: Transfers::new(ranks, LIMITS), deferred: Vec::new() }
     }
 
     /// Starts a run and takes its first steps, which must count as a handler's. If that finishes one that `blocks`, it is forgotten
@@ -159,39 +146,38 @@ impl CollectiveEngine {
     #[inline(always)]
     pub fn start(
         &mut self,
-        start: &Start<'_>,
+        key: Key,
+        prepared: &Arc<Prepared>,
         operands: impl FnOnce(&mut ProtocolContext<'_>) -> Operands,
         blocks: bool,
         profiler: Option<(&Profiler, CallSite)>,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<bool> {
-        let (mut run, element_bytes) = (self.runs.take(start.key), start.call.element_bytes);
+        let (mut run, Prepared { signature, schedule, element_bytes, is_deferred }) =
+            (self.runs.take(key), &**prepared);
         if run.operands.is_some() {
             return Err(disagreement("two teams have been given the same number".into()));
         }
-        run.agree(start.signature, cx.outbox.job.rank)?;
-        let schedule = start.schedule.unwrap_or_else(|| self.schedules.get(start));
-        run.schedule.steps.clone_from(&schedule.steps);
-        run.schedule.scratch_len = schedule.scratch_len;
-        if start.schedule.is_some() {
-            adapt(&mut run.schedule, start);
+        run.agree(*signature, cx.outbox.job.rank)?;
+        // Counting a reference would wait for the stores of the last send.
+        if !Arc::ptr_eq(&run.prepared, prepared) {
+            run.prepared = prepared.clone();
         }
-        if start.deferred {
-            run.deferred = true;
-            self.deferred.push(start.key);
+        if *is_deferred {
+            self.deferred.push(key);
             cx.defer();
         }
-        if run.schedule.scratch_len > 0 {
-            run.scratch = self.runs.scratch(run.schedule.scratch_len * element_bytes)?;
+        if schedule.scratch_len > 0 {
+            run.scratch = self.runs.scratch(schedule.scratch_len * element_bytes)?;
         }
         if let Some((profiler, at)) = profiler {
-            for step in &run.schedule.steps {
+            for step in &schedule.steps {
                 if let Step::Send { peer, from } = *step {
                     profiler.note(at, peer, from.len * element_bytes, Way::Sent);
                 }
             }
         }
-        (run.element_bytes, run.operands) = (element_bytes, Some(operands(cx)));
+        run.operands = Some(operands(cx));
         run.advance(&mut self.transfers, false, cx)?;
         if run.is_at_end() && blocks {
             self.runs.recycle(run);
@@ -199,7 +185,7 @@ impl CollectiveEngine {
         } else if run.is_at_end() {
             run.completion.complete();
         }
-        self.runs.live.insert(start.key, run);
+        self.runs.live.insert(key, run);
         Ok(false)
     }
 
@@ -274,6 +260,7 @@ impl Protocol for CollectiveEngine {
         (None, "(collectives)")
     }
 
+    #[inline(always)]
     fn accept(
         &mut self,
         tag: Tag,
@@ -288,12 +275,7 @@ impl Protocol for CollectiveEngine {
             let (key, is_eager) = (Key { team, sequence }, tag.part() == EAGER);
             let run = self.runs.entry(key);
             run.agree(Signature(signature), sender)?;
-            run.accept(
-                Unexpected { peer: sender, is_eager, len: rest.len() },
-                rest,
-                &mut self.transfers,
-                cx,
-            )?;
+            run.accept(Record { peer: sender, is_eager, len: rest.len() }, rest, &mut self.transfers, cx)?;
             if run.can_advance() {
                 run.advance(&mut self.transfers, false, cx)?;
                 run.completes().then(|| self.runs.remove(key));

@@ -1,9 +1,12 @@
 //! One collective at one rank: its schedule, run a piece at a time by whichever thread holds the engine.
 
-use amlink_collective::{BufferRange, Buffers, Schedule, Side, Step};
+use std::sync::Arc;
+
+use amlink_collective::{BufferRange, Buffers, Side, Step};
 use amlink_nic::copy_short;
 
 use super::operation::{Combine, Combiner, Reducer};
+use super::prepared::Prepared;
 use super::protocol::Key;
 use super::signature::Signature;
 use crate::buffer::{Lease, Loan};
@@ -41,32 +44,34 @@ impl Operands {
 
     /// # Safety
     /// The result must be dropped before any of the three borrows ends.
+    #[inline(always)]
     pub unsafe fn borrowed(input: &[u8], output: &mut [u8], reducer: Reducer<'_>) -> Self {
         // SAFETY: the caller's promise.
-        let [input, output] =
-            [Loan::of(input), Loan::of_mut(output)].map(|loan| unsafe { Lease::unscoped(loan) });
+        let (input, output) =
+            unsafe { (Lease::unscoped(Loan::of(input)), Lease::unscoped(Loan::of_mut(output))) };
         Self { input, output, combine: erase_lifetime(reducer.combine), _combiner: None }
     }
 }
 
+#[inline(always)]
 fn erase_lifetime(combine: &Combine<'_>) -> *const Combine<'static> {
     // SAFETY: only the lifetime changes, in a pointer that nothing follows here.
     unsafe { std::mem::transmute::<*const Combine<'_>, *const Combine<'static>>(combine) }
 }
 
-/// One send or receive of a schedule.
+/// A send or a receive by rendezvous.
 pub struct Message {
     pub key: Key,
     pub range: BufferRange,
     /// For a receive that combines what it gets.
-    side: Option<Side>,
+    pub side: Option<Side>,
     /// The start of an element that the last piece ended in.
-    torn: Vec<u8>,
+    pub torn: Vec<u8>,
 }
 
 /// An eager message or an RTS, with the length of the rest of its record.
 #[derive(Clone, Copy)]
-pub struct Unexpected {
+pub struct Record {
     pub peer: usize,
     pub is_eager: bool,
     pub len: usize,
@@ -77,40 +82,56 @@ pub struct Run {
     pub key: Key,
     /// The first signature seen, and the rank that it came from.
     pub claim: Option<(Signature, usize)>,
-    pub schedule: Schedule,
+    /// Until it has operands, this is that of an earlier run.
+    pub prepared: Arc<Prepared>,
     /// Absent while records have come for it, but this rank has not started it.
     pub operands: Option<Operands>,
     pub scratch: Vec<u8>,
-    pub element_bytes: usize,
     pub completion: Completion,
-    /// The number of this collective's rendezvous transfers that are under way.
-    pub transfers: usize,
     pub is_queued: bool,
-    /// Only an application thread may run the operation. The schedule then applies it in local steps alone.
-    pub deferred: bool,
     /// The schedule has reached a step that only an application thread may run.
     pub is_parked: bool,
+    pub round: Round,
+}
+
+/// How far a run's schedule has got.
+#[derive(Default)]
+pub struct Round {
     next: usize,
-    /// The receives that nothing has matched yet, with their peers.
-    posted: Vec<(usize, Message)>,
+    /// The number of rendezvous transfers that are under way.
+    pub transfers: usize,
+    /// The receives that nothing has matched yet: each one's peer, and its place in the schedule.
+    posted: Vec<(usize, usize)>,
     /// The unexpected queue. Each entry has the offset of the rest of its record in `unexpected_data`.
-    unexpected: Vec<(Unexpected, usize)>,
+    unexpected: Vec<(Record, usize)>,
     unexpected_data: Vec<u8>,
 }
 
-impl Run {
-    pub fn is_at_end(&self) -> bool {
-        self.operands.is_some() && self.next == self.schedule.steps.len()
-    }
+/// A run that has been started, with its leases open.
+pub struct Open<'a> {
+    key: &'a Key,
+    prepared: &'a Prepared,
+    pub buffers: Buffers<'a>,
+    combine: &'a Combine<'a>,
+}
 
-    fn is_between_rounds(&self) -> bool {
+impl Round {
+    #[inline(always)]
+    fn is_over(&self) -> bool {
         self.transfers == 0 && self.posted.is_empty()
+    }
+}
+
+impl Run {
+    #[inline(always)]
+    pub fn is_at_end(&self) -> bool {
+        self.operands.is_some() && self.round.next == self.prepared.schedule.steps.len()
     }
 
     /// Whether it could go on with no further record.
-    #[inline]
+    #[inline(always)]
     pub fn can_advance(&self) -> bool {
-        self.is_between_rounds() && !self.is_parked && self.operands.is_some() && !self.is_at_end()
+        self.operands.is_some() && self.round.is_over() && !self.is_parked && !self.is_at_end()
     }
 
     /// Marks the run as queued if it can advance. True if the caller must now queue it.
@@ -127,12 +148,13 @@ impl Run {
     /// Makes it ready for another collective.
     #[inline(always)]
     pub fn clear(&mut self) {
-        (self.claim, self.next, self.transfers, self.completion) = Default::default();
-        [self.is_queued, self.deferred, self.is_parked] = [false; 3];
-        self.posted.clear();
-        self.unexpected.clear();
-        self.unexpected_data.clear();
-        self.unexpected_data.shrink_to(64 << 10);
+        let round = &mut self.round;
+        (self.claim, round.next, round.transfers, self.completion) = Default::default();
+        (self.is_queued, self.is_parked) = (false, false);
+        round.posted.clear();
+        round.unexpected.clear();
+        round.unexpected_data.clear();
+        round.unexpected_data.shrink_to(64 << 10);
         self.operands = None;
     }
 
@@ -145,170 +167,166 @@ impl Run {
         }
     }
 
-    fn signature(&self) -> Signature {
-        self.claim.unwrap_or_default().0
-    }
-
     #[inline(always)]
-    pub fn open(&mut self, cx: &ProtocolContext<'_>) -> Result<(Buffers<'_>, &Combine<'_>)> {
+    pub fn open(&mut self, cx: &ProtocolContext<'_>) -> Result<(Open<'_>, &mut Round)> {
         let Operands { input, output, combine, .. } =
             self.operands.as_mut().expect("it has steps only once started");
         let (input, output) = (cx.state.scopes.open(input)?, cx.state.scopes.open(output)?);
         let (input, output) = (input.bytes(0, input.len()), output.bytes_mut(0, output.len()));
+        let buffers =
+            Buffers { input, output, scratch: &mut self.scratch, element_bytes: self.prepared.element_bytes };
         // SAFETY: the operands own the function, or the maker of borrowed ones has promised that it outlives them.
-        Ok((
-            Buffers { input, output, scratch: &mut self.scratch, element_bytes: self.element_bytes },
-            unsafe { &**combine },
-        ))
+        let combine = unsafe { &**combine };
+        Ok((Open { key: &self.key, prepared: &self.prepared, buffers, combine }, &mut self.round))
     }
 
     /// Takes an eager message, or an RTS. `rest` is the message, or else its length and the sender's request.
+    #[inline(always)]
     pub fn accept(
         &mut self,
-        record: Unexpected,
+        record: Record,
         rest: &[u8],
         transfers: &mut Transfers<Message>,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
-        let Some(index) = self.posted.iter().position(|&(peer, _)| peer == record.peer) else {
-            self.unexpected.push((record, self.unexpected_data.len()));
-            self.unexpected_data.extend_from_slice(rest);
+        let Some(index) = self.round.posted.iter().position(|&(peer, _)| peer == record.peer) else {
+            self.round.unexpected.push((record, self.round.unexpected_data.len()));
+            self.round.unexpected_data.extend_from_slice(rest);
             return Ok(());
         };
-        let (peer, mut message) = self.posted.swap_remove(index);
-        let [len, theirs] =
-            if record.is_eager { [rest.len(), 0] } else { split_words(rest).0.map(|word| word as usize) };
-        let (me, call, expected) =
-            (cx.outbox.job.rank, self.signature(), message.range.len * self.element_bytes);
-        if len != expected {
-            return Err(disagreement(format!(
-                "in {call}, rank {peer} sends {len} bytes where rank {me} expects {expected}"
-            )));
-        } else if record.is_eager {
-            return self.land(&mut message, 0, rest, cx).and_then(|()| transfers.refund(peer, len, cx));
-        }
-        let id = transfers.insert(message);
-        transfers.send_cts(id, (peer, theirs), len, cx)?;
-        self.transfers += usize::from(len > 0);
-        transfers.detach(id);
-        Ok(())
+        let (mut open, round) = self.open(cx)?;
+        let step = &open.prepared.schedule.steps[round.posted.swap_remove(index).1];
+        open.receive(step, record.is_eager, rest, transfers, cx).map(|begun| round.transfers += begun)
     }
 
     /// Takes what steps it can. True if it did anything. `by_program` says that this is an application thread.
+    #[inline(always)]
     pub fn advance(
         &mut self,
         transfers: &mut Transfers<Message>,
         by_program: bool,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<bool> {
-        let first = self.next;
-        while let Some(&step) = self.schedule.steps.get(self.next) {
+        let (mut open, round) = self.open(cx)?;
+        let (first, prepared) = (round.next, open.prepared);
+        while let Some(step) = prepared.schedule.steps.get(round.next) {
             match step {
-                Step::Send { peer, from } => self.send(peer, from, transfers, cx)?,
-                Step::Receive { peer, into, side } => self.receive(
-                    peer,
-                    Message { key: self.key, range: into, side, torn: Vec::new() },
-                    transfers,
-                    cx,
-                )?,
-                Step::Local { side: Some(_), .. } if self.deferred && !by_program => {
+                Step::Send { peer, from } => round.transfers += open.send(*peer, from, transfers, cx)?,
+                Step::Receive { peer, .. } => {
+                    match round.unexpected.iter().position(|(record, _)| record.peer == *peer) {
+                        None => round.posted.push((*peer, round.next)),
+                        Some(index) => {
+                            let is_last = index + 1 == round.unexpected.len();
+                            let (record, start) = &round.unexpected[index];
+                            let rest = &round.unexpected_data[*start..][..record.len];
+                            round.transfers += open.receive(step, record.is_eager, rest, transfers, cx)?;
+                            if is_last {
+                                round.unexpected_data.truncate(*start);
+                                round.unexpected.truncate(index);
+                            } else {
+                                round.unexpected.remove(index);
+                            }
+                        }
+                    }
+                }
+                Step::Local { side: Some(_), .. } if prepared.is_deferred && !by_program => {
                     self.is_parked = true;
                     return Ok(true);
                 }
-                Step::Local { from, into, side } => {
-                    let (mut buffers, combine) = self.open(cx)?;
-                    match (buffers.pair(from, into), side) {
-                        ((from, into), None) => copy_short(into, from),
-                        ((from, into), Some(side)) => combine(into, from, side),
-                    }
-                }
-                Step::Wait if self.is_between_rounds() => {}
-                Step::Wait => return Ok(self.next > first),
+                Step::Local { from, into, side } => match (open.buffers.pair(*from, *into), *side) {
+                    ((from, into), None) => copy_short(into, from),
+                    ((from, into), Some(side)) => (open.combine)(into, from, side),
+                },
+                Step::Wait if round.is_over() => {}
+                Step::Wait => return Ok(round.next > first),
             }
-            self.next += 1;
+            round.next += 1;
         }
-        match self.unexpected.first() {
-            None => Ok(true),
-            Some((Unexpected { peer, .. }, _)) => {
-                Err(disagreement(format!("rank {peer} sends more than is received")))
-            }
-        }
+        round.unexpected.first().map_or(Ok(true), |(record, _)| Err(surplus(record.peer)))
     }
+}
 
-    /// A message is eager only while the overflow is empty, so that collectives put at most one message there.
+impl Open<'_> {
+    /// Returns the number of transfers that it has begun. A message is eager only while the overflow is empty, so that collectives put
+    /// at most one message there.
+    #[inline(always)]
     fn send(
-        &mut self,
+        &self,
         to: usize,
-        range: BufferRange,
+        range: &BufferRange,
         transfers: &mut Transfers<Message>,
         cx: &mut ProtocolContext<'_>,
-    ) -> Result<()> {
-        let (key, len, tag) =
-            (self.key, range.len * self.element_bytes, |part| Tag::of_part(kind::COLLECTIVE, part, 0));
-        let head = [key.team, key.sequence, self.signature().0];
+    ) -> Result<usize> {
+        let (data, tag) = (self.buffers.read(*range), |part| Tag::of_part(kind::COLLECTIVE, part, 0));
+        let (head, len) = ([self.key.team, self.key.sequence, self.prepared.signature.0], data.len());
         cx.outbox.forwarded_to = Some(to);
         if cx.outbox.is_empty() && len <= cx.outbox.max_record_bytes(to) && transfers.spend(to, len) {
-            let (buffers, _) = self.open(cx)?;
-            return cx.outbox.send(to, tag(EAGER), Payload::new(&head, buffers.read(range)));
+            return cx.outbox.send(to, tag(EAGER), Payload::new(&head, data)).map(|()| 0);
         }
-        let id = transfers.await_cts(to, Message { key, range, side: None, torn: Vec::new() });
-        self.transfers += 1;
+        let id =
+            transfers.await_cts(to, Message { key: *self.key, range: *range, side: None, torn: Vec::new() });
         transfers.detach(id);
-        cx.send(to, tag(RTS), &head, &Loan::of(&[len, id]))
+        cx.send(to, tag(RTS), &head, &Loan::of(&[len, id])).map(|()| 1)
     }
 
-    /// Posts a receive, and gives it the first unexpected record from its peer, if there is one.
+    /// Gives the receive of a step the record that matches it, and returns the number of transfers that it has begun.
+    #[inline(always)]
     fn receive(
         &mut self,
-        peer: usize,
-        message: Message,
+        step: &Step,
+        is_eager: bool,
+        rest: &[u8],
         transfers: &mut Transfers<Message>,
         cx: &mut ProtocolContext<'_>,
-    ) -> Result<()> {
-        self.posted.push((peer, message));
-        let Some(index) = self.unexpected.iter().position(|(record, _)| record.peer == peer) else {
-            return Ok(());
-        };
-        let ((record, start), data) =
-            (self.unexpected.remove(index), std::mem::take(&mut self.unexpected_data));
-        let outcome = self.accept(record, &data[start..][..record.len], transfers, cx);
-        self.unexpected_data = data;
-        self.unexpected_data.truncate(self.unexpected.last().map_or(0, |(record, start)| start + record.len));
-        outcome
+    ) -> Result<usize> {
+        let &Step::Receive { peer, into: range, side } = step else { unreachable!("it was posted") };
+        let [len, theirs] =
+            if is_eager { [rest.len(), 0] } else { split_words(rest).0.map(|word| word as usize) };
+        let expected = range.len * self.prepared.element_bytes;
+        if len != expected {
+            return Err(wrong_length(self.prepared.signature, (peer, len), (cx.outbox.job.rank, expected)));
+        } else if is_eager {
+            match side {
+                None => copy_short(self.buffers.write(range), rest),
+                Some(side) => (self.combine)(self.buffers.write(range), rest, side),
+            }
+            return transfers.refund(peer, len, cx).map(|()| 0);
+        }
+        let id = transfers.insert(Message { key: *self.key, range, side, torn: Vec::new() });
+        transfers.send_cts(id, (peer, theirs), len, cx)?;
+        transfers.detach(id);
+        Ok(usize::from(len > 0))
     }
 
     /// Copies or combines the piece of a message that starts at byte `at`.
-    #[inline]
-    pub fn land(
-        &mut self,
-        message: &mut Message,
-        at: usize,
-        mut data: &[u8],
-        cx: &ProtocolContext<'_>,
-    ) -> Result<()> {
-        let (size, Message { range, side, torn, .. }) = (self.element_bytes, message);
-        let (mut buffers, combine) = self.open(cx)?;
-        let is_last = at + data.len() == range.len * size;
-        let mut range = &mut buffers.write(*range)[at - torn.len()..];
-        let Some(side) = *side else {
-            copy_short(&mut range[..data.len()], data);
-            return Ok(());
-        };
+    pub fn land(&mut self, Message { range, side, torn, .. }: &mut Message, at: usize, mut data: &[u8]) {
+        let (size, combine) = (self.prepared.element_bytes, self.combine);
+        let mut range = &mut self.buffers.write(*range)[at - torn.len()..];
+        let Some(side) = *side else { return range[..data.len()].copy_from_slice(data) };
         if !torn.is_empty() {
             torn.extend_from_slice(
                 data.split_off(..data.len().min(size - torn.len())).expect("it is no longer than the data"),
             );
             if torn.len() < size {
-                return Ok(());
+                return;
             }
             combine(range.split_off_mut(..size).expect("the element is in the message"), torn, side);
             torn.clear();
         }
-        let (whole, rest) = data.split_at(data.len() - if is_last { 0 } else { data.len() % size });
+        let (whole, rest) = data.split_at(data.len() - data.len() % size);
         combine(&mut range[..whole.len()], whole, side);
         torn.extend_from_slice(rest);
-        Ok(())
     }
+}
+
+#[cold]
+fn surplus(peer: usize) -> Error {
+    disagreement(format!("rank {peer} sends more than is received"))
+}
+
+#[cold]
+fn wrong_length(call: Signature, (peer, len): (usize, usize), (me, expected): (usize, usize)) -> Error {
+    disagreement(format!("in {call}, rank {peer} sends {len} bytes where rank {me} expects {expected}"))
 }
 
 #[cold]

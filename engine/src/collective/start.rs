@@ -1,14 +1,16 @@
 //! Starting a collective by messages, and collectives on loans whose types are known only at run time.
 
-use amlink_collective::Algorithm::{Linear, TwoPhase};
-use amlink_collective::{Call, Schedule, choose};
+use std::sync::Arc;
 
-use super::operation::{Combiner, is_deferred};
+use amlink_collective::{Call, Schedule};
+
+use super::operation::Combiner;
 use super::plan::Plan;
-use super::protocol::{CollectiveEngine, Key, Start};
+use super::prepared::{CallKey, Prepared};
+use super::protocol::{CollectiveEngine, Key};
 use super::run::Operands;
 use super::signature::Signature;
-use super::team::{Membership, Team, Teams};
+use super::team::{Team, Teams};
 use crate::buffer::{Lease, Loan, Scope};
 use crate::completion::Completion;
 use crate::profiler::CallSite;
@@ -74,16 +76,11 @@ impl Team<'_> {
     /// Runs a blocking collective.
     #[inline(always)]
     #[track_caller]
-    pub fn run_on_loans(&self, mut arguments: Arguments<'_, '_>) -> Result<()> {
+    pub fn run_on_loans(&self, arguments: &mut Arguments<'_, '_>) -> Result<()> {
         arguments.separate();
-        let Arguments { plan, element_bytes, input, mut output, combiner } = arguments;
-        self.run(
-            plan,
-            element_bytes,
-            input.bytes(0, input.len()),
-            output.bytes_mut(0, output.len()),
-            Combiner::reducer(combiner),
-        )
+        let Arguments { plan, element_bytes, input, output, combiner } = arguments;
+        let (input, output) = (input.bytes(0, input.len()), output.bytes_mut(0, output.len()));
+        self.run(*plan, *element_bytes, input, output, Combiner::reducer(*combiner))
     }
 
     /// The elements in this member's output.
@@ -104,57 +101,31 @@ impl Team<'_> {
         let Arguments { plan, element_bytes, input, output, combiner } = arguments;
         let (code, at, membership) =
             (Combiner::reducer(combiner).code, std::panic::Location::caller(), self.membership());
-        self.with_call(plan, element_bytes, code, |call| {
-            if schedule.is_none() {
-                self.check_lens(call, [input.len(), output.len()])?;
-            }
-            let start = self.prepare(membership, membership.next_key(), call, schedule, code, None);
-            let operands = |cx: &mut ProtocolContext<'_>| {
-                Operands::leased(cx.lease(scope, input), cx.lease(scope, output), combiner.cloned())
-            };
-            self.launch(&start, operands, false, at)?;
-            Ok(Started { key: start.key, signature: start.signature })
-        })
-    }
-
-    /// Chooses the algorithm.
-    #[inline(always)]
-    pub(super) fn prepare<'a>(
-        &self,
-        membership: &'a Membership,
-        key: Key,
-        call: &'a Call<'a>,
-        schedule: Option<&'a Schedule>,
-        code: u8,
-        signature: Option<Signature>,
-    ) -> Start<'a> {
-        let algorithm = match schedule {
-            Some(_) => Linear,
-            None if membership.row_ranks.is_some() && call.collective.algorithms().contains(&TwoPhase) => {
-                TwoPhase
-            }
-            // Jobs may have different settings.
-            None if membership.failure_links.is_some() => choose(call, &Default::default()).algorithm,
-            None => choose(call, &self.worker.shared.job.settings.policy).algorithm,
+        let (recent, lens) = (&self.teams.recent, [input.len(), output.len()]);
+        let call_key = CallKey::new(membership, &plan, (code, element_bytes), lens, false);
+        self.worker.may_wait("a collective")?;
+        let prepare = |call: &Call<'_>| {
+            schedule.is_none().then(|| self.check_lens(call, lens)).transpose()?;
+            let prepared = Prepared::new(&self.worker.shared.job, membership, (call, code), schedule, None);
+            schedule.is_none().then(|| recent.keep(call_key, &plan, prepared.clone()));
+            Ok(prepared)
         };
-        let signature = signature.unwrap_or_else(|| Signature::new(call, Some(algorithm), code));
-        Start {
-            key,
-            call,
-            algorithm,
-            signature,
-            members: membership.members(),
-            me: membership.me(),
-            deferred: is_deferred(code),
-            schedule,
-        }
+        let kept = recent.find(&call_key, &plan, Arc::clone).filter(|_| schedule.is_none());
+        let prepared = kept.map_or_else(|| self.with_call(plan, element_bytes, code, prepare), Ok)?;
+        let operands = |cx: &mut ProtocolContext<'_>| {
+            Operands::leased(cx.lease(scope, input), cx.lease(scope, output), combiner.cloned())
+        };
+        let key = membership.next_key();
+        self.launch(key, &prepared, operands, false, at)?;
+        Ok(Started { key, signature: prepared.signature })
     }
 
     /// Starts a collective and takes its first steps. If that finishes one that `blocks`, it is removed and the result is true.
     #[inline(always)]
     pub(super) fn launch(
         &self,
-        start: &Start<'_>,
+        key: Key,
+        prepared: &Arc<Prepared>,
         operands: impl FnOnce(&mut ProtocolContext<'_>) -> Operands,
         blocks: bool,
         at: CallSite,
@@ -165,8 +136,12 @@ impl Team<'_> {
             collectives.detach(key);
         }
         let profiler = shared.profiler.as_deref().map(|profiler| (profiler, at));
-        let first_steps = || collectives.start(start, operands, blocks, profiler, &mut cx);
-        let is_finished = guarded(&shared.job, " in a reduction", first_steps) == Some(true);
+        let is_finished = guarded(
+            &shared.job,
+            " in a reduction",
+            #[inline(always)]
+            || collectives.start(key, prepared, operands, blocks, profiler, &mut cx),
+        ) == Some(true);
         shared.note_deferred(&engine);
         // With offload `on`, the wait that may follow runs no step, so the co-processor must be told of the backlog.
         let has_backlog = engine.has_backlog() && (is_finished || !blocks || shared.offload == Offload::On);

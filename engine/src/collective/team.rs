@@ -3,12 +3,15 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use amlink_collective::Hosts;
 use amlink_collective::RankSet;
 
 use super::barrier::Barrier;
 use super::group::Group;
+use super::prepared::Recent;
 use super::protocol::Key;
 use crate::error::system_error;
 use crate::job::context::JobContext;
@@ -31,6 +34,8 @@ const ON_NODE: u64 = 1 << 63;
 
 pub(super) struct Membership {
     number: u64,
+    /// No other membership in this process has it.
+    pub serial: u64,
     /// Each member's number as a peer.
     members: RankSet,
     /// The same as a list, if the program has asked for one.
@@ -63,8 +68,10 @@ impl Membership {
         let (hosts, failure_links) =
             (hosts.filter(|hosts| hosts.has_two_levels()), is_mixed.then(RefCell::default));
         let (listed, sequence, group, parts) = Default::default();
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
         Self {
             number,
+            serial: SERIALS.fetch_add(1, Relaxed),
             members,
             listed,
             me,
@@ -79,6 +86,7 @@ impl Membership {
     }
 
     /// Names the next collective, the same way at every member.
+    #[inline(always)]
     pub fn next_key(&self) -> Key {
         Key { team: self.number, sequence: self.sequence.replace(self.sequence.get().wrapping_add(1)) }
     }
@@ -117,11 +125,12 @@ pub struct Teams {
     /// The keys of collectives that nobody will wait for.
     pub(super) abandoned: RefCell<Vec<Key>>,
     pub(super) chooser: amlink_nic::Chooser,
+    pub(super) recent: Recent,
 }
 
 impl Teams {
     pub(crate) fn new(job: &JobContext) -> Self {
-        let (drawn, offsets, abandoned, chooser) = Default::default();
+        let (drawn, offsets, abandoned, chooser, recent) = Default::default();
         let world = Membership::new(WORLD, RankSet::all(job.ranks), job);
         Self {
             world,
@@ -130,6 +139,7 @@ impl Teams {
             offsets,
             abandoned,
             chooser,
+            recent,
         }
     }
 

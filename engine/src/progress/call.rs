@@ -164,23 +164,31 @@ impl<'w> Call<'w> {
         Ok(word)
     }
 
-    #[inline]
+    /// Waits for the reply, and gives it to `read`.
+    #[inline(always)]
     #[track_caller]
     pub fn wait_with<T>(self, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
+        self.worker.may_wait("waiting for a reply")?;
+        match self.word() {
+            Ok(word) => read(&word),
+            Err(call) => call.wait_on_engine(read),
+        }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn wait_on_engine<T>(self, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
         let (worker, ticket, peer) = (self.worker, self.ticket(), self.peer());
-        worker.may_wait("waiting for a reply")?;
         let dropped =
             || Err(Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")));
-        let reply = worker.wait(Wait::on("a reply", peer), |waiter| {
-            let replies = waiter.engine().map(|engine| &mut engine.dispatch.replies);
-            Ok(replies.and_then(|replies| {
-                worker
-                    .tickets
-                    .borrow_mut()
-                    .words
-                    .take(replies, ticket, |bytes| bytes.map_or_else(dropped, &mut read))
-            }))
-        })?;
+        let mut take = |engine: &mut Engine| {
+            let (words, replies) = (&mut worker.tickets.borrow_mut().words, &mut engine.dispatch.replies);
+            words.take(replies, ticket, |bytes| bytes.map_or_else(dropped, &mut read))
+        };
+        let reply = match worker.glance(&mut take).flatten() {
+            Some(reply) => reply,
+            None => worker.wait_on_engine(Wait::on("a reply", peer), |engine| Ok(take(engine)))?,
+        };
         std::mem::forget(self);
         worker.tickets.borrow_mut().free.push(ticket);
         reply

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use amlink_nic::{Lane, ReceiveQueue};
+use amlink_nic::{Lane, ReceiveQueue, Taken};
 
 use crate::Result;
 use crate::completion::replies::Replies;
@@ -16,6 +16,9 @@ use crate::record::{Tag, WORD, kind, split_words};
 
 /// A ring's share of one step ends after this many of its bytes, or one long record.
 const SHARE_BYTES: u64 = 16 << 10;
+
+/// After a run shorter than this, a protocol takes its next records one by one, which costs less than a dynamic call for each run.
+const SHORT_RUN: u64 = 4;
 
 /// What records act on.
 pub struct DispatchState {
@@ -36,7 +39,7 @@ impl DispatchState {
         assembly: &mut Assembly,
     ) -> Result<bool> {
         let (start, lane) = (queue.position(), queue.lane());
-        let always = lane == Lane::Handlers;
+        let (always, mut is_mixed) = (lane == Lane::Handlers, false);
         while (always || !outbox.is_congested()) && queue.position().wrapping_sub(start) < SHARE_BYTES {
             let Some(tag) = queue.peek().map(Tag) else { break };
             let (sender, long, sent, mut outcome) =
@@ -60,12 +63,26 @@ impl DispatchState {
                         },
                     );
                 }
-                kind if long || kind == kind::REPLY => {
-                    queue.take(|payload| outcome = self.run(tag, payload, sender, outbox))
+                _ if long => queue.take(|payload| outcome = self.run(tag, payload, sender, outbox)),
+                kind::REPLY => {
+                    queue.take_each(
+                        #[inline(always)]
+                        |tag, payload| match Tag(tag) {
+                            tag if tag.kind() != kind::REPLY || tag.target() == WORD => Taken::No,
+                            tag => (self.replies.accept(tag, payload), Taken::Yes).1,
+                        },
+                    );
                 }
                 kind => {
                     let (protocol, mut cx) = self.protocols.of_kind(kind, outbox, &mut self.state)?;
-                    outcome = protocol.accept_run(tag, queue, &mut cx);
+                    let taken = queue.taken()[0];
+                    // A profile times the records of each tag apart.
+                    if std::mem::take(&mut is_mixed) && before.is_none() {
+                        outcome = protocol.accept_each(kind, queue, &mut cx);
+                    } else {
+                        outcome = protocol.accept_run(tag, queue, &mut cx);
+                        is_mixed = queue.taken()[0] - taken < SHORT_RUN;
+                    }
                 }
             }
             outcome?;

@@ -221,7 +221,7 @@ impl SharedWindowMemory {
     }
 
     /// Atomically changes an element, given in the low bytes of a word, unless `change` gives `None`. Returns what it was.
-    #[inline]
+    #[inline(always)]
     #[allow(clippy::useless_conversion, reason = "it is one for only one of the sizes")]
     pub fn update(&self, at: usize, size: usize, mut change: impl FnMut(u64) -> Option<u64>) -> u64 {
         with_atomic!(self, at, size, atomic => {

@@ -44,6 +44,8 @@ pub enum Service {
     GetWord,
     /// The token is a ticket. The payload is a chunk, whose shape is wanted.
     Describe,
+    /// The token is a ticket. The payload is a segment, a length, and the byte offset of each run of that length.
+    Gather,
 }
 
 impl Service {
@@ -62,7 +64,7 @@ impl Service {
     #[inline(always)]
     fn of(tag: Tag) -> Self {
         use Service::*;
-        [Put, Store, Update, Fetch, Get, Flush, Window, GetWord, Describe]
+        [Put, Store, Update, Fetch, Get, Flush, Window, GetWord, Describe, Gather]
             [tag.target() as usize % (1 << Self::BITS)]
     }
 }
@@ -228,6 +230,7 @@ fn serve(
             }
         }
         Service::GetWord => get_word(part(region(token)?, me), payload, sender, outbox)?,
+        Service::Gather => gather(table, payload, (sender, reply), outbox)?,
         Service::Describe => {
             let ([segment], _) = split_words(payload);
             outbox.send(
@@ -244,6 +247,23 @@ fn serve(
         Service::Window => windows.serve(token, payload, sender, outbox)?,
     }
     Ok(())
+}
+
+#[inline(never)]
+fn gather(
+    table: &Segments,
+    payload: &[u8],
+    (sender, reply): (usize, Tag),
+    outbox: &mut Outbox,
+) -> Result<()> {
+    let ([segment, len], offsets) = split_words(payload);
+    let (offsets, len) = (offsets.as_chunks().0, len as usize);
+    let region = table.region_of_token(segment as u32).ok_or_else(|| gone(segment as u32))?;
+    let (part, mut bytes) = (part(region, outbox.job.place), vec![0; offsets.len() * len]);
+    for (&offset, run) in offsets.iter().zip(bytes.chunks_exact_mut(len.max(1))) {
+        part.read(u64::from_ne_bytes(offset) as usize, run);
+    }
+    outbox.send(sender, reply, Payload::body(&bytes))
 }
 
 #[inline(always)]

@@ -79,6 +79,47 @@ impl<'a> Updater<'a> {
         sums[made..].iter().try_for_each(|sum| self.locked(sum.part, &mut || add(sum)))
     }
 
+    /// Updates one element of `size` bytes, which the hardware can make atomic, and returns its old value. It does nothing, and
+    /// returns `None`, if the part is locked.
+    #[inline(always)]
+    pub fn try_update(
+        &self,
+        action: impl Action,
+        part: usize,
+        [at, size]: Run,
+        operands: &Loan<'_>,
+    ) -> Option<u64> {
+        self.marked(
+            #[inline(always)]
+            || {
+                if self.is_free(part) {
+                    Some(self.update_element(action, [at, size], operands, 0))
+                } else {
+                    None
+                }
+            },
+        )
+    }
+
+    /// The element's operands are those after the first `skip` bytes of elements.
+    #[inline(always)]
+    fn update_element(&self, action: impl Action, [at, size]: Run, operands: &Loan<'_>, skip: usize) -> u64 {
+        match action.effect() {
+            Effect::Update { is_sum: true, .. } => self.memory.add(at, size, word_of(operands, skip, size)),
+            Effect::Update { operands: each, .. } => self.memory.update(
+                at,
+                size,
+                #[inline(always)]
+                |was| {
+                    let mut element = was.to_le_bytes();
+                    action.change(&mut element[..size], operands.bytes(skip * each, size * each));
+                    Some(u64::from_le_bytes(element)).filter(|&new| new != was)
+                },
+            ),
+            _ => unreachable!("it is an update"),
+        }
+    }
+
     /// Carries out any access to runs of one part. If there is a loan for the `old` values, it is as long as the runs are.
     #[inline(always)]
     pub fn access(
@@ -88,7 +129,7 @@ impl<'a> Updater<'a> {
         operands: &Loan<'_>,
         mut old: Option<&mut Loan<'_>>,
     ) -> Result<()> {
-        let Effect::Update { size, operands: each, is_sum } = action.effect() else {
+        let Effect::Update { size, .. } = action.effect() else {
             for (at, range) in packed(runs) {
                 match &mut old {
                     Some(old) => self.memory.read(at, &mut old.reborrow().narrow(range.start, range.len())),
@@ -106,14 +147,7 @@ impl<'a> Updater<'a> {
             let update = || {
                 let mut done = 0;
                 while done < len {
-                    let was = match is_sum {
-                        true => self.memory.add(at + done, size, word_of(operands, done, size)),
-                        false => self.memory.update(at + done, size, |was| {
-                            let mut element = was.to_le_bytes();
-                            action.change(&mut element[..size], operands.bytes(done * each, size * each));
-                            Some(u64::from_le_bytes(element)).filter(|&new| new != was)
-                        }),
-                    };
+                    let was = self.update_element(action, [at + done, size], operands, done);
                     old.iter_mut().for_each(|old| old.copy_in(done, &was.to_le_bytes()[..size]));
                     done += size;
                 }

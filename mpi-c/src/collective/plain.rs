@@ -3,16 +3,25 @@
 //! Anything unusual or wrong is left to the general way, which says what is wrong. Both ways give a team the same plan, so the ranks
 //! of one call may take different ones.
 
+use std::cell::Cell;
+
 use amlink_collective::Collective::{self, *};
-use amlink_engine::buffer::Loan;
+use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::collective::Arguments;
 use amlink_engine::collective::plan::Plan;
 use amlink_mpi::internal::{
-    Data, {self as mpi},
+    RawRequest, {self as mpi},
 };
 
-use super::Part;
+use crate::communicator::CommObject;
+use crate::lock::Global;
 use crate::prelude::*;
+
+/// Room for the lengths of the blocks that a call sends and receives.
+static LENGTHS: Global<Cell<[Vec<usize>; 2]>> = Global(Cell::new([Vec::new(), Vec::new()]));
+
+/// A call's communicator, and the place for its request unless it blocks.
+type On = (Comm, Option<Out<Request>>);
 
 /// A buffer with the count and the datatype of one block.
 #[derive(Clone, Copy)]
@@ -35,23 +44,68 @@ impl<B: Buffer> Items<B> {
     }
 }
 
-/// Runs a blocking collective within one group whose blocks are all alike, if its buffers are runs.
+/// A buffer with the count and the displacement of each block, and their datatype.
+pub struct Varying<B, N, D>(pub B, pub In<N>, pub In<D>, pub Datatype);
+
+/// One side of a collective whose blocks vary.
+pub trait Side {
+    /// Its run. If it has a block for each of some `ranks`, their bytes replace `lengths`.
+    fn run(self, ranks: usize, lengths: &mut Vec<usize>) -> Option<Loan<'static>>;
+}
+
+impl<B: Buffer> Side for Items<B> {
+    #[inline(always)]
+    fn run(self, _: usize, _: &mut Vec<usize>) -> Option<Loan<'static>> {
+        self.blocks(1)
+    }
+}
+
+impl<B: Buffer, N: Number, D: Number> Side for Varying<B, N, D> {
+    /// Each block must follow the one before, from the start of the buffer.
+    #[inline(always)]
+    fn run(self, ranks: usize, lengths: &mut Vec<usize>) -> Option<Loan<'static>> {
+        let (size, mut end) = (self.3.plain()?.1, 0i64);
+        lengths.clear();
+        for (count, start) in self.1.slice(ranks).ok()?.iter().zip(self.2.slice(ranks).ok()?) {
+            let (count, start) = (count.wide() as i64, start.wide() as i64);
+            end = end.checked_add(count).filter(|_| count == 0 || (count > 0 && start == end))?;
+            lengths.push((count as usize).wrapping_mul(size));
+        }
+        self.0.run(end, self.3)
+    }
+}
+
 #[inline(always)]
-pub fn run(
-    comm: Comm,
+fn none() -> Option<Loan<'static>> {
+    Some(Loan::of::<u8>(&[]))
+}
+
+/// A communicator that has one group, with a root in it.
+#[inline(always)]
+fn within(comm: Comm, root: Int) -> Option<Rc<CommObject>> {
+    comm.find().filter(|comm| comm.remote_group().is_none() && (root as usize) < comm.size())
+}
+
+#[inline(always)]
+pub fn barrier(on: On) -> Option<Result<()>> {
+    let (plan, input, output) = (Plan::new(Barrier, 0), none()?, none()?);
+    Some(go(&*within(on.0, 0)?, on, Arguments { plan, element_bytes: 1, input, output, combiner: None }))
+}
+
+/// Makes a call whose blocks are all alike.
+#[inline(always)]
+pub fn even(
+    on: On,
     kind: Collective,
     root: Int,
     send: Items<impl Buffer>,
     receive: Items<Target>,
     op: Option<Op>,
 ) -> Option<Result<()>> {
-    let comm = comm.find().filter(|comm| comm.remote_group().is_none())?;
-    let (team, ranks, root) = (mpi::team(&comm), comm.size(), root as usize);
-    let (is_root, none) =
-        (comm.rank() == Some(root).filter(|&root| root < ranks)?, || Some(Loan::of::<u8>(&[])));
+    let comm = within(on.0, root)?;
+    let (ranks, is_root) = (comm.size(), comm.rank() == root as usize);
     let in_place = kind == Bcast
-        || (send.0.is_in_place() && is_root && kind == Reduce)
-        || (send.0.is_in_place() && matches!(kind, Allreduce | Scan));
+        || (send.0.is_in_place() && (matches!(kind, Allreduce | Scan) || (kind == Reduce && is_root)));
     let input = match kind {
         _ if in_place => none(),
         Scatter if !is_root => none(),
@@ -71,29 +125,52 @@ pub fn run(
         }
     };
     let plan = if in_place { Plan::in_place(kind, each) } else { Plan::new(kind, each) };
-    Some(go(team, Arguments { plan: plan.at(root), element_bytes, input, output, combiner }))
+    Some(go(&comm, on, Arguments { plan: plan.at(root as usize), element_bytes, input, output, combiner }))
 }
 
-#[inline(never)]
-fn go(team: &amlink_engine::collective::Team<'_>, arguments: Arguments<'_, '_>) -> Result<()> {
-    Ok(team.run_on_loans(arguments).map_err(amlink_mpi::Error::from)?)
-}
-
-/// The blocks of a buffer whose counts vary, if each follows the one before from the start of the buffer.
+/// Makes a call whose blocks vary.
 #[inline(always)]
-pub fn consecutive(
-    peers: usize,
-    buffer: impl Buffer,
-    counts: In<impl Number>,
-    starts: In<impl Number>,
-    datatype: Datatype,
-) -> Option<Part> {
-    let (size, counts, starts) = (datatype.plain()?.1, counts.slice(peers).ok()?, starts.slice(peers).ok()?);
-    let follow = |end: i128, (count, start): (i128, i128)| {
-        (count == 0 || (count > 0 && start == end)).then_some(end + count)
+pub fn uneven(
+    on: On,
+    kind: Collective,
+    root: Int,
+    send: impl Side,
+    receive: impl Side,
+) -> Option<Result<()>> {
+    let (comm, [mut sends, mut receives]) = (within(on.0, root)?, LENGTHS.0.take());
+    let (ranks, is_root) = (comm.size(), comm.rank() == root as usize);
+    let input = if kind == Scatterv && !is_root { none() } else { send.run(ranks, &mut sends) }?;
+    let output = if kind == Gatherv && !is_root { none() } else { receive.run(ranks, &mut receives) }?;
+    let plan = match kind {
+        Gatherv if !is_root => Plan::new(kind, input.len()),
+        Scatterv if !is_root => Plan::new(kind, output.len()),
+        Scatterv => Plan::uneven(kind, &sends, None),
+        Alltoallv => Plan::uneven(kind, &sends, Some(&receives)),
+        _ => Plan::uneven(kind, &receives, None),
     };
-    let end =
-        counts.iter().zip(starts).map(|(count, start)| (count.wide(), start.wide())).try_fold(0, follow)?;
-    let run = buffer.run(i64::try_from(end).ok()?, datatype)?;
-    Some((Some(Data::dense(run)), counts.iter().map(|count| count.wide() as usize * size).collect()))
+    let outcome = go(
+        &comm,
+        on,
+        Arguments { plan: plan.at(root as usize), element_bytes: 1, input, output, combiner: None },
+    );
+    LENGTHS.0.set([sends, receives]);
+    Some(outcome)
+}
+
+#[inline(always)]
+fn go(comm: &CommObject, (handle, request): On, mut arguments: Arguments<'_, 'static>) -> Result<()> {
+    #[inline(never)]
+    fn run(comm: &CommObject, arguments: &mut Arguments<'_, '_>) -> Result<()> {
+        Ok(mpi::team(comm).run_on_loans(arguments).map_err(amlink_mpi::Error::from)?)
+    }
+    #[inline(never)]
+    fn start(comm: &CommObject, handle: Comm, arguments: Arguments<'_, 'static>) -> Result<Request> {
+        let started =
+            mpi::team(comm).start(arguments, None, &Scope::forever()).map_err(amlink_mpi::Error::from)?;
+        Request::reusing(handle, |raw| Ok(*raw = RawRequest::of_collective(comm.job_rank(), started, None)))
+    }
+    match request {
+        None => run(comm, &mut arguments),
+        Some(request) => request.put(start(comm, handle, arguments)?),
+    }
 }

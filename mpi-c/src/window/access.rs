@@ -116,17 +116,22 @@ functions! {
         origin_addr: Source, compare_addr: Source, result_addr: Target, datatype: Datatype, target_rank: Int,
         target_disp: isize, win: Win,
     ) on win {
-        let action = datatype.look(|object| Action::swap(&object.datatype))??;
-        let (new, expected, mut both) = (origin_addr.data(1, datatype)?, compare_addr.data(1, datatype)?, [0; 16]);
-        let (size, result) = (new.bytes(), result_addr.data(1, datatype)?);
-        new.pack(0, &mut both[..size]);
-        expected.pack(0, &mut both[size..2 * size]);
-        let operands = || Loan::of(&both[..2 * size]);
-        let quickly = |result| directly(win, (target_rank, target_disp), action, Some(operands()), Some(result));
-        result_addr.run(1, datatype).and_then(quickly).unwrap_or_else(|| {
-            Aim::new(win, target_rank, target_disp, 1, datatype, None)?.go(action, Some(Data::dense(operands())), Some(result))
+        let quickly = || {
+            let ((basic, size), mut both) = (datatype.plain().filter(|(basic, size)| basic.is_integer() && *size <= 8)?, [0; 16]);
+            origin_addr.run(1, datatype)?.copy_out(0, &mut both[..size]);
+            compare_addr.run(1, datatype)?.copy_out(0, &mut both[size..2 * size]);
+            let (operands, result) = (Some(Loan::of(&both[..2 * size])), Some(result_addr.run(1, datatype)?));
+            directly(win, (target_rank, target_disp), Action::Swap(basic), operands, result)
+        };
+        quickly().unwrap_or_else(|| {
+            let (action, mut operands) = (Action::swap(&datatype.get()?.datatype)?, Vec::new());
+            for operand in [origin_addr.data(1, datatype)?, compare_addr.data(1, datatype)?] {
+                operands.extend(operand.extract(0, operand.bytes())?);
+            }
+            let aim = Aim::new(win, target_rank, target_disp, 1, datatype, None)?;
+            aim.go(action, Some(Data::dense(Loan::owning(operands))), Some(result_addr.data(1, datatype)?))
         })
-}
+    }
 }
 
 /// Defines each access with and without a request. Its body has the target, and that one's datatype, under the names given.

@@ -24,8 +24,9 @@ basics! {
 }
 
 impl Basic {
+    /// Whether it is an integer, of any size or sign.
     #[inline(always)]
-    pub(crate) fn is_integer(self) -> bool {
+    pub fn is_integer(self) -> bool {
         self as usize <= Self::U64 as usize
     }
 

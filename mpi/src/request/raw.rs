@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
-use amlink_engine::buffer::Scope;
+use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::collective::Started;
 use amlink_engine::progress::step::Engine;
 use amlink_engine::progress::wait::Wait;
@@ -143,7 +143,9 @@ impl<'r> RawRequest<'r> {
         Ok(())
     }
 
-    pub(crate) fn of_collective(rank: &'r Rank, underway: Started, target: Option<Held>) -> Self {
+    /// The request of a collective, with the buffer for its result if that is not dense.
+    #[inline]
+    pub fn of_collective(rank: &'r Rank, underway: Started, target: Option<Held>) -> Self {
         Self::new(rank, None, Stage::Collective(underway, target.map(Box::new)))
     }
 
@@ -178,7 +180,26 @@ impl<'r> RawRequest<'r> {
         )
     }
 
-    /// The same in a new request.
+    /// The same for a receive into one run, from a process other than the null one.
+    #[inline(always)]
+    pub fn start_receive<'e>(&mut self, route: Route, run: Loan<'e>, scope: &Scope<'e>) -> Result<()> {
+        self.route = Some(route);
+        let stage = self.stage.get_mut();
+        debug_assert!(matches!(stage, Stage::Inactive));
+        Ok(worker(self.rank).with(
+            #[inline(always)]
+            |matching: &mut MatchingEngine, cx| {
+                let begun = matching.receive(route.envelope, Data::dense(run).hold(scope, cx), cx)?;
+                *stage = match begun {
+                    Begun::Pending(request) => Stage::Transfer(request),
+                    Begun::Finished(status, _) => Stage::Finished(status),
+                };
+                Ok::<_, amlink_am::Error>(())
+            },
+        )??)
+    }
+
+    /// [`RawRequest::start`] in a new request.
     #[inline]
     pub(crate) fn started<'e>(
         rank: &'r Rank,
@@ -260,7 +281,7 @@ impl<'r> RawRequest<'r> {
     }
 
     /// The status of one that has finished, which becomes inactive. It may show a truncation.
-    #[inline]
+    #[inline(always)]
     pub fn conclude(&self) -> Status {
         let status = self.peek().expect("it has finished");
         *self.stage.borrow_mut() = Stage::Inactive;
@@ -274,10 +295,7 @@ impl<'r> RawRequest<'r> {
         let status = match *stage {
             Stage::Inactive | Stage::Finished(_) => return true,
             Stage::Transfer(request) => {
-                engine.open::<MatchingEngine>().expect(ATTACHED).0.collect(request).map(|(status, held)| {
-                    self.keep(held);
-                    status
-                })
+                engine.open::<MatchingEngine>().expect(ATTACHED).0.collect(request, |held| self.keep(held))
             }
             _ => stage.settle_other(engine),
         };
@@ -288,10 +306,10 @@ impl<'r> RawRequest<'r> {
     /// most once.
     #[inline(always)]
     #[track_caller]
-    pub fn look<T>(&self, waits: bool, mut find: impl FnMut(&mut Engine) -> Option<T>) -> Result<Option<T>> {
+    pub fn look<T>(&self, waits: bool, find: impl FnMut(&mut Engine) -> Option<T>) -> Result<Option<T>> {
         let what = self.route.as_ref().map_or("an MPI request", Route::what);
         let peer = self.route.as_ref().and_then(|route| route.peer.rank());
-        look_at_engine(self.rank, waits, Wait { peer, ..Wait::new(what) }, &mut find)
+        look_at_engine(self.rank, waits, Wait { peer, ..Wait::new(what) }, find)
     }
 
     /// Waits until it has finished; or, unless it `waits`, says whether it has.
@@ -303,7 +321,12 @@ impl<'r> RawRequest<'r> {
         fn slowly(raw: &RawRequest<'_>, waits: bool) -> Result<bool> {
             Ok(raw.look(waits, |engine| raw.settle(engine).then_some(()))?.is_some())
         }
-        let is_settled = || worker(self.rank).glance(|engine| self.settle(engine)) == Some(true);
+        let is_settled = || {
+            worker(self.rank).glance(
+                #[inline(always)]
+                |engine| self.settle(engine),
+            ) == Some(true)
+        };
         Ok(self.peek().is_some() || is_settled() || slowly(self, waits)?)
     }
 

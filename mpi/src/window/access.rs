@@ -122,7 +122,7 @@ impl window::Action for Action {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn change(self, elements: &mut [u8], operands: &[u8]) {
         match self {
             Self::Get | Self::Update(Op::Keep, _) => {}

@@ -95,6 +95,19 @@ impl Untyped<'_> {
                     operand: word_of(operands, 0, len),
                 });
             }
+            (Action::Update(_, basic) | Action::Swap(basic), result)
+                if len == basic.size() && memory.is_atomic(at, len) =>
+            {
+                self.make_sums()?;
+                let update =
+                    |size| self.updater(&|| Ok(())).try_update(action, target.part, [at, size], operands);
+                match (if len == 8 { update(8) } else { update(len) }, result) {
+                    (Some(old), result) => {
+                        result.into_iter().for_each(|result| result.copy_in(0, &old.to_le_bytes()[..len]))
+                    }
+                    (None, result) => self.touch_runs(action, target, &[[at, len]], operands, result)?,
+                }
+            }
             (_, result) => self.touch_runs(action, target, &[[at, len]], operands, result)?,
         }
         Ok(true)

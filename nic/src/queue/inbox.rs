@@ -2,7 +2,7 @@
 //!
 //! They lie as in a ring, except that a long one has its length in the word after its header and then its whole payload.
 
-use crate::ring::{LONG, footprint, len_of, tag_of};
+use crate::ring::{LONG, Taken, footprint, len_of, tag_of};
 
 /// What a peer sent that no peer should.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,6 +53,21 @@ impl Inbox {
         }
         self.at += count * step;
         count
+    }
+
+    /// As [`crate::ring::Reader::consume_each`].
+    #[inline(always)]
+    pub fn take_each(&mut self, mut visit: impl FnMut(u64, &[u8]) -> Taken) {
+        let (mut at, stop) = (self.at, self.checked.min(self.at + RUN_BYTES));
+        while at < stop && self.words[at / 8] & LONG == 0 {
+            let (header, rest) = self.words[at / 8..].split_first().expect("it was checked");
+            let taken = visit(*header, &bytemuck::cast_slice(rest)[..len_of(*header)]);
+            at += if taken == Taken::No { 0 } else { footprint(len_of(*header)) };
+            if taken != Taken::Yes {
+                break;
+            }
+        }
+        self.at = at;
     }
 
     /// Consumes the record that `peek` found.

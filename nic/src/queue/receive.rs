@@ -4,7 +4,10 @@ use super::consumer::{RingConsumer, take_pooled};
 use super::inbox::Inbox;
 use super::shared::SharedConsumer;
 use crate::node::layout::Lane;
-use crate::ring::{self, LONG};
+use crate::ring::{self, LONG, Taken};
+
+/// After this many like records in a row, the next are likely to be a run too.
+const RUN_RECORDS: u32 = 16;
 
 /// The records from one sender on one lane. That of a shared queue has a new sender whenever `peek` finds that sender's records.
 pub struct ReceiveQueue {
@@ -100,6 +103,32 @@ impl ReceiveQueue {
         };
         self.taken =
             [self.taken[0] + count as u64, self.taken[1] + (count * ring::len_of(self.header)) as u64];
+        count
+    }
+
+    /// Consumes short records of any tag and length for as long as `visit` says, up to a bound, or until they look like a run.
+    /// It gets each one's tag and payload. Returns how many.
+    #[inline(always)]
+    pub fn take_each(&mut self, mut visit: impl FnMut(u64, &[u8]) -> Taken) -> u64 {
+        let (mut count, mut bytes, mut last, mut alike) = (0, 0, 0, 0);
+        let counted = std::convert::identity(
+            #[inline(always)]
+            |header: u64, payload: &[u8]| {
+                // This takes no branch, which could not be predicted.
+                (alike, last) = ((alike + 1) * u32::from(header == last), header);
+                let taken =
+                    if alike < RUN_RECORDS { visit(ring::tag_of(header), payload) } else { Taken::No };
+                if taken != Taken::No {
+                    (count, bytes) = (count + 1, bytes + payload.len() as u64);
+                }
+                taken
+            },
+        );
+        match &mut self.source {
+            Source::Ring(consumer) => consumer.reader.consume_each(counted),
+            Source::Inbox(inbox, _) => inbox.take_each(counted),
+        }
+        self.taken = [self.taken[0] + count, self.taken[1] + bytes];
         count
     }
 
