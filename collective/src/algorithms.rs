@@ -138,7 +138,8 @@ fn broadcast(group: &mut Group<'_>, algorithm: Algorithm, data: BufferRange) {
 fn reduce_scatter(group: &mut Group<'_>, algorithm: Algorithm, input: Blocks<'_>, output: BufferRange) {
     let (me, size) = (group.me, group.size);
     if algorithm == Algorithm::Pairwise {
-        let sum = group.scratch(output.len);
+        // In place, the result would overwrite a block that has yet to be sent.
+        let sum = if input.whole.space == Space::Input { output } else { group.scratch(output.len) };
         group.copy(input.one(me), sum);
         for step in 1..size {
             group.send((me + step) % size, input.one((me + step) % size));

@@ -38,7 +38,7 @@ impl std::fmt::Display for Forced {
 /// How algorithms are chosen. The default is MPICH's table alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
-    /// Whether calls make use of shared memory: alone where that is faster, and as one of two phases across hosts.
+    /// Whether our own rules come first. They use shared memory: alone where that is faster, and as one of two phases across hosts.
     pub shared_memory: bool,
     /// What overrides the rules.
     pub forced: Forced,
@@ -72,6 +72,23 @@ pub struct Choice {
     pub rule: &'static str,
 }
 
+/// Where measurements on 2 to 8 ranks depart from MPICH's table. A message costs so little here that more of them are better than
+/// more rounds or more copies.
+fn for_few_ranks(call: &Call<'_>) -> Option<(Algorithm, &'static str)> {
+    use {Algorithm::*, Collective::*};
+    let (p, n) = (call.ranks, call.bytes());
+    match call.collective {
+        _ if p > 8 => None,
+        Scatter | Gather => Some((Linear, "p ≤ 8")),
+        Alltoall => Some((Scattered, "p ≤ 8")),
+        Reduce if p <= 2 => Some((Binomial, "p ≤ 2")),
+        Reduce if n <= 8192 => Some((Binomial, "p ≤ 8 and n ≤ 8,192")),
+        Allreduce if n <= 8192 => Some((RecursiveDoubling, "p ≤ 8 and n ≤ 8,192")),
+        ReduceScatter if p <= 2 && call.operation != Operation::Ordered => Some((Pairwise, "p ≤ 2")),
+        _ => None,
+    }
+}
+
 /// The algorithm for a call that goes by messages.
 pub fn choose(call: &Call<'_>, policy: &Policy) -> Choice {
     use {Algorithm::*, Collective::*};
@@ -95,6 +112,9 @@ pub fn choose(call: &Call<'_>, policy: &Policy) -> Choice {
             }
             _ => {}
         }
+    }
+    if let Some((algorithm, rule)) = for_few_ranks(call).filter(|_| policy.shared_memory) {
+        return Choice { algorithm, rule };
     }
     let short = [
         (n <= 2048, "n ≤ 2,048"),

@@ -201,12 +201,6 @@ impl<T> Transfers<T> {
         }
     }
 
-    /// Frees a request that has ended, and returns its data.
-    #[inline(always)]
-    pub fn collect(&mut self, id: RequestId) -> Option<T> {
-        if self.requests[id].completion.is_complete() { Some(self.requests.remove(id).data) } else { None }
-    }
-
     /// Lets a request end by itself.
     pub fn detach(&mut self, id: RequestId) {
         if self.requests[id].completion.detach() {

@@ -307,7 +307,8 @@ both! {
     fn Exscan Iexscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
         role.reduce(Collective::Exscan, sendbuf, recvbuf, count, datatype, op)
     }
-    fn Reduce_scatter Ireduce_scatter(sendbuf: Source, recvbuf: Target, recvcounts: In<Count>, datatype: Datatype, op: Op) {
+    fn Reduce_scatter Ireduce_scatter(sendbuf: Source, recvbuf: Target, recvcounts: In<Count>, datatype: Datatype, op: Op)
+    try reduce_scatter(sendbuf, recvbuf, recvcounts, datatype, op) {
         role.reduce_scatter(sendbuf, recvbuf, &recvcounts.counts(role.comm.size())?, datatype, op)
     }
     fn Reduce_scatter_block Ireduce_scatter_block(sendbuf: Source, recvbuf: Target, recvcount: Count, datatype: Datatype, op: Op)

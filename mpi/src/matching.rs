@@ -9,6 +9,7 @@ mod receive;
 mod send;
 pub mod wire;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -25,7 +26,7 @@ use exposure::Exposure;
 use queues::{Envelope, Matcher, UnexpectedMessage};
 use wire::{KIND, Part};
 
-use crate::data::Held;
+use crate::data::{Data, Held};
 use crate::status::Status;
 
 const LIMITS: Limits = Limits { credit_bytes: 512 << 10, eager_bytes: 32 << 10, charge_bytes: 80 };
@@ -124,11 +125,15 @@ impl MatchingEngine {
         }
     }
 
-    /// Ends a send or receive that has finished, and passes on its data.
+    /// Ends a send or receive that has finished, and gives its data to any `keeper`.
     #[inline(always)]
-    pub fn collect(&mut self, id: RequestId, keep: impl FnOnce(Held)) -> Option<Status> {
-        let RequestData { status, held, .. } = self.transfers.collect(id)?;
-        keep(held);
+    pub fn collect(&mut self, id: RequestId, keeper: Option<&Cell<Option<Data<'static>>>>) -> Option<Status> {
+        let request = &self.transfers.requests[id];
+        let status = request.completion.is_complete().then_some(request.data.status)?;
+        match keeper {
+            Some(keeper) => keeper.set(self.transfers.requests.remove(id).data.held.end()),
+            None => drop(self.transfers.requests.remove(id)),
+        }
         Some(status)
     }
 

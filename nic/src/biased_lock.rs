@@ -15,7 +15,8 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicU64, compiler_fence};
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::os::membarrier::{fence_all_threads, register_membarrier};
 use crate::sync::Word;
@@ -86,7 +87,7 @@ pub struct BiasedLock<T> {
 // SAFETY: a guard is the only way to the value, and there is one guard at a time.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
 
-/// A hold on a [`BiasedLock`], by its mutex or else by its bias.
+/// A hold on a [`BiasedLock`], by its mutex or else by its bias. It is two words, so that it stays in registers.
 pub struct Guard<'a, T>(&'a BiasedLock<T>, Option<MutexGuard<'a, u32>>, std::marker::PhantomData<&'a mut T>);
 
 impl<T> BiasedLock<T> {
@@ -98,13 +99,13 @@ impl<T> BiasedLock<T> {
 
     /// Takes the lock, if it is free.
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.try_mutex().and_then(|mutex| self.revoke(mutex))
+        self.mutex.try_lock().and_then(|mutex| self.revoke(mutex))
     }
 
     /// Waits for the lock.
     pub fn lock(&self) -> Guard<'_, T> {
         loop {
-            if let Some(guard) = self.revoke(self.mutex.lock().unwrap_or_else(PoisonError::into_inner)) {
+            if let Some(guard) = self.revoke(self.mutex.lock()) {
                 return guard;
             }
             std::thread::yield_now();
@@ -122,7 +123,7 @@ impl<T> BiasedLock<T> {
 
     #[inline(never)]
     fn count_turn(&self) -> Option<Guard<'_, T>> {
-        let mut turns = self.try_mutex().filter(|_| self.bias.is_used.load(Relaxed) == 0)?;
+        let mut turns = self.mutex.try_lock().filter(|_| self.bias.is_used.load(Relaxed) == 0)?;
         *turns += u32::from(self.may_bias);
         if *turns < TURNS_BEFORE_BIAS {
             return Some(self.guard(Some(turns)));
@@ -130,14 +131,6 @@ impl<T> BiasedLock<T> {
         *turns = 0;
         self.bias.set();
         Some(self.guard(None))
-    }
-
-    fn try_mutex(&self) -> Option<MutexGuard<'_, u32>> {
-        match self.mutex.try_lock() {
-            Ok(mutex) => Some(mutex),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
     }
 
     fn revoke<'a>(&'a self, mut turns: MutexGuard<'a, u32>) -> Option<Guard<'a, T>> {

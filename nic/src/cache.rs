@@ -58,12 +58,29 @@ pub unsafe fn move_short(from: *const u8, to: *mut u8, len: usize) {
             to.add(last).cast::<T>().write_unaligned(back);
         }
     }
+    /// Copies the words at some offsets. Their source has often just been written, in words. A wider load would then wait for
+    /// every earlier store, such as that of the last send, so the loads are volatile to keep them apart.
+    #[inline(always)]
+    unsafe fn words<const N: usize>(offsets: [usize; N], from: *const u8, to: *mut u8) {
+        #[repr(C, packed)]
+        #[derive(Clone, Copy)]
+        struct Word(u64);
+        let mut words = [Word(0); N];
+        // SAFETY: all lie within the copy, and are read before any is written.
+        unsafe {
+            (0..N).for_each(|word| words[word] = from.add(offsets[word]).cast::<Word>().read_volatile());
+            (0..N).for_each(|word| to.add(offsets[word]).cast::<Word>().write(words[word]));
+        }
+    }
     // SAFETY: the caller's promise.
     unsafe {
         match len {
             8..=16 => ends::<u64>(from, to, len),
-            17..=32 => ends::<u128>(from, to, len),
+            17..=32 => words([0, 8, len - 16, len - 8], from, to),
+            33..=48 => words([0, 8, 16, 24, len - 16, len - 8], from, to),
             4..=7 => ends::<u32>(from, to, len),
+            2..=3 => ends::<u16>(from, to, len),
+            1 => to.write(from.read()),
             0 => {}
             _ => std::ptr::copy(from, to, len),
         }
@@ -142,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_short_copy_is_exact_at_every_length_and_overlap() {
-        for (len, from, to) in (0..40).flat_map(|len| [(len, 0, 50), (len, 3, 4), (len, 9, 2)]) {
+        for (len, from, to) in (0..50).flat_map(|len| [(len, 0, 50), (len, 3, 4), (len, 9, 2)]) {
             let [mut ours, mut expected] = [std::array::from_fn::<u8, 100, _>(|at| at as u8); 2];
             expected.copy_within(from..from + len, to);
             let start = ours.as_mut_ptr();

@@ -1,6 +1,6 @@
 //! State that handlers own.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::marker::PhantomData;
 
 use amlink_engine::error::foreign_handle;
@@ -22,7 +22,8 @@ handle_traits!(State[T][T] key, index, serial);
 #[derive(Default)]
 struct Slot {
     serial: u64,
-    value: Option<Box<dyn Any + Send>>,
+    /// The value with its type, which spares each use of it a dynamic call.
+    value: Option<(Box<dyn Any + Send>, TypeId)>,
 }
 
 /// A rank's states. Slots are used again, and serial numbers are not.
@@ -47,13 +48,13 @@ impl Store {
             self.slots.len() - 1
         });
         self.made += 1;
-        self.slots[index] = Slot { serial: self.made, value: Some(Box::new(value)) };
+        self.slots[index] = Slot { serial: self.made, value: Some((Box::new(value), TypeId::of::<T>())) };
         State { key: self.key, index, serial: self.made, _type: PhantomData }
     }
 
     pub(crate) fn remove<T: 'static>(&mut self, state: State<T>) -> Result<T> {
         let [slot] = self.slots([state.name()])?;
-        let value = std::mem::take(slot).value.and_then(|value| value.downcast().ok());
+        let value = std::mem::take(slot).value.and_then(|(value, _)| value.downcast().ok());
         self.free.push(state.index);
         value.map(|value| *value).ok_or_else(taken)
     }
@@ -82,7 +83,9 @@ impl<T> State<T> {
 
 #[inline(always)]
 fn open<T: 'static>(slot: &mut Slot) -> Result<&mut T> {
-    slot.value.as_mut().and_then(|value| value.downcast_mut()).ok_or_else(taken)
+    let (value, _) = slot.value.as_mut().filter(|(_, of)| *of == TypeId::of::<T>()).ok_or_else(taken)?;
+    // SAFETY: `insert` stored the value with its own type, which is `T`.
+    Ok(unsafe { &mut *std::ptr::from_mut(&mut **value).cast() })
 }
 
 /// The state that a handler or a closure works on: one [`State`], a tuple of up to four, or `()`.

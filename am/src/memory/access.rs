@@ -102,6 +102,14 @@ impl Rank {
         self.rma().put(to.address(), items)
     }
 
+    /// Starts to write `items` to the places that some pointers lead to, wherever they are. It stops at the end of either. Values
+    /// that need a message travel in batches, so this is faster than a put for each.
+    #[track_caller]
+    #[doc(alias = "scatter")]
+    pub fn put_each<T: Pod>(&self, to: impl IntoIterator<Item = GlobalPtr<T>>, items: &[T]) -> Result<()> {
+        self.rma().scatter(to.into_iter().map(GlobalPtr::address), items)
+    }
+
     /// [`Rank::put_slice`] that then adds its length in bytes to the word at `counter`'s place on the same rank, and wakes that
     /// rank if it waits for its memory. A reader that sees the count also sees the data.
     ///

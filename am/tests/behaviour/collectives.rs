@@ -319,3 +319,25 @@ fn a_mismatch_in_a_team_is_reported_before_and_after_it_has_its_shared_memory() 
         });
     }
 }
+
+#[test]
+fn a_repeated_call_is_not_mistaken_for_one_that_differs_in_its_team_root_counts_or_buffers() {
+    suite(3).passes(|rank| {
+        let (world, reversed) = (rank.world(), rank.world().split(0, 2 - rank.id())?);
+        for (team, root, counts) in (0..3).flat_map(|_| {
+            [
+                (&world, 0, [1, 2, 3]),
+                (&reversed, 0, [1, 2, 3]),
+                (&world, 1, [1, 2, 3]),
+                (&world, 0, [3, 2, 1]),
+            ]
+        }) {
+            let (mine, mut all) = (vec![rank.id(); counts[team.id()]], [9; 6]);
+            team.gatherv(root, &mine, &mut all, &counts)?;
+            let expected = (0..3).flat_map(|member| vec![team.members()[member]; counts[member]]);
+            assert!(team.id() != root || expected.eq(all));
+            refused(team.gatherv(root, &[0; 7], &mut all, &counts), ErrorKind::OutOfRange, "not 7");
+        }
+        Ok(())
+    });
+}

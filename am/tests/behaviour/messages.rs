@@ -154,3 +154,35 @@ fn a_wrong_rank_is_refused_and_the_job_goes_on() {
         Ok(())
     });
 }
+
+#[test]
+fn messages_and_calls_for_several_handlers_run_in_order_through_runs_of_every_length() {
+    suite(2).passes(|rank| {
+        let seen = rank.state(Vec::new())?;
+        let word = rank.handler(seen, |seen, x: u64, _| seen.push(x))?;
+        let half = rank.handler(seen, |seen, x: u32, _| (seen.push(x.into()), u64::from(x) + 1).1)?;
+        let slice = rank.slice_handler(seen, |seen, x: u64, _: &[u8], _| seen.push(x))?;
+        let (mut random, to, mut calls, mut sent) =
+            (fastrand::Rng::with_seed(3), 1 - rank.id(), Vec::new(), 0);
+        while sent < 30_000 {
+            let (way, run) = (random.u8(..4), if random.u8(..8) == 0 { random.u64(1..40) } else { 1 });
+            for x in sent..sent + run {
+                match way {
+                    0 => rank.send(word, to, x)?,
+                    1 => rank.send(half, to, x as u32)?,
+                    2 => calls.push((x, rank.call(half, to, x as u32)?)),
+                    _ => rank.send_slice(
+                        slice,
+                        to,
+                        x,
+                        &vec![0; if x % 500 == 0 { 20_000 } else { x as usize % 50 }][..],
+                    )?,
+                }
+            }
+            sent += run;
+        }
+        calls.into_iter().try_for_each(|(x, call)| call.wait().map(|reply| assert_eq!(reply, x + 1)))?;
+        assert!(rank.quiesce_with(seen, |seen| seen.iter().copied().eq(0..sent))?);
+        Ok(())
+    });
+}

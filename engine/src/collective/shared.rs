@@ -92,12 +92,14 @@ pub fn run(
     match call.collective {
         Collective::Allreduce if output.len() * call.ranks <= REDUNDANT_BYTES => {
             rounds.round(output.len(), |staged| copy_short(staged, input.unwrap_or(output)))?;
-            Ok(rounds.combine(call.ranks, 0, output))
+            rounds.combine(call.ranks, 0, output);
+            Ok(())
         }
         Collective::ReduceScatter => {
             let own = block(call, group.barrier.me);
             rounds.round(call.bytes(), |staged| publish(blocking, staged, input.unwrap_or(output)))?;
-            Ok(rounds.combine(call.ranks, own.start, &mut output[..own.len()]))
+            rounds.combine(call.ranks, own.start, &mut output[..own.len()]);
+            Ok(())
         }
         Collective::Allgather | Collective::Allgatherv => allgather(rounds, call, input, output),
         Collective::Allreduce => long_allreduce(rounds, input, output, call, reducer),

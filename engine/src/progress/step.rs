@@ -19,7 +19,11 @@ use crate::record::{DROPPED, Payload, Tag, kind};
 
 /// A step that consumes less than this has caught up with its senders.
 const CLOSE_BYTES: u64 = 8 << 10;
-/// After this many such steps, the records are a stream and not a conversation.
+/// A reader can also run in step with a fast writer, slowed by the lines that it takes from it, and never catch up. So it counts as
+/// close unless several senders keep it busy, or a sender has run out of room within these last steps.
+const ONE_SENDER_BYTES: u64 = 24 << 10;
+const FULL_STEPS: u8 = 4;
+/// After this many close steps, the records are a stream and not a conversation.
 pub const CLOSE_STEPS: u32 = 8;
 const DISTANCE: Duration = Duration::from_micros(2);
 
@@ -71,8 +75,11 @@ pub struct Engine {
     pub(super) forwarded_by_coprocessor: Option<usize>,
     /// The last record was part of a transfer, so the next may be close behind.
     expecting: bool,
-    /// The steps in a row that caught up with their senders and sent nothing.
+    /// The steps in a row that were close behind their senders and sent nothing; and whether the last one caught up.
     close_steps: u32,
+    has_caught_up: bool,
+    /// It counts down from [`FULL_STEPS`].
+    full_steps: u8,
 }
 
 impl Engine {
@@ -87,6 +94,8 @@ impl Engine {
             forwarded_by_coprocessor: None,
             expecting: false,
             close_steps: 0,
+            has_caught_up: false,
+            full_steps: 0,
         }
     }
 
@@ -142,7 +151,9 @@ impl Engine {
             }
             if queue.position() != start {
                 consumed += queue.position().wrapping_sub(start);
-                queue.return_credit();
+                if queue.return_credit() {
+                    self.full_steps = FULL_STEPS;
+                }
             }
         }
         while let Some((peer, end)) = self.inbound.take_ended() {
@@ -153,7 +164,10 @@ impl Engine {
         let advanced = self.is_scheduled() && self.advance();
         worked |= advanced | self.inbound.answer();
         if consumed > 0 {
-            let close = consumed < CLOSE_BYTES && !self.expecting && one_way && !advanced;
+            let limit = if self.full_steps == 0 { ONE_SENDER_BYTES } else { CLOSE_BYTES };
+            let close = consumed < limit && !self.expecting && one_way && !advanced;
+            (self.has_caught_up, self.full_steps) =
+                (consumed < CLOSE_BYTES, self.full_steps.saturating_sub(1));
             (worked, self.close_steps) = (true, if close { self.close_steps.saturating_add(1) } else { 0 });
         } else if self.close_steps >= CLOSE_STEPS {
             self.close_steps = 0;
@@ -221,7 +235,7 @@ impl Engine {
     /// Whether the last step that consumed anything ran only a few one-way records.
     #[inline]
     pub(super) fn has_caught_up(&self) -> bool {
-        self.close_steps > 0 && !self.has_backlog()
+        self.close_steps > 0 && self.has_caught_up && !self.has_backlog()
     }
 
     /// Whether the last steps have run right behind a stream of one-way records.
@@ -252,8 +266,13 @@ impl Engine {
 #[inline(always)]
 pub(crate) fn guarded<T>(job: &JobContext, within: &str, run: impl FnOnce() -> Result<T>) -> Option<T> {
     let _marked = InHandler::enter();
-    match catch_unwind(AssertUnwindSafe(run)) {
-        Ok(outcome) => outcome.map_err(|error| job.fail_with(&error)).ok(),
-        Err(panic) => Err(job.fail_by_panic(within, &*panic)).ok(),
+    let mut value = None;
+    let run = AssertUnwindSafe(
+        #[inline(always)]
+        || value = run().map_err(|error| job.fail_with(&error)).ok(),
+    );
+    if let Err(panic) = catch_unwind(run) {
+        job.fail_by_panic(within, &*panic);
     }
+    value
 }

@@ -46,6 +46,8 @@ pub enum Service {
     Describe,
     /// The token is a ticket. The payload is a segment, a length, and the byte offset of each run of that length.
     Gather,
+    /// The token is a number of runs. The payload is as for `Gather`, and then their data.
+    Scatter,
 }
 
 impl Service {
@@ -64,7 +66,7 @@ impl Service {
     #[inline(always)]
     fn of(tag: Tag) -> Self {
         use Service::*;
-        [Put, Store, Update, Fetch, Get, Flush, Window, GetWord, Describe, Gather]
+        [Put, Store, Update, Fetch, Get, Flush, Window, GetWord, Describe, Gather, Scatter]
             [tag.target() as usize % (1 << Self::BITS)]
     }
 }
@@ -231,6 +233,14 @@ fn serve(
         }
         Service::GetWord => get_word(part(region(token)?, me), payload, sender, outbox)?,
         Service::Gather => gather(table, payload, (sender, reply), outbox)?,
+        Service::Scatter => {
+            let ([segment, len], rest) = split_words(payload);
+            let (part, (offsets, data)) =
+                (part(region(segment as u32)?, me), rest.split_at(8 * token as usize));
+            for (&offset, run) in offsets.as_chunks().0.iter().zip(data.chunks_exact((len as usize).max(1))) {
+                part.write(u64::from_ne_bytes(offset) as usize, run);
+            }
+        }
         Service::Describe => {
             let ([segment], _) = split_words(payload);
             outbox.send(

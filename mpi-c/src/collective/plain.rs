@@ -157,6 +157,32 @@ pub fn uneven(
     Some(outcome)
 }
 
+/// Makes a reduce-scatter whose blocks vary.
+#[inline(always)]
+pub fn reduce_scatter(
+    on: On,
+    send: Source,
+    receive: Target,
+    counts: In<impl Number>,
+    datatype: Datatype,
+    op: Op,
+) -> Option<Result<()>> {
+    let (comm, [mut lengths, unused], (basic, size)) =
+        (within(on.0, 0)?, LENGTHS.0.take(), datatype.plain()?);
+    lengths.clear();
+    for count in counts.slice(comm.size()).ok()? {
+        lengths.push(count.count().ok()?);
+    }
+    let (all, own) = (lengths.iter().copied().fold(0, usize::saturating_add), lengths[comm.rank()]);
+    let input = send.run(i64::try_from(all).ok()?, datatype)?;
+    let output = if own == 0 { none() } else { receive.run(own as i64, datatype) }?;
+    let (plan, combiner) =
+        (Plan::uneven(ReduceScatter, &lengths, None), Some(mpi::combiner(op.plain()?, basic)?));
+    let outcome = go(&comm, on, Arguments { plan, element_bytes: size, input, output, combiner });
+    LENGTHS.0.set([lengths, unused]);
+    Some(outcome)
+}
+
 #[inline(always)]
 fn go(comm: &CommObject, (handle, request): On, mut arguments: Arguments<'_, 'static>) -> Result<()> {
     #[inline(never)]
@@ -167,7 +193,10 @@ fn go(comm: &CommObject, (handle, request): On, mut arguments: Arguments<'_, 'st
     fn start(comm: &CommObject, handle: Comm, arguments: Arguments<'_, 'static>) -> Result<Request> {
         let started =
             mpi::team(comm).start(arguments, None, &Scope::forever()).map_err(amlink_mpi::Error::from)?;
-        Request::reusing(handle, |raw| Ok(*raw = RawRequest::of_collective(comm.job_rank(), started, None)))
+        Request::reusing(handle, |raw| {
+            *raw = RawRequest::of_collective(comm.job_rank(), started, None);
+            Ok(())
+        })
     }
     match request {
         None => run(comm, &mut arguments),

@@ -45,7 +45,7 @@ impl State {
     fn conclude(self, request: Out<Request>, status: Out<Status>) -> Result<()> {
         let object = match self {
             Self::Active(object) => object,
-            Self::Idle => return Ok(report_empty(status)),
+            Self::Idle => return report_empty(status),
             Self::Sent => {
                 status.report(EMPTY_STATUS);
                 return request.put(REQUEST_NULL);
@@ -68,9 +68,10 @@ impl State {
     }
 }
 
-fn report_empty(status: Out<Status>) {
+fn report_empty(status: Out<Status>) -> Result<()> {
     status.report(EMPTY_STATUS);
     status.report_error(SUCCESS);
+    Ok(())
 }
 
 /// Waits for the requests at some places in turn, and concludes them. Only if one fails do the statuses get their errors.
@@ -167,7 +168,7 @@ fn any(
     match ended {
         Some(Some(place)) => requests.at(place).read()?.state()?.conclude(requests.at(place), status),
         Some(None) => Ok(()),
-        None => Ok(report_empty(status)),
+        None => report_empty(status),
     }
 }
 
@@ -184,8 +185,9 @@ fn some(
         indices.checked()?;
     }
     let ended = look(handles, waits, |engine| {
-        let places = handles.iter().enumerate().filter(|(_, handle)| handle.settle(engine));
-        let ended = places.enumerate().map(|(order, (place, _))| indices.at(order).put(place as Int)).count();
+        let places = (0..handles.len()).filter(|&place| handles[place].settle(engine));
+        let ended =
+            places.zip(0..).filter(|&(place, order)| indices.at(order).put(place as Int).is_ok()).count();
         (ended > 0).then_some(ended)
     })?;
     outcount.put_number(ended.map(Option::unwrap_or_default))?;
@@ -220,7 +222,7 @@ functions! {
     fn Request_get_status(request: Request, flag: Out<Int>, status: Out<Status>) {
         let state = request.state()?;
         flag.put(state.finish(false)?.into())?;
-        let State::Active(object) = state else { return Ok(report_empty(status)) };
+        let State::Active(object) = state else { return report_empty(status) };
         let Some(ended) = object.raw.peek() else { return Ok(()) };
         status.report(ended);
         object.callbacks.as_ref().map_or(Ok(()), |callbacks| callbacks.query(status))

@@ -158,8 +158,25 @@ static void cancelling(void) {
   CHECK(!flag && value == previous);
 }
 
+/* A send that is complete at once still has a request, which every call accepts. */
+static void short_sends(void) {
+  int in[6], flag, which, some, indices[3];
+  MPI_Request sends[6], receives[6];
+  for (int i = 0; i < 6; i++) MPI_Irecv(&in[i], 1, MPI_INT, previous, i, WORLD, &receives[i]);
+  for (int i = 0; i < 6; i++) MPI_Isend(&rank, 1, MPI_INT, next, i, WORLD, &sends[i]);
+  for (int i = 0; i < 6; i++) CHECK(sends[i] != MPI_REQUEST_NULL);
+  for (flag = 0; !flag;) MPI_Request_get_status(sends[0], &flag, MPI_STATUS_IGNORE);
+  MPI_Request_free(&sends[0]);
+  MPI_Waitany(2, sends, &which, MPI_STATUS_IGNORE);
+  CHECK(which == 1);
+  for (flag = 0; !flag;) MPI_Test(&sends[2], &flag, MPI_STATUS_IGNORE);
+  for (int left = 3; left > 0; left -= some) MPI_Waitsome(3, sends + 3, &some, indices, MPI_STATUSES_IGNORE);
+  MPI_Waitall(6, receives, MPI_STATUSES_IGNORE);
+  for (int i = 0; i < 6; i++) CHECK(sends[i] == MPI_REQUEST_NULL && in[i] == previous);
+}
+
 int main(void) {
-  void (*const parts[])(void) = {modes, order, completions, persistent, probes, cancelling};
+  void (*const parts[])(void) = {modes, order, completions, persistent, probes, cancelling, short_sends};
   begin(MPI_THREAD_SINGLE);
   for (int part = 0; part < COUNT(parts); part++) parts[part](), MPI_Barrier(WORLD);
   return end();

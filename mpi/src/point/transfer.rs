@@ -168,7 +168,7 @@ pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: CallSite) -
             route.what(),
             route.peer.rank(),
             at,
-            |matching: &mut MatchingEngine, _| matching.collect(request, drop),
+            |matching: &mut MatchingEngine, _| matching.collect(request, None),
         )?),
     }
 }

@@ -154,17 +154,10 @@ impl<'r> RawRequest<'r> {
         *self.stage.borrow_mut() = match begun {
             Begun::Pending(request) => Stage::Transfer(request),
             Begun::Finished(status, held) => {
-                self.keep(held);
+                self.is_persistent.then(|| self.data.set(held.end()));
                 Stage::Finished(status)
             }
         };
-    }
-
-    #[inline(always)]
-    fn keep(&self, held: Held) {
-        if self.is_persistent {
-            self.data.set(held.end());
-        }
     }
 
     /// Starts a send or a receive, in a request that is neither active nor persistent.
@@ -294,9 +287,11 @@ impl<'r> RawRequest<'r> {
         let stage = &mut *self.stage.borrow_mut();
         let status = match *stage {
             Stage::Inactive | Stage::Finished(_) => return true,
-            Stage::Transfer(request) => {
-                engine.open::<MatchingEngine>().expect(ATTACHED).0.collect(request, |held| self.keep(held))
-            }
+            Stage::Transfer(request) => engine
+                .open::<MatchingEngine>()
+                .expect(ATTACHED)
+                .0
+                .collect(request, self.is_persistent.then_some(&self.data)),
             _ => stage.settle_other(engine),
         };
         status.map(|status| *stage = Stage::Finished(status)).is_some()

@@ -1,5 +1,5 @@
 use crate::suite::{WATCHDOG, memory, suite};
-use amlink_mpi::Sum;
+use amlink_mpi::{SendMode, Sum};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 #[test]
@@ -90,5 +90,32 @@ fn transfers_and_collectives_finish_while_a_rank_makes_no_call() {
         })?;
         assert!(received.iter().all(|&value| value == 1 - world.rank()) && sums.iter().all(|&sum| sum == 1));
         Ok(())
+    });
+}
+
+#[test]
+fn a_short_synchronous_send_waits_for_its_match_and_gives_its_credit_back_however_it_ends() {
+    suite(2).mpi(|world| {
+        let other = world.process_at_rank(1 - world.rank());
+        let (synchronous, message, mut got) =
+            (other.with_mode(SendMode::Synchronous), [7u8; 20_000], [0u8; 20_000]);
+        // Each way, these are twice the credit.
+        for round in 0..100 {
+            world.scope(|scope| {
+                let mut send = synchronous.immediate_send(scope, &message)?;
+                world.barrier()?;
+                assert_eq!(send.test()?, None);
+                world.barrier()?;
+                match round % 2 {
+                    0 => send.cancel()?,
+                    _ => assert_eq!((other.receive_into(&mut got)?.bytes(), got), (message.len(), message)),
+                }
+                assert_eq!(send.wait()?.is_cancelled(), round % 2 == 0);
+                world.barrier()
+            })?;
+        }
+        // Without credit, each would wait for the other's receive.
+        other.send(&message)?;
+        other.receive_into(&mut got).map(drop)
     });
 }

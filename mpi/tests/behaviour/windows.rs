@@ -226,3 +226,43 @@ fn the_memory_of_freed_windows_is_used_again() {
         Ok(())
     });
 }
+
+#[test]
+fn long_accumulates_are_atomic_for_each_element_against_short_ones_and_fetches() {
+    const LEN: usize = 20_000;
+    const ROUNDS: usize = 20;
+    const SHORT: usize = 50;
+    fn race<T: Equivalence + PartialEq + From<u32> + std::fmt::Debug>(
+        world: &amlink_mpi::Communicator,
+        window: amlink_mpi::Window<T>,
+    ) -> amlink_mpi::Result<()> {
+        let (ones, mut sums) = (vec![T::from(1); LEN], vec![T::from(0); LEN]);
+        let place = |turn: usize| turn * (LEN / SHORT);
+        window.lock_all()?;
+        for _ in 0..ROUNDS {
+            // Two ranks make long updates, of which one is the target. The others make short ones, of each sort.
+            match world.rank() {
+                0 | 1 => window.at(0, 0).accumulate(&ones, Op::Sum)?,
+                2 => (0..SHORT).try_for_each(|turn| {
+                    window.at(0, place(turn)).accumulate(&ones[..1 + turn % 2], Op::Sum)
+                })?,
+                _ => (0..SHORT).try_for_each(|turn| {
+                    window.at(0, place(turn)).fetch_and_op(ones[0], Op::Sum).map(drop)
+                })?,
+            }
+            window.flush(0)?;
+        }
+        world.barrier()?;
+        window.at(0, 0).get_into(&mut sums)?;
+        window.unlock_all()?;
+        let mut expected = vec![2; LEN];
+        (0..SHORT).for_each(|turn| (expected[place(turn)], expected[place(turn) + 1]) = (4, 2 + turn % 2));
+        assert!(sums.into_iter().eq(expected.into_iter().map(|adds| T::from((adds * ROUNDS) as u32))));
+        window.free().map(drop)
+    }
+    suite(4).both_routes().mpi(|world| {
+        race::<u64>(world, world.allocate_window(LEN)?)?;
+        race::<f64>(world, world.allocate_window(LEN)?)?;
+        race(world, world.create_window(vec![0u32; LEN])?)
+    });
+}

@@ -63,12 +63,15 @@ impl RingConsumer {
         prefetch_for_reading(std::ptr::from_ref(&self.memory.control().consumed).cast());
     }
 
+    /// True if the sender was waiting for room.
     #[inline]
-    pub(crate) fn return_credit(&mut self) {
+    pub(crate) fn return_credit(&mut self) -> bool {
         self.memory.control().consumed.store(self.reader.position(), Relaxed);
-        if self.reader.return_credit() && self.memory.control().starved.take() {
+        let was_starved = self.reader.return_credit() && self.memory.control().starved.take();
+        if was_starved {
             self.shm.wake_sender(self.sender, self.lane);
         }
+        was_starved
     }
 }
 

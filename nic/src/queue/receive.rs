@@ -149,12 +149,15 @@ impl ReceiveQueue {
     }
 
     /// Gives consumed room back to the sender, in batches. Call it after consuming, and after a `peek` that
-    /// moved [`Self::position`].
+    /// moved [`Self::position`]. It returns false if the sender writes here itself, and was not waiting for room.
     #[inline]
-    pub fn return_credit(&mut self) {
+    pub fn return_credit(&mut self) -> bool {
         match &mut self.source {
             Source::Ring(consumer) => consumer.return_credit(),
-            Source::Inbox(_, shared) => shared.iter_mut().for_each(|shared| shared.return_credit()),
+            Source::Inbox(_, shared) => {
+                shared.iter_mut().for_each(|shared| shared.return_credit());
+                true
+            }
         }
     }
 }

@@ -147,3 +147,26 @@ fn strided_and_indexed_transfers_touch_their_places_or_none() {
         Ok(())
     });
 }
+
+#[test]
+fn scattered_transfers_of_many_batches_keep_each_element_in_its_place_and_the_last_write() {
+    const LEN: usize = 30_000;
+    on(3, |sc| {
+        let array = sc.spread::<[u64; 3]>(LEN, Layout::BlockCyclic(7))?;
+        // Each rank writes a third of the elements, in no order, and every one twice.
+        let mine = Vec::from_iter((sc.id()..LEN).step_by(3).map(|turn| turn * 7919 % LEN));
+        let indices = [&mine[..], &mine].concat();
+        let item = |(order, &index): (usize, &usize)| [index as u64, (order / mine.len()) as u64, 5];
+        sc.put_indexed(array, &indices, &Vec::from_iter(indices.iter().enumerate().map(item)))?;
+        sc.sync()?;
+        sc.barrier()?;
+        let all = Vec::from_iter((0..LEN).rev());
+        assert!(sc.read_indexed(array, &all)?.into_iter().eq(all.iter().map(|&index| [index as u64, 1, 5])));
+        let (theirs, len) = (array.part(next(sc.job_rank())), array.part_len(next(sc.job_rank())));
+        let (mut whole, mut even) = (vec![[0; 3]; len], vec![[0; 3]; len.div_ceil(2)]);
+        sc.bulk_read(theirs, &mut whole)?;
+        sc.read_strided(theirs, 2, &mut even)?;
+        assert!(whole.into_iter().step_by(2).eq(even));
+        Ok(())
+    });
+}

@@ -1,0 +1,165 @@
+//! Reading and writing many elements that lie apart. Those that are shipped go in batches, one record for each.
+
+use std::collections::VecDeque;
+
+use bytemuck::Pod;
+use rustc_hash::FxHashMap;
+
+use super::Rma;
+use super::access::request;
+use super::target::Service;
+use crate::Result;
+use crate::buffer::Address;
+use crate::profiler::Way;
+use crate::progress::call::Call;
+use crate::record::{Payload, Tag, kind};
+
+/// A batch is full when its offsets and elements have this many bytes. It is then long enough to go through the pool.
+const BATCH_BYTES: usize = 32 << 10;
+/// The replies that may be on their way at once.
+const PENDING_BYTES: usize = 256 << 10;
+
+/// Elements of one rank's part of one segment.
+#[derive(Default)]
+struct Batch {
+    /// The start of its record: the segment, the size of an element, and each element's byte offset.
+    words: Vec<u64>,
+    /// Each element's place in the caller's slice.
+    places: Vec<usize>,
+}
+
+/// The batches that are not full yet, by rank and segment. The first is kept apart, which spares a transfer to one rank any hashing.
+#[derive(Default)]
+struct Batches {
+    first: ((usize, u32), Batch),
+    others: FxHashMap<(usize, u32), Batch>,
+}
+
+impl Batches {
+    /// Adds an element, and returns its batch if that is now full. The caller must then clear it.
+    #[inline(always)]
+    fn add<T>(&mut self, address: Address<T>, place: usize) -> Option<&mut Batch> {
+        let (key, size) = ((address.rank(), address.segment), size_of::<T>());
+        if self.others.is_empty() && self.first.1.places.is_empty() {
+            self.first.0 = key;
+        }
+        let batch = if self.first.0 == key { &mut self.first.1 } else { self.others.entry(key).or_default() };
+        if batch.places.is_empty() {
+            batch.words.clear();
+            batch.words.extend([address.segment.into(), size as u64]);
+        }
+        batch.words.push(address.index * size as u64);
+        batch.places.push(place);
+        (batch.places.len() * (8 + size) >= BATCH_BYTES).then_some(batch)
+    }
+
+    /// Those that have elements, with their ranks.
+    fn rest(&mut self) -> impl Iterator<Item = (usize, &mut Batch)> {
+        let all = self
+            .others
+            .iter_mut()
+            .map(|(key, batch)| (key.0, batch))
+            .chain([(self.first.0.0, &mut self.first.1)]);
+        all.filter(|(_, batch)| !batch.places.is_empty())
+    }
+}
+
+/// The batches that have been asked for, in order, with the number of elements in them all.
+#[derive(Default)]
+struct Pending<'r>(VecDeque<(Call<'r>, Vec<usize>)>, usize);
+
+impl<'r> Rma<'r> {
+    /// Fills `into` with the elements at some addresses, and waits for that.
+    #[track_caller]
+    pub fn gather<T: Pod>(self, from: impl Iterator<Item = Address<T>>, into: &mut [T]) -> Result<()> {
+        let (mut batches, mut pending) = (Batches::default(), Pending::default());
+        for (place, from) in (0..into.len()).zip(from) {
+            let element = bytemuck::bytes_of_mut(&mut into[place]);
+            if self.reach(from, 1, Some(Way::Fetched), |span| span.read(0, element))?.is_none()
+                && let Some(batch) = batches.add(from, place)
+            {
+                self.ask_for(from.rank(), batch, &mut pending, into)?;
+            }
+        }
+        for (rank, batch) in batches.rest() {
+            self.ask_for(rank, batch, &mut pending, into)?;
+        }
+        pending.collect(0, into)
+    }
+
+    /// Starts to write `items` to some addresses. Those for one place are written in order.
+    #[track_caller]
+    pub fn scatter<T: Pod>(self, to: impl Iterator<Item = Address<T>>, items: &[T]) -> Result<()> {
+        let (mut batches, mut packed) = (Batches::default(), Vec::new());
+        for ((place, item), to) in items.iter().enumerate().zip(to) {
+            if self.reach(to, 1, Some(Way::Sent), |span| span.write(0, bytemuck::bytes_of(item)))?.is_none()
+                && let Some(batch) = batches.add(to, place)
+            {
+                self.send_items(to.rank(), batch, items, &mut packed)?;
+            }
+        }
+        for (rank, batch) in batches.rest() {
+            self.send_items(rank, batch, items, &mut packed)?;
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn ask_for<T: Pod>(
+        self,
+        rank: usize,
+        batch: &mut Batch,
+        pending: &mut Pending<'r>,
+        into: &mut [T],
+    ) -> Result<()> {
+        let (call, count) =
+            (request(self.worker, rank, Service::Gather as u32, &batch.words)?, batch.places.len());
+        pending.1 += count;
+        pending.0.push_back((call, std::mem::replace(&mut batch.places, Vec::with_capacity(count))));
+        pending.collect(PENDING_BYTES / size_of::<T>().max(1), into)
+    }
+
+    #[track_caller]
+    fn send_items<T: Pod>(
+        self,
+        rank: usize,
+        batch: &mut Batch,
+        items: &[T],
+        packed: &mut Vec<T>,
+    ) -> Result<()> {
+        let (first, count) = (batch.places[0], batch.places.len());
+        let body = if batch.places[count - 1] == first + count - 1 {
+            &items[first..][..count]
+        } else {
+            packed.clear();
+            packed.extend(batch.places.iter().map(|&place| items[place]));
+            packed
+        };
+        batch.places.clear();
+        let (worker, payload) = (self.worker, Payload::new(&batch.words, bytemuck::cast_slice(body)));
+        worker.post(
+            worker.key.get(),
+            rank,
+            Tag::new(kind::RMA, Service::Scatter as u32, count as u32),
+            payload,
+        )
+    }
+}
+
+impl Pending<'_> {
+    /// Waits for the oldest replies, until at most `left` elements are on their way.
+    #[track_caller]
+    fn collect<T: Pod>(&mut self, left: usize, into: &mut [T]) -> Result<()> {
+        while self.1 > left {
+            let (call, places) = self.0.pop_front().expect("some are on their way");
+            self.1 -= places.len();
+            call.wait_with(|bytes| {
+                for (&place, element) in places.iter().zip(bytes.chunks_exact(size_of::<T>().max(1))) {
+                    into[place] = bytemuck::pod_read_unaligned(element);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
