@@ -336,7 +336,9 @@ fn a_repeated_call_is_not_mistaken_for_one_that_differs_in_its_team_root_counts_
             team.gatherv(root, &mine, &mut all, &counts)?;
             let expected = (0..3).flat_map(|member| vec![team.members()[member]; counts[member]]);
             assert!(team.id() != root || expected.eq(all));
-            refused(team.gatherv(root, &[0; 7], &mut all, &counts), ErrorKind::OutOfRange, "not 7");
+            if team.id() == root {
+                refused(team.gatherv(root, &mine, &mut all[..5], &counts), ErrorKind::OutOfRange, "not 5");
+            }
         }
         Ok(())
     });

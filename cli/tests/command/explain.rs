@@ -7,7 +7,7 @@ fn explain(words: &str) -> Value {
 
 #[test]
 fn it_names_the_algorithm_the_rule_the_steps_and_the_cost() {
-    let scatter = explain("scatter -n 6 --bytes 600");
+    let scatter = explain("scatter -n 6 --bytes 600 --rules mpich");
     assert!(scatter["algorithm"] == "binomial" && scatter["rule"] == "always");
     assert_eq!(
         scatter["cost"],
@@ -17,7 +17,7 @@ fn it_names_the_algorithm_the_rule_the_steps_and_the_cost() {
         scatter["steps"][0]["rounds"][0],
         json!(["send 200 B to 4", "send 200 B to 2", "send 100 B to 1"])
     );
-    assert!(output(&mut amlink("explain scatter -n 6 --bytes 1MiB")).contains("rounded up"));
+    assert!(output(&mut amlink("explain scatter -n 6 --bytes 1MiB --rules mpich")).contains("rounded up"));
 }
 
 #[test]
@@ -26,7 +26,9 @@ fn it_follows_the_settings() {
     assert_eq!(summary("bcast -n 8 --bytes 64k"), r#""scatter-recursive-doubling" true"#);
     assert_eq!(summary("bcast -n 8 --bytes 64k --rules mpich"), r#""scatter-recursive-doubling" false"#);
     assert_eq!(summary("bcast -n 8 --bytes 64k --algorithms bcast=two-phase"), r#""two-phase" false"#);
-    assert_eq!(summary("allgather -n 6 --bytes 81919"), r#""bruck" false"#);
+    assert_eq!(summary("allgather -n 6 --bytes 81919"), r#""bruck" true"#);
+    assert_eq!(summary("gather -n 8 --bytes 64"), r#""linear" false"#);
+    assert_eq!(summary("gather -n 9 --bytes 72"), r#""binomial" false"#);
     assert_eq!(summary("allreduce -n 2000000 --bytes 8 --rank 999999"), r#""recursive-doubling" false"#);
     fails(&mut amlink("explain bcast --algorithms bcast=ring"), 2, "AMLINK_ALGORITHMS");
     fails(&mut amlink("explain bcast -n 4 --root 4"), 2, "no rank 4");

@@ -131,7 +131,7 @@ impl<'a> Updater<'a> {
     ) -> Result<()> {
         let Effect::Update { size, .. } = action.effect() else {
             for (at, range) in packed(runs) {
-                match &mut old {
+                match old.as_mut().filter(|_| action.effect() == Effect::Get) {
                     Some(old) => self.memory.read(at, &mut old.reborrow().narrow(range.start, range.len())),
                     None => self.memory.write(at, &Loan::of(operands.bytes(range.start, range.len()))),
                 }
