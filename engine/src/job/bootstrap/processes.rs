@@ -34,9 +34,10 @@ const REMEMBERED_ADDRESSES: usize = 4096;
 /// The fields that neighbours usually have in common come first, so that they travel once for each group.
 #[derive(Serialize, Deserialize)]
 struct AddressRecord {
-    machine: String,
-    network: String,
-    processes: String,
+    /// The [`digest`]s of its [`Locality`]. A rank reads a record for each neighbour, so these take no allocation.
+    machine: [u8; 16],
+    network: [u8; 16],
+    processes: [u8; 16],
     /// False if it is told to use TCP.
     shares_memory: bool,
     /// The group and cores of each of its CPU quotas.
@@ -44,6 +45,10 @@ struct AddressRecord {
     cores: String,
     rank: usize,
     process: u32,
+}
+
+fn digest(name: &str) -> [u8; 16] {
+    Secret([0; 32]).name_for(&[name]).to_le_bytes()
 }
 
 /// What a rank stores for single other ranks to read.
@@ -117,9 +122,9 @@ pub fn join(
         secret: secret.map(|secret| secret.0),
     }))?;
     let records = exchange.share(start.as_ref().map(|(settings, _, locality, _)| AddressRecord {
-        machine: locality.machine.clone(),
-        network: locality.network.clone(),
-        processes: locality.processes.clone(),
+        machine: digest(&locality.machine),
+        network: digest(&locality.network),
+        processes: digest(&locality.processes),
         shares_memory: settings.transport != Transport::Tcp,
         quotas: amlink_nic::cpu_quotas().iter().map(|quota| (quota.group, quota.cores)).collect(),
         cores: show_cores(&affinity()),
@@ -130,8 +135,10 @@ pub fn join(
     let in_order = records.iter().map(|record| record.rank).eq(exchange.group.iter().copied());
     let secret = Secret(exchange.get::<Keys>(0, &keys)?.secret.filter(|_| in_order).ok_or_else(garbled)?);
 
-    let near = records.iter().filter(|record| record.machine == here.machine);
-    let visible = near.clone().filter(|record| record.processes == here.processes);
+    let [same_machine, same_network, same_processes] =
+        [&here.machine, &here.network, &here.processes].map(|name| digest(name));
+    let near = records.iter().filter(|record| record.machine == same_machine);
+    let visible = near.clone().filter(|record| record.processes == same_processes);
     (exchange.watch.ranks, exchange.watch.processes) =
         visible.clone().map(|record| (record.rank, record.process)).unzip();
     let quotas = |record: &AddressRecord| {
@@ -141,7 +148,7 @@ pub fn join(
     let neighbours = Arc::new(Neighbours::of_lists(near.map(|record| (record.rank, &*record.cores)), quota));
     let shares_with = |record: &&AddressRecord| {
         record.rank == rank
-            || (record.network == here.network
+            || (record.network == same_network
                 && record.shares_memory
                 && settings.transport != Transport::Tcp)
     };
