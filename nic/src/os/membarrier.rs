@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
-/// Whether the kernel allows [`fence_all_threads`]. The first call takes milliseconds if the process has other threads, so make it
+/// Whether the kernel allows `fence_all_threads`. The first call takes milliseconds if the process has other threads, so make it
 /// before starting any.
 pub fn register_membarrier() -> bool {
     static IS_REGISTERED: LazyLock<bool> =
