@@ -1,5 +1,9 @@
 //! Noticing that another process on this host has ended, which not every launcher would act on.
 
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Cursor, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -20,8 +24,14 @@ fn is_gone(process: u32) -> bool {
 
 /// Whether it has ended, and its parent has not reaped it. The state is that of its first thread, which may end before the
 /// others. Both that and their number follow the command's name (proc_pid_stat(5)).
+///
+/// It allocates nothing, because any wait may call it.
 fn is_zombie(process: u32) -> bool {
-    let stat = std::fs::read(format!("/proc/{process}/stat")).unwrap_or_default();
+    let (mut path, mut stat) = (Cursor::new([0; 32]), [0; 512]);
+    write!(path, "/proc/{process}/stat").expect("the buffer is long enough");
+    let path = OsStr::from_bytes(&path.get_ref()[..path.position() as usize]);
+    let len = File::open(path).and_then(|mut file| file.read(&mut stat)).unwrap_or(0);
+    let stat = &stat[..len];
     let mut fields = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default().split(|&byte| byte == b' ');
     fields.nth(1) == Some(b"Z") && fields.nth(16) == Some(b"1")
 }
