@@ -32,7 +32,8 @@ pub fn prefetch_for_reading(address: *const u8) {
     }
 }
 
-/// `to.copy_from_slice(from)` for a length that is often a few words, when a call of `memcpy` would be most of the cost.
+/// `to.copy_from_slice(from)` for a length that is often a few words, when a call of `memcpy` would be most of the cost. A long
+/// copy is spared the worst case of `memcpy`.
 #[inline(always)]
 pub fn copy_short(to: &mut [u8], from: &[u8]) {
     assert!(to.len() == from.len(), "both sides of a copy have one length");
@@ -82,8 +83,32 @@ pub unsafe fn move_short(from: *const u8, to: *mut u8, len: usize) {
             2..=3 => ends::<u16>(from, to, len),
             1 => to.write(from.read()),
             0 => {}
+            _ if len > PIECE_BYTES && (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) => {
+                move_in_pieces(from, to, len)
+            }
             _ => std::ptr::copy(from, to, len),
         }
+    }
+}
+
+/// glibc copies this much with vector instructions, and more with the string instruction.
+const PIECE_BYTES: usize = 2048;
+
+/// On AMD's processors the string instruction is fifteen times slower when its target lies 1 to 31 bytes further into a page than its
+/// source. That is the usual case for a copy from shared memory, which starts a page, into a long buffer from `malloc`.
+///
+/// # Safety
+/// As `std::ptr::copy`.
+#[inline(never)]
+unsafe fn move_in_pieces(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: each piece lies within the copy.
+    let piece = |at: usize| unsafe { std::ptr::copy(from.add(at), to.add(at), PIECE_BYTES.min(len - at)) };
+    let starts = (0..len).step_by(PIECE_BYTES);
+    // If the target starts inside the source, no piece may be written before those behind it have been read.
+    if to.addr().wrapping_sub(from.addr()) < len {
+        starts.rev().for_each(piece)
+    } else {
+        starts.for_each(piece)
     }
 }
 
@@ -104,7 +129,7 @@ impl Copier {
         if self == Self::Streaming {
             return stream(to, from);
         }
-        to.copy_from_slice(from);
+        copy_short(to, from);
     }
 }
 
@@ -161,6 +186,18 @@ mod tests {
     fn a_short_copy_is_exact_at_every_length_and_overlap() {
         for (len, from, to) in (0..50).flat_map(|len| [(len, 0, 50), (len, 3, 4), (len, 9, 2)]) {
             let [mut ours, mut expected] = [std::array::from_fn::<u8, 100, _>(|at| at as u8); 2];
+            expected.copy_within(from..from + len, to);
+            let start = ours.as_mut_ptr();
+            // SAFETY: both ranges are inside the array.
+            unsafe { move_short(start.add(from), start.add(to), len) };
+            assert_eq!(ours, expected);
+        }
+    }
+
+    #[test]
+    fn a_long_copy_to_just_further_into_a_page_is_exact_at_every_overlap() {
+        for (from, to, len) in [(0, 16, 9000), (4090, 2, 9000), (3, 12_300, 4097)] {
+            let [mut ours, mut expected] = [std::array::from_fn::<u8, 20_000, _>(|at| (at % 251) as u8); 2];
             expected.copy_within(from..from + len, to);
             let start = ours.as_mut_ptr();
             // SAFETY: both ranges are inside the array.

@@ -302,7 +302,7 @@ impl Open<'_> {
     pub fn land(&mut self, Message { range, side, torn, .. }: &mut Message, at: usize, mut data: &[u8]) {
         let (size, combine) = (self.prepared.element_bytes, self.combine);
         let mut range = &mut self.buffers.write(*range)[at - torn.len()..];
-        let Some(side) = *side else { return range[..data.len()].copy_from_slice(data) };
+        let Some(side) = *side else { return copy_short(&mut range[..data.len()], data) };
         if !torn.is_empty() {
             torn.extend_from_slice(
                 data.split_off(..data.len().min(size - torn.len())).expect("it is no longer than the data"),

@@ -144,7 +144,7 @@ fn broadcast(rounds: &mut Rounds<'_>, root: usize, data: &mut [u8]) -> Result<()
             rounds.round(chunk.len(), |staged| publish(blocking, staged, chunk))?;
         } else {
             rounds.round(chunk.len(), |_| ())?;
-            chunk.copy_from_slice(rounds.staged(root));
+            copy_short(chunk, rounds.staged(root));
         }
     }
     Ok(())
@@ -185,7 +185,7 @@ fn long_allreduce(
             }
         })?;
         let (own, marked) = (&mut chunk[share(me)], InHandler::enter());
-        source.inspect(|source| own.copy_from_slice(&source[share(me)]));
+        source.inspect(|source| copy_short(own, &source[share(me)]));
         let (lower, higher) = (
             (0..me).rev().map(|other| (other, Side::Left)),
             (me + 1..ranks).map(|other| (other, Side::Right)),
@@ -196,7 +196,7 @@ fn long_allreduce(
         drop(marked);
         rounds.round(len, |staged| publish(blocking, &mut staged[share(me)], own))?;
         for other in (0..ranks).filter(|&other| other != me) {
-            chunk[share(other)].copy_from_slice(&rounds.staged(other)[share(other)]);
+            copy_short(&mut chunk[share(other)], &rounds.staged(other)[share(other)]);
         }
     }
     Ok(())
