@@ -14,6 +14,16 @@ pub enum TrySendError<M> {
 }
 
 impl<M> TrySendError<M> {
+    /// What a `try_send` returns, given whether the message was `sent`.
+    #[inline(always)]
+    pub(crate) fn unless(sent: Result<bool, Error>, message: M) -> Result<(), Self> {
+        match sent {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Self::Full(message)),
+            Err(error) => Err(Self::Refused(message, error)),
+        }
+    }
+
     /// The message that was not sent.
     pub fn into_message(self) -> M {
         let (Self::Full(message) | Self::Refused(message, _)) = self;

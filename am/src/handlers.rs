@@ -1,6 +1,8 @@
 //! Handlers: their messages, their state, their handles, and what they can do.
 
+pub mod body;
 pub mod context;
+pub mod continuation;
 pub mod handle;
 pub mod message;
 pub mod protocol;

@@ -6,7 +6,7 @@ use amlink_engine::progress::worker::Worker;
 
 pub use crate::job::exit_if_anothers;
 pub use crate::team::reduction::combiner;
-use crate::{Job, Rank, Result, Team};
+use crate::{Completion, Job, Rank, Result, Team};
 
 /// The engine's side of a rank.
 #[inline(always)]
@@ -46,4 +46,9 @@ pub fn begin_region(rank: &Rank, name: &str) -> Result<()> {
 /// Ends a region. Returns false if none of this name has been begun.
 pub fn end_region(rank: &Rank, name: &str) -> bool {
     rank.end_region_named(name)
+}
+
+/// An operation of another layer's as a completion.
+pub fn completion<'r, T>(rank: &'r Rank, future: impl Future<Output = Result<T>> + 'r) -> Completion<'r, T> {
+    Completion::new(rank.worker(), future)
 }

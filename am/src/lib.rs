@@ -30,6 +30,7 @@
 //! under `srun --mpi=pmi2` or MPICH's `mpiexec` across hosts.
 
 mod error;
+mod future;
 mod handlers;
 #[doc(hidden)]
 pub mod internal;
@@ -45,6 +46,10 @@ pub use amlink_engine::outbox::counts::Counts;
 pub use amlink_profile::{Error, ErrorKind, Offload, Result, Rules, TcpBackend, Transport};
 pub use bytemuck::{self, Pod, Zeroable};
 pub use error::TrySendError;
+pub use future::completion::Completion;
+pub use future::tasks::Tasks;
+pub use future::thread::ThreadFuture;
+pub use handlers::body::HandlerBody;
 pub use handlers::context::{Context, Deferred, Outcome, Reply};
 pub use handlers::handle::{Declared, Handler, SliceHandler};
 pub use handlers::message::{Items, Message, Serde, Slice};
@@ -53,13 +58,17 @@ pub use job::{Job, run};
 pub use memory::access::{Get, GetSlice};
 pub use memory::atomic::{Atomic, AtomicOp};
 pub use memory::completion::Elements;
+pub use memory::field::FieldPtr;
+pub use memory::gets::Gets;
 pub use memory::loan::Landing;
 pub use memory::pointer::GlobalPtr;
 pub use memory::segment::Segment;
+pub use memory::team_segment::TeamSegment;
 pub use rank::Rank;
 pub use rank::call::Pending;
 pub use rank::idle::Idle;
 pub use rank::region::Region;
+pub use rank::resources::Resources;
 pub use rank::threads::ThreadHandle;
 pub use team::Team;
 pub use team::reduction::{BitAnd, BitOr, BitXor, Commutative, Max, Min, Product, Reduction, Sum};
@@ -67,6 +76,7 @@ pub use team::started::Started;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/handlers.md")]
+#[doc = include_str!("../../docs/futures.md")]
 #[doc = include_str!("../../docs/collectives.md")]
 #[doc = include_str!("../../docs/offload.md")]
 struct Docs;

@@ -3,6 +3,9 @@
 pub mod access;
 pub mod atomic;
 pub mod completion;
+pub mod field;
+pub mod gets;
 pub mod loan;
 pub mod pointer;
 pub mod segment;
+pub mod team_segment;

@@ -6,10 +6,11 @@ pub mod idle;
 mod quiesce;
 pub mod region;
 mod register;
+pub mod resources;
 mod send;
 pub mod threads;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use amlink_engine::collective::barrier::{CallSignature, Purpose};
@@ -47,7 +48,7 @@ use crate::{Counts, Offload, Placement, Result, TcpBackend, Transport};
 #[repr(C)] // The runtime comes first, so that a send needs no arithmetic to find it.
 pub struct Rank {
     pub(crate) runtime: Runtime,
-    declared: Cell<u32>,
+
     regions: RefCell<region::Regions>,
 }
 
@@ -55,11 +56,7 @@ impl Rank {
     /// Collective.
     pub(crate) fn new(job: &Arc<JobContext>, is_test: bool) -> Result<Self> {
         let regions = RefCell::new(region::Regions::new());
-        Ok(Self {
-            runtime: Runtime::join(job, Handlers::new(job.key), is_test)?,
-            declared: Cell::new(0),
-            regions,
-        })
+        Ok(Self { runtime: Runtime::join(job, Handlers::new(job.key), is_test)?, regions })
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Teams: sets of ranks that do collectives together.
 
 mod blocking;
+mod handlers;
 pub mod reduction;
 pub mod started;
 #[cfg(test)]

@@ -1,29 +1,11 @@
-//! The fast paths allocate nothing. Each thread counts for itself, because others allocate while they start.
+//! The fast paths allocate nothing.
 
+#[path = "suite/counting.rs"]
+mod counting;
 mod suite;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
-struct Counting;
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+use amlink_am::Serde;
+use counting::ALLOCATIONS;
 
 #[test]
 fn small_sends_slices_calls_and_accesses_allocate_nothing() {
@@ -32,6 +14,9 @@ fn small_sends_slices_calls_and_accesses_allocate_nothing() {
         let echo = rank.handler((), |(), x: u64, _| x)?;
         let text = rank.slice_handler((), |(), (), text: &str, _| assert_eq!(text, "borrowed"))?;
         let count = rank.handler((), |(), (): (), _| ALLOCATIONS.get())?;
+        let tuple = rank.handler((), |(), Serde((x, flag, _)): Serde<(u64, bool, Option<f32>)>, _| {
+            Serde(flag.then_some(x))
+        })?;
         // Only with `on` is it known that the co-processor runs the handler.
         let counts = || {
             let coprocessor = rank.call(count, rank.id(), ())?.wait()?;
@@ -42,8 +27,10 @@ fn small_sends_slices_calls_and_accesses_allocate_nothing() {
                 rank.send(echo, to, i)?;
                 rank.send_slice(text, to, (), "borrowed")?;
                 rank.put(words.at(to, 0), i)?;
+                rank.send(tuple, to, Serde((i, true, None)))?;
             }
             rank.call(echo, to, 1)?.wait()?;
+            assert_eq!(rank.call(tuple, to, Serde((7, true, Some(0.5))))?.wait()?.0, Some(7));
             rank.read(words.at(to, 0))?;
             rank.complete()?;
             rank.quiesce()?;

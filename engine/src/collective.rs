@@ -3,6 +3,7 @@
 //! A collective goes through shared memory or by messages. For a team on several nodes, each node
 //! does its part through shared memory and the nodes' leaders exchange messages.
 
+mod agreement;
 pub mod barrier;
 mod blocking;
 mod group;

@@ -2,6 +2,7 @@
 
 mod notifier;
 pub mod replies;
+pub mod thread_replies;
 
 use std::task::{Poll, Waker};
 

@@ -30,7 +30,9 @@ pub fn foreign_handle(what: &str) -> Error {
 
 #[cold]
 pub fn would_wait(what: &str) -> Error {
-    let message = format!("{what} can wait, so it cannot be used in a handler or while state is borrowed");
+    let message = format!(
+        "{what} is not allowed in a handler or while state is borrowed, because nothing may wait there"
+    );
     Error::new(ErrorKind::WouldWait, message)
 }
 

@@ -16,7 +16,7 @@
 //! | [`protocol`] | The table of protocols, by record kind |
 //! | [`transfer`] | Eager and rendezvous transfers, with credit |
 //! | [`health`] | Noticing dead ranks and deadlocks |
-//! | [`progress`] | The step, the wait loop and the lanes of the program's threads |
+//! | [`progress`] | The step, the wait loop, the executor and the lanes of the program's threads |
 //! | [`remote`] | The processes of other jobs that are peers |
 //! | [`collective`] | Teams, their collectives, barriers and quiescence |
 //! | [`rma`] | Put, get, atomics and flush |

@@ -3,8 +3,10 @@
 pub mod call;
 mod demand;
 mod dispatch;
+mod executor;
 pub mod lane;
 pub mod shared;
 pub mod step;
+pub mod threads;
 pub mod wait;
 pub mod worker;

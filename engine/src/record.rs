@@ -13,8 +13,10 @@ const _: () = assert!(KIND_SHIFT + kind::COUNT.ilog2() == amlink_nic::TAG_BITS);
 pub const MAX_HANDLERS: usize = 1 << TARGET_BITS;
 /// The calls and gets that one rank can have outstanding.
 pub const MAX_CALLS: usize = 1 << TOKEN_BITS;
-/// The last tokens name chunks. Any other names the live segment whose number ends in those bits.
+/// The last tokens name chunks, and those before them the segments of teams. A token names the live segment whose number ends in
+/// those bits.
 pub const FIRST_CHUNK: u32 = (1 << TOKEN_BITS) - amlink_nic::DIRECTORY_ENTRIES as u32;
+pub const FIRST_OF_TEAM: u32 = FIRST_CHUNK - (1 << 20);
 
 /// The token that names a segment or a chunk.
 #[inline(always)]
@@ -30,7 +32,7 @@ pub mod kind {
     pub const FRAGMENT: u8 = 2;
     /// News of congestion. The payload is pairs of a rank and the count of its changes.
     pub const CONGESTION: u8 = 3;
-    /// The answer to a call. The target is `ANSWERED`, `DROPPED` or `WORD`, and the token is the caller's ticket.
+    /// The answer to a call. See [`Tag::reply`](super::Tag::reply).
     pub const REPLY: u8 = 4;
     /// An access to remote memory.
     pub const RMA: u8 = 5;
@@ -42,17 +44,39 @@ pub mod kind {
     pub const SEND: u8 = 8;
     /// An active message that wants a reply. The target is its handler, and the token is the caller's ticket.
     pub const CALL: u8 = 9;
+    /// The same from one of a rank's other threads, and from a handler. Each kind of [`Caller`](super::Caller) has its own tickets.
+    pub const THREAD_CALL: u8 = 10;
+    pub const HANDLER_CALL: u8 = 11;
     /// Data for a buffer that handlers own. The payload is the buffer's number, a byte offset, and the data.
-    pub const LAND: u8 = 10;
+    pub const LAND: u8 = 12;
     /// This kind and those above it are for the protocols of other programming models.
-    pub const FIRST_FREE: u8 = 11;
+    pub const FIRST_FREE: u8 = 13;
     pub const COUNT: usize = 16;
 }
 
+/// The outcomes of a call. Their two low bits are left for its [`Caller`].
 pub const ANSWERED: u32 = 0;
-pub const DROPPED: u32 = 1;
+pub const DROPPED: u32 = 4;
 /// A reply with no token, whose payload is the ticket and one word. A run of them shares one tag.
-pub const WORD: u32 = 2;
+pub const WORD: u32 = 8;
+/// The payload is an error: its kind in one byte, and its message.
+pub const FAILED: u32 = 12;
+
+/// Who collects a reply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Program,
+    Thread,
+    Handler,
+}
+
+impl Caller {
+    /// The ticket as the rank that answers knows it, which has the caller above the token.
+    #[inline(always)]
+    pub fn ticket(self, token: u32) -> u32 {
+        (self as u32) << TOKEN_BITS | token
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag(pub u64);
@@ -63,6 +87,34 @@ impl Tag {
     #[inline(always)]
     pub fn new(kind: u8, target: u32, token: u32) -> Self {
         Self((kind as u64) << KIND_SHIFT | u64::from(target) << TOKEN_BITS | u64::from(token))
+    }
+
+    /// The tag of a reply. Its target is the outcome plus the ticket's [`Caller`], and its token is the rest of the ticket.
+    #[inline(always)]
+    pub fn reply(outcome: u32, ticket: u32) -> Self {
+        Self(Self::new(kind::REPLY, outcome, 0).0 | u64::from(ticket))
+    }
+
+    /// Of a reply.
+    #[inline(always)]
+    pub fn outcome(self) -> u32 {
+        self.target() & !3
+    }
+
+    /// Of a reply.
+    #[inline(always)]
+    pub fn caller(self) -> Caller {
+        match self.target() & 3 {
+            0 => Caller::Program,
+            1 => Caller::Thread,
+            _ => Caller::Handler,
+        }
+    }
+
+    /// Of an active message: the ticket that its reply must carry, if it wants one.
+    #[inline(always)]
+    pub fn ticket(self) -> Option<u32> {
+        self.kind().checked_sub(kind::CALL).map(|caller| u32::from(caller) << TOKEN_BITS | self.token())
     }
 
     /// A tag whose label is a `part` below 16, which says what the record is for, and 40 further bits.

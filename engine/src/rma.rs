@@ -1,32 +1,35 @@
 //! Put, get, atomics and flush. An access goes by loads and stores if its target is on this node, and otherwise by messages to
 //! the target's [`Server`] protocol.
 //!
-//! A program exposes memory as a *segment*, which has the same length at every rank and checked addresses, or as a *window*,
+//! A program exposes memory as a *segment*, which has a part at every rank of the job or of a team, and checked addresses, or as a *window*,
 //! which may be the program's own memory. A rank keeps its segments in two tables. The [`Initiator`]'s serves the program's own
 //! accesses, with no lock. The other is under the engine's lock, and serves handlers and the accesses that others send here.
 
 mod access;
 pub mod allocation;
 pub mod atomic;
+pub mod checked;
 mod flush;
+mod phase;
 mod remote_chunks;
 mod scattered;
 pub mod shared_memory;
 mod target;
+mod team_allocation;
 pub mod update;
 pub mod window;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use amlink_nic::Node;
 
 pub use access::not_local;
+pub use flush::flush_all_lanes;
 pub use target::Server;
 
 use crate::buffer::{Address, chunk_number};
-use crate::buffer::{Chunks, Segments, Shape};
+use crate::buffer::{Segments, Shape};
 use crate::collective::barrier::Barrier;
 use crate::job::context::JobContext;
 use crate::peer_map::PeerMap;
@@ -47,8 +50,7 @@ pub struct Initiator {
     /// Whether the node's other ranks are reached by loads and stores; and whether all the job's ranks are.
     is_node_direct: bool,
     all_direct: bool,
-    /// What each live segment was allocated as, for messages.
-    names: RefCell<BTreeMap<u32, String>>,
+
     /// The chunks on other nodes that have been used, by their owners and numbers.
     remote_chunks: RefCell<BTreeMap<(usize, u32), Shape>>,
 
@@ -60,13 +62,12 @@ pub struct Initiator {
 }
 
 impl Initiator {
-    pub(crate) fn new(job: &JobContext, chunks: Arc<Chunks>) -> Self {
-        let (segments, node, is_node_direct) =
-            (Segments::new(chunks).into(), job.shm.node().clone(), job.settings.direct);
+    pub(crate) fn new(job: &JobContext, segments: Segments) -> Self {
+        let (segments, node, is_node_direct) = (segments.into(), job.shm.node().clone(), job.settings.direct);
         let all_direct =
             job.settings.profile.is_none() && (job.ranks == 1 || (is_node_direct && node.is_whole()));
-        let (names, remote_chunks, unflushed, listed, flushing) = Default::default();
-        Self { segments, node, is_node_direct, all_direct, names, remote_chunks, unflushed, listed, flushing }
+        let (remote_chunks, unflushed, listed, flushing) = Default::default();
+        Self { segments, node, is_node_direct, all_direct, remote_chunks, unflushed, listed, flushing }
     }
 
     /// The part of a region that an access is checked against. A segment has the same length at every rank, so the first part on this

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use amlink_offload::{Claims, Coprocessor, CoprocessorSettings, Pinned, Policy, pin};
 
-use crate::buffer::{Chunks, Segments};
+use crate::buffer::Segments;
 use crate::collective::barrier::{CallSignature, Purpose};
 use crate::collective::quiescence::{Idleness, quiesce};
 use crate::collective::{CollectiveEngine, Team, Teams, connect_leaders};
@@ -16,7 +16,7 @@ use crate::job::binding::{Neighbours, Placement, TICK, bindings};
 use crate::job::context::JobContext;
 use crate::profiler::writer::Writer;
 use crate::profiler::{CallSite, Profiler};
-use crate::progress::step::Engine;
+
 use crate::progress::worker::Worker;
 use crate::protocol::Protocol;
 use crate::remote::Remotes;
@@ -46,9 +46,9 @@ impl Runtime {
     }
 
     fn new(job: &Arc<JobContext>, first: impl Protocol) -> Result<Self> {
-        let (chunks, settings) = (Chunks::new(job.shm.clone()), &job.settings);
+        let (segments, settings) = (Segments::new(job.shm.clone(), job.rank), &job.settings);
         let profiler = settings.profile.as_ref().map(|_| Arc::new(Profiler::new(job.rank, job.ranks)));
-        let worker = Worker::new(job.clone(), Segments::new(chunks.clone()), profiler.clone())?;
+        let worker = Worker::new(job.clone(), segments.clone(), profiler.clone())?;
         {
             let engine = &mut *worker.engine();
             engine.attach(Server::default())?;
@@ -60,7 +60,7 @@ impl Runtime {
         let writer = profiler.zip(settings.profile.as_ref()).map(start).transpose()?.flatten();
         job.node_network().inspect(|&network| connect_leaders(network, job));
         let (memory, teams, idleness) =
-            (Initiator::new(job, chunks), Teams::new(job), Idleness::new(job).into());
+            (Initiator::new(job, segments), Teams::new(job), Idleness::new(job).into());
         let (placement, coprocessor, pinned) = Default::default();
         Ok(Self { worker, memory, teams, idleness, placement, coprocessor, pinned, writer, finished: false })
     }
@@ -138,18 +138,13 @@ impl Runtime {
         self.teams.barrier().arrive_and_wait(&self.worker, signature, &[])
     }
 
-    /// Collective. Returns the engine as it was when the job was quiet.
-    pub fn quiesce(&self, signature: CallSignature<'_>) -> Result<amlink_nic::Guard<'_, Engine>> {
-        quiesce(&self.worker, self.teams.barrier(), signature)
-    }
-
     /// Collective. Waits until the job is quiet, after which the rank may leave it.
     pub fn finish(&mut self, at: CallSite) -> Result<()> {
         let shared = &self.worker.shared;
-        shared.closed.store(true, Relaxed);
+        shared.threads.is_closed.store(true, Relaxed);
         remote::finish(&self.worker, at)?;
-        let matched = self
-            .quiesce(CallSignature { at, ..CallSignature::new(Purpose::Finish) })?
+        let signature = CallSignature { at, ..CallSignature::new(Purpose::Finish) };
+        let matched = quiesce(&self.worker, self.teams.barrier(), signature, None)?
             .open::<CollectiveEngine>()?
             .0
             .check_all_matched(self.worker.id);
@@ -173,11 +168,12 @@ impl Drop for Runtime {
             job.pass_on_failure();
         }
         job.shm.leave(job.rank);
+        self.worker.shared.threads.abandon_calls();
         self.coprocessor = None;
         self.worker.engine().close();
         // Closures and state may hold the shared state, which holds them. They are dropped outside the lock.
         let protocols = std::mem::take(&mut self.worker.engine().dispatch.protocols);
-        self.worker.engine().dispatch.state.segments = Segments::new(Chunks::new(job.shm.clone()));
+        self.worker.engine().dispatch.state.segments = Segments::new(job.shm.clone(), job.rank);
         drop(protocols);
     }
 }

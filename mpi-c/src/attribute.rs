@@ -132,6 +132,10 @@ impl Name {
         Self(RefCell::new(name.into()))
     }
 
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0.borrow()).into()
+    }
+
     pub fn set(&self, name: In<c_char>) -> Result<()> {
         name.bytes().map(|name| *self.0.borrow_mut() = name.trim_ascii_end().into())
     }

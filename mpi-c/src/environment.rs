@@ -48,6 +48,7 @@ fn initialize(required: Int) -> Result<Int> {
         worker(rank).shared.global_lock.get_or_init(|| &Lock);
         OTHER_THREADS.0.set(Some(rank.thread_handle()));
     }
+    crate::report::install(rank);
     crate::datatype::predefine();
     crate::operation::predefine();
     crate::info::predefine(rank.ranks());

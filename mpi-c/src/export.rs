@@ -50,6 +50,7 @@ macro_rules! functions {
                     $(CType::after_failure(&$argument);)*
                     None $(.or($blamed.blamed()))?
                 };
+                $crate::report::enter(&concat!($prefix, stringify!($name), $suffix), None $(.or($crate::report::communicator(&$argument)))*);
                 $crate::error::guard(concat!($prefix, stringify!($name), $suffix), failed, || body($($argument),*))
             })
         ),*];

@@ -102,6 +102,17 @@ pub trait Handle: Copy + PartialEq {
         Self::numbered(FIRST_MADE + Self::table().borrow_mut().made.insert((object, 1)) * KINDS + Self::KIND)
     }
 
+    /// The first handle whose object is wanted.
+    fn search(is_wanted: impl Fn(&Self::Object) -> bool) -> Option<Self> {
+        let (_held, table) = (Self::exclude(), Self::table().borrow());
+        let predefined = (Self::NULL.number()..)
+            .zip(&table.predefined)
+            .filter_map(|(number, object)| Some((number, object.as_ref()?)));
+        let made =
+            table.made.iter().map(|(slot, (object, _))| (FIRST_MADE + slot * KINDS + Self::KIND, object));
+        predefined.chain(made).find(|(_, object)| is_wanted(object)).map(|(number, _)| Self::numbered(number))
+    }
+
     /// Counts one more holder of the handle.
     #[inline(always)]
     fn retain(self) -> Self {

@@ -32,6 +32,7 @@ mod partition;
 mod point;
 mod process;
 mod region;
+mod report;
 mod request;
 mod streams;
 mod topology;

@@ -15,7 +15,7 @@ pub use crate::operation::{Operand, Operation};
 pub use crate::partition::is_chosen;
 pub use crate::point::plain::{receive as receive_run, send as send_run, try_send as try_send_run};
 pub use crate::point::probe::{Matched, probe};
-pub use crate::point::route::{Peer, Route};
+pub use crate::point::route::{COMMUNICATOR_NAMES, Peer, Route};
 pub use crate::point::transfer::{BUFFERED_OVERHEAD, exchange, receive, send};
 pub use crate::request::raw::RawRequest;
 pub use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
@@ -51,4 +51,9 @@ pub fn checked(status: Status) -> Result<Status> {
 /// A status from its source, tag, length and whether it was cancelled.
 pub fn status(source: i32, tag: i32, bytes: usize, cancelled: bool) -> Status {
     Status { source, tag, bytes, sent: bytes, cancelled }
+}
+
+/// What keeps a communicator's messages apart from all others.
+pub fn context(communicator: &Communicator<'_>) -> u64 {
+    communicator.context()
 }

@@ -15,6 +15,7 @@ use std::ops::Range;
 
 use amlink_am::internal::worker;
 use amlink_am::{Rank, Result};
+use amlink_engine::completion::Completion;
 use amlink_engine::profiler::CallSite;
 use amlink_engine::progress::wait::Wait;
 use amlink_engine::protocol::{Protocol, ProtocolContext};
@@ -27,6 +28,7 @@ use queues::{Envelope, Matcher, UnexpectedMessage};
 use wire::{KIND, Part};
 
 use crate::data::{Data, Held};
+use crate::point::route::Route;
 use crate::status::Status;
 
 const LIMITS: Limits = Limits { credit_bytes: 512 << 10, eager_bytes: 32 << 10, charge_bytes: 80 };
@@ -135,6 +137,10 @@ impl MatchingEngine {
             None => drop(self.transfers.requests.remove(id)),
         }
         Some(status)
+    }
+
+    pub fn completion(&mut self, id: RequestId) -> &mut Completion {
+        &mut self.transfers.requests[id].completion
     }
 
     /// Lets a send or receive end by itself. It has a `context` if the program has freed its request.
@@ -272,4 +278,19 @@ pub fn wait<T>(
     worker(rank).wait_on_engine(Wait { peer, at, ..Wait::new(what) }, |engine| {
         engine.open().map(|(matching, mut cx)| look(matching, &mut cx))
     })
+}
+
+/// The same for a send or a receive, which a report of a deadlock then describes.
+#[inline(always)]
+pub fn wait_on_route<T>(
+    rank: &Rank,
+    route: &Route,
+    at: CallSite,
+    mut look: impl FnMut(&mut MatchingEngine) -> Option<T>,
+) -> Result<T> {
+    worker(rank).wait_with_detail(
+        Wait { at, ..route.wait() },
+        || route.detail(),
+        |engine| Ok(look(engine.open()?.0)),
+    )
 }

@@ -1,5 +1,6 @@
 //! Requests, and the scopes that keep their buffers safe.
 
+mod future;
 pub mod generalised;
 pub mod raw;
 
@@ -51,7 +52,8 @@ impl std::fmt::Debug for Scope<'_, '_> {
 
 /// An operation that goes on while the program does something else.
 ///
-/// It is *active* from its start until a wait or a test has reported its end. A persistent one owns a vector of `T`, and
+/// It can be waited for, tested or awaited, and is *active* from its start until one of those has reported its end.
+/// A persistent one owns a vector of `T`, and
 /// can be started again.
 ///
 /// If an active one is dropped, a send goes on from a copy, a receive is cancelled unless it has been matched, a

@@ -7,7 +7,7 @@ mod tests;
 
 pub use on_demand::follow_up_time;
 
-use crate::idle::Idler;
+use crate::idle::{Idler, SECOND_LOOK};
 use crate::presence::Presence;
 use crate::scheduler;
 use amlink_nic::{Bell, Endpoint, Futex, ProgressRequest, Sleeper, WaitKey};
@@ -46,6 +46,11 @@ pub trait Stepper: Send + Sync + 'static {
     fn work_done(&self) -> u64;
     /// Wakes the co-processor of the rank that its steps last forwarded to.
     fn pass_on(&self, request: ProgressRequest);
+    /// Whether threads that never run the step await replies. If this becomes true, the co-processor is woken after a fence.
+    fn is_awaited(&self) -> bool;
+    /// Does for those threads what a blocked thread does for itself: sends what they have queued, and wakes the co-processors of
+    /// the ranks that must answer. Unless the caller `will_sleep`, it does so only for new calls.
+    fn request_replies(&self, will_sleep: bool);
 }
 
 /// What makes a co-processor run the step.
@@ -55,7 +60,7 @@ pub enum Policy {
     Always,
     /// A record that arrives while its rank computes. This suits a core that no rank uses.
     OnArrival,
-    /// A peer that is blocked on its rank, or the tick.
+    /// A peer that is blocked on its rank, or the tick. While its rank's other threads await replies, any record does.
     OnDemand,
 }
 
@@ -159,9 +164,15 @@ impl<S: Stepper, F: Futex> Thread<'_, S, F> {
     }
 
     /// Sleeps for a tick, and on for as long as the rank stays in one wait. Records do not end the sleep. True if a wake-up did.
-    fn sleep_unarmed(&self, tick: Duration) -> bool {
+    ///
+    /// While replies are awaited, the thread that `was_awaited` already sleeps only briefly, and any other not at all.
+    fn sleep_unarmed(&self, tick: Duration, was_awaited: bool) -> bool {
         self.bell.disarm(Sleeper::Coprocessor);
         let key = self.bell.prepare(Sleeper::Coprocessor, false);
+        self.stepper.request_replies(true);
+        if self.stepper.is_awaited() {
+            return !was_awaited || self.is_stopped() || (self.sleep)(key, false, Some(SECOND_LOOK));
+        }
         let (seen, mut slept) = (self.presence.get(), Duration::ZERO);
         loop {
             let limit = (slept / WAIT_SHARE).min(LONGEST_TICK).max(tick);

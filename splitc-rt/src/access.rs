@@ -1,12 +1,13 @@
 //! Read, write, get and put.
 
-use amlink_am::{Get, GetSlice, GlobalPtr, Pod, Result};
+use amlink_am::{Get, GetSlice, Gets, GlobalPtr, Pod, Result};
 
 use crate::SplitC;
 
 /// # Read, write, get and put
 ///
-/// A bulk access covers consecutive elements at one rank.
+/// A bulk access covers consecutive elements of one rank's part, which need not have consecutive indices. From `a.at(0)` of a cyclic
+/// array on two ranks, those are elements 0, 2, 4 and so on. [`SplitC::read_range`] and [`SplitC::put_range`] go by indices.
 impl<'r> SplitC<'r> {
     /// Reads a value, and waits for it.
     #[inline(always)]
@@ -36,7 +37,7 @@ impl<'r> SplitC<'r> {
         self.rank.put(to, value)
     }
 
-    /// Fills `into`, and waits for that.
+    /// Fills `into` from one rank's part, and waits for that. For consecutive indices of an array, use [`SplitC::read_range`].
     #[inline]
     #[track_caller]
     pub fn bulk_read<T: Pod>(&self, from: GlobalPtr<T>, into: &mut [T]) -> Result<()> {
@@ -56,6 +57,13 @@ impl<'r> SplitC<'r> {
     #[track_caller]
     pub fn bulk_get<T: Pod>(&self, from: GlobalPtr<T>, buffer: Vec<T>) -> Result<GetSlice<'r, T>> {
         self.rank.get_slice(from, buffer)
+    }
+
+    /// Runs `body`, which starts gets into borrowed slices and can compute while they travel, and then waits until those are full.
+    /// See [`Rank::with_gets`](amlink_am::Rank::with_gets).
+    #[track_caller]
+    pub fn with_gets<'env, R>(&self, body: impl FnOnce(&mut Gets<'_, 'env>) -> Result<R>) -> Result<R> {
+        self.rank.with_gets(body)
     }
 
     /// Starts to write `items`, which may be used again as soon as this returns.

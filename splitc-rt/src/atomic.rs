@@ -1,28 +1,12 @@
-//! Atomics, functions run at the owner, and waiting on one's own memory.
+//! Atomics, and waiting on one's own memory.
 
-use std::marker::PhantomData;
-
-use amlink_am::{Atomic, AtomicOp, GlobalPtr, Message, Pod, Result, SliceHandler, bytemuck};
+use amlink_am::{Atomic, AtomicOp, Completion, Get, GlobalPtr, Pod, Result};
 
 use crate::SplitC;
 
-/// Names a function that runs at an element's owner, takes an argument `A` and returns an `R`.
-#[derive(Debug)]
-pub struct OwnerFn<T, A, R> {
-    handler: SliceHandler<GlobalPtr<T>, [u8], R>,
-    _argument: PhantomData<fn(A)>,
-}
-
-impl<T, A, R> Clone for OwnerFn<T, A, R> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-impl<T, A, R> Copy for OwnerFn<T, A, R> {}
-
 /// # Atomics
 ///
-/// The built-in ones are atomic with each other. A function run at the owner is atomic only with other such functions.
+/// These are atomic with each other.
 impl SplitC<'_> {
     /// Starts to combine an element with `operand`, and returns nothing. [`SplitC::sync`] completes it.
     #[inline(always)]
@@ -82,32 +66,53 @@ impl SplitC<'_> {
     pub fn wait_for<T: Pod>(&self, ptr: GlobalPtr<T>, holds: impl Fn(T) -> bool) -> Result<T> {
         self.rank.wait_for(ptr, holds)
     }
+}
 
-    /// Collective. Registers a short function for [`SplitC::at_owner`]. It runs as a handler, on a copy of the element
-    /// that is then written back.
+/// # Split-phase atomics
+///
+/// Each starts the operation of that name. Its result can be waited for or awaited, and [`SplitC::sync`] completes it too.
+impl<'r> SplitC<'r> {
+    /// Starts [`SplitC::fetch_update`].
+    #[inline(always)]
     #[track_caller]
-    pub fn owner_fn<T: Pod, A: Pod, R: Message>(
+    pub fn start_fetch_update<T: Atomic>(
         &self,
-        mut body: impl FnMut(&mut T, A) -> R + Send + 'static,
-    ) -> Result<OwnerFn<T, A, R>> {
-        let handler = self.rank.slice_handler((), move |(), ptr: GlobalPtr<T>, argument: &[u8], cx| {
-            let mut element = cx.read(ptr).expect("the caller checked the pointer, and waits");
-            let result = body(&mut element, bytemuck::pod_read_unaligned(argument));
-            cx.write(ptr, element).expect("it was just read");
-            result
-        })?;
-        Ok(OwnerFn { handler, _argument: PhantomData })
+        ptr: GlobalPtr<T>,
+        op: AtomicOp,
+        operand: T,
+    ) -> Result<Get<'r, T>> {
+        self.rank.start_fetch_update(ptr, op, operand)
     }
 
-    /// Runs a function on an element at its owner, and waits for the result: Split-C's `atomic`.
+    /// Starts [`SplitC::fetch_add`].
+    #[inline]
     #[track_caller]
-    pub fn at_owner<T: Pod, A: Pod, R: Message>(
+    pub fn start_fetch_add<T: Atomic>(&self, ptr: GlobalPtr<T>, amount: T) -> Result<Get<'r, T>> {
+        self.start_fetch_update(ptr, AtomicOp::Add, amount)
+    }
+
+    /// Starts [`SplitC::exchange`].
+    #[inline]
+    #[track_caller]
+    pub fn start_exchange<T: Atomic>(&self, ptr: GlobalPtr<T>, new: T) -> Result<Get<'r, T>> {
+        self.start_fetch_update(ptr, AtomicOp::Swap, new)
+    }
+
+    /// Starts [`SplitC::test_and_set`].
+    #[track_caller]
+    pub fn start_test_and_set(&self, ptr: GlobalPtr<u64>) -> Result<Completion<'r, bool>> {
+        Ok(self.start_exchange(ptr, 1)?.map(|before| before != 0))
+    }
+
+    /// Starts [`SplitC::compare_swap`].
+    #[inline]
+    #[track_caller]
+    pub fn start_compare_swap<T: Atomic>(
         &self,
-        function: OwnerFn<T, A, R>,
         ptr: GlobalPtr<T>,
-        argument: A,
-    ) -> Result<R> {
-        self.rank.check_access(ptr, 1)?;
-        self.rank.call_slice(function.handler, ptr.rank(), ptr, bytemuck::bytes_of(&argument))?.wait()
+        expected: T,
+        new: T,
+    ) -> Result<Get<'r, T>> {
+        self.rank.start_compare_swap(ptr, expected, new)
     }
 }

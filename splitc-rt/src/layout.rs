@@ -88,6 +88,11 @@ impl Deal {
         (round * self.ranks.get() + rank) * self.block.get() + within
     }
 
+    /// How many indices from this one follow each other at its rank, or would if there were more.
+    pub fn run(self, index: usize) -> usize {
+        if self.ranks.get() == 1 { self.len - index } else { self.block.get() - self.block.split(index).1 }
+    }
+
     /// How many indices `rank` holds. Rank 0 holds the most.
     pub fn count(self, rank: usize) -> usize {
         let (last_rank, end) = self.locate(self.len);

@@ -31,35 +31,44 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod array;
 mod atomic;
 mod collective;
 mod counter;
+mod field;
+mod halo;
 mod heap;
 mod layout;
 mod local;
 mod lock;
 mod matrix;
+mod owner;
 mod pointer;
+mod range;
 mod runtime;
 mod scattered;
 mod spread;
 mod store;
+mod team_spread;
 
 pub use amlink_am::{
-    Atomic, AtomicOp, BitAnd, BitOr, BitXor, Commutative, Error, ErrorKind, Get, GetSlice, GlobalPtr, Job,
-    Max, Min, Offload, Pod, Product, Reduction, Result, Rules, Sum, TcpBackend, Team, Transport, Zeroable,
-    bytemuck, {self as am},
+    Atomic, AtomicOp, BitAnd, BitOr, BitXor, Commutative, Completion, Error, ErrorKind, FieldPtr, Get,
+    GetSlice, Gets, GlobalPtr, Job, Max, Min, Offload, Pending, Pod, Product, Reduction, Result, Rules, Sum,
+    Tasks, TcpBackend, Team, Transport, Zeroable, bytemuck, {self as am},
 };
-pub use atomic::OwnerFn;
+pub use array::{Array, Parts};
 pub use counter::Counter;
+pub use halo::Halo;
 pub use layout::Layout;
 pub use local::LocalView;
 pub use lock::Lock;
 pub use matrix::{Matrix, Tiling};
+pub use owner::OwnerFn;
 pub use pointer::SpreadPtr;
 pub use runtime::{SplitC, run, run_job};
 pub use spread::Spread;
 pub use store::StoreCounter;
+pub use team_spread::TeamSpread;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/split-c.md")]

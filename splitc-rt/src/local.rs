@@ -2,7 +2,8 @@
 
 use amlink_am::{Error, ErrorKind, GlobalPtr, Pod, Rank, Result};
 
-use crate::{SplitC, Spread};
+use crate::SplitC;
+use crate::array::{Parts, View};
 
 /// A rank's own part of an array, by places from 0. Other ranks may reach the part meanwhile, so elements are copied
 /// in and out, and each access is checked like any other.
@@ -76,19 +77,36 @@ impl<'r> SplitC<'r> {
     #[track_caller]
     pub fn with_local<T: Pod, R>(
         &self,
-        array: impl AsRef<Spread<T>>,
+        array: impl Parts<T>,
         visit: impl FnOnce(&mut [T]) -> R,
     ) -> Result<R> {
-        let array = array.as_ref();
-        self.rank.with_part(&array.segment, |part| visit(&mut part[..array.part_len(self.id())]))
+        match array.view() {
+            View::Job(array) => {
+                self.rank.with_part(&array.segment, |part| visit(&mut part[..array.part_len(self.id())]))
+            }
+            View::Team(array) => array.segment.with_part(visit),
+        }
+    }
+
+    /// Collective. A read-only phase: [`SplitC::with_local`] with a shared slice, during which all ranks can still read the array.
+    /// A put, a store or an atomic operation on it gives [`ErrorKind::Stale`].
+    #[track_caller]
+    pub fn with_local_read_only<T: Pod, R>(
+        &self,
+        array: impl Parts<T>,
+        visit: impl FnOnce(&[T]) -> R,
+    ) -> Result<R> {
+        match array.view() {
+            View::Job(array) => self
+                .rank
+                .with_part_read_only(&array.segment, |part| visit(&part[..array.part_len(self.id())])),
+            View::Team(array) => array.segment.with_part_read_only(visit),
+        }
     }
 
     /// This rank's part of an array, with no collective call.
-    pub fn local<T>(&self, array: impl AsRef<Spread<T>>) -> LocalView<'r, T> {
-        LocalView {
-            rank: self.rank,
-            first: array.as_ref().part(self.id()),
-            len: array.as_ref().part_len(self.id()),
-        }
+    pub fn local<T>(&self, array: impl Parts<T>) -> LocalView<'r, T> {
+        let (first, len) = array.view().own();
+        LocalView { rank: self.rank, first, len }
     }
 }

@@ -1,8 +1,9 @@
-//! Strided and indexed transfers.
+//! Strided and indexed transfers, and atomics at many indices.
 
-use amlink_am::{Error, ErrorKind, GlobalPtr, Pod, Result};
+use amlink_am::{Atomic, AtomicOp, GlobalPtr, Pod, Result};
 
-use crate::{SplitC, Spread};
+use crate::SplitC;
+use crate::array::{Array, View, check_lens};
 
 fn strided<T>(
     first: GlobalPtr<T>,
@@ -16,7 +17,7 @@ fn strided<T>(
 /// # Strided and indexed transfers
 ///
 /// Every place is checked before any is touched.
-impl SplitC<'_> {
+impl<'r> SplitC<'r> {
     /// The places lie between the first and the last.
     #[track_caller]
     fn check_strided<T>(&self, first: GlobalPtr<T>, stride: usize, count: usize) -> Result<()> {
@@ -30,7 +31,13 @@ impl SplitC<'_> {
 
     /// An array's own indices all lead into its segment, which one of them shows to be there.
     #[track_caller]
-    fn check_indexed<T>(&self, array: &Spread<T>, indices: &[usize]) -> Result<()> {
+    pub(crate) fn check_indexed<T>(
+        &self,
+        array: &View<'_, T>,
+        indices: &[usize],
+        items: usize,
+    ) -> Result<()> {
+        check_lens(indices, items)?;
         indices.iter().max().map_or(Ok(()), |&highest| self.rank.check_access(array.at(highest), 1))
     }
 
@@ -50,8 +57,9 @@ impl SplitC<'_> {
 
     /// Reads the elements at `indices`, wherever they are, and waits for them.
     #[track_caller]
-    pub fn read_indexed<T: Pod>(&self, array: Spread<T>, indices: &[usize]) -> Result<Vec<T>> {
-        self.check_indexed(&array, indices)?;
+    pub fn read_indexed<T: Pod>(&self, array: impl Array<'r, T>, indices: &[usize]) -> Result<Vec<T>> {
+        let array = array.view();
+        self.check_indexed(&array, indices, indices.len())?;
         let mut values = vec![T::zeroed(); indices.len()];
         self.rank.read_each(indices.iter().map(|&index| array.at(index)), &mut values).map(|()| values)
     }
@@ -59,14 +67,72 @@ impl SplitC<'_> {
     /// Starts to write `items` to the elements at `indices`.
     ///
     /// # Errors
-    /// [`ErrorKind::OutOfRange`] if their lengths differ.
+    /// [`OutOfRange`](crate::ErrorKind::OutOfRange) if their lengths differ.
     #[track_caller]
-    pub fn put_indexed<T: Pod>(&self, array: Spread<T>, indices: &[usize], items: &[T]) -> Result<()> {
-        if indices.len() != items.len() {
-            let message = format!("there are {} indices for {} items", indices.len(), items.len());
-            return Err(Error::new(ErrorKind::OutOfRange, message));
-        }
-        self.check_indexed(&array, indices)?;
+    pub fn put_indexed<T: Pod>(
+        &self,
+        array: impl Array<'r, T>,
+        indices: &[usize],
+        items: &[T],
+    ) -> Result<()> {
+        let array = array.view();
+        self.check_indexed(&array, indices, items.len())?;
         self.rank.put_each(indices.iter().map(|&index| array.at(index)), items)
+    }
+}
+
+/// # Atomics at many indices
+///
+/// Each does the operation of that name at every index, with that index's operands. Those at one index are done in order. All are
+/// checked first, and lists of different lengths give [`OutOfRange`](crate::ErrorKind::OutOfRange).
+impl<'r> SplitC<'r> {
+    /// Starts the updates. [`SplitC::sync`] completes them.
+    #[track_caller]
+    pub fn update_indexed<T: Atomic>(
+        &self,
+        array: impl Array<'r, T>,
+        indices: &[usize],
+        op: AtomicOp,
+        operands: &[T],
+    ) -> Result<()> {
+        let array = array.view();
+        self.check_indexed(&array, indices, operands.len())?;
+        for (&index, &operand) in indices.iter().zip(operands) {
+            self.rank.update(array.at(index), op, operand)?;
+        }
+        Ok(())
+    }
+
+    /// Returns what each element held before.
+    #[track_caller]
+    pub fn fetch_update_indexed<T: Atomic>(
+        &self,
+        array: impl Array<'r, T>,
+        indices: &[usize],
+        op: AtomicOp,
+        operands: &[T],
+    ) -> Result<Vec<T>> {
+        let array = array.view();
+        self.check_indexed(&array, indices, operands.len())?;
+        self.rank.fetch_update_each(
+            op,
+            indices.iter().zip(operands).map(|(&index, &operand)| (array.at(index), operand)),
+        )
+    }
+
+    /// Returns what each element held before.
+    #[track_caller]
+    pub fn compare_swap_indexed<T: Atomic>(
+        &self,
+        array: impl Array<'r, T>,
+        indices: &[usize],
+        expected: &[T],
+        new: &[T],
+    ) -> Result<Vec<T>> {
+        let array = array.view();
+        check_lens(indices, expected.len())?;
+        self.check_indexed(&array, indices, new.len())?;
+        let each = indices.iter().zip(expected).zip(new);
+        self.rank.compare_swap_each(each.map(|((&index, &expected), &new)| (array.at(index), expected, new)))
     }
 }

@@ -3,6 +3,7 @@
 use amlink_am::{GlobalPtr, Pod, Result, Segment};
 
 use crate::SplitC;
+use crate::array::{Parts, View};
 use crate::layout::{Deal, Layout};
 
 /// An array spread over all ranks. This is a handle: copy it freely, and free it with [`SplitC::free`].
@@ -86,7 +87,10 @@ impl SplitC<'_> {
 
     /// Collective. Completes this rank's accesses and frees an array.
     #[track_caller]
-    pub fn free<T>(&self, array: impl AsRef<Spread<T>>) -> Result<()> {
-        self.rank.free(array.as_ref().segment)
+    pub fn free<T>(&self, array: impl Parts<T>) -> Result<()> {
+        match array.view() {
+            View::Job(array) => self.rank.free(array.segment),
+            View::Team(array) => array.segment.free(),
+        }
     }
 }

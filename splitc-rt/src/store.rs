@@ -129,7 +129,13 @@ impl SplitC<'_> {
             "stores",
             counter.totals.at(self.id(), 0),
             counter.totals.part_len(),
-            |totals| (counter.words().filter_map(|word| totals.get(word)).sum::<u64>() >= goal).then_some(()),
+            |totals| {
+                let arrived = counter.words().filter_map(|word| totals.get(word)).sum::<u64>();
+                totals.set_detail(|| {
+                    format!(", and {} of {bytes} bytes have come", arrived - counter.taken.get())
+                });
+                (arrived >= goal).then_some(())
+            },
         )?;
         counter.taken.set(goal);
         Ok(())

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use amlink_engine::buffer::Segments;
 use amlink_engine::completion::Notifier;
+use amlink_engine::completion::replies::encode_failure;
 use amlink_engine::error::{foreign_handle, no_such_rank};
 use amlink_engine::outbox::Outbox;
-use amlink_engine::record::{ANSWERED, Payload, Tag, kind};
+use amlink_engine::record::{ANSWERED, FAILED, Payload, Tag};
 use bytemuck::Pod;
 
+use super::continuation::Continuations;
 use super::handle::{Handler, Name, SliceHandler};
 use super::message::{Message, Slice};
 use super::sealed::Sealed;
@@ -17,12 +19,13 @@ use crate::{Error, Result};
 
 /// A handler's view of its rank.
 ///
-/// Its sends never wait: what finds no room is kept, in order, and goes out later. A handler has nobody to return
-/// an error to, so a send that cannot succeed ends the job with a message that says why.
+/// Its sends never wait: what finds no room is kept, in order, and goes out later. A send that cannot succeed ends the job with a
+/// message that says why.
 pub struct Context<'a> {
     outbox: &'a mut Outbox,
     pub(crate) segments: &'a Segments,
     notifier: &'a Arc<Notifier>,
+    pub(super) continuations: &'a mut Continuations,
     sender: usize,
     /// The caller's ticket, while a reply is still owed.
     pub(super) ticket: Option<u32>,
@@ -32,16 +35,17 @@ impl<'a> Context<'a> {
     #[inline(always)]
     pub(crate) fn new(
         (outbox, segments, notifier): (&'a mut Outbox, &'a Segments, &'a Arc<Notifier>),
+        continuations: &'a mut Continuations,
         sender: usize,
         ticket: Option<u32>,
     ) -> Self {
-        Self { outbox, segments, notifier, sender, ticket }
+        Self { outbox, segments, notifier, continuations, sender, ticket }
     }
 
     /// A copy that the compiler can keep in registers, and knows to owe no reply.
     #[inline(always)]
     pub(crate) fn one_way(&mut self) -> Context<'_> {
-        Context::new((self.outbox, self.segments, self.notifier), self.sender, None)
+        Context::new((self.outbox, self.segments, self.notifier), self.continuations, self.sender, None)
     }
 
     /// The rank that sent this message.
@@ -70,7 +74,7 @@ impl<'a> Context<'a> {
     }
 
     #[inline(always)]
-    fn note_forwarding(&mut self, to: usize) {
+    pub(super) fn note_forwarding(&mut self, to: usize) {
         if to != self.sender {
             self.outbox.forwarded_to = Some(to);
         }
@@ -113,8 +117,29 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Fails a call that was deferred. Its caller gets the error's kind and message. If the message was sent one way, the error
+    /// ends the job.
+    pub fn reply_error<R>(&mut self, mut reply: Reply<R>, error: Error) {
+        match reply.ticket {
+            _ if reply.notifier.job.key != self.outbox.job.key => self.cannot_send(&foreign_handle("reply")),
+            Some(ticket) => self.post_failure(reply.caller, ticket, &error),
+            None => _ = self.outbox.job.fail(error.kind(), &format!("failed in a handler: {error}")),
+        }
+        reply.answered();
+    }
+
+    #[cold]
+    pub(super) fn post_failure(&mut self, caller: usize, ticket: u32, error: &Error) {
+        self.post(
+            self.outbox.job.key,
+            caller,
+            Tag::reply(FAILED, ticket),
+            Ok(Payload::body(&encode_failure(error))),
+        );
+    }
+
     #[inline(always)]
-    fn post_value(&mut self, key: u32, to: usize, tag: Tag, message: impl Message) {
+    pub(super) fn post_value(&mut self, key: u32, to: usize, tag: Tag, message: impl Message) {
         match message.encode() {
             Ok(bytes) => self.post(key, to, tag, Ok(Payload::body(&bytes))),
             Err(error) => self.post(key, to, tag, Err(error)),
@@ -122,7 +147,7 @@ impl<'a> Context<'a> {
     }
 
     #[inline(always)]
-    fn post(&mut self, key: u32, to: usize, tag: Tag, payload: Result<Payload<'_>>) {
+    pub(super) fn post(&mut self, key: u32, to: usize, tag: Tag, payload: Result<Payload<'_>>) {
         let payload = match &*self.outbox.job {
             job if key != job.key => Err(foreign_handle("handler or reply")),
             job if to >= job.ranks => Err(no_such_rank(to, job.ranks)),
@@ -134,13 +159,13 @@ impl<'a> Context<'a> {
     }
 
     #[cold]
-    fn cannot_send(&self, error: &Error) {
+    pub(super) fn cannot_send(&self, error: &Error) {
         self.outbox.job.fail(error.kind(), &format!("failed to send from a handler: {error}"));
     }
 
     #[cold]
-    pub(crate) fn cannot_run(&self, handler: u32, error: &Error) {
-        let cause = format!("cannot run handler {handler} for rank {}: {error}", self.sender);
+    pub(crate) fn cannot_run(&self, handler: &str, error: &Error) {
+        let cause = format!("cannot run {handler} for rank {}: {error}", self.sender);
         self.outbox.job.fail(error.kind(), &cause);
     }
 
@@ -176,7 +201,7 @@ impl<R> Reply<R> {
 
     /// The key of the rank that owes it, the caller and the tag, unless the message was sent one way.
     pub(crate) fn address(&self) -> Option<(u32, usize, Tag)> {
-        Some((self.notifier.job.key, self.caller, Tag::new(kind::REPLY, ANSWERED, self.ticket?)))
+        Some((self.notifier.job.key, self.caller, Tag::reply(ANSWERED, self.ticket?)))
     }
 
     pub(crate) fn answered(&mut self) {
@@ -208,7 +233,7 @@ pub struct Deferred<R>(PhantomData<fn(R)>);
     message = "a handler cannot reply with `{Self}`",
     note = "end the handler with a semicolon, or return plain data, a `Serde` or an `Items`"
 )]
-pub trait Outcome: Sealed<Deferred<()>> {
+pub trait Outcome: Sealed<Deferred<()>> + 'static {
     /// What the caller gets.
     type Reply: Message;
     #[doc(hidden)]
@@ -223,7 +248,7 @@ impl<R: Message> Outcome for R {
     #[inline(always)]
     fn deliver(self, cx: &mut Context<'_>) {
         if let Some(ticket) = cx.ticket.take() {
-            cx.post_value(cx.outbox.job.key, cx.sender, Tag::new(kind::REPLY, ANSWERED, ticket), self);
+            cx.post_value(cx.outbox.job.key, cx.sender, Tag::reply(ANSWERED, ticket), self);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::borrow::Cow;
+use std::ops::Deref;
 
 use bytemuck::Pod;
 use serde::Serialize;
@@ -24,11 +25,13 @@ use crate::{Error, ErrorKind, Result};
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent as it is",
-    note = "derive `Pod` for plain data, or wrap a serde type in `Serde` and a `Vec` of plain data in `Items`"
+    note = "derive `Pod` for plain data, or wrap a tuple, a `bool`, an `Option` or any serde type in `Serde`, and a `Vec` of plain data in `Items`"
 )]
 pub trait Message: Sealed<Serde<()>> + Sized + 'static {
     #[doc(hidden)]
-    fn encode(&self) -> Result<Cow<'_, [u8]>>;
+    type Bytes<'a>: Deref<Target = [u8]>;
+    #[doc(hidden)]
+    fn encode(&self) -> Result<Self::Bytes<'_>>;
     #[doc(hidden)]
     fn decode(bytes: &[u8]) -> Result<Self>;
 }
@@ -40,9 +43,11 @@ pub fn malformed<T: ?Sized>(why: impl std::fmt::Display) -> Error {
 
 impl<T: Pod> Sealed<Serde<()>> for T {}
 impl<T: Pod> Message for T {
+    type Bytes<'a> = &'a [u8];
+
     #[inline(always)]
-    fn encode(&self) -> Result<Cow<'_, [u8]>> {
-        Ok(Cow::Borrowed(bytemuck::bytes_of(self)))
+    fn encode(&self) -> Result<&[u8]> {
+        Ok(bytemuck::bytes_of(self))
     }
 
     #[inline(always)]
@@ -51,7 +56,10 @@ impl<T: Pod> Message for T {
     }
 }
 
-/// Sends any serde type as a message or a reply, at the cost of encoding it and of an allocation.
+/// Sends any serde type as a message or a reply.
+///
+/// A value whose encoding fits 128 bytes is sent with no allocation. So a tuple, a `bool` or an `Option` of numbers allocates nothing at
+/// either end: `rank.send(handler, to, Serde((7u32, true, Some(1.5))))`.
 ///
 /// The encoding is [postcard](https://postcard.jamesmunns.com/wire-format). It does not describe itself, so
 /// `untagged`, `flatten` and `skip_serializing_if` give an [`ErrorKind::Encoding`] error.
@@ -60,12 +68,40 @@ pub struct Serde<T>(pub T);
 
 impl<T> Sealed<Serde<()>> for Serde<T> {}
 impl<T: Serialize + DeserializeOwned + 'static> Message for Serde<T> {
-    fn encode(&self) -> Result<Cow<'_, [u8]>> {
-        encode(&self.0).map(Cow::Owned)
+    type Bytes<'a> = Encoded;
+
+    #[inline(always)]
+    fn encode(&self) -> Result<Encoded> {
+        let mut short = [0; SHORT_BYTES];
+        match postcard::to_slice(&self.0, &mut short).map(|bytes| bytes.len()) {
+            Ok(len) => Ok(Encoded::Short(short, len)),
+            Err(_) => encode(&self.0).map(Encoded::Long),
+        }
     }
 
+    #[inline]
     fn decode(bytes: &[u8]) -> Result<Self> {
         decode(bytes).map(Serde)
+    }
+}
+
+/// An encoding up to this long needs no allocation.
+const SHORT_BYTES: usize = 128;
+
+pub enum Encoded {
+    Short([u8; SHORT_BYTES], usize),
+    Long(Vec<u8>),
+}
+
+impl Deref for Encoded {
+    type Target = [u8];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Short(bytes, len) => &bytes[..*len],
+            Self::Long(bytes) => bytes,
+        }
     }
 }
 
@@ -75,6 +111,7 @@ pub fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(refuse)
 }
 
+#[inline]
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(malformed::<T>)
 }
@@ -86,8 +123,10 @@ pub struct Items<T>(pub Vec<T>);
 
 impl<T> Sealed<Serde<()>> for Items<T> {}
 impl<T: Pod> Message for Items<T> {
-    fn encode(&self) -> Result<Cow<'_, [u8]>> {
-        Ok(Cow::Borrowed(self.0.as_slice().bytes()))
+    type Bytes<'a> = &'a [u8];
+
+    fn encode(&self) -> Result<&[u8]> {
+        Ok(self.0.as_slice().bytes())
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {

@@ -1,5 +1,6 @@
 //! Active messages as one of the engine's protocols.
 
+use std::any::Any;
 use std::ops::Range;
 
 use amlink_engine::protocol::{Protocol, ProtocolContext};
@@ -7,16 +8,20 @@ use amlink_engine::record::{Tag, kind, split_words};
 use amlink_nic::{ReceiveQueue, Taken};
 
 use super::context::Context;
-use super::state::Store;
+use super::continuation::{self, Continuations};
+use super::state::{StateName, Store};
 use super::table::Table;
 use crate::Result;
 use crate::memory::loan::Loans;
+use crate::rank::resources::Registry;
 
 /// A rank's handlers, and what they own.
 pub struct Handlers {
     pub table: Table,
     pub states: Store,
     pub loans: Loans,
+    pub continuations: Continuations,
+    pub resources: Registry,
 }
 
 impl Handlers {
@@ -24,7 +29,13 @@ impl Handlers {
     pub fn new(key: u32) -> Self {
         let mut states = Store::default();
         states.key = key;
-        Self { table: Table::default(), states, loans: Loans::default() }
+        let (table, loans, continuations, resources) = Default::default();
+        Self { table, states, loans, continuations, resources }
+    }
+
+    /// Takes a state back, and ends its loan if it has one.
+    pub fn take_state(&mut self, name: StateName) -> Result<Box<dyn Any + Send>> {
+        self.states.remove(name).inspect(|_| self.loans.end(name.2))
     }
 }
 
@@ -53,18 +64,17 @@ impl Protocol for Handlers {
         payload: &[u8],
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
+        if tag.kind() == kind::REPLY {
+            let cx = &mut Context::new(cx.parts(), &mut self.continuations, sender, None);
+            return continuation::resume(tag, payload, &mut self.states, cx);
+        }
         cx.count_handled(1);
         if tag.kind() == kind::LAND {
             let ([loan, offset], data) = split_words(payload);
             return self.loans.land(loan, &mut self.states, offset as usize, data, sender);
         }
-        let ticket = (tag.kind() == kind::CALL).then(|| tag.token());
-        self.table.run_one(
-            tag.target(),
-            &mut self.states,
-            payload,
-            &mut Context::new(cx.parts(), sender, ticket),
-        );
+        let cx = &mut Context::new(cx.parts(), &mut self.continuations, sender, tag.ticket());
+        self.table.run_one(tag.target(), &mut self.states, payload, cx);
         Ok(())
     }
 
@@ -75,7 +85,7 @@ impl Protocol for Handlers {
                 tag.target(),
                 &mut self.states,
                 queue,
-                &mut Context::new(cx.parts(), sender, None),
+                &mut Context::new(cx.parts(), &mut self.continuations, sender, None),
             );
             cx.count_handled(queue.taken()[0] - taken);
         } else {
@@ -94,15 +104,15 @@ impl Protocol for Handlers {
             let tag = Tag(queue.peek().expect("there is a first"));
             return self.accept_run(tag, queue, cx);
         }
-        let context = &mut Context::new(cx.parts(), queue.sender(), None);
+        let context = &mut Context::new(cx.parts(), &mut self.continuations, queue.sender(), None);
         let count = queue.take_each(
             #[inline(always)]
             |tag, payload| {
                 let tag = Tag(tag);
-                if !matches!(tag.kind(), kind::SEND | kind::CALL) {
+                if !(kind::SEND..kind::LAND).contains(&tag.kind()) {
                     return Taken::No;
                 }
-                context.ticket = (tag.kind() == kind::CALL).then(|| tag.token());
+                context.ticket = tag.ticket();
                 self.table.run_one(tag.target(), &mut self.states, payload, context);
                 if context.must_pause() { Taken::Last } else { Taken::Yes }
             },

@@ -19,6 +19,9 @@ pub struct State<T> {
 }
 handle_traits!(State[T][T] key, index, serial);
 
+/// The key, the index and the serial number of a [`State`].
+pub type StateName = (u32, usize, u64);
+
 #[derive(Default)]
 struct Slot {
     serial: u64,
@@ -52,15 +55,15 @@ impl Store {
         State { key: self.key, index, serial: self.made, _type: PhantomData }
     }
 
-    pub(crate) fn remove<T: 'static>(&mut self, state: State<T>) -> Result<T> {
-        let [slot] = self.slots([state.name()])?;
-        let value = std::mem::take(slot).value.and_then(|(value, _)| value.downcast().ok());
-        self.free.push(state.index);
-        value.map(|value| *value).ok_or_else(taken)
+    pub(crate) fn remove(&mut self, name: StateName) -> Result<Box<dyn Any + Send>> {
+        let [slot] = self.slots([name])?;
+        let value = std::mem::take(slot).value.map(|(value, _)| value);
+        self.free.push(name.1);
+        value.ok_or_else(taken)
     }
 
     #[inline(always)]
-    fn slots<const N: usize>(&mut self, names: [(u32, usize, u64); N]) -> Result<[&mut Slot; N]> {
+    fn slots<const N: usize>(&mut self, names: [StateName; N]) -> Result<[&mut Slot; N]> {
         if names.iter().any(|&(key, ..)| key != self.key) {
             return Err(foreign_handle("state"));
         } else if names
@@ -76,7 +79,7 @@ impl Store {
 
 impl<T> State<T> {
     #[inline(always)]
-    fn name(self) -> (u32, usize, u64) {
+    pub(crate) fn name(self) -> StateName {
         (self.key, self.index, self.serial)
     }
 }

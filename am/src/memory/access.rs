@@ -3,19 +3,22 @@
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::fence;
 
+use amlink_engine::buffer::Access;
 use amlink_engine::progress::call::Call;
+use amlink_engine::progress::worker::Worker;
 use amlink_engine::rma::not_local;
 use amlink_nic::Span;
 use bytemuck::Pod;
 
 #[cfg(doc)]
 use crate::ErrorKind;
+use crate::future::completion::completion;
 use crate::{Context, GlobalPtr, Rank, Result};
 
-/// A value that is on its way from global memory.
+/// A value that is on its way from global memory. It can be waited for or awaited.
 #[must_use = "wait for the value"]
-#[derive(Debug)]
 pub struct Get<'r, T> {
+    pub(super) worker: &'r Worker,
     pub(super) value: T,
     pub(super) pending: Option<Call<'r>>,
 }
@@ -25,16 +28,50 @@ pub struct Get<'r, T> {
 #[derive(Debug)]
 pub struct GetSlice<'r, T>(Get<'r, Vec<T>>);
 
+/// The reply to an atomic operation is a whole word, whose low bytes come first.
 #[inline]
 #[track_caller]
-fn collect(pending: Call<'_>, into: &mut [u8]) -> Result<()> {
+pub(super) fn collect(pending: Call<'_>, into: &mut [u8]) -> Result<()> {
     pending.wait_with(|bytes| {
-        into.copy_from_slice(bytes);
+        amlink_nic::copy_short(into, &bytes[..into.len()]);
         Ok(())
     })
 }
 
-impl<T> Get<'_, T> {
+completion!(Get<T: Pod> -> T);
+completion!(GetSlice<T: Pod> -> Vec<T>);
+
+impl<T: std::fmt::Debug> std::fmt::Debug for Get<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Get").field("value", &self.value).field("pending", &self.pending).finish()
+    }
+}
+
+impl<'r, T> GetSlice<'r, T> {
+    fn worker(&self) -> &'r Worker {
+        self.0.worker
+    }
+
+    fn end(&self) -> impl Future<Output = Result<()>> {
+        self.0.end()
+    }
+}
+
+impl<'r, T> Get<'r, T> {
+    fn worker(&self) -> &'r Worker {
+        self.worker
+    }
+
+    /// A loop of tasks that only await direct accesses must not starve the rank's handlers.
+    async fn end(&self) -> Result<()> {
+        match &self.pending {
+            Some(call) => call.arrival().await?,
+            None => self.worker.keep_moving(),
+        }
+        fence(Acquire);
+        Ok(())
+    }
+
     /// Returns whether the value is here, so that waiting would not wait.
     pub fn test(&self) -> Result<bool> {
         self.pending.as_ref().map_or(Ok(true), Call::test)
@@ -72,7 +109,7 @@ impl<T: Pod> GetSlice<'_, T> {
     /// Waits for the buffer.
     #[track_caller]
     pub fn wait(self) -> Result<Vec<T>> {
-        let Get { mut value, pending } = self.0;
+        let Get { mut value, pending, .. } = self.0;
         if let Some(pending) = pending {
             collect(pending, bytemuck::cast_slice_mut(&mut value))?;
         }
@@ -86,7 +123,7 @@ impl<T: Pod> GetSlice<'_, T> {
 /// that publishes them. A race can tear a value wider than 8 bytes, and can do nothing worse.
 ///
 /// Each gives [`ErrorKind::OutOfRange`] for a place that does not exist, and [`ErrorKind::Stale`] for a segment
-/// that was freed.
+/// that was freed, is lent as slices, or is read-only if the access would write.
 impl Rank {
     /// Starts to write a value. [`Rank::complete`] waits for it.
     #[inline(always)]
@@ -122,11 +159,11 @@ impl Rank {
         self.rma().store(to.address(), items, counter.address())
     }
 
-    /// Gives the error that an access to `count` elements would give, without making it.
+    /// Gives the error that a read of `count` elements would give, without making it.
     #[inline]
     #[track_caller]
     pub fn check_access<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Result<()> {
-        self.rma().reach(ptr.address(), count, None, |_| ()).map(drop)
+        self.rma().reach(ptr.address(), count, Access::Read, None, |_| ()).map(drop)
     }
 
     /// Starts to read a value.
@@ -135,14 +172,14 @@ impl Rank {
     pub fn get<T: Pod>(&self, from: GlobalPtr<T>) -> Result<Get<'_, T>> {
         let mut value = [T::zeroed()];
         let pending = self.rma().get(from.address(), &mut value)?;
-        Ok(Get { value: value[0], pending })
+        Ok(Get { worker: self.worker(), value: value[0], pending })
     }
 
     /// Starts to read a range as long as `buffer`, which comes back full.
     #[track_caller]
     pub fn get_slice<T: Pod>(&self, from: GlobalPtr<T>, mut buffer: Vec<T>) -> Result<GetSlice<'_, T>> {
         let pending = self.rma().get(from.address(), &mut buffer)?;
-        Ok(GetSlice(Get { value: buffer, pending }))
+        Ok(GetSlice(Get { worker: self.worker(), value: buffer, pending }))
     }
 
     /// Reads a value, and waits for it.
@@ -185,12 +222,12 @@ impl Rank {
 
 impl Context<'_> {
     #[inline]
-    fn own<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Result<Span<'_>> {
+    fn own<T>(&self, ptr: GlobalPtr<T>, access: Access) -> Result<Span<'_>> {
         let (table, ptr) = (self.segments, ptr.address());
         if ptr.rank() != self.id() && ptr.rank() < self.ranks() && ptr.segment != 0 {
             return Err(not_local(ptr.rank(), self.id()));
         }
-        table.span(ptr, count).ok_or_else(|| table.explain(ptr, count, self.ranks()))
+        table.span(ptr.target(1), access).ok_or_else(|| table.explain(ptr.target(1), access))
     }
 
     /// Reads an element of this rank's own memory. Other handlers are excluded; direct accesses are not.
@@ -200,7 +237,7 @@ impl Context<'_> {
     #[inline]
     pub fn read<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
         let mut value = T::zeroed();
-        self.own(from, 1)?.read(0, bytemuck::bytes_of_mut(&mut value));
+        self.own(from, Access::Read)?.read(0, bytemuck::bytes_of_mut(&mut value));
         Ok(value)
     }
 
@@ -210,6 +247,6 @@ impl Context<'_> {
     /// As [`Context::read`].
     #[inline]
     pub fn write<T: Pod>(&mut self, to: GlobalPtr<T>, value: T) -> Result<()> {
-        self.own(to, 1).map(|span| span.write(0, bytemuck::bytes_of(&value)))
+        self.own(to, Access::Write).map(|span| span.write(0, bytemuck::bytes_of(&value)))
     }
 }

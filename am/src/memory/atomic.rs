@@ -2,10 +2,11 @@
 
 use amlink_engine::rma::atomic;
 use amlink_engine::rma::atomic::{COMPARE_SWAP, FLOAT, Operation, SIGNED, UNSIGNED};
+use amlink_engine::rma::checked::Action;
 use bytemuck::Pod;
 
 use crate::handlers::sealed::Sealed;
-use crate::{GlobalPtr, Rank, Result};
+use crate::{Error, ErrorKind, Get, GlobalPtr, Rank, Result};
 
 /// What an atomic operation does with an element and an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,14 +18,24 @@ pub enum AtomicOp {
     Min,
     /// Keeps the larger. A NaN loses to a number.
     Max,
-    /// Bitwise and.
+    /// Bitwise and. [`AtomicOp::BitAnd`] is a clearer name for it.
     And,
-    /// Bitwise or.
+    /// Bitwise or, also called [`AtomicOp::BitOr`].
     Or,
-    /// Bitwise exclusive or.
+    /// Bitwise exclusive or, also called [`AtomicOp::BitXor`].
     Xor,
     /// Replaces the element.
     Swap,
+}
+
+#[allow(non_upper_case_globals, reason = "they stand beside the variants")]
+impl AtomicOp {
+    /// Bitwise and.
+    pub const BitAnd: Self = Self::And;
+    /// Bitwise or.
+    pub const BitOr: Self = Self::Or;
+    /// Bitwise exclusive or.
+    pub const BitXor: Self = Self::Xor;
 }
 
 const _: () = {
@@ -66,6 +77,11 @@ macro_rules! atomic {
 atomic!(u32: UNSIGNED u32, i32: SIGNED u32, f32: FLOAT u32, u64: UNSIGNED u64, i64: SIGNED u64, f64: FLOAT u64);
 atomic!(usize: UNSIGNED u64, isize: SIGNED u64);
 
+#[inline(always)]
+pub(crate) fn action<T: Atomic>(op: u32, operand: T, expected: T) -> Action<'static> {
+    Action::Atomic(Operation { op, class: T::CLASS }, operand.to_word(), expected.to_word())
+}
+
 /// # Atomics
 ///
 /// These are atomic with each other, wherever they come from and however they travel. Their errors are those of
@@ -92,21 +108,97 @@ impl Rank {
     #[inline(always)]
     #[track_caller]
     pub fn fetch_update<T: Atomic>(&self, ptr: GlobalPtr<T>, op: AtomicOp, operand: T) -> Result<T> {
-        self.exchange(ptr, op as u32, operand, operand)
+        self.finish_access(self.start_fetch_update(ptr, op, operand)?)
     }
 
     /// Writes `new` if the element has the bits of `expected`, and returns what it held before.
     #[inline(always)]
     #[track_caller]
     pub fn compare_swap<T: Atomic>(&self, ptr: GlobalPtr<T>, expected: T, new: T) -> Result<T> {
-        self.exchange(ptr, COMPARE_SWAP, new, expected)
+        self.finish_access(self.start_compare_swap(ptr, expected, new)?)
+    }
+
+    /// Starts [`Rank::fetch_update`]. [`Rank::complete`] also waits for it.
+    #[inline(always)]
+    #[track_caller]
+    pub fn start_fetch_update<T: Atomic>(
+        &self,
+        ptr: GlobalPtr<T>,
+        op: AtomicOp,
+        operand: T,
+    ) -> Result<Get<'_, T>> {
+        self.start_atomic(ptr, op as u32, operand, operand)
+    }
+
+    /// Starts [`Rank::compare_swap`]. [`Rank::complete`] also waits for it.
+    #[inline(always)]
+    #[track_caller]
+    pub fn start_compare_swap<T: Atomic>(
+        &self,
+        ptr: GlobalPtr<T>,
+        expected: T,
+        new: T,
+    ) -> Result<Get<'_, T>> {
+        self.start_atomic(ptr, COMPARE_SWAP, new, expected)
+    }
+
+    /// [`Rank::fetch_update`] for each of some pointers with its operand, wherever they lead. It returns what each element held
+    /// before. Those that need a message travel in batches, and those on one element are done in order. If a pointer is bad, some
+    /// of the earlier ones may have been done.
+    #[track_caller]
+    pub fn fetch_update_each<T: Atomic>(
+        &self,
+        op: AtomicOp,
+        each: impl IntoIterator<Item = (GlobalPtr<T>, T), IntoIter: ExactSizeIterator>,
+    ) -> Result<Vec<T>> {
+        self.atomic_each(op as u32, each.into_iter().map(|(ptr, operand)| (ptr, operand, operand)))
+    }
+
+    /// [`Rank::compare_swap`] for each of some pointers with its expected and its new value, as in [`Rank::fetch_update_each`].
+    #[track_caller]
+    pub fn compare_swap_each<T: Atomic>(
+        &self,
+        each: impl IntoIterator<Item = (GlobalPtr<T>, T, T), IntoIter: ExactSizeIterator>,
+    ) -> Result<Vec<T>> {
+        self.atomic_each(COMPARE_SWAP, each.into_iter())
     }
 
     #[inline(always)]
     #[track_caller]
-    fn exchange<T: Atomic>(&self, ptr: GlobalPtr<T>, op: u32, operand: T, expected: T) -> Result<T> {
-        self.rma()
-            .fetch(ptr.address(), Operation { op, class: T::CLASS }, operand.to_word(), expected.to_word())
-            .map(T::from_word)
+    fn start_atomic<T: Atomic>(
+        &self,
+        ptr: GlobalPtr<T>,
+        op: u32,
+        operand: T,
+        expected: T,
+    ) -> Result<Get<'_, T>> {
+        let operation = Operation { op, class: T::CLASS };
+        let (before, pending) =
+            self.rma().fetch(ptr.address(), operation, operand.to_word(), expected.to_word())?;
+        Ok(Get { worker: self.worker(), value: T::from_word(before), pending })
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn finish_access<T: Pod>(&self, started: Get<'_, T>) -> Result<T> {
+        let before = started.wait();
+        self.worker().keep_moving();
+        before
+    }
+
+    #[track_caller]
+    fn atomic_each<T: Atomic>(
+        &self,
+        op: u32,
+        each: impl ExactSizeIterator<Item = (GlobalPtr<T>, T, T)>,
+    ) -> Result<Vec<T>> {
+        let full =
+            |()| Error::new(ErrorKind::Limit, format!("there is no memory for {} results", each.len()));
+        let mut befores = bytemuck::try_zeroed_vec(each.len()).map_err(full)?;
+        let each =
+            each.map(|(ptr, expected, operand)| (ptr.address(), [operand.to_word(), expected.to_word()]));
+        self.rma().fetch_each(Operation { op, class: T::CLASS }, each, &mut befores)?;
+        self.worker().keep_moving();
+        Ok(befores)
     }
 }

@@ -1,5 +1,6 @@
 //! Waiting for accesses: this rank's own, and other ranks' to its memory.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 
 use amlink_nic::Span;
@@ -8,7 +9,7 @@ use bytemuck::Pod;
 use crate::{Get, GlobalPtr, Rank, Result};
 
 /// Some elements of this rank's own memory, which other ranks may be writing. See [`Rank::wait_for_elements`].
-pub struct Elements<'a, T>(Span<'a>, PhantomData<fn() -> T>);
+pub struct Elements<'a, T>(Span<'a>, PhantomData<fn() -> T>, Option<&'a Cell<String>>);
 
 impl<T: Pod> Elements<'_, T> {
     /// What the element holds now, unless the index is past the end.
@@ -19,6 +20,13 @@ impl<T: Pod> Elements<'_, T> {
             self.0.read(index * size_of::<T>(), bytemuck::bytes_of_mut(&mut value));
             value
         })
+    }
+
+    /// Gives a report of a deadlock some words to add about this wait, such as ", of which 8 bytes have come". They are made
+    /// only once the wait has lasted a while.
+    #[inline]
+    pub fn set_detail(&self, detail: impl FnOnce() -> String) {
+        self.2.inspect(|kept| kept.set(detail()));
     }
 }
 
@@ -37,6 +45,16 @@ impl Rank {
         self.rma().complete()
     }
 
+    /// Makes the next [`Rank::complete`] also wait until the messages that this rank's own thread has sent to `to` so far have
+    /// run. It is for a library whose handlers access global memory.
+    ///
+    /// # Errors
+    /// [`ErrorKind::OutOfRange`](crate::ErrorKind::OutOfRange) if there is no such rank.
+    #[inline]
+    pub fn include_in_complete(&self, to: usize) -> Result<()> {
+        self.rma().include(to)
+    }
+
     /// Polls once, and returns whether [`Rank::complete`] would not wait.
     #[track_caller]
     pub fn is_complete(&self) -> Result<bool> {
@@ -50,7 +68,7 @@ impl Rank {
     #[inline]
     #[track_caller]
     pub fn completion(&self, to: usize) -> Result<Get<'_, ()>> {
-        Ok(Get { value: (), pending: self.rma().start_flush(to)? })
+        Ok(Get { worker: self.worker(), value: (), pending: self.rma().start_flush(to)? })
     }
 
     /// Waits until an element of this rank's own memory satisfies `holds`, which may make no call, and returns it.
@@ -81,6 +99,11 @@ impl Rank {
         count: usize,
         mut look: impl FnMut(Elements<'_, T>) -> Option<R>,
     ) -> Result<R> {
-        self.rma().wait_for(what, ptr.address(), count, |span| look(Elements(span, PhantomData)))
+        self.rma().wait_for(what, ptr.address(), count, |span, waiter| {
+            let detail = Cell::default();
+            let found = look(Elements(span, PhantomData, waiter.wants_detail().then_some(&detail)));
+            waiter.set_detail(|| detail.into_inner());
+            found
+        })
     }
 }

@@ -41,7 +41,7 @@ impl Rank {
     /// [`ErrorKind::Limit`], on every rank, if the job's segments would exceed a host's memory, or `ulimit -f`.
     #[track_caller]
     pub fn segment<T: Pod>(&self, len: usize) -> Result<Segment<T>> {
-        self.named_segment(len, &format!("{len} elements"))
+        self.allocate(len, &format!("the segment of {len} elements"))
     }
 
     /// Collective. [`Rank::segment`] for a library that lays an array out in it. Ranks must also agree on a `description` such
@@ -51,9 +51,14 @@ impl Rank {
     /// As [`Rank::segment`].
     #[track_caller]
     pub fn named_segment<T: Pod>(&self, len: usize, description: &str) -> Result<Segment<T>> {
+        self.allocate(len, &format!("the array of {description}"))
+    }
+
+    #[track_caller]
+    fn allocate<T: Pod>(&self, len: usize, name: &str) -> Result<Segment<T>> {
         Ok(Segment {
             key: self.job().key,
-            id: self.rma().allocate::<T>(len, description)?,
+            id: self.rma().allocate::<T>(&self.world().0, len, name)?,
             len,
             _type: PhantomData,
         })
@@ -77,7 +82,7 @@ impl Rank {
     /// [`ErrorKind::Stale`].
     #[track_caller]
     pub fn free<T>(&self, segment: Segment<T>) -> Result<()> {
-        self.rma().free(self.number_of(&segment)?)
+        self.rma().free(&self.world().0, self.number_of(&segment)?)
     }
 
     /// Collective. Completes this rank's accesses, and lends it its own part of a segment as a plain slice.
@@ -86,13 +91,28 @@ impl Rank {
     /// stay reachable, and `visit` may make any other call. What it writes is published when this returns.
     #[track_caller]
     pub fn with_part<T: Pod, R>(&self, segment: &Segment<T>, visit: impl FnOnce(&mut [T]) -> R) -> Result<R> {
-        self.rma().with_part(self.number_of(segment)?, |part| visit(bytemuck::cast_slice_mut(part)))
+        self.rma().with_part(&self.world().0, self.number_of(segment)?, |part| {
+            visit(bytemuck::cast_slice_mut(part))
+        })
+    }
+
+    /// Collective. A read-only phase: completes this rank's accesses, and lends it its own part of a segment as a plain slice.
+    ///
+    /// Meanwhile all ranks and handlers can still read the segment, and a put or an atomic operation gives [`ErrorKind::Stale`].
+    #[track_caller]
+    pub fn with_part_read_only<T: Pod, R>(
+        &self,
+        segment: &Segment<T>,
+        visit: impl FnOnce(&[T]) -> R,
+    ) -> Result<R> {
+        self.rma()
+            .read_part(&self.world().0, self.number_of(segment)?, |part| visit(bytemuck::cast_slice(part)))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use amlink_engine::record::FIRST_CHUNK;
+    use amlink_engine::record::FIRST_OF_TEAM;
 
     use crate::{AtomicOp, ErrorKind, Result};
 
@@ -101,9 +121,9 @@ mod tests {
         crate::testing::job(2, |rank| {
             let (peer, kept, freed) = (1 - rank.id(), rank.segment::<u64>(1)?, rank.segment::<u64>(1)?);
             rank.free(freed)?;
-            for start in [FIRST_CHUNK - 3, u32::MAX - (1 << 16) - 70] {
+            for start in [FIRST_OF_TEAM - 3, u32::MAX - (1 << 20) - (1 << 16) - 70] {
                 rank.runtime.memory.segments.borrow_mut().skip_to(start);
-                for value in 0..if start < FIRST_CHUNK { 70 } else { 68 } {
+                for value in 0..if start < FIRST_OF_TEAM { 70 } else { 68 } {
                     let place = rank.segment::<u64>(1)?;
                     rank.put(place.at(peer, 0), value)?;
                     rank.update(place.at(peer, 0), AtomicOp::Add, 1)?;

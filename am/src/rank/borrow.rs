@@ -15,9 +15,8 @@ impl Rank {
 
     /// Takes state back from the handlers. A message for a handler that uses it then fails the job.
     pub fn take<T: 'static>(&self, state: State<T>) -> Result<T> {
-        self.handlers("`take`", |handlers| {
-            handlers.states.remove(state).inspect(|_| handlers.loans.end(state.serial))
-        })
+        let value = self.handlers("`take`", |handlers| handlers.take_state(state.name()))?;
+        Ok(*value.downcast().expect("a state keeps its type"))
     }
 
     /// Borrows state, while no handler runs.

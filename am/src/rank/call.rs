@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use amlink_engine::progress::call::Call;
 use amlink_engine::progress::step::InHandler;
+use amlink_engine::progress::worker::Worker;
 use amlink_engine::record::{Payload, Tag, kind};
 use bytemuck::Pod;
 
 use super::Rank;
 #[cfg(doc)]
 use crate::ErrorKind;
+use crate::future::completion::completion;
 use crate::handlers::message::{Message, Slice};
 use crate::{Handler, Result, SliceHandler};
 
-/// A call whose reply has not been collected. Dropping it discards the reply; the handler still runs.
+/// A call whose reply has not been collected. It can be waited for or awaited. Dropping it discards the reply; the handler still runs.
 #[must_use = "wait for the reply, or use `send`"]
 #[derive(Debug)]
 #[doc(alias("request", "future"))]
@@ -76,7 +78,7 @@ impl<R: Message> Pending<'_, R> {
     ///
     /// # Errors
     /// [`ErrorKind::NoReply`] if the handler dropped its [`Reply`](crate::Reply); [`ErrorKind::Encoding`] if serde
-    /// refuses the reply.
+    /// refuses the reply; and any error that the handler [returned](Rank::try_handler).
     #[inline]
     #[track_caller]
     pub fn wait(self) -> Result<R> {
@@ -85,7 +87,17 @@ impl<R: Message> Pending<'_, R> {
     }
 }
 
-impl<R> Pending<'_, R> {
+completion!(Pending<R: Message> -> R);
+
+impl<'r, R> Pending<'r, R> {
+    fn worker(&self) -> &'r Worker {
+        self.call.worker()
+    }
+
+    fn end(&self) -> impl Future<Output = Result<()>> {
+        self.call.arrival()
+    }
+
     /// Polls once, and returns whether the reply is here, so that [`Pending::wait`] would not wait.
     pub fn test(&self) -> Result<bool> {
         self.call.test()

@@ -3,6 +3,7 @@
 use amlink_engine::collective::barrier::{CallSignature, Purpose};
 
 use super::Rank;
+use super::resources::quiesce;
 use crate::{Result, States};
 
 impl Rank {
@@ -13,12 +14,14 @@ impl Rank {
     /// [`Rank::quiesce_with`] avoids that.
     #[track_caller]
     pub fn quiesce(&self) -> Result<()> {
-        self.runtime.quiesce(CallSignature::new(Purpose::Quiesce)).map(drop)
+        self.world().quiesce()
     }
 
     /// Collective. [`Rank::quiesce`], then borrows state as [`Rank::with`] does, before any later message runs.
     #[track_caller]
     pub fn quiesce_with<S: States, T>(&self, states: S, visit: impl FnOnce(S::Refs<'_>) -> T) -> Result<T> {
-        self.lend_states(&mut *self.runtime.quiesce(CallSignature::new(Purpose::Quiesce))?, states, visit)
+        quiesce(&self.world().0, CallSignature::new(Purpose::Quiesce), |engine| {
+            self.lend_states(engine, states, visit)
+        })
     }
 }

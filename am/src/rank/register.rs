@@ -1,37 +1,11 @@
-//! Registering handlers.
+//! Registering the whole job's handlers.
 
-use std::hash::{DefaultHasher, Hasher};
-use std::io::Read;
-use std::panic::Location;
-use std::sync::OnceLock;
-
-use amlink_engine::collective::barrier::{CallSignature, Purpose};
-use amlink_engine::error::system_error;
-use amlink_engine::locks::lock;
-use amlink_engine::record::MAX_HANDLERS;
 use bytemuck::Pod;
 
 use super::Rank;
-use crate::handlers::handle::Name;
-use crate::handlers::message;
-use crate::handlers::message::{Message, Slice};
-use crate::handlers::protocol::Handlers;
-use crate::{Context, Declared, Error, ErrorKind, Handler, Outcome, Result, SliceHandler, States};
-
-/// Tells builds apart. The first page of an executable holds its build id and the sizes of its segments.
-fn build() -> Result<u64> {
-    static BUILD: OnceLock<Result<u64>> = OnceLock::new();
-    let identify = || {
-        let (file, mut page, mut hasher) =
-            (std::fs::File::open("/proc/self/exe")?, Vec::new(), DefaultHasher::new());
-        file.take(4096).read_to_end(&mut page)?;
-        hasher.write(&page);
-        Ok(hasher.finish())
-    };
-    BUILD
-        .get_or_init(|| identify().map_err(|error| system_error("read this program's build id", &error)))
-        .clone()
-}
+#[cfg(doc)]
+use crate::ErrorKind;
+use crate::{Context, Declared, Handler, HandlerBody, Message, Outcome, Result, Slice, SliceHandler, States};
 
 impl Rank {
     /// Collective. Registers `body` to run for each message, and returns once every rank has done so.
@@ -45,11 +19,9 @@ impl Rank {
     pub fn handler<S: States, M: Message, O: Outcome>(
         &self,
         states: S,
-        body: impl FnMut(S::Refs<'_>, M, &mut Context<'_>) -> O + Send + 'static,
+        body: impl FnMut(S::Refs<'_>, M, &mut Context<'_>) -> O + HandlerBody,
     ) -> Result<Handler<M, O::Reply>> {
-        self.with(states, |_| ())?;
-        let handler = self.declare()?;
-        self.define(handler, states, body).map(|()| handler)
+        self.world().handler(states, body)
     }
 
     /// Collective. [`Rank::handler`] for a plain value with a slice or a string, which arrives borrowed.
@@ -60,11 +32,36 @@ impl Rank {
     pub fn slice_handler<S: States, M: Pod, X: Slice + ?Sized, O: Outcome>(
         &self,
         states: S,
-        body: impl FnMut(S::Refs<'_>, M, &X, &mut Context<'_>) -> O + Send + 'static,
+        body: impl FnMut(S::Refs<'_>, M, &X, &mut Context<'_>) -> O + HandlerBody,
     ) -> Result<SliceHandler<M, X, O::Reply>> {
-        self.with(states, |_| ())?;
-        let handler = self.declare()?;
-        self.define_slice(handler, states, body).map(|()| handler)
+        self.world().slice_handler(states, body)
+    }
+
+    /// Collective. [`Rank::handler`] for a body that can fail. Its caller then gets an error of the same kind and message, and the
+    /// job goes on. If the message was sent one way, the error ends the job. [`Error::other`](crate::Error::other) wraps an error of your own.
+    ///
+    /// # Errors
+    /// As [`Rank::handler`].
+    #[track_caller]
+    pub fn try_handler<S: States, M: Message, O: Outcome>(
+        &self,
+        states: S,
+        body: impl FnMut(S::Refs<'_>, M, &mut Context<'_>) -> Result<O> + HandlerBody,
+    ) -> Result<Handler<M, O::Reply>> {
+        self.world().try_handler(states, body)
+    }
+
+    /// Collective. [`Rank::slice_handler`] for a body that can fail, as in [`Rank::try_handler`].
+    ///
+    /// # Errors
+    /// As [`Rank::handler`].
+    #[track_caller]
+    pub fn try_slice_handler<S: States, M: Pod, X: Slice + ?Sized, O: Outcome>(
+        &self,
+        states: S,
+        body: impl FnMut(S::Refs<'_>, M, &X, &mut Context<'_>) -> Result<O> + HandlerBody,
+    ) -> Result<SliceHandler<M, X, O::Reply>> {
+        self.world().try_slice_handler(states, body)
     }
 
     /// Makes the name of a handler ahead of its body, so that handlers can name themselves and each other. Every
@@ -72,16 +69,9 @@ impl Rank {
     ///
     /// # Errors
     /// As [`Rank::handler`].
+    #[track_caller]
     pub fn declare<H: Declared>(&self) -> Result<H> {
-        let id = self.declared.get();
-        if id as usize == MAX_HANDLERS {
-            return Err(Error::new(
-                ErrorKind::Limit,
-                format!("a job can declare at most {MAX_HANDLERS} handlers"),
-            ));
-        }
-        self.declared.set(id + 1);
-        Ok(H::named(Name { key: self.job().key, id }))
+        self.world().declare()
     }
 
     /// Collective. Gives a declared handler its body, as [`Rank::handler`] does.
@@ -93,17 +83,9 @@ impl Rank {
         &self,
         handler: Handler<M, O::Reply>,
         states: S,
-        mut body: impl FnMut(S::Refs<'_>, M, &mut Context<'_>) -> O + Send + 'static,
+        body: impl FnMut(S::Refs<'_>, M, &mut Context<'_>) -> O + HandlerBody,
     ) -> Result<()> {
-        self.install(
-            handler,
-            states,
-            #[inline(always)]
-            move |refs, payload, cx| {
-                body(refs, M::decode(payload)?, cx).deliver(cx);
-                Ok(())
-            },
-        )
+        self.world().define(handler, states, body)
     }
 
     /// Collective. Gives a declared slice handler its body, as [`Rank::slice_handler`] does.
@@ -115,18 +97,37 @@ impl Rank {
         &self,
         handler: SliceHandler<M, X, O::Reply>,
         states: S,
-        mut body: impl FnMut(S::Refs<'_>, M, &X, &mut Context<'_>) -> O + Send + 'static,
+        body: impl FnMut(S::Refs<'_>, M, &X, &mut Context<'_>) -> O + HandlerBody,
     ) -> Result<()> {
-        self.install(
-            handler,
-            states,
-            #[inline(always)]
-            move |refs, payload, cx| {
-                let (value, items) = message::split::<M, X>(payload)?;
-                body(refs, value, &items, cx).deliver(cx);
-                Ok(())
-            },
-        )
+        self.world().define_slice(handler, states, body)
+    }
+
+    /// Collective. Gives a declared handler a body that can fail, as [`Rank::try_handler`] does.
+    ///
+    /// # Errors
+    /// As [`Rank::define`].
+    #[track_caller]
+    pub fn try_define<S: States, M: Message, O: Outcome>(
+        &self,
+        handler: Handler<M, O::Reply>,
+        states: S,
+        body: impl FnMut(S::Refs<'_>, M, &mut Context<'_>) -> Result<O> + HandlerBody,
+    ) -> Result<()> {
+        self.world().try_define(handler, states, body)
+    }
+
+    /// Collective. The same for a declared slice handler.
+    ///
+    /// # Errors
+    /// As [`Rank::define`].
+    #[track_caller]
+    pub fn try_define_slice<S: States, M: Pod, X: Slice + ?Sized, O: Outcome>(
+        &self,
+        handler: SliceHandler<M, X, O::Reply>,
+        states: S,
+        body: impl FnMut(S::Refs<'_>, M, &X, &mut Context<'_>) -> Result<O> + HandlerBody,
+    ) -> Result<()> {
+        self.world().try_define_slice(handler, states, body)
     }
 
     /// Collective. Waits as [`Rank::quiesce`] does, and then drops a handler's closure. A message sent to it later
@@ -136,55 +137,20 @@ impl Rank {
     /// [`ErrorKind::Stale`] if it has no body.
     #[track_caller]
     pub fn drop_handler(&self, handler: impl Declared) -> Result<()> {
-        let Name { key, id } = handler.name();
-        self.worker().check_key(key)?;
-        let detail = format_args!("number {id}");
-        let closure = self
-            .runtime
-            .quiesce(CallSignature::about(Purpose::Unregister, id.into(), detail))?
-            .open::<Handlers>()?
-            .0
-            .table
-            .remove(id);
-        closure.map(drop).ok_or_else(|| Error::new(ErrorKind::Stale, format!("handler {id} is not defined")))
-    }
-
-    #[track_caller]
-    fn install<H: Declared, S: States>(
-        &self,
-        handler: H,
-        states: S,
-        body: impl FnMut(S::Refs<'_>, &[u8], &mut Context<'_>) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let Name { key, id } = handler.name();
-        self.worker().may_wait("registering a handler")?;
-        self.worker().check_key(key)?;
-        let (types, at, build) = (std::any::type_name::<H>(), Location::caller(), build()?);
-        self.handlers("registering a handler", |handlers| {
-            states.fetch(&mut handlers.states)?;
-            if handlers.table.has(id) {
-                return Err(Error::new(ErrorKind::Stale, format!("handler {id} is already defined")));
-            }
-            handlers.table.install(id, states, body);
-            Ok(())
-        })?;
-        let types = types.trim_start_matches("amlink_am::handlers::handle::");
-        if let Some(profiler) = &self.worker().shared.profiler {
-            lock(&profiler.handlers).name(id, &format!("{}:{} {types}", at.file(), at.line()));
-        }
-        let detail = format_args!("number {id}, a `{types}` of build {build:016x}");
-        self.runtime.barrier(CallSignature::hashed(Purpose::Register, (id, types, at, build), detail))
+        self.world().drop_handler(handler)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use amlink_engine::record::MAX_HANDLERS;
+
+    use crate::{ErrorKind, Handler};
 
     #[test]
     fn the_last_handler_works_and_can_be_defined_again_and_the_next_is_refused() {
         crate::testing::job(2, |rank| {
-            rank.declared.set(MAX_HANDLERS as u32 - 1);
+            rank.worker().handler_numbers.set([MAX_HANDLERS as u32 - 1, MAX_HANDLERS as u32]);
             let last = rank.declare::<Handler<u8, u8>>()?;
             assert_eq!(rank.declare::<Handler<u8>>().unwrap_err().kind(), ErrorKind::Limit);
             (1..3).try_for_each(|factor| {

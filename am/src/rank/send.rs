@@ -60,11 +60,7 @@ impl Rank {
                 self.worker().try_post(key, to, tag, payload)
             }
         });
-        match sent {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(TrySendError::Full(message)),
-            Err(error) => Err(TrySendError::Refused(message, error)),
-        }
+        TrySendError::unless(sent, message)
     }
 
     /// Answers a call that a handler deferred.
@@ -80,9 +76,19 @@ impl Rank {
         Ok(())
     }
 
+    /// The slow path takes the message by value, so that the fast path can keep it in a register.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn post_value<M: Message>(&self, key: u32, to: usize, tag: Tag, message: M) -> Result<()> {
-        self.worker().post_value(key, to, tag, message, M::encode)
+        #[cold]
+        #[inline(never)]
+        #[track_caller]
+        fn slowly<M: Message>(rank: &Rank, key: u32, to: usize, tag: Tag, message: M) -> Result<()> {
+            rank.worker().post_slowly(key, to, tag, Payload::body(&message.encode()?))
+        }
+        if self.worker().push(key, to, tag, Payload::body(&message.encode()?)) {
+            return Ok(());
+        }
+        slowly(self, key, to, tag, message)
     }
 }

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use super::Team;
 use super::reduction::{Reduction, erase};
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 
 /// # Blocking collectives
 ///
@@ -174,5 +174,21 @@ impl Team<'_> {
         receives: &[usize],
     ) -> Result<()> {
         self.block(Plan::uneven(Alltoallv, sends, Some(receives)), input, output, Reducer::NONE)
+    }
+
+    /// [`Team::alltoallv`] for members that do not know what they will get. It returns the blocks and their lengths.
+    #[track_caller]
+    pub fn alltoallv_to_vec<T: Pod>(&self, input: &[T], sends: &[usize]) -> Result<(Vec<T>, Vec<usize>)> {
+        let total = sends.iter().try_fold(0, |sum: usize, &len| sum.checked_add(len));
+        if sends.len() != self.ranks() || total != Some(input.len()) {
+            let (ranks, len) = (self.ranks(), input.len());
+            let message =
+                format!("`alltoallv` needs {ranks} lengths that add up to the {len} elements of its input");
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        let mut receives = vec![0; self.ranks()];
+        self.alltoall(sends, &mut receives)?;
+        let mut output = vec![T::zeroed(); receives.iter().sum()];
+        self.alltoallv(input, sends, &mut output, &receives).map(|()| (output, receives))
     }
 }

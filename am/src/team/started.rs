@@ -13,6 +13,7 @@ use bytemuck::Pod;
 
 use super::Team;
 use super::reduction::{Reduction, combiner};
+use crate::future::completion::completion;
 use crate::{Error, ErrorKind, Result};
 
 /// A collective that is under way. With offload it goes on while the rank computes. Dropping this discards the
@@ -42,6 +43,20 @@ impl<T: Pod> Started<'_, T> {
         let output = self.started.wait(self.worker)?;
         std::mem::forget(self);
         Ok(output.end().and_then(Loan::into_vec).expect("it was started with such a vector"))
+    }
+}
+
+completion!(Started<T: Pod> -> Vec<T>);
+
+impl<'r, T> Started<'r, T> {
+    fn worker(&self) -> &'r Worker {
+        self.worker
+    }
+
+    fn end(&self) -> impl Future<Output = Result<()>> {
+        std::future::poll_fn(|cx| {
+            self.worker.poll_completion(cx.waker(), |engine, waker| self.started.poll(engine, waker))
+        })
     }
 }
 

@@ -68,7 +68,7 @@ fn ranks_that_disagree_are_named_with_the_difference() {
         _ => rank.handler((), |(), _: u16, _| ()).map(drop),
     });
     three.fails(&["5 elements", "6 elements"], |rank| rank.segment::<u8>(5 + rank.id()).map(drop));
-    three.fails(&["segment 1", "segment 2"], |rank| {
+    three.fails(&[concat!("(the segment of 1 elements from ", file!())], |rank| {
         rank.free([rank.segment::<u8>(1)?, rank.segment(1)?][rank.id() % 2])
     });
 }

@@ -4,12 +4,16 @@ mod calls;
 mod collectives;
 mod failures;
 mod flow;
+mod futures;
 mod jobs;
 mod memory;
 mod messages;
 mod offload;
 mod quiescence;
 mod regions;
+mod resources;
 mod state;
 #[path = "../suite/mod.rs"]
 mod suite;
+mod teams;
+mod threads;

@@ -92,7 +92,7 @@ fn bad_pointers_are_refused_with_the_value_and_the_limit() {
         refused(
             rank.put(far + 10, 1),
             ErrorKind::OutOfRange,
-            "element 10 is outside segment 1, which has 10",
+            concat!("which has 10, of the segment of 10 elements from ", file!()),
         );
         refused(rank.read(far - 1), ErrorKind::OutOfRange, "element -1");
         refused(rank.put_slice(far + 8, &[1; 3]), ErrorKind::OutOfRange, "3 elements from 8");

@@ -63,12 +63,12 @@ fn a_handler_can_be_registered_and_dropped_in_mid_job() {
 
 #[test]
 fn a_message_for_a_handler_or_state_that_is_gone_fails_the_job() {
-    suite(1).fails(&["cannot run handler 0 for rank 0", "dropped"], |rank| {
+    suite(1).fails(&[concat!("cannot run the handler from ", file!()), "for rank 0", "dropped"], |rank| {
         let gone = rank.handler((), |(), (), _| ())?;
         rank.drop_handler(gone)?;
         rank.send(gone, 0, ())
     });
-    suite(1).fails(&["cannot run handler 0", "taken back"], |rank| {
+    suite(1).fails(&["cannot run the handler from", "taken back"], |rank| {
         let state = rank.state(0)?;
         let touch = rank.handler(state, |_, (), _| ())?;
         rank.take(state)?;

@@ -44,6 +44,10 @@ pub enum Purpose {
     Free,
     BeginSlices,
     EndSlices,
+    BeginReading,
+    Create,
+    /// A signature has room for no further purpose.
+    Release,
 }
 
 impl Purpose {
@@ -59,8 +63,11 @@ impl Purpose {
             Self::Unregister => "the dropping of a handler",
             Self::Allocate => "the allocation of a segment",
             Self::BeginSlices => "the start of `with_local` or `with_part`",
-            Self::EndSlices => "the end of `with_local` or `with_part`",
+            Self::BeginReading => "the start of a read-only phase",
+            Self::EndSlices => "the end of `with_local`, `with_part` or a read-only phase",
             Self::Free => "the freeing of a segment",
+            Self::Create => "the creation of a distributed object",
+            Self::Release => "the freeing of a distributed object",
         }
     }
 }
@@ -98,8 +105,17 @@ impl<'a> CallSignature<'a> {
     }
 
     #[inline]
-    fn signature(&self) -> u64 {
+    pub(super) fn signature(&self) -> u64 {
         self.subject << 4 | self.purpose as u64
+    }
+}
+
+impl std::fmt::Display for CallSignature<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &*self.detail.to_string() {
+            "" => write!(f, "{} at {}", self.purpose.name(), self.at),
+            detail => write!(f, "{} ({detail}) at {}", self.purpose.name(), self.at),
+        }
     }
 }
 
@@ -315,10 +331,7 @@ impl Barrier {
         [first, mismatched]: [usize; 2],
         mut held: Option<&mut Engine>,
     ) -> Result<Error> {
-        let detail = Some(signature.detail.to_string())
-            .filter(|text| !text.is_empty())
-            .map(|text| format!(" ({text})"));
-        let mine = format!("{}{} at {}", signature.purpose.name(), detail.unwrap_or_default(), signature.at);
+        let mine = signature.to_string();
         let (job, network, mut text) = (&worker.shared.job, self.network(worker), mine.clone().into_bytes());
         text.resize(FLAG_DATA_BYTES, 0);
         if let Some(network) = network.filter(|_| worker.id == mismatched && !job.is_near(first)) {

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::barrier::{Barrier, BarrierState, CallSignature};
 use crate::Result;
 use crate::job::context::JobContext;
-use crate::locks::try_lock;
+
 use crate::progress::step::Engine;
 use crate::progress::wait::{Wait, Waiter};
 use crate::progress::worker::Worker;
@@ -21,7 +21,7 @@ use crate::progress::worker::Worker;
 pub struct TerminationCounters {
     pub sent: u64,
     pub consumed: u64,
-    /// Ranks that still had something to send or run.
+    /// Ranks that still had something to send or run. In the first round of [`quiesce`], it counts those with a proposal.
     pub busy: u64,
 }
 
@@ -40,10 +40,13 @@ impl TerminationCounters {
 }
 
 /// Collective. Returns the engine as it was when the job was quiet.
+///
+/// If every rank has a `proposal`, all run theirs first, so it can be a collective. Finding that out costs no further round.
 pub fn quiesce<'w>(
     worker: &'w Worker,
     barrier: &Barrier,
     signature: CallSignature<'_>,
+    mut proposal: Option<&mut dyn FnMut() -> Result<()>>,
 ) -> Result<amlink_nic::Guard<'w, Engine>> {
     worker.may_wait(signature.purpose.name())?;
     loop {
@@ -57,7 +60,12 @@ pub fn quiesce<'w>(
                 Ok(mine)
             },
         )?;
-        let first = barrier.count(worker, signature, bytemuck::bytes_of(&mine), None)?;
+        let vote = TerminationCounters { busy: proposal.is_some().into(), ..mine };
+        let first = barrier.count(worker, signature, bytemuck::bytes_of(&vote), None)?;
+        if let Some(proposal) = proposal.take_if(|_| first.busy == worker.ranks as u64) {
+            proposal()?;
+            continue;
+        }
         if first.sent != first.consumed {
             continue;
         }
@@ -74,7 +82,7 @@ pub fn quiesce<'w>(
 /// This rank's counters, unless it has something left to send or run.
 fn counters(worker: &Worker, engine: &mut Engine) -> Option<TerminationCounters> {
     let [by_handlers, consumed] = engine.positions_if_idle()?;
-    let by_threads = try_lock(&worker.shared.threads)?.position();
+    let by_threads = worker.shared.threads.position_if_idle()?;
     Some(TerminationCounters {
         sent: worker.lane.position().wrapping_add(by_handlers).wrapping_add(by_threads),
         consumed,

@@ -44,7 +44,7 @@ impl Signature {
 
     /// The signature as the subject of a wait, for reports of deadlocks.
     pub fn subject(self) -> Option<WaitSubject> {
-        Some((self.0, |word| Self(word).to_string()))
+        Some((self.0, |word, f| fmt::Display::fmt(&Self(word), f)))
     }
 
     fn is_uneven(collective: Collective) -> bool {

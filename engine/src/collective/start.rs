@@ -1,6 +1,7 @@
 //! Starting a collective by messages, and collectives on loans whose types are known only at run time.
 
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use amlink_collective::{Call, Schedule};
 
@@ -49,6 +50,11 @@ pub struct Started {
 impl Started {
     pub fn completion(self, engine: &mut Engine) -> Result<Option<&mut Completion>> {
         Ok(engine.open::<CollectiveEngine>()?.0.completion(self.key))
+    }
+
+    /// As [`Completion::poll`].
+    pub fn poll(self, engine: &mut Engine, waker: &Waker) -> Result<Poll<()>> {
+        Ok(self.completion(engine)?.map_or(Poll::Ready(()), |completion| completion.poll(waker)))
     }
 
     /// The output, once the collective is finished here.

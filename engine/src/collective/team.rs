@@ -182,6 +182,11 @@ impl Team<'_> {
         self.membership.is_none()
     }
 
+    /// What tells it from this rank's other teams.
+    pub fn serial(&self) -> u64 {
+        self.membership().serial
+    }
+
     /// This rank's number in the team.
     #[inline]
     pub fn id(&self) -> usize {

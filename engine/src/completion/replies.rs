@@ -6,15 +6,42 @@
 use std::task::{Poll, Waker};
 
 use crate::completion::Completion;
-use crate::record::{ANSWERED, DROPPED, Tag, kind, split_words};
+use crate::record::{ANSWERED, DROPPED, FAILED, MAX_CALLS, Tag, split_words};
+use crate::{Error, ErrorKind, Result};
 
 /// A slot keeps a buffer up to this size for its next reply.
 const MAX_KEPT_BYTES: usize = 256;
 
+/// The payload of a reply that has [`FAILED`].
+#[cold]
+pub fn encode_failure(error: &Error) -> Vec<u8> {
+    [&[error.kind() as u8], error.to_string().as_bytes()].concat()
+}
+
+/// The answer in a reply from `peer`, or the error that it stands for.
+#[inline]
+pub fn open(outcome: u32, payload: &[u8], peer: usize) -> Result<&[u8]> {
+    #[cold]
+    fn failure(outcome: u32, payload: &[u8], peer: usize) -> Error {
+        match (outcome, payload) {
+            (FAILED, [kind, text @ ..]) => {
+                Error::new(ErrorKind::of_code((*kind).into()), String::from_utf8_lossy(text))
+            }
+            _ => Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")),
+        }
+    }
+    if matches!(outcome, DROPPED | FAILED) { Err(failure(outcome, payload, peer)) } else { Ok(payload) }
+}
+
+#[cold]
+pub fn too_many_calls() -> Error {
+    Error::new(ErrorKind::Limit, format!("{MAX_CALLS} calls and gets are outstanding, which is the limit"))
+}
+
 #[derive(Default)]
 struct Slot {
     completion: Completion,
-    dropped: bool,
+    outcome: u32,
     bytes: Vec<u8>,
 }
 
@@ -41,17 +68,17 @@ impl Replies {
     #[cold]
     fn accept_watched_word(&mut self, payload: &[u8]) {
         let ([ticket], word) = split_words(payload);
-        self.accept(Tag::new(kind::REPLY, ANSWERED, ticket as u32), word);
+        self.accept(Tag::reply(ANSWERED, ticket as u32), word);
     }
 
     #[inline]
     pub fn accept(&mut self, tag: Tag, payload: &[u8]) {
-        if let (Ok(word), 0) = (payload.try_into(), self.watched) {
+        if let (Ok(word), 0, ANSWERED) = (payload.try_into(), self.watched, tag.outcome()) {
             return self.log.push([tag.token().into(), u64::from_ne_bytes(word)]);
         }
         let slot = self.slot(tag.token());
         let was_watched = slot.completion.waker.is_some();
-        slot.dropped = tag.target() == DROPPED;
+        slot.outcome = tag.outcome();
         slot.bytes.extend_from_slice(payload);
         slot.completion.complete();
         self.watched -= usize::from(was_watched);
@@ -89,22 +116,22 @@ impl Words {
         replies.slot(ticket).completion.poll(waker)
     }
 
-    /// Frees a ticket whose reply has arrived. `read` gets `None` if the handler dropped the reply.
+    /// Frees a ticket whose reply has arrived. `read` gets its outcome and its payload.
     #[inline]
     pub fn take<T>(
         &mut self,
         replies: &mut Replies,
         ticket: u32,
-        read: impl FnOnce(Option<&[u8]>) -> T,
+        read: impl FnOnce(u32, &[u8]) -> T,
     ) -> Option<T> {
         if !self.has(replies, ticket) {
             return None;
         }
         if let Some(word) = self.take_word(ticket) {
-            return Some(read(Some(&word)));
+            return Some(read(ANSWERED, &word));
         }
         let slot = &mut replies.slots[ticket as usize];
-        let value = read((!slot.dropped).then_some(&slot.bytes));
+        let value = read(slot.outcome, &slot.bytes);
         slot.completion = Completion::default();
         slot.bytes.clear();
         slot.bytes.shrink_to(MAX_KEPT_BYTES);
@@ -135,13 +162,16 @@ mod tests {
         let waker = Waker::from(wakes.clone());
         assert!([0, 1, 1, 2].iter().all(|&ticket| words.poll(&mut replies, ticket, &waker).is_pending()));
         replies.accept_word(bytemuck::bytes_of(&[0u64, u64::from_ne_bytes([7; 8])]));
-        replies.accept(Tag::new(kind::REPLY, ANSWERED, 1), &[8; 8]);
-        replies.accept(Tag::new(kind::REPLY, DROPPED, 2), &[]);
+        replies.accept(Tag::reply(ANSWERED, 1), &[8; 8]);
+        replies.accept(Tag::reply(DROPPED, 2), &[]);
         assert!(words.poll(&mut replies, 1, &waker).is_ready());
-        let taken = [0, 1, 2]
-            .map(|ticket| words.take(&mut replies, ticket, |bytes| bytes.map(<[u8]>::to_vec)).unwrap());
+        let taken = [0, 1, 2].map(|ticket| {
+            words
+                .take(&mut replies, ticket, |outcome, bytes| open(outcome, bytes, 0).ok().map(<[u8]>::to_vec))
+                .unwrap()
+        });
         assert_eq!((taken, wakes.0.load(Relaxed)), ([Some(vec![7; 8]), Some(vec![8; 8]), None], 3));
-        replies.accept(Tag::new(kind::REPLY, ANSWERED, 1), &[9; 8]);
+        replies.accept(Tag::reply(ANSWERED, 1), &[9; 8]);
         assert_eq!(replies.log.len(), 1);
     }
 }

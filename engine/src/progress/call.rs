@@ -1,14 +1,13 @@
 //! Calls: records that get a reply. A ticket ties the reply to its call.
 
-use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::step::{Engine, InHandler};
 use super::wait::Wait;
 use super::worker::Worker;
-use crate::completion::replies::Words;
+use crate::Result;
+use crate::completion::replies::{self, Words, too_many_calls};
 use crate::record::MAX_CALLS;
-use crate::{Error, ErrorKind, Result};
 
 /// The numbers by which replies find their calls.
 #[derive(Default)]
@@ -80,7 +79,7 @@ impl Worker {
         if (abandoned.len() > *sweep_at || words.0.len() == MAX_CALLS) && !InHandler::now() {
             let replies = &mut self.engine().dispatch.replies;
             free.extend(
-                abandoned.extract_if(.., |&mut ticket| words.take(replies, ticket, |_| ()).is_some()),
+                abandoned.extract_if(.., |&mut ticket| words.take(replies, ticket, |_, _| ()).is_some()),
             );
             *sweep_at = 2 * abandoned.len() + 64;
         }
@@ -88,10 +87,7 @@ impl Worker {
             return Ok(ticket);
         }
         if words.0.len() == MAX_CALLS {
-            return Err(Error::new(
-                ErrorKind::Limit,
-                format!("{MAX_CALLS} calls and gets are outstanding, which is the limit"),
-            ));
+            return Err(too_many_calls());
         }
         words.0.push(None);
         Ok(words.0.len() as u32 - 1)
@@ -120,9 +116,22 @@ impl<'w> Call<'w> {
         Ok(self.worker.has_reply(&mut self.worker.engine(), self.ticket()))
     }
 
-    /// As [`crate::completion::Completion::poll`].
-    pub fn poll(&self, engine: &mut Engine, waker: &Waker) -> Poll<()> {
-        self.worker.tickets.borrow_mut().words.poll(&mut engine.dispatch.replies, self.ticket(), waker)
+    /// Completes when the reply is here.
+    pub fn arrival(&self) -> impl Future<Output = Result<()>> {
+        std::future::poll_fn(|cx| {
+            self.worker.poll_completion(cx.waker(), |engine, waker| {
+                Ok(self.worker.tickets.borrow_mut().words.poll(
+                    &mut engine.dispatch.replies,
+                    self.ticket(),
+                    waker,
+                ))
+            })
+        })
+    }
+
+    #[inline(always)]
+    pub fn worker(&self) -> &'w Worker {
+        self.worker
     }
 
     #[inline(always)]
@@ -179,11 +188,11 @@ impl<'w> Call<'w> {
     #[track_caller]
     fn wait_on_engine<T>(self, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
         let (worker, ticket, peer) = (self.worker, self.ticket(), self.peer());
-        let dropped =
-            || Err(Error::new(ErrorKind::NoReply, format!("the handler at rank {peer} dropped its reply")));
         let mut take = |engine: &mut Engine| {
-            let (words, replies) = (&mut worker.tickets.borrow_mut().words, &mut engine.dispatch.replies);
-            words.take(replies, ticket, |bytes| bytes.map_or_else(dropped, &mut read))
+            let words = &mut worker.tickets.borrow_mut().words;
+            words.take(&mut engine.dispatch.replies, ticket, |outcome, payload| {
+                replies::open(outcome, payload, peer).and_then(&mut read)
+            })
         };
         let reply = match worker.glance(&mut take).flatten() {
             Some(reply) => reply,

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use amlink_nic::ProgressRequest;
 use amlink_offload::{Presence, WakeAccount, follow_up_time};
+use smallvec::SmallVec;
 
 use super::lane::Lane;
 use super::wait::{Role, Wait};
@@ -196,7 +197,7 @@ impl Blocked<'_> {
         let Self { shared, lane, engine, wait } = *self;
         let (job, request) = (&shared.job, ProgressRequest { hops: HOPS, follow_ups });
         let (free_engine, threads) =
-            (engine.is_none().then(|| shared.try_engine_for(lane)).flatten(), try_lock(&shared.threads));
+            (engine.is_none().then(|| shared.try_engine_for(lane)).flatten(), try_lock(&shared.threads.lane));
         let engine = engine.or(free_engine.as_deref());
         let is_in_the_way = |peer: usize| {
             lane.has_unread(peer)
@@ -223,6 +224,24 @@ impl Blocked<'_> {
         }
         woke
     }
+}
+
+/// Wakes the co-processors of the ranks that have records of the threads' lane to read, or a backlog to send. With `own`, this
+/// rank's is among them.
+pub(super) fn request_for_threads(shared: &SharedState, own: bool) {
+    let (job, request) = (&shared.job, ProgressRequest { hops: HOPS, follow_ups: max_follow_ups(shared) });
+    let lane = try_lock(&shared.threads.lane);
+    let is_in_the_way = |&peer: &usize| match peer == job.rank {
+        true => own,
+        false => {
+            lane.as_ref().is_none_or(|lane| lane.has_unread(peer)) || job.shm.has_backlog(peer).load(Relaxed)
+        }
+    };
+    let peers =
+        SmallVec::<[usize; 16]>::from_iter(job.shm.node().members().iter().copied().filter(is_in_the_way));
+    drop(lane);
+    wake_absent(shared, peers.into_iter(), request);
+    job.node_network().map(|network| network.request_progress(None, request));
 }
 
 /// For a co-processor that has served a request: the peer that made it may be waiting for what the handlers have forwarded.

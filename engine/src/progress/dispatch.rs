@@ -6,13 +6,14 @@ use amlink_nic::{Lane, ReceiveQueue, Taken};
 
 use crate::Result;
 use crate::completion::replies::Replies;
+use crate::completion::thread_replies::ThreadReplies;
 use crate::locks::lock;
 use crate::outbox::Outbox;
 use crate::outbox::assembly::Assembly;
 use crate::profiler::Profiler;
 use crate::profiler::handlers::{Batch, Before};
 use crate::protocol::{ProtocolContext, ProtocolState, Protocols};
-use crate::record::{Tag, WORD, kind, split_words};
+use crate::record::{Caller, Tag, WORD, kind, split_words};
 
 /// A ring's share of one step ends after this many of its bytes, or one long record.
 const SHARE_BYTES: u64 = 16 << 10;
@@ -25,6 +26,7 @@ pub struct DispatchState {
     pub protocols: Protocols,
     pub state: ProtocolState,
     pub replies: Replies,
+    pub thread_replies: Arc<ThreadReplies>,
     pub profiler: Option<Arc<Profiler>>,
     pub by_coprocessor: bool,
 }
@@ -64,11 +66,19 @@ impl DispatchState {
                     );
                 }
                 _ if long => queue.take(|payload| outcome = self.run(tag, payload, sender, outbox)),
+                kind::REPLY if tag.caller() != Caller::Program => {
+                    queue.take(|payload| outcome = self.run(tag, payload, sender, outbox))
+                }
                 kind::REPLY => {
                     queue.take_each(
                         #[inline(always)]
                         |tag, payload| match Tag(tag) {
-                            tag if tag.kind() != kind::REPLY || tag.target() == WORD => Taken::No,
+                            tag if tag.kind() != kind::REPLY
+                                || tag.target() == WORD
+                                || tag.caller() != Caller::Program =>
+                            {
+                                Taken::No
+                            }
                             tag => (self.replies.accept(tag, payload), Taken::Yes).1,
                         },
                     );
@@ -101,11 +111,20 @@ impl DispatchState {
 
     #[inline]
     fn run(&mut self, tag: Tag, payload: &[u8], sender: usize, outbox: &mut Outbox) -> Result<()> {
-        if tag.kind() == kind::REPLY {
-            self.replies.accept(tag, payload);
-            return Ok(());
-        }
-        let (protocol, mut cx) = self.protocols.of_kind(tag.kind(), outbox, &mut self.state)?;
+        let kind = match (tag.kind(), tag.caller()) {
+            (kind::REPLY, Caller::Program) => {
+                self.replies.accept(tag, payload);
+                return Ok(());
+            }
+            (kind::REPLY, Caller::Thread) => {
+                self.thread_replies.accept(tag, payload);
+                return Ok(());
+            }
+            // The protocol that made the call has its continuation.
+            (kind::REPLY, Caller::Handler) => kind::HANDLER_CALL,
+            (kind, _) => kind,
+        };
+        let (protocol, mut cx) = self.protocols.of_kind(kind, outbox, &mut self.state)?;
         protocol.accept(tag, sender, payload, &mut cx)
     }
 

@@ -6,11 +6,11 @@ use amlink_nic::{Outbound, Status};
 
 use super::demand::{Blocked, Demand};
 use super::wait::{Role, Wait};
-use crate::Result;
 use crate::outbox::counts::LaneCounters;
 use crate::outbox::fragments::{Advance, Fragments};
 use crate::progress::shared::SharedState;
 use crate::record::{Payload, Tag};
+use crate::{Error, ErrorKind, Result};
 
 /// Copying this much takes many times as long as a wake-up.
 const LONG_TRANSFER_BYTES: usize = 256 << 10;
@@ -19,6 +19,13 @@ const LONG_TRANSFER_BYTES: usize = 256 << 10;
 /// more than a few rings sends this much for each in between.
 const SENDS_PER_POLL: usize = 256;
 const FEW_RINGS: usize = 8;
+
+/// Refuses a message that is too long to be sent with no wait.
+pub(super) fn check_short(len: usize, limit: usize) -> Result<()> {
+    let refuse =
+        || format!("`try_send` takes at most {limit} bytes with these rings, and the message has {len}");
+    if len > limit { Err(Error::new(ErrorKind::Limit, refuse())) } else { Ok(()) }
+}
 
 pub struct Lane {
     out: Outbound,

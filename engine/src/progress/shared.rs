@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use amlink_nic::{BiasedLock, Guard, ProgressRequest, Sleeper};
@@ -10,6 +10,7 @@ use amlink_offload::{Presence, Step, Stepper};
 use crossbeam_utils::CachePadded;
 
 use super::lane::Lane;
+use super::threads::Threads;
 use super::wait::Role;
 use crate::Offload;
 use crate::completion::Notifier;
@@ -27,6 +28,12 @@ pub trait GlobalLock: Sync {
     fn release_briefly(&self, nap: Option<Duration>);
 }
 
+/// The function that a program in another language is in, and what a report says of its arguments unless the wait knows better.
+pub struct ForeignCall {
+    pub name: &'static str,
+    pub detail: String,
+}
+
 pub struct SharedState {
     pub job: Arc<JobContext>,
     pub offload: Offload,
@@ -36,18 +43,15 @@ pub struct SharedState {
     pub crowded: AtomicBool,
     /// No co-processor reacts to what arrives or is queued, so the rank's own calls keep its queues moving.
     pub self_driven: AtomicBool,
-    /// The lane of the rank's other threads.
-    pub threads: Mutex<Lane>,
-    /// Each of their handles holds a clone.
-    pub handles: Arc<()>,
-    /// The rank is finishing, so those threads may send no more.
-    pub closed: AtomicBool,
+    pub threads: Threads,
     pub health: Health,
     pub notifier: Arc<Notifier>,
     pub profiler: Option<Arc<Profiler>>,
     /// Set if several threads act as the rank's own, one at a time. The rank should then have a thread handle too, or a wait may
     /// be taken for a deadlock.
     pub global_lock: OnceLock<&'static dyn GlobalLock>,
+    /// Set if the program is in another language, so that a wait's source line would be the library's.
+    pub foreign_call: OnceLock<fn() -> ForeignCall>,
     /// Some protocol has deferred callbacks. Only the rank's own thread touches this.
     pub has_deferred: AtomicBool,
     engine: CachePadded<BiasedLock<Engine>>,
@@ -79,11 +83,9 @@ impl SharedState {
             alone: AtomicBool::new(false),
             crowded: AtomicBool::new(true),
             self_driven: AtomicBool::new(true),
-            threads: Mutex::new(threads),
-            handles: Arc::default(),
-            closed: AtomicBool::new(false),
-
+            threads: Threads::new(threads, engine.dispatch.thread_replies.clone()),
             global_lock: OnceLock::new(),
+            foreign_call: OnceLock::new(),
             has_deferred: AtomicBool::new(false),
             engine: BiasedLock::new(engine, offload != Offload::On).into(),
             work: Default::default(),
@@ -146,7 +148,11 @@ impl SharedState {
     /// Runs the step for the holder of the lock.
     #[inline]
     pub fn step_with(&self, engine: &mut Engine) -> Step {
-        let step = engine.step();
+        let has_sent = self.threads.has_backlog() && self.threads.try_send_backlog();
+        let step = match engine.step() {
+            _ if has_sent => Step::Worked,
+            step => step,
+        };
         if step == Step::Worked {
             self.work.steps.store(self.work_done() + 1, Relaxed);
             self.work.handled.store(engine.dispatch.state.handled, Relaxed);
@@ -255,6 +261,14 @@ impl Stepper for SharedState {
 
     fn pass_on(&self, request: ProgressRequest) {
         super::demand::pass_on(self, request);
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.threads.replies.is_awaited()
+    }
+
+    fn request_replies(&self, will_sleep: bool) {
+        self.request_thread_replies(will_sleep);
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use crate::job::context::JobContext;
 use crate::outbox::Outbox;
 use crate::outbox::assembly::Assembly;
 use crate::protocol::{Protocol, ProtocolContext};
-use crate::record::{DROPPED, Payload, Tag, kind};
+use crate::record::{DROPPED, Payload, Tag};
 
 /// A step that consumes less than this has caught up with its senders.
 const CLOSE_BYTES: u64 = 8 << 10;
@@ -137,7 +137,7 @@ impl Engine {
             worked = true;
             for (caller, ticket) in self.dispatch.state.notifier.take() {
                 // This send fails only if the job has ended.
-                let _ = outbox.send(caller, Tag::new(kind::REPLY, DROPPED, ticket), Payload::default());
+                let _ = outbox.send(caller, Tag::reply(DROPPED, ticket), Payload::default());
             }
         }
         for queue in self.inbound.receive_queues() {

@@ -16,7 +16,7 @@ use super::demand::Blocked;
 use super::lane::Lane;
 use super::step::Engine;
 use crate::profiler::Profiler;
-use crate::progress::shared::SharedState;
+use crate::progress::shared::{ForeignCall, SharedState};
 use crate::progress::step::{CLOSE_STEPS, keep_distance};
 use crate::{Offload, Result};
 
@@ -38,7 +38,7 @@ pub enum Role {
 }
 
 /// A word that says more about a wait than its `what` does, and the function that puts the word into text.
-pub type WaitSubject = (u64, fn(u64) -> String);
+pub type WaitSubject = (u64, fn(u64, &mut fmt::Formatter<'_>) -> fmt::Result);
 
 /// What a thread waits for, and where in the program.
 #[derive(Clone, Copy)]
@@ -83,13 +83,26 @@ impl Wait {
     }
 }
 
-impl fmt::Display for Wait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Wait {
+    /// What a report says of it.
+    fn describe(&self, f: &mut fmt::Formatter<'_>, call: Option<ForeignCall>, detail: &str) -> fmt::Result {
         match (self.subject, self.peer) {
-            (Some((word, show)), _) => write!(f, "{} at {}", show(word), self.at),
-            (_, Some(peer)) => write!(f, "{} (rank {peer}) at {}", self.what, self.at),
-            _ => write!(f, "{} at {}", self.what, self.at),
+            (Some((word, show)), _) => show(word, f),
+            (_, Some(peer)) => write!(f, "{} (rank {peer})", self.what),
+            _ => f.write_str(self.what),
+        }?;
+        match call {
+            Some(call) => {
+                write!(f, " in {}{}", call.name, if detail.is_empty() { &call.detail } else { detail })
+            }
+            None => write!(f, " at {}{detail}", self.at),
         }
+    }
+}
+
+impl fmt::Display for Waiter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.wait.describe(f, self.shared.foreign_call.get().map(|call| call()), &self.sleep.detail)
     }
 }
 

@@ -22,6 +22,7 @@ use crate::outbox::Outbox;
 use crate::outbox::counts::Counts;
 use crate::profiler::Profiler;
 use crate::protocol::{Protocol, ProtocolContext, ProtocolState};
+use crate::record::MAX_HANDLERS;
 use crate::{Error, ErrorKind, Result};
 
 /// A loop of polls looks for dead ranks after this many.
@@ -44,6 +45,10 @@ pub struct Worker {
     accesses: Cell<u8>,
     /// The scopes begun so far.
     scopes: Cell<u64>,
+    /// The calls of `block_on` that are under way.
+    pub(super) executors: Cell<u32>,
+    /// The numbers that no handler has had. The whole job's handlers take them from the start, and teams' from the end.
+    pub handler_numbers: Cell<[u32; 2]>,
 }
 
 /// While this lives, the thread counts as a handler. If it has an engine's outbox it sends on that, and otherwise not at all.
@@ -88,15 +93,31 @@ impl Worker {
     ) -> Result<Self> {
         let queues =
             job.endpoint.queues().map_err(|error| Error::new(ErrorKind::System, error.to_string()))?;
-        let ([program, handlers, threads], (protocols, replies)) = (queues.outbound, Default::default());
+        let ([program, handlers, threads], (protocols, replies, thread_replies)) =
+            (queues.outbound, Default::default());
         let state = ProtocolState::new(segments, Notifier::new(job.clone()));
-        let dispatch = DispatchState { protocols, state, replies, profiler, by_coprocessor: false };
+        let dispatch =
+            DispatchState { protocols, state, replies, thread_replies, profiler, by_coprocessor: false };
         let engine = Engine::new(queues.inbound, Outbox::new(handlers, job.clone()), dispatch);
-        let (lent_outbox, tickets, polls, accesses, scopes) = Default::default();
+        let (lent_outbox, tickets, polls, accesses, scopes, executors) = Default::default();
+        let handler_numbers = Cell::new([0, MAX_HANDLERS as u32]);
         let (lane, key, id, ranks) =
             (Lane::new(program, Role::Rank), Cell::new(job.unborrowed_key()), job.rank, job.ranks);
         let shared = SharedState::new(job, engine, Lane::new(threads, Role::Helper));
-        Ok(Self { lane, key, id, ranks, shared, lent_outbox, tickets, polls, accesses, scopes })
+        Ok(Self {
+            lane,
+            key,
+            id,
+            ranks,
+            shared,
+            lent_outbox,
+            tickets,
+            polls,
+            accesses,
+            scopes,
+            executors,
+            handler_numbers,
+        })
     }
 
     /// The engine, once the current step has ended.
@@ -184,12 +205,26 @@ impl Worker {
     pub fn wait_on_engine<T>(
         &self,
         wait: Wait,
+        look: impl FnMut(&mut Engine) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.wait_with_detail(wait, String::new, look)
+    }
+
+    /// [`Self::wait_on_engine`], with some words that a report adds to the wait's own.
+    #[inline(always)]
+    pub fn wait_with_detail<T>(
+        &self,
+        wait: Wait,
+        detail: impl Fn() -> String,
         mut look: impl FnMut(&mut Engine) -> Result<Option<T>>,
     ) -> Result<T> {
         if InHandler::now() {
             return Err(would_wait(wait.what));
         }
-        self.wait(wait, |waiter| waiter.engine().map_or(Ok(None), &mut look))
+        self.wait(wait, |waiter| {
+            waiter.set_detail(&detail);
+            waiter.engine().map_or(Ok(None), &mut look)
+        })
     }
 
     /// Waits until `look` gives a value, for a write to memory that may wake nobody. The waiter may hold the engine, so `look`
@@ -264,7 +299,7 @@ impl Worker {
         let mut counts = Counts::default();
         self.lane.counters.report(&mut counts, reset);
         self.engine().outbox().counters.report(&mut counts, reset);
-        lock(&self.shared.threads).counters.report(&mut counts, reset);
+        lock(&self.shared.threads.lane).counters.report(&mut counts, reset);
         Ok(counts)
     }
 }

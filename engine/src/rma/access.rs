@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::target::Service;
 use super::{Rma, target};
-use crate::buffer::Address;
+use crate::buffer::{Access, Address};
 use crate::outbox::fragments::Fragments;
 use crate::profiler::Way;
 use crate::progress::call::Call;
@@ -26,12 +26,13 @@ impl<'r> Rma<'r> {
         self,
         ptr: Address<T>,
         count: usize,
+        needs: Access,
         way: Option<Way>,
         access: impl FnOnce(Span<'_>) -> R,
     ) -> Result<Option<R>> {
         let table = self.memory.segments.borrow();
         match table
-            .region(ptr.segment)
+            .region(ptr.segment, ptr.rank(), needs)
             .and_then(|region| region.span(self.memory.part(ptr), ptr.index(), count, size_of::<T>()))
         {
             Some(span) if self.worker.key.get() != 0 && !self.worker.lane.status().has_failed() => {
@@ -42,7 +43,7 @@ impl<'r> Rma<'r> {
                 Ok(None)
             }
             _ => {
-                check_remote(self.worker, self.memory, ptr, count)?;
+                check_remote(self.worker, self.memory, ptr.target(count), needs)?;
                 if let Some(way) = way {
                     self.worker.note(ptr.rank(), count * size_of::<T>(), way);
                 }
@@ -89,7 +90,7 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn put<T: Pod>(self, to: Address<T>, items: &[T]) -> Result<()> {
         let bytes = bytemuck::cast_slice(items);
-        match self.reach(to, items.len(), Some(Way::Sent), |span| span.write(0, bytes))? {
+        match self.reach(to, items.len(), Access::Write, Some(Way::Sent), |span| span.write(0, bytes))? {
             Some(()) => Ok(()),
             None => {
                 self.ship(to.rank(), Service::Put.tag(to.segment), &[to.index * size_of::<T>() as u64], bytes)
@@ -104,8 +105,8 @@ impl<'r> Rma<'r> {
     pub fn store<T: Pod>(self, to: Address<T>, items: &[T], counter: Address<u64>) -> Result<()> {
         let (bytes, counter) = (bytemuck::cast_slice(items), Address { rank: to.rank, ..counter });
         let at = Location::caller();
-        let stored = self.reach(counter, 1, None, |word| {
-            self.reach(to, items.len(), None, |span| span.write(0, bytes))?;
+        let stored = self.reach(counter, 1, Access::Write, None, |word| {
+            self.reach(to, items.len(), Access::Write, None, |span| span.write(0, bytes))?;
             if !self.memory.all_direct {
                 self.worker
                     .shared
@@ -122,7 +123,7 @@ impl<'r> Rma<'r> {
             Ok(Some(Ok(()))) => return Ok(()),
             Ok(Some(Err(error))) | Err(error) => return Err(self.refuse_store(to, items.len(), error)),
         }
-        self.reach(to, items.len(), Some(Way::Sent), |_| ())?;
+        self.reach(to, items.len(), Access::Write, Some(Way::Sent), |_| ())?;
         let words = [u64::from(counter.segment) << 32 | counter.index, to.index * size_of::<T>() as u64];
         self.ship(to.rank(), Service::Store.tag(to.segment), &words, bytes)
     }
@@ -130,7 +131,7 @@ impl<'r> Rma<'r> {
     #[cold]
     #[track_caller]
     fn refuse_store<T>(self, to: Address<T>, count: usize, of_counter: Error) -> Error {
-        self.reach(to, count, None, |_| ()).err().unwrap_or(of_counter)
+        self.reach(to, count, Access::Write, None, |_| ()).err().unwrap_or(of_counter)
     }
 
     /// Starts to read a range. Unless that is done at once, the reply to the call is its bytes.
@@ -139,7 +140,9 @@ impl<'r> Rma<'r> {
     pub fn get<T: Pod>(self, from: Address<T>, into: &mut [T]) -> Result<Option<Call<'r>>> {
         let count = into.len();
         if self
-            .reach(from, count, Some(Way::Fetched), |span| span.read(0, bytemuck::cast_slice_mut(into)))?
+            .reach(from, count, Access::Read, Some(Way::Fetched), |span| {
+                span.read(0, bytemuck::cast_slice_mut(into))
+            })?
             .is_some()
         {
             return Ok(None);

@@ -1,17 +1,16 @@
-//! Allocating and freeing segments, and lending their parts as plain slices.
-
-use std::marker::PhantomData;
+//! Allocating segments of the whole job, and chunks.
 
 use amlink_nic::{Allocation, DIRECTORY_ENTRIES, Extent, Region, Shortage};
 use bytemuck::{Pod, Zeroable};
 
 use super::Rma;
-use crate::buffer::Address;
+
+use crate::collective::Team;
 use crate::collective::barrier::{CallSignature, Purpose};
 use crate::collective::quiescence::TerminationCounters;
 use crate::error::system_error;
 use crate::job::notation::show_size;
-use crate::progress::wait::Wait;
+
 use crate::record::FIRST_CHUNK;
 use crate::rma::Segments;
 use crate::{Error, ErrorKind, Result};
@@ -50,15 +49,15 @@ pub fn no_room(wanted: impl std::fmt::Display, shortage: Shortage) -> Error {
 
 impl Rma<'_> {
     /// Collective. Allocates `len` zeroed elements at every rank, and returns the segment's number. Ranks must also agree on
-    /// `what`, which describes the elements.
+    /// `what`, such as "the array of 100 elements".
     #[track_caller]
-    pub fn allocate<T: Pod>(self, len: usize, what: &str) -> Result<u32> {
+    pub fn allocate<T: Pod>(self, world: &Team<'_>, len: usize, what: &str) -> Result<u32> {
         const { assert!(size_of::<T>() > 0, "a segment cannot hold zero-sized elements") };
         self.worker.may_wait("allocating a segment")?;
         let used_up = || {
             Error::new(
                 ErrorKind::Limit,
-                "the job has allocated over two billion segments, and has no number left",
+                "the job has allocated about two billion segments, and has no number left",
             )
         };
         let (id, job) =
@@ -72,13 +71,18 @@ impl Rma<'_> {
             Region::map(memory, 0..parts, len, size_of::<T>())
         });
         let region = mapped.map_err(|error| job.fail_with(&system_error("allocate a segment", &error)))?;
-        self.memory.names.borrow_mut().insert(id, what.into());
-        self.in_both_tables(|table| table.add(id));
-        self.restore(id, region, CallSignature::new(Purpose::Allocate))?;
-        Ok(id)
+        self.in_both_tables(|table| table.add(id, region.clone()));
+        self.open_new(world, id, what)
     }
 
-    fn in_both_tables(self, change: impl Fn(&mut Segments)) {
+    /// Collective. Names a segment that is in both tables, and makes it reachable.
+    #[track_caller]
+    pub(super) fn open_new(self, team: &Team<'_>, id: u32, what: &str) -> Result<u32> {
+        self.memory.segments.borrow().set_name(id, format!("{what} from {}", std::panic::Location::caller()));
+        self.reopen(team, id, Purpose::Allocate).map(|()| id)
+    }
+
+    pub(super) fn in_both_tables(self, change: impl Fn(&mut Segments)) {
         change(&mut self.worker.engine().dispatch.state.segments);
         change(&mut self.memory.segments.borrow_mut());
     }
@@ -119,70 +123,6 @@ impl Rma<'_> {
         } else {
             Ok((proposal.extent, reserved))
         }
-    }
-
-    /// Collective. Makes a withdrawn segment reachable: first for handlers, and then, once all ranks' can, for the program.
-    fn restore(self, id: u32, region: Region, signature: CallSignature<'_>) -> Result<()> {
-        self.worker.engine().dispatch.state.segments.replace(id, Some(region.clone()));
-        self.barrier.arrive_and_wait(self.worker, signature, &[])?;
-        self.memory.segments.borrow_mut().replace(id, Some(region));
-        Ok(())
-    }
-
-    /// Collective. Once this returns, nothing else in the job can touch this rank's part of the segment.
-    ///
-    /// Each rank completes what it has shipped and takes the segment out of its initiator's table before it posts,
-    /// and the segment's number is compared exactly. What remains is this rank's handlers, which lose it last, and
-    /// the replies that still stream from it. Those answer gets that a handler began after its rank had completed the rest.
-    #[track_caller]
-    fn withdraw(self, id: u32, purpose: Purpose) -> Result<Region> {
-        self.complete()?;
-        let (mut table, start) = (
-            self.memory.segments.borrow_mut(),
-            Address::<u8> { segment: id, rank: 0, index: 0, element: PhantomData },
-        );
-        let region = table.replace(id, None).ok_or_else(|| table.explain(start, 0, self.worker.ranks))?;
-        drop(table);
-        self.barrier.arrive_and_wait(
-            self.worker,
-            CallSignature::about(purpose, id.into(), format_args!("segment {id}")),
-            &[],
-        )?;
-        self.worker.engine().dispatch.state.segments.replace(id, None);
-        self.worker.wait_on_engine(Wait::new("the replies that read a segment"), |_| {
-            Ok((!region.has_clones()).then_some(()))
-        })?;
-        Ok(region)
-    }
-
-    /// Collective. Completes this rank's accesses and frees a segment.
-    #[track_caller]
-    pub fn free(self, id: u32) -> Result<()> {
-        drop(self.withdraw(id, Purpose::Free)?);
-        self.memory.names.borrow_mut().remove(&id);
-        self.in_both_tables(|table| table.remove(id));
-        // What was freed counts as free in whatever any rank allocates next.
-        self.barrier.arrive_and_wait(self.worker, CallSignature::new(Purpose::Free), &[])
-    }
-
-    /// Collective. Completes this rank's accesses, and lends it the bytes of its own part of a segment.
-    #[track_caller]
-    pub fn with_part<R>(self, id: u32, visit: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
-        let region = self.withdraw(id, Purpose::BeginSlices)?;
-        let part = region
-            .span(self.worker.shared.job.place, 0, region.part_len(), region.element_bytes())
-            .expect("every rank has a part");
-        // SAFETY: `withdraw` has shut everyone else out of this part. A rank's program gets in again only after the barrier
-        // below, which this rank enters nowhere else, and so not before the slice is gone. If `visit` panics, nobody
-        // ever does. A rank's handlers get the segment back sooner, but touch only their own rank's part.
-        // The barriers order the plain accesses with the atomic ones on either side.
-        let result = visit(unsafe { part.as_ptr().as_mut() });
-        self.restore(
-            id,
-            region,
-            CallSignature::about(Purpose::EndSlices, id.into(), format_args!("segment {id}")),
-        )?;
-        Ok(result)
     }
 
     /// Allocates `len` zeroed elements at this rank alone, until the end of the job, and returns the chunk's number.

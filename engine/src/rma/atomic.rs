@@ -8,8 +8,9 @@ use super::Rma;
 use super::access::request;
 use super::target::Service;
 use crate::Result;
-use crate::buffer::Address;
+use crate::buffer::{Access, Address};
 use crate::profiler::Way;
+use crate::progress::call::Call;
 use crate::record::{Tag, kind, token_of};
 
 pub const UNSIGNED: u32 = 0;
@@ -97,12 +98,22 @@ impl Operation {
     }
 }
 
-impl Rma<'_> {
+impl<'r> Rma<'r> {
     /// Starts to combine an element with the bits of `operand`. True if it is done already.
     #[inline(always)]
     #[track_caller]
     pub fn update<T>(self, ptr: Address<T>, operation: Operation, operand: u64) -> Result<bool> {
-        if self.reach(ptr, 1, Some(Way::Sent), |span| _ = operation.apply(span, operand, 0))?.is_some() {
+        if self
+            .reach(
+                ptr,
+                1,
+                Access::Write,
+                Some(Way::Sent),
+                #[inline(always)]
+                |span| _ = operation.apply(span, operand, 0),
+            )?
+            .is_some()
+        {
             return Ok(true);
         }
         let tag = Tag::new(kind::RMA, Service::Update.with(operation), token_of(ptr.segment));
@@ -119,22 +130,29 @@ impl Rma<'_> {
         Ok(())
     }
 
-    /// Does an operation, and returns the bits that were there before.
+    /// Starts an operation. It gives the bits that were there before, or else the call whose reply is those.
     #[inline(always)]
     #[track_caller]
-    pub fn fetch<T>(self, ptr: Address<T>, operation: Operation, operand: u64, expected: u64) -> Result<u64> {
-        let before =
-            match self.reach(ptr, 1, Some(Way::Fetched), |span| operation.apply(span, operand, expected))? {
-                Some(before) => before,
-                None => request(
-                    self.worker,
-                    ptr.rank(),
-                    Service::Fetch.with(operation),
-                    &[ptr.segment.into(), ptr.index, operand, expected],
-                )?
-                .wait_with(|bytes| Ok(bytemuck::pod_read_unaligned(bytes)))?,
-            };
-        self.worker.keep_moving();
-        Ok(before)
+    pub fn fetch<T>(
+        self,
+        ptr: Address<T>,
+        operation: Operation,
+        operand: u64,
+        expected: u64,
+    ) -> Result<(u64, Option<Call<'r>>)> {
+        match self.reach(
+            ptr,
+            1,
+            Access::Write,
+            Some(Way::Fetched),
+            #[inline(always)]
+            |span| operation.apply(span, operand, expected),
+        )? {
+            Some(before) => Ok((before, None)),
+            None => {
+                let words = [ptr.segment.into(), ptr.index, operand, expected];
+                Ok((0, Some(request(self.worker, ptr.rank(), Service::Fetch.with(operation), &words)?)))
+            }
+        }
     }
 }

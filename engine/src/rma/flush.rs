@@ -10,11 +10,13 @@ use super::Rma;
 use super::access::{not_local, request};
 use super::target::Service;
 use crate::Result;
-use crate::buffer::Address;
+use crate::buffer::{Access, Address};
 use crate::error::no_such_rank;
 use crate::profiler::Way;
 use crate::progress::call::Call;
-use crate::progress::wait::Wait;
+use crate::progress::wait::{Wait, Waiter};
+use crate::progress::worker::Worker;
+use crate::record::{Payload, Tag, kind};
 
 impl<'r> Rma<'r> {
     /// Waits until every access to a segment that this rank has started is done at its target.
@@ -28,6 +30,13 @@ impl<'r> Rma<'r> {
         fence(SeqCst);
         self.worker.keep_moving();
         Ok(())
+    }
+
+    /// Makes [`Self::complete`] wait for what the program has sent to a rank so far.
+    #[inline]
+    pub fn include(self, to: usize) -> Result<()> {
+        self.worker.may_wait("`include_in_complete`")?;
+        self.worker.shared.job.check_send(to, 0).map(|()| self.memory.mark_unflushed(to))
     }
 
     /// Polls once, and returns whether [`Self::complete`] would not wait.
@@ -88,20 +97,44 @@ impl<'r> Rma<'r> {
         what: &'static str,
         ptr: Address<T>,
         count: usize,
-        mut holds: impl FnMut(Span<'_>) -> Option<R>,
+        mut holds: impl FnMut(Span<'_>, &mut Waiter<'_>) -> Option<R>,
     ) -> Result<R> {
         let (worker, at) = (self.worker, Location::caller());
         if ptr.rank() != worker.id {
             return Err(not_local(ptr.rank(), worker.id));
         }
-        self.reach(ptr, count, None, |_| ())?;
+        self.reach(ptr, count, Access::Read, None, |_| ())?;
         worker.may_wait(what)?;
         let table = self.memory.segments.borrow();
-        let span = table.span(ptr, count).expect("it has just been checked");
+        let span = table.span(ptr.target(count), Access::Read).expect("it has just been checked");
         worker.wait(Wait { at, ..Wait::new(what) }, |waiter| {
             waiter.look_again_soon();
             let _borrow = worker.borrow(None);
-            Ok(holds(span).inspect(|_| fence(Acquire)))
+            Ok(holds(span, waiter).inspect(|_| fence(Acquire)))
         })
     }
+}
+
+/// Waits until all that this rank has sent to some ranks so far has run there, whichever lane it took.
+#[track_caller]
+pub fn flush_all_lanes(worker: &Worker, ranks: impl Iterator<Item = usize>) -> Result<()> {
+    worker.may_wait("quiescence")?;
+    let (mut flushes, shared) = (Vec::new(), &worker.shared);
+    let tag = |ticket| Tag::new(kind::RMA, Service::Flush as u32, ticket);
+    let has_threads = shared.threads.has_been_used.load(Relaxed);
+    for to in ranks {
+        flushes.push(request(worker, to, Service::Flush as u32, &[])?);
+        let call = worker.begin_call(to)?;
+        let sent = worker.engine().outbox_mut().send(to, tag(call.ticket()), Payload::default());
+        flushes.push(call.confirm(sent)?);
+        if has_threads {
+            let call = worker.begin_call(to)?;
+            flushes.push(call.confirm(shared.send_for_thread(to, tag(call.ticket()), Payload::default()))?);
+        }
+    }
+    shared.start_progress(true, true);
+    for flush in flushes {
+        flush.wait_with(|_| Ok(()))?;
+    }
+    Ok(())
 }

@@ -6,42 +6,37 @@ use amlink_nic::series_count;
 use super::Initiator;
 use super::access::request;
 use super::target::Service;
-use crate::buffer::{Address, Segments, Shape, chunk_number, explain};
+use crate::buffer::{Access, Segments, Shape, Target, chunk_number};
 use crate::progress::worker::Worker;
 use crate::{Error, Result};
 
 /// The answer to [`Service::Describe`]: the owner, the length and the element's size, or zeros.
 pub fn describe(table: &Segments, segment: u32) -> [u64; 3] {
     let words = |shape: Shape| [shape.owners.start, shape.len, shape.element_bytes].map(|word| word as u64);
-    table.shape(segment).map(words).unwrap_or_default()
+    table.shape(segment, 0).map(words).unwrap_or_default()
 }
 
 /// For an access that this rank's own table does not allow. If it is `Ok`, the caller must ship it.
 #[cold]
 #[inline(never)]
 #[track_caller]
-pub(super) fn check_remote<T>(
-    worker: &Worker,
-    memory: &Initiator,
-    ptr: Address<T>,
-    count: usize,
-) -> Result<()> {
+pub(super) fn check_remote(worker: &Worker, memory: &Initiator, ptr: Target, access: Access) -> Result<()> {
     let at = std::panic::Location::caller();
-    let refuse = |error: Error| {
-        let names = memory.names.borrow();
-        let name = names.get(&ptr.segment).map(|name| format!("; it is the array of {name}"));
-        Err(Error::new(error.kind(), format!("{error}{} (in the access at {at})", name.unwrap_or_default())))
-    };
+    let refuse = |error: Error| Err(Error::new(error.kind(), format!("{error} (in the access at {at})")));
     worker.may_wait("an access to remote memory")?;
+    if memory.segments.borrow().team_allows(ptr, access) {
+        memory.mark_unflushed(ptr.rank());
+        return Ok(());
+    }
     let job = &worker.shared.job;
-    let own = memory.segments.borrow().shape(ptr.segment);
+    let own = memory.segments.borrow().shape(ptr.segment, ptr.rank());
     let Some(number) = chunk_number(ptr.segment).filter(|_| job.spans_nodes() && ptr.rank() < job.ranks)
     else {
-        return refuse(memory.segments.borrow().explain(ptr, count, worker.ranks));
+        return refuse(memory.segments.borrow().explain(ptr, access));
     };
     let mut shape = memory.remote_chunks.borrow().get(&(ptr.rank(), ptr.segment)).cloned();
     if job.is_near(ptr.rank()) && memory.segments.borrow().has_chunk(ptr.segment) {
-        return refuse(memory.segments.borrow().explain(ptr, count, worker.ranks));
+        return refuse(memory.segments.borrow().explain(ptr, access));
     }
     // If the rank's own node has no such chunk, the node that is likeliest to have it can say what is wrong.
     let likeliest = job.nodes.firsts().get(number % series_count(job.nodes.firsts().len()));
@@ -51,17 +46,11 @@ pub(super) fn check_remote<T>(
         }
     }
     let shape = shape.or(own);
-    match &shape {
-        Some(Shape { owners, len, element_bytes })
-            if owners.contains(&ptr.rank())
-                && *element_bytes == size_of::<T>()
-                && ptr.index().checked_add(count).is_some_and(|end| end <= *len) =>
-        {
-            memory.mark_unflushed(ptr.rank());
-            Ok(())
-        }
-        _ => refuse(explain(shape, ptr, count, worker.ranks)),
+    if !shape.as_ref().is_some_and(|shape| shape.holds(ptr)) {
+        return refuse(memory.segments.borrow().explain_by(shape, ptr, access));
     }
+    memory.mark_unflushed(ptr.rank());
+    Ok(())
 }
 
 fn ask_shape(worker: &Worker, memory: &Initiator, rank: usize, segment: u32) -> Result<Option<Shape>> {

@@ -1,15 +1,17 @@
-//! Reading and writing many elements that lie apart. Those that are shipped go in batches, one record for each.
+//! Reading, writing and updating many elements that lie apart. Those that are shipped go in batches, one record for each.
 
 use std::collections::VecDeque;
 
+use amlink_nic::Span;
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
 
 use super::Rma;
 use super::access::request;
+use super::atomic::Operation;
 use super::target::Service;
 use crate::Result;
-use crate::buffer::Address;
+use crate::buffer::{Access, Address};
 use crate::profiler::Way;
 use crate::progress::call::Call;
 use crate::record::{Payload, Tag, kind};
@@ -22,7 +24,7 @@ const PENDING_BYTES: usize = 256 << 10;
 /// Elements of one rank's part of one segment.
 #[derive(Default)]
 struct Batch {
-    /// The start of its record: the segment, the size of an element, and each element's byte offset.
+    /// The start of its record: the segment, the size of an element, and each element's byte offset and operands.
     words: Vec<u64>,
     /// Each element's place in the caller's slice.
     places: Vec<usize>,
@@ -38,7 +40,7 @@ struct Batches {
 impl Batches {
     /// Adds an element, and returns its batch if that is now full. The caller must then clear it.
     #[inline(always)]
-    fn add<T>(&mut self, address: Address<T>, place: usize) -> Option<&mut Batch> {
+    fn add<T>(&mut self, address: Address<T>, place: usize, operands: &[u64]) -> Option<&mut Batch> {
         let (key, size) = ((address.rank(), address.segment), size_of::<T>());
         if self.others.is_empty() && self.first.1.places.is_empty() {
             self.first.0 = key;
@@ -49,8 +51,9 @@ impl Batches {
             batch.words.extend([address.segment.into(), size as u64]);
         }
         batch.words.push(address.index * size as u64);
+        batch.words.extend_from_slice(operands);
         batch.places.push(place);
-        (batch.places.len() * (8 + size) >= BATCH_BYTES).then_some(batch)
+        (batch.places.len() * (8 + size_of_val(operands) + size) >= BATCH_BYTES).then_some(batch)
     }
 
     /// Those that have elements, with their ranks.
@@ -72,17 +75,48 @@ impl<'r> Rma<'r> {
     /// Fills `into` with the elements at some addresses, and waits for that.
     #[track_caller]
     pub fn gather<T: Pod>(self, from: impl Iterator<Item = Address<T>>, into: &mut [T]) -> Result<()> {
+        let read = |span: Span<'_>, []: [u64; 0], element: &mut [u8]| span.read(0, element);
+        self.ask_each(Service::Gather as u32, Access::Read, from.map(|from| (from, [])), read, into)
+    }
+
+    /// Does an atomic operation at each of some addresses, with its operand and expected value. It fills `into` with what was
+    /// there before, and waits for that. Those at one place are done in order.
+    #[track_caller]
+    pub fn fetch_each<T: Pod>(
+        self,
+        operation: Operation,
+        each: impl Iterator<Item = (Address<T>, [u64; 2])>,
+        into: &mut [T],
+    ) -> Result<()> {
+        let apply = |span: Span<'_>, [operand, expected]: [u64; 2], before: &mut [u8]| {
+            before.copy_from_slice(&operation.apply(span, operand, expected).to_le_bytes()[..size_of::<T>()]);
+        };
+        self.ask_each(Service::FetchEach.with(operation), Access::Write, each, apply, into)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn ask_each<T: Pod, const N: usize>(
+        self,
+        service: u32,
+        needs: Access,
+        each: impl Iterator<Item = (Address<T>, [u64; N])>,
+        directly: impl Fn(Span<'_>, [u64; N], &mut [u8]),
+        into: &mut [T],
+    ) -> Result<()> {
         let (mut batches, mut pending) = (Batches::default(), Pending::default());
-        for (place, from) in (0..into.len()).zip(from) {
+        for (place, (at, operands)) in (0..into.len()).zip(each) {
             let element = bytemuck::bytes_of_mut(&mut into[place]);
-            if self.reach(from, 1, Some(Way::Fetched), |span| span.read(0, element))?.is_none()
-                && let Some(batch) = batches.add(from, place)
+            if self
+                .reach(at, 1, needs, Some(Way::Fetched), |span| directly(span, operands, element))?
+                .is_none()
+                && let Some(batch) = batches.add(at, place, &operands)
             {
-                self.ask_for(from.rank(), batch, &mut pending, into)?;
+                self.ask_for(service, at.rank(), batch, &mut pending, into)?;
             }
         }
         for (rank, batch) in batches.rest() {
-            self.ask_for(rank, batch, &mut pending, into)?;
+            self.ask_for(service, rank, batch, &mut pending, into)?;
         }
         pending.collect(0, into)
     }
@@ -92,8 +126,10 @@ impl<'r> Rma<'r> {
     pub fn scatter<T: Pod>(self, to: impl Iterator<Item = Address<T>>, items: &[T]) -> Result<()> {
         let (mut batches, mut packed) = (Batches::default(), Vec::new());
         for ((place, item), to) in items.iter().enumerate().zip(to) {
-            if self.reach(to, 1, Some(Way::Sent), |span| span.write(0, bytemuck::bytes_of(item)))?.is_none()
-                && let Some(batch) = batches.add(to, place)
+            if self
+                .reach(to, 1, Access::Write, Some(Way::Sent), |span| span.write(0, bytemuck::bytes_of(item)))?
+                .is_none()
+                && let Some(batch) = batches.add(to, place, &[])
             {
                 self.send_items(to.rank(), batch, items, &mut packed)?;
             }
@@ -107,13 +143,13 @@ impl<'r> Rma<'r> {
     #[track_caller]
     fn ask_for<T: Pod>(
         self,
+        service: u32,
         rank: usize,
         batch: &mut Batch,
         pending: &mut Pending<'r>,
         into: &mut [T],
     ) -> Result<()> {
-        let (call, count) =
-            (request(self.worker, rank, Service::Gather as u32, &batch.words)?, batch.places.len());
+        let (call, count) = (request(self.worker, rank, service, &batch.words)?, batch.places.len());
         pending.1 += count;
         pending.0.push_back((call, std::mem::replace(&mut batch.places, Vec::with_capacity(count))));
         pending.collect(PENDING_BYTES / size_of::<T>().max(1), into)

@@ -52,7 +52,7 @@ pub struct Unit(usize);
 impl Unit {
     /// The unit for elements of type `T`.
     pub fn of<T>() -> Self {
-        Self(1 << size_of::<T>().trailing_zeros().min(3))
+        Self(amlink_nic::unit_bytes(size_of::<T>()))
     }
 
     /// No fixed size: copies are plain ones.

@@ -11,6 +11,7 @@ use amlink_nic::{Copier, ReceiveQueue, Region, Sleeper, Span};
 
 use super::atomic::Operation;
 use super::window::Windows;
+use crate::buffer::Access;
 use crate::outbox::Outbox;
 use crate::outbox::fragments::Source;
 use crate::protocol::{Protocol, ProtocolContext};
@@ -48,6 +49,11 @@ pub enum Service {
     Gather,
     /// The token is a number of runs. The payload is as for `Gather`, and then their data.
     Scatter,
+    /// The token is a ticket, and the target is as for `Update`. The payload is a segment, the size of an element, and each
+    /// element's byte offset, operand and expected value.
+    FetchEach,
+    /// See [`super::checked`].
+    Checked,
 }
 
 impl Service {
@@ -66,8 +72,10 @@ impl Service {
     #[inline(always)]
     fn of(tag: Tag) -> Self {
         use Service::*;
-        [Put, Store, Update, Fetch, Get, Flush, Window, GetWord, Describe, Gather, Scatter]
-            [tag.target() as usize % (1 << Self::BITS)]
+        [
+            Put, Store, Update, Fetch, Get, Flush, Window, GetWord, Describe, Gather, Scatter, FetchEach,
+            Checked,
+        ][tag.target() as usize % (1 << Self::BITS)]
     }
 }
 
@@ -78,25 +86,25 @@ fn is_access(tag: Tag) -> bool {
 }
 
 #[cold]
-fn gone(segment: u32) -> Error {
+fn gone() -> Error {
     Error::new(
         ErrorKind::Stale,
-        format!("an access arrived for a place that segment {segment} does not have"),
+        "an access arrived for a place that this rank does not have, or has withdrawn",
     )
 }
 
 /// All of this rank's part of a region. Here `me` is always the rank's place on its node.
 #[inline(always)]
-fn part(region: &Region, me: usize) -> Span<'_> {
+pub(super) fn part(region: &Region, me: usize) -> Span<'_> {
     region.span(me, 0, region.part_len(), region.element_bytes()).expect("every rank has a part")
 }
 
 #[inline(always)]
 fn element(table: &Segments, segment: u32, me: usize, index: u64) -> Result<Span<'_>> {
     let span = table
-        .region_of_token(segment)
+        .region_of_token(segment, Access::Write)
         .and_then(|region| region.span(me, index as usize, 1, region.element_bytes()));
-    span.ok_or_else(|| gone(segment))
+    span.ok_or_else(gone)
 }
 
 /// Adds to a counter that has one writer, after the data that it counts.
@@ -143,7 +151,12 @@ impl Protocol for Server {
         let mut go_on = |result: Result<()>| result.map_err(|error| outcome = Err(error)).is_ok();
         let (service, operation) = (Service::of(tag), Operation::from_code(tag.target() >> Service::BITS));
         let segment = matches!(service, Service::Put | Service::GetWord | Service::Update)
-            .then(|| table.region_of_token(tag.token()))
+            .then(|| {
+                table.region_of_token(
+                    tag.token(),
+                    if service == Service::GetWord { Access::Read } else { Access::Write },
+                )
+            })
             .flatten();
         let count = match (service, segment.map(|region| part(region, me))) {
             (Service::Put, Some(part)) => queue.take_run(
@@ -165,7 +178,7 @@ impl Protocol for Server {
                     |payload| {
                         let ([index, operand], _) = split_words(payload);
                         let add = |word: &AtomicU64| _ = word.fetch_add(operand, AcqRel);
-                        go_on(words.get(index as usize).map(add).ok_or_else(|| gone(tag.token())))
+                        go_on(words.get(index as usize).map(add).ok_or_else(gone))
                     },
                 )
             }
@@ -194,17 +207,17 @@ fn serve(
     outbox: &mut Outbox,
 ) -> Result<()> {
     let (me, token) = (outbox.job.place, tag.token());
-    let region = |segment| table.region_of_token(segment).ok_or_else(|| gone(segment));
+    let region = |segment, access| table.region_of_token(segment, access).ok_or_else(gone);
     let (reply, operation) =
-        (Tag::new(kind::REPLY, ANSWERED, token), Operation::from_code(tag.target() >> Service::BITS));
+        (Tag::reply(ANSWERED, token), Operation::from_code(tag.target() >> Service::BITS));
     match Service::of(tag) {
         Service::Put => {
             let ([offset], data) = split_words(payload);
-            part(region(token)?, me).write(offset as usize, data);
+            part(region(token, Access::Write)?, me).write(offset as usize, data);
         }
         Service::Store => {
             let ([counter, offset], data) = split_words(payload);
-            part(region(token)?, me).write(offset as usize, data);
+            part(region(token, Access::Write)?, me).write(offset as usize, data);
             count(element(table, (counter >> 32) as u32, me, counter & u64::from(u32::MAX))?, data.len());
             outbox.job.endpoint.bell().wake(Sleeper::Program);
         }
@@ -220,23 +233,17 @@ fn serve(
         }
         Service::Get => {
             let ([segment, offset, len], _) = split_words(payload);
-            let (region, offset, len) = (region(segment as u32)?, offset as usize, len as usize);
-            match [0; SHORT_GET_BYTES].get_mut(..len) {
-                Some(bytes) => {
-                    part(region, me).read(offset, bytes);
-                    outbox.send(sender, reply, Payload::body(bytes))?;
-                }
-                None => {
-                    outbox.stream(sender, reply, SegmentRange { region: region.clone(), me, offset, len })?
-                }
-            }
+            let region = region(segment as u32, Access::Read)?;
+            send_range(region, offset as usize, len as usize, (sender, reply), outbox)?;
         }
-        Service::GetWord => get_word(part(region(token)?, me), payload, sender, outbox)?,
+        Service::Checked => super::checked::serve(payload, sender, table, outbox)?,
+        Service::FetchEach => fetch_each(table, operation, payload, (sender, reply), outbox)?,
+        Service::GetWord => get_word(part(region(token, Access::Read)?, me), payload, sender, outbox)?,
         Service::Gather => gather(table, payload, (sender, reply), outbox)?,
         Service::Scatter => {
             let ([segment, len], rest) = split_words(payload);
             let (part, (offsets, data)) =
-                (part(region(segment as u32)?, me), rest.split_at(8 * token as usize));
+                (part(region(segment as u32, Access::Write)?, me), rest.split_at(8 * token as usize));
             for (&offset, run) in offsets.as_chunks().0.iter().zip(data.chunks_exact((len as usize).max(1))) {
                 part.write(u64::from_ne_bytes(offset) as usize, run);
             }
@@ -259,6 +266,46 @@ fn serve(
     Ok(())
 }
 
+/// Replies with some bytes of this rank's part.
+#[inline]
+pub(super) fn send_range(
+    region: &Region,
+    offset: usize,
+    len: usize,
+    (sender, reply): (usize, Tag),
+    outbox: &mut Outbox,
+) -> Result<()> {
+    let me = outbox.job.place;
+    match [0; SHORT_GET_BYTES].get_mut(..len) {
+        Some(bytes) => {
+            part(region, me).read(offset, bytes);
+            outbox.send(sender, reply, Payload::body(bytes))
+        }
+        None => outbox.stream(sender, reply, SegmentRange { region: region.clone(), me, offset, len }),
+    }
+}
+
+#[inline(never)]
+fn fetch_each(
+    table: &Segments,
+    operation: Operation,
+    payload: &[u8],
+    (sender, reply): (usize, Tag),
+    outbox: &mut Outbox,
+) -> Result<()> {
+    let ([segment, len], rest) = split_words(payload);
+    let part = part(table.region_of_token(segment as u32, Access::Write).ok_or_else(gone)?, outbox.job.place);
+    let (entries, len) = (rest.as_chunks::<24>().0, len as usize);
+    let mut befores = Vec::with_capacity(8 * entries.len());
+    for entry in entries {
+        let ([offset, operand, expected], _) = split_words(entry);
+        let before = operation.apply(part.narrow(offset as usize, len).ok_or_else(gone)?, operand, expected);
+        befores.extend(before.to_le_bytes());
+        befores.truncate(befores.len() - 8 + len);
+    }
+    outbox.send(sender, reply, Payload::body(&befores))
+}
+
 #[inline(never)]
 fn gather(
     table: &Segments,
@@ -268,7 +315,7 @@ fn gather(
 ) -> Result<()> {
     let ([segment, len], offsets) = split_words(payload);
     let (offsets, len) = (offsets.as_chunks().0, len as usize);
-    let region = table.region_of_token(segment as u32).ok_or_else(|| gone(segment as u32))?;
+    let region = table.region_of_token(segment as u32, Access::Read).ok_or_else(gone)?;
     let (part, mut bytes) = (part(region, outbox.job.place), vec![0; offsets.len() * len]);
     for (&offset, run) in offsets.iter().zip(bytes.chunks_exact_mut(len.max(1))) {
         part.read(u64::from_ne_bytes(offset) as usize, run);
@@ -281,7 +328,7 @@ fn get_word(part: Span<'_>, payload: &[u8], sender: usize, outbox: &mut Outbox) 
     let ([ticket, offset], mut word) = (split_words(payload).0, [0; 8]);
     part.read(offset as usize, &mut word);
     let head = &ticket.to_ne_bytes();
-    outbox.send(sender, Tag::new(kind::REPLY, WORD, 0), Payload { head, body: &word })
+    outbox.send(sender, Tag::reply(WORD, 0), Payload { head, body: &word })
 }
 
 /// Some bytes of this rank's part, which a long reply streams from. Withdrawing the segment waits for it.

@@ -112,7 +112,16 @@ fn a_job_that_ends_badly_says_who_and_why() {
         ("fatal", 1, &["rank 1 failed in MPI_Send: there is no rank 7", "last words"]),
         ("exit", 1, &["rank 1"]),
         ("early", 1, &["failed in MPI_Barrier: it is called before MPI_Init"]),
-        ("deadlock", 1, &["found a deadlock", "rank 2 waits for an MPI message (rank 1)"]),
+        (
+            "deadlock",
+            1,
+            &[
+                "found a deadlock",
+                "in MPI_Barrier, on rows",
+                "(rank 0) in MPI_Wait, with tag 9 on rows",
+                "rank 2 waits for an MPI message (rank 1) in MPI_Recv, with tag 0 on MPI_COMM_WORLD",
+            ],
+        ),
     ] {
         let (Outcome::Failed { status, message }, printed) = program.launch("auto", &[how]) else {
             panic!("{how}")

@@ -30,11 +30,11 @@ pub enum Op {
     BitOr,
     /// Bitwise exclusive or.
     BitXor,
-    /// 1 if both are other than 0.
+    /// 1 if both are other than 0. [`Op::LogicalAnd`] is a clearer name for it.
     And,
-    /// 1 if either is.
+    /// 1 if either is, also called [`Op::LogicalOr`].
     Or,
-    /// 1 if exactly one is.
+    /// 1 if exactly one is, also called [`Op::LogicalXor`].
     Xor,
     #[doc(hidden)]
     MinAt,
@@ -46,7 +46,15 @@ pub enum Op {
     Keep,
 }
 
+#[allow(non_upper_case_globals, reason = "they stand beside the variants")]
 impl Op {
+    /// 1 if both are other than 0: `MPI_LAND`.
+    pub const LogicalAnd: Self = Self::And;
+    /// 1 if either is: `MPI_LOR`.
+    pub const LogicalOr: Self = Self::Or;
+    /// 1 if exactly one is: `MPI_LXOR`.
+    pub const LogicalXor: Self = Self::Xor;
+
     pub(crate) const ALL: [Self; 14] = {
         use Op::*;
         [Sum, Product, Min, Max, BitAnd, BitOr, BitXor, And, Or, Xor, MinAt, MaxAt, Replace, Keep]

@@ -7,7 +7,6 @@ use amlink_am::internal::worker;
 use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::profiler::CallSite;
 use amlink_engine::progress::step::keep_distance;
-use amlink_engine::protocol::ProtocolContext;
 
 use super::route::{Peer, Route, SendMode};
 use super::transfer::{conclude, sending};
@@ -85,10 +84,7 @@ pub fn receive<'e>(
     match state {
         ReceiveState::Awaited(waits) => {
             (waits >= STREAM_WAITS).then(keep_distance);
-            let look = |matching: &mut MatchingEngine, _: &mut ProtocolContext<'_>| {
-                matching.take_awaited(room, status)
-            };
-            state = matching::wait(rank, route.what(), route.peer.rank(), at, look)?;
+            state = matching::wait_on_route(rank, route, at, |matching| matching.take_awaited(room, status))?;
         }
         ReceiveState::Received(count) if count % (RECEIVES_PER_SHOWING * SHOWINGS_PER_POLL) == 0 => {
             matching::poll(rank)?;

@@ -20,7 +20,7 @@ pub fn probe(rank: &Rank, route: &Route, waits: bool) -> Result<Option<Status>> 
     if route.peer == Peer::Null {
         return Ok(Some(Status::NULL));
     }
-    look(rank, waits, route.what(), route.peer.rank(), |matching| matching.matcher.probe(route.envelope))
+    look(rank, waits, (route.wait(), Some(route)), |matching| matching.matcher.probe(route.envelope))
 }
 
 /// A message that no receive but its holder's can take. Dropping it discards the message.
@@ -39,7 +39,7 @@ impl<'r> Matched<'r> {
         if route.peer == Peer::Null {
             return Ok(Some(matched(None)));
         }
-        let unexpected = look(rank, waits, route.what(), route.peer.rank(), |matching| {
+        let unexpected = look(rank, waits, (route.wait(), Some(route)), |matching| {
             matching.matcher.take_unexpected(route.envelope)
         })?;
         Ok(unexpected.map(|unexpected| matched(Some(unexpected))))

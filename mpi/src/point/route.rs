@@ -1,12 +1,18 @@
 //! Where a message goes, or comes from.
 
+use std::sync::OnceLock;
+
 use amlink_am::Rank;
 use amlink_am::internal::worker;
 use amlink_engine::profiler::CallSite;
+use amlink_engine::progress::wait::Wait;
 
 use crate::matching::queues::Envelope;
 use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 use crate::{Communicator, ErrorClass, Result};
+
+/// Finds the name of a communicator by its context, for a library that gives them names.
+pub static COMMUNICATOR_NAMES: OnceLock<fn(u64) -> Option<String>> = OnceLock::new();
 
 /// When a send may finish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,7 +121,30 @@ impl Route {
         }
     }
 
-    pub(crate) fn what(&self) -> &'static str {
-        if self.mode.is_some() { "a receive that matches its MPI send" } else { "an MPI message" }
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn wait(&self) -> Wait {
+        let what = if self.mode.is_some() { "a receive that matches its MPI send" } else { "an MPI message" };
+        Wait { peer: self.peer.rank(), ..Wait::new(what) }
+    }
+
+    /// What a report of a deadlock adds to that wait.
+    #[cold]
+    pub(crate) fn detail(&self) -> String {
+        let Envelope { context, source, tag } = self.envelope;
+        let from = match self.peer {
+            Peer::Any => " from any rank".into(),
+            Peer::Rank(rank) if self.mode.is_none() && rank != source as usize => {
+                format!(" from its rank {source}")
+            }
+            _ => String::new(),
+        };
+        let tag = if tag == ANY_TAG { "any tag".into() } else { format!("tag {tag}") };
+        let unnamed =
+            || if context >> 1 == 0 { "the world" } else { "a communicator that the program made" }.into();
+        format!(
+            ", with {tag} on {}{from}",
+            COMMUNICATOR_NAMES.get().and_then(|name| name(context & !1)).unwrap_or_else(unnamed)
+        )
     }
 }

@@ -163,13 +163,9 @@ pub fn exchange<'e>(
 pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: CallSite) -> Result<Status> {
     match begun {
         Begun::Finished(status, _) => Ok(status),
-        Begun::Pending(request) => Ok(matching::wait(
-            rank,
-            route.what(),
-            route.peer.rank(),
-            at,
-            |matching: &mut MatchingEngine, _| matching.collect(request, None),
-        )?),
+        Begun::Pending(request) => {
+            Ok(matching::wait_on_route(rank, route, at, |matching| matching.collect(request, None))?)
+        }
     }
 }
 

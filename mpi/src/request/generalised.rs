@@ -2,11 +2,12 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
-use std::task::Waker;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Poll, Waker};
 
 use amlink_am::ThreadHandle;
 use amlink_am::internal::worker;
+use amlink_engine::locks::lock;
 
 use super::raw::RawRequest;
 use super::{Request, Scope};
@@ -17,6 +18,15 @@ use crate::Status;
 pub struct GeneralisedState {
     pub status: OnceLock<Status>,
     pub is_cancelled: AtomicBool,
+    /// Of the task that awaits the request. The status is set before this is taken, and read after it is set.
+    task: Mutex<Option<Waker>>,
+}
+
+impl GeneralisedState {
+    pub fn poll(&self, waker: &Waker) -> Poll<()> {
+        *lock(&self.task) = Some(waker.clone());
+        if self.status.get().is_some() { Poll::Ready(()) } else { Poll::Pending }
+    }
 }
 
 /// Ends a generalised request, from any thread. Dropping it ends the request as cancelled.
@@ -62,6 +72,8 @@ impl Drop for Promise {
     fn drop(&mut self) {
         self.generalised.status.get_or_init(|| Status { cancelled: true, ..Status::EMPTY });
         self.waker.wake_by_ref();
+        let task = lock(&self.generalised.task).take();
+        task.into_iter().for_each(Waker::wake);
     }
 }
 

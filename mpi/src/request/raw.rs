@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
@@ -66,11 +67,12 @@ pub struct RawRequest<'r> {
 fn look_at_engine<T>(
     rank: &Rank,
     waits: bool,
-    wait: Wait,
+    (wait, route): (Wait, Option<&Route>),
     mut find: impl FnMut(&mut Engine) -> Option<T>,
 ) -> Result<Option<T>> {
     if waits {
-        return Ok(Some(worker(rank).wait_on_engine(wait, |engine| Ok(find(engine)))?));
+        let detail = || route.map(Route::detail).unwrap_or_default();
+        return Ok(Some(worker(rank).wait_with_detail(wait, detail, |engine| Ok(find(engine)))?));
     }
     let (worked, found) = (matching::poll(rank)?, find(&mut worker(rank).engine()));
     if found.is_none() && !worked {
@@ -81,15 +83,13 @@ fn look_at_engine<T>(
 
 /// As [`look_at_engine`], for a `find` that needs only the matching engine.
 #[inline(always)]
-#[track_caller]
 pub(crate) fn look<T>(
     rank: &Rank,
     waits: bool,
-    what: &'static str,
-    peer: Option<usize>,
+    wait: (Wait, Option<&Route>),
     mut find: impl FnMut(&mut MatchingEngine) -> Option<T>,
 ) -> Result<Option<T>> {
-    look_at_engine(rank, waits, Wait { peer, ..Wait::new(what) }, |engine| find(engine.open().ok()?.0))
+    look_at_engine(rank, waits, wait, |engine| find(engine.open().ok()?.0))
 }
 
 impl<'r> RawRequest<'r> {
@@ -302,9 +302,11 @@ impl<'r> RawRequest<'r> {
     #[inline(always)]
     #[track_caller]
     pub fn look<T>(&self, waits: bool, find: impl FnMut(&mut Engine) -> Option<T>) -> Result<Option<T>> {
-        let what = self.route.as_ref().map_or("an MPI request", Route::what);
-        let peer = self.route.as_ref().and_then(|route| route.peer.rank());
-        look_at_engine(self.rank, waits, Wait { peer, ..Wait::new(what) }, find)
+        let wait = match &self.route {
+            Some(route) => route.wait(),
+            None => Wait::new("an MPI request"),
+        };
+        look_at_engine(self.rank, waits, (wait, self.route.as_ref()), find)
     }
 
     /// Waits until it has finished; or, unless it `waits`, says whether it has.
@@ -328,11 +330,26 @@ impl<'r> RawRequest<'r> {
     /// Waits until it has finished, for a call whose place a closure has hidden.
     pub(crate) fn finish_at(&self, at: amlink_engine::profiler::CallSite) -> Result<()> {
         if self.peek().is_none() {
-            look_at_engine(self.rank, true, Wait { at, ..Wait::new("an MPI request") }, |engine| {
+            look_at_engine(self.rank, true, (Wait { at, ..Wait::new("an MPI request") }, None), |engine| {
                 self.settle(engine).then_some(())
             })?;
         }
         Ok(())
+    }
+
+    /// Whether it has finished. Otherwise its end will wake `waker`.
+    pub(crate) fn poll(&self, waker: &Waker) -> Poll<Result<()>> {
+        let poll = worker(self.rank).poll_completion(waker, |engine, waker| {
+            Ok(match &*self.stage.borrow() {
+                Stage::Transfer(request) => {
+                    engine.open::<MatchingEngine>()?.0.completion(*request).poll(waker)
+                }
+                Stage::Collective(underway, _) => underway.poll(engine, waker)?,
+                Stage::Generalised(generalised) => generalised.poll(waker),
+                Stage::Inactive | Stage::Deferred | Stage::Finished(_) => Poll::Ready(()),
+            })
+        });
+        poll.map_err(Into::into)
     }
 
     /// Cancels a send or receive that has not been matched. It must still be waited for.

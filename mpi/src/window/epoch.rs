@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::*;
 use std::sync::atomic::fence;
 
 use amlink_am::internal::worker;
+use amlink_engine::progress::wait::Wait;
 use amlink_engine::protocol::ProtocolContext;
 use amlink_engine::rma::window;
 
@@ -61,6 +62,8 @@ pub struct Epochs {
 const EAGERLY_LOCKED_RANKS: usize = 32;
 
 const FLUSHES_PER_POLL: u32 = 32;
+/// Giving a shared core away takes as long as some hundreds of direct accesses.
+const FLUSHES_PER_YIELD: u32 = 32 * FLUSHES_PER_POLL;
 
 #[inline(always)]
 fn require(holds: bool, otherwise: &str) -> Result<()> {
@@ -108,7 +111,7 @@ impl Untyped<'_> {
         list: fn(&mut Exposure) -> &mut Vec<usize>,
     ) -> Result<()> {
         for &rank in ranks {
-            look(self.rank(), true, what, Some(rank), |matching| {
+            look(self.rank(), true, (Wait::on(what, rank), None), |matching| {
                 let heard = list(self.exposure(matching));
                 heard.iter().position(|&sender| sender == rank).map(|place| heard.swap_remove(place))
             })?;
@@ -215,7 +218,7 @@ impl Untyped<'_> {
     pub fn wait(&self, waits: bool) -> Result<bool> {
         let origins = self.epochs.posted.get();
         require(origins.is_some(), "the window has no post to wait for")?;
-        let ended = look(self.rank(), waits, "the origins of a window", None, |matching| {
+        let ended = look(self.rank(), waits, (Wait::new("the origins of a window"), None), |matching| {
             let completed = &mut self.exposure(matching).completed;
             completed.checked_sub(origins?).map(|left| *completed = left)
         })?;
@@ -368,7 +371,8 @@ impl Untyped<'_> {
     #[inline(always)]
     fn poll_now_and_then(&self) -> Result<()> {
         self.flushes.set(self.flushes.get().wrapping_add(1));
-        if self.flushes.get().is_multiple_of(FLUSHES_PER_POLL) && !matching::poll(self.rank())? {
+        let is_due = |period| self.flushes.get().is_multiple_of(period);
+        if is_due(FLUSHES_PER_POLL) && !matching::poll(self.rank())? && is_due(FLUSHES_PER_YIELD) {
             worker(self.rank()).relax();
         }
         Ok(())

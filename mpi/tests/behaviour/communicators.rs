@@ -47,7 +47,8 @@ fn a_duplicate_has_its_own_messages_and_only_the_inherited_attributes() {
 fn a_deadlock_names_the_line_and_an_abort_the_rank() {
     let job = Job::threads(2).timeout(crate::suite::WATCHDOG);
     let stuck = amlink_mpi::run_job(&job, |world| world.any_process().receive::<u8>());
-    refused(stuck, ErrorClass::Other, concat!("wait for an MPI message at ", file!()));
+    refused(stuck.clone(), ErrorClass::Other, concat!("wait for an MPI message at ", file!()));
+    refused(stuck, ErrorClass::Other, ", with any tag on the world from any rank");
     let aborted =
         amlink_mpi::run_job(
             &job,

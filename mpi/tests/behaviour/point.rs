@@ -204,3 +204,29 @@ fn a_generalised_request_ends_when_another_thread_says_so() {
         })
     });
 }
+
+#[test]
+fn requests_can_be_awaited_beside_calls() {
+    suite(2).mpi(|world| {
+        let (rank, other) = (world.job_rank(), world.process_at_rank(1 - world.rank()));
+        let echo = rank.handler((), |(), x: usize, _| x)?;
+        let (sent, mut received, mut short) = (vec![7u8; 1 << 20], vec![0u8; 1 << 20], [0u8; 1]);
+        world.scope(|scope| -> amlink_mpi::Result<()> {
+            let ((generalised, promise), mut tasks) = (scope.generalised_request(), rank.tasks());
+            tasks.spawn(other.immediate_receive_into(scope, &mut received[..])?.map(|status| status.bytes()));
+            tasks.spawn(generalised.map(|status| status.bytes()));
+            tasks.spawn(other.immediate_send(scope, &sent[..])?.map(|_| 0));
+            tasks.spawn(world.immediate_barrier(scope)?.map(|_| 1));
+            tasks.spawn(
+                rank.call(echo, 0, 5)?.map(|x| (std::thread::spawn(move || promise.complete(3)), x).1),
+            );
+            assert_eq!(tasks.wait_all()?, [1 << 20, 3, 0, 1, 5]);
+            let mut truncated = other.immediate_receive_into(scope, &mut short[..])?;
+            other.send(&[1u8, 2][..])?;
+            refused(rank.block_on(async { Ok((&mut truncated).await) })?, ErrorClass::Truncate, "");
+            Ok(())
+        })?;
+        assert_eq!(received, sent);
+        Ok(())
+    });
+}

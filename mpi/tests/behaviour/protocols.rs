@@ -57,7 +57,7 @@ fn two_further_protocols_share_a_job_with_mpi_and_handlers_and_each_gets_only_it
         refused(
             worker(rank).engine().attach(Countdown::<MPI>::default()),
             ErrorKind::Limit,
-            "11 to 11 are not free",
+            "13 to 13 are not free",
         );
         refused(start::<MPI>(rank, 0), ErrorKind::Stale, "not attached");
         worker(rank).engine().attach(Countdown::<{ MPI + 1 }>::default())?;

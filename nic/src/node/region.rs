@@ -33,6 +33,12 @@ unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
 
+/// The size of every access to elements of this size: the largest of 8, 4, 2 and 1 bytes that divides it.
+#[inline(always)]
+pub fn unit_bytes(element_bytes: usize) -> usize {
+    1 << element_bytes.trailing_zeros().min(3)
+}
+
 /// Evaluates `$body` with `$atomic` and `$int` naming the unit for elements of `$element_bytes`.
 macro_rules! with_unit {
     ($element_bytes:expr, $atomic:ident, $int:ident, $body:expr) => {
@@ -69,9 +75,17 @@ impl Region {
         Ok(Self { base, stride, first, parts, len, element_bytes, backing })
     }
 
-    /// Whether it has a clone. What a clone did is visible only to a caller that shares a lock with whoever dropped it.
-    pub fn has_clones(&self) -> bool {
-        Arc::strong_count(&self.backing) > 1
+    /// The number of its clones, itself included. What a clone did is visible only to a caller that shares a lock with whoever
+    /// dropped it.
+    pub fn clones(&self) -> usize {
+        Arc::strong_count(&self.backing)
+    }
+
+    /// The last word of the first part's memory. It panics unless that lies past the elements.
+    pub fn spare_word(&self) -> &AtomicU64 {
+        assert!(self.len * self.element_bytes + 8 <= self.stride, "the region has no spare word");
+        // SAFETY: it is mapped, the stride is whole words, and no span reaches it.
+        unsafe { self.base.add(self.stride - 8).cast().as_ref() }
     }
 
     /// The places on the node of the endpoints that have a part.
@@ -132,6 +146,19 @@ impl<'r> Span<'r> {
         );
         // SAFETY: the range is inside the span. The unit divides the element, the stride and `skip`.
         unsafe { std::slice::from_raw_parts(self.start.add(skip).cast().as_ptr(), len / size_of::<A>()) }
+    }
+
+    /// The `len` bytes that follow the first `skip`, as elements of one unit each, if they are whole units of this span.
+    #[inline(always)]
+    pub fn narrow(self, skip: usize, len: usize) -> Option<Self> {
+        let unit = unit_bytes(self.element_bytes);
+        (skip <= self.bytes && len <= self.bytes - skip && (skip | len).is_multiple_of(unit)).then(|| Self {
+            // SAFETY: the checks keep it inside the span.
+            start: unsafe { self.start.add(skip) },
+            bytes: len,
+            element_bytes: unit,
+            ..self
+        })
     }
 
     /// Fills `to` from the bytes that follow the first `skip`.

@@ -45,6 +45,7 @@ pub fn idler<S, F>(Thread { settings, presence, endpoint, .. }: &Thread<'_, S, F
     idler.with_system_calls(endpoint.network().is_some())
 }
 
+/// Under [`Policy::OnDemand`], it returns as soon as no reply is awaited.
 pub fn run<S: Stepper, F: Futex>(thread: &Thread<'_, S, F>) {
     Driver { thread, transmissions: Cell::new(0) }.run();
 }
@@ -53,13 +54,14 @@ impl<'a, S: Stepper, F: Futex> Driver<'a, S, F> {
     fn run(&self) {
         let Thread { stepper, settings, presence, .. } = *self.thread;
         let (mut watch, mut idler) = (Watch::new(presence), None);
-        while !self.thread.is_stopped() {
+        while !self.thread.is_stopped() && (settings.policy != Policy::OnDemand || stepper.is_awaited()) {
             let rank_polls = settings.policy != Policy::Always && watch.is_polling();
             let step = if rank_polls { Step::Taken } else { stepper.step() };
             match step {
                 Step::Worked | Step::CaughtUp => {}
                 Step::Taken => self.stand_by(&mut watch),
                 Step::Idle | Step::Expecting => {
+                    stepper.request_replies(false);
                     let idler = idler.get_or_insert_with(|| (self.thread.idler)(self.thread, step));
                     match idler.advise() {
                         Advice::Spin => continue,
@@ -78,11 +80,8 @@ impl<'a, S: Stepper, F: Futex> Driver<'a, S, F> {
     fn stand_by(&self, watch: &mut Watch<'a>) {
         let Thread { stepper, settings, presence, .. } = *self.thread;
         let before = stepper.work_done();
-        if self.thread.sleep_unarmed(if settings.policy == Policy::Always {
-            SECOND_LOOK
-        } else {
-            settings.tick
-        }) {
+        let tick = if settings.policy == Policy::Always { SECOND_LOOK } else { settings.tick };
+        if self.thread.sleep_unarmed(tick, true) {
             // Someone is waiting for the rank, whatever its past polls say.
             *watch = Watch::new(presence);
         } else if stepper.work_done() == before && !presence.is_waiting() {
@@ -106,8 +105,17 @@ impl<'a, S: Stepper, F: Futex> Driver<'a, S, F> {
         while start.elapsed() < SETTLE {
             std::hint::spin_loop();
         }
-        let first = if quiet { LATE_LOOK } else { NAP };
-        if is_idle() && !(thread.sleep)(key, true, Some(first)) && quiet && is_idle() {
+        thread.stepper.request_replies(true);
+        // A request for replies can be lost, so it must be repeated.
+        let is_brief = thread.stepper.is_awaited() || thread.settings.policy == Policy::OnDemand;
+        let first = if !quiet {
+            NAP
+        } else if is_brief {
+            SECOND_LOOK
+        } else {
+            LATE_LOOK
+        };
+        if is_idle() && !(thread.sleep)(key, true, Some(first)) && quiet && !is_brief && is_idle() {
             (thread.sleep)(key, true, None);
         }
         thread.bell.disarm(Sleeper::Coprocessor);

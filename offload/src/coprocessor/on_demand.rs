@@ -20,9 +20,11 @@ pub fn run<S: Stepper, F: Futex>(thread: &Thread<'_, S, F>) {
     let Thread { endpoint, settings, presence, stepper, .. } = *thread;
     while !thread.is_stopped() {
         let seen = presence.get();
-        let woken = thread.sleep_unarmed(settings.tick);
+        let woken = thread.sleep_unarmed(settings.tick, false);
         let request = endpoint.take_progress_request();
-        if !presence.is_waiting() && (woken || presence.get() == seen) {
+        if stepper.is_awaited() {
+            super::on_arrival::run(thread);
+        } else if !presence.is_waiting() && (woken || presence.get() == seen) {
             serve(thread, request.follow_ups);
             if let Some(hops) = request.hops.checked_sub(1) {
                 stepper.pass_on(ProgressRequest { hops, follow_ups: 0 });

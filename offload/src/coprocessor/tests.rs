@@ -41,6 +41,12 @@ impl Stepper for Rank {
     }
 
     fn pass_on(&self, _: ProgressRequest) {}
+
+    fn is_awaited(&self) -> bool {
+        false
+    }
+
+    fn request_replies(&self, _: bool) {}
 }
 
 impl Rank {

@@ -76,7 +76,7 @@ fn a_slice_shuts_every_rank_out_of_its_array_and_of_no_other() {
 
 #[test]
 fn ranks_that_ask_for_slices_of_different_arrays_get_none() {
-    suite(2).fails(&["`with_local`", "segment 3", "segment 4"], |rank| {
+    suite(2).fails(&["`with_local`", concat!("elements in blocks of 1 from ", file!())], |rank| {
         let sc = SplitC::attach(rank)?;
         let arrays = [sc.spread::<u8>(2, Layout::Cyclic)?, sc.spread(2, Layout::Cyclic)?];
         sc.with_local(arrays[sc.id()], |_| unreachable!())

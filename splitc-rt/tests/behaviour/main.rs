@@ -2,6 +2,9 @@
 
 mod access;
 mod arrays;
+mod atomics;
+mod halos;
+mod ranges;
 #[path = "../../../am/tests/suite/mod.rs"]
 mod suite;
 mod synchronisation;

@@ -111,9 +111,11 @@ fn a_spin_lock_works_even_while_its_home_rank_spins_on_it() {
 fn a_deadlock_names_each_ranks_call_and_its_line() {
     let waits = ["0 waits for a barrier", "1 waits for stores", "2 waits for a lock"]
         .map(|wait| format!("{wait} at {}", file!()));
-    suite(3).threads().modes(&[Offload::Auto]).fails(&waits.each_ref().map(String::as_str), |rank| {
+    let pieces = [&*waits[0], &waits[1], &waits[2], "and 4 of 8 bytes have come"];
+    suite(3).threads().modes(&[Offload::Auto]).fails(&pieces, |rank| {
         let sc = SplitC::attach(rank)?;
-        let lock = sc.lock()?;
+        let (lock, array) = (sc.lock()?, sc.spread::<u32>(3, Layout::Cyclic)?);
+        sc.store(array.at((sc.id() + 1) % 3), 1)?;
         match sc.id() {
             0 => sc.with_lock(&lock, || sc.barrier().and_then(|()| sc.barrier())),
             1 => sc.barrier().and_then(|()| sc.store_sync(8)),

@@ -32,6 +32,8 @@ pub struct Sleep {
     watching: bool,
     /// The rank's note says what it waits for.
     noted: bool,
+    /// What the note adds to the wait's own words.
+    pub detail: String,
     stall: Option<Box<Stall>>,
 }
 
@@ -58,6 +60,26 @@ impl Sleep {
 }
 
 impl Waiter<'_> {
+    /// Gives a report of a deadlock some words to add, such as ", with tag 3". They are made only once the wait has begun to sleep.
+    #[inline(always)]
+    pub fn set_detail(&mut self, detail: impl FnOnce() -> String) {
+        if self.wants_detail() {
+            self.replace_detail(detail());
+        }
+    }
+
+    #[inline(always)]
+    pub fn wants_detail(&self) -> bool {
+        self.sleep.has_begun
+    }
+
+    #[cold]
+    fn replace_detail(&mut self, detail: String) {
+        if std::mem::replace(&mut self.sleep.detail, detail) != self.sleep.detail && self.sleep.noted {
+            self.shared.job.shm.note(self.shared.job.rank).write(&*self);
+        }
+    }
+
     /// If the engine was `missed` in this turn, the sleep is short.
     pub(super) fn sleep(&mut self, missed: bool) {
         let (shared, job, sleep) = (self.shared, &*self.shared.job, &mut self.sleep);
@@ -78,7 +100,7 @@ impl Waiter<'_> {
         let brief = (missed || !sleep.looked_again || is_deaf).then_some(SECOND_LOOK);
         if sleep.looked_again && self.wait.role != Role::Helper && !std::mem::replace(&mut sleep.noted, true)
         {
-            job.shm.note(job.rank).write(self.wait);
+            job.shm.note(job.rank).write(&*self);
         }
         self.close_idle_rings();
         let (job, sleep) = (&*self.shared.job, &self.sleep);
@@ -112,7 +134,7 @@ impl Waiter<'_> {
     #[cold]
     fn heartbeat(&mut self) {
         let (shared, job) = (self.shared, &*self.shared.job);
-        let is_alone = Arc::strong_count(&shared.handles) == 1 && !job.endpoint.has_remote_peers();
+        let is_alone = Arc::strong_count(&shared.threads.handles) == 1 && !job.endpoint.has_remote_peers();
         let is_idle =
             is_alone.then(|| shared.request_engine(self.lane)).flatten().is_some_and(|mut engine| {
                 let remarks: String = engine
@@ -122,7 +144,7 @@ impl Waiter<'_> {
                     .filter_map(|(_, protocol)| protocol.remark())
                     .collect();
                 if self.sleep.stall.is_none() {
-                    job.shm.note(job.rank).write(format_args!("{}{remarks}", self.wait));
+                    job.shm.note(job.rank).write(format_args!("{self}{remarks}"));
                 }
                 engine.positions_if_idle().is_some()
             });

@@ -1,52 +1,32 @@
 //! Sending from the rank's own thread.
 
-use std::borrow::Cow;
 use std::panic::Location;
 
 use super::Worker;
+use crate::Result;
 use crate::error::foreign_handle;
 use crate::profiler::handlers::clock;
 use crate::profiler::{CallSite, Way};
+use crate::progress::lane::check_short;
 use crate::progress::worker::InHandler;
 use crate::record::{Payload, Tag, kind};
-use crate::{Error, ErrorKind, Result};
 
 impl Worker {
-    /// Sends a value as `encode` gives it. The slow path takes it by value, so that the fast path can keep it in a register.
-    #[inline(always)]
-    #[track_caller]
-    pub fn post_value<M>(
-        &self,
-        key: u32,
-        to: usize,
-        tag: Tag,
-        message: M,
-        encode: impl Fn(&M) -> Result<Cow<'_, [u8]>>,
-    ) -> Result<()> {
-        #[cold]
-        #[inline(never)]
-        #[track_caller]
-        fn slowly<M>(
-            worker: &Worker,
-            key: u32,
-            to: usize,
-            tag: Tag,
-            message: M,
-            encode: impl Fn(&M) -> Result<Cow<'_, [u8]>>,
-        ) -> Result<()> {
-            worker.post_slowly(key, to, tag, Payload::body(&encode(&message)?))
-        }
-        if self.push(key, to, tag, Payload::body(&encode(&message)?)) {
-            return Ok(());
-        }
-        slowly(self, key, to, tag, message, encode)
-    }
-
-    /// Sends two words of the library's own.
+    /// Sends two words of the library's own. The slow path takes them by value, so that the fast path can keep them in registers.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn post_pair(&self, to: usize, tag: Tag, words: [u64; 2]) -> Result<()> {
-        self.post_value(self.key.get(), to, tag, words, |words| Ok(Cow::Borrowed(bytemuck::bytes_of(words))))
+        #[cold]
+        #[inline(never)]
+        #[track_caller]
+        fn slowly(worker: &Worker, to: usize, tag: Tag, first: u64, second: u64) -> Result<()> {
+            worker.post_slowly(worker.key.get(), to, tag, Payload::words(&[first, second]))
+        }
+        if self.lane.push(to, tag, Payload::words(&words)) {
+            Ok(())
+        } else {
+            slowly(self, to, tag, words[0], words[1])
+        }
     }
 
     /// Lets the profiler, if there is one, time a message that a protocol is about to send.
@@ -83,7 +63,7 @@ impl Worker {
     #[cold]
     #[inline(never)]
     #[track_caller]
-    fn post_slowly(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+    pub fn post_slowly(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
         self.check_key(key)?;
         if self.shared.profiler.is_some() && key == self.shared.job.key {
             self.note(to, payload.len(), if tag.kind() == kind::CALL { Way::Called } else { Way::Sent });
@@ -103,12 +83,8 @@ impl Worker {
     pub fn try_post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<bool> {
         self.check_key(key)?;
         self.shared.job.check_send(to, payload.len())?;
-        let (len, limit) = (payload.len(), self.lane.max_inline_bytes());
-        if len > limit {
-            let message =
-                format!("`try_send` takes at most {limit} bytes with these rings, and the message has {len}");
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
+        let len = payload.len();
+        check_short(len, self.lane.max_inline_bytes())?;
         if InHandler::now() {
             return self.post_slowly(key, to, tag, payload).map(|()| true);
         }
