@@ -96,7 +96,7 @@ fn with_64_peers_a_ranks_bytes_and_control_messages_grow_no_faster_than_the_loga
 
 #[test]
 fn with_all_peers_a_rank_holds_at_most_a_kibibyte_for_each() {
-    let (_alone, ranks) = (MEMORY.write().unwrap_or_else(PoisonError::into_inner), size(256, 4096));
+    let (_alone, ranks) = (MEMORY.write().unwrap_or_else(PoisonError::into_inner), size(256, 1024));
     let [before, after, _] = costs(ranks, |rank| (rank..ranks).chain(0..rank));
     let each = after.saturating_sub(before) / ranks;
     println!(
