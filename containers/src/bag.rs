@@ -6,7 +6,7 @@ use amlink_am::{Rank, Resources, Result, SliceHandler, State, Sum};
 
 use crate::Value;
 use crate::encoding::{Buffer, take};
-use crate::keyed::resources;
+use crate::keyed::{opaque_debug, resources};
 
 /// Items that are spread over all ranks, in no order. It suits work that any rank can do.
 ///
@@ -140,8 +140,4 @@ impl<'r, T: Value> Bag<'r, T> {
     }
 }
 
-impl<T> std::fmt::Debug for Bag<'_, T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Bag").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Bag<T>);

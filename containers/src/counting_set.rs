@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use amlink_am::{Rank, Result};
 
 use crate::encoding::{append, take};
-use crate::keyed::Keyed;
+use crate::keyed::{Keyed, keyed_methods, opaque_debug};
 use crate::table::Table;
 use crate::{Answer, AsKey, Entry, Key, Visitor};
 
@@ -151,44 +151,7 @@ impl<'r, K: Key> CountingSet<'r, K> {
         self.keyed.to_local_vec(Clone::clone)
     }
 
-    /// The rank that holds a key.
-    #[inline]
-    pub fn owner(&self, key: &(impl AsKey<K> + ?Sized)) -> usize {
-        self.keyed.owner(key)
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and returns the number of different keys at all ranks.
-    #[track_caller]
-    pub fn len(&self) -> Result<usize> {
-        self.keyed.len()
-    }
-
-    /// Collective. Whether [`CountingSet::len`] is 0.
-    #[track_caller]
-    pub fn is_empty(&self) -> Result<bool> {
-        Ok(self.len()? == 0)
-    }
-
-    /// The number of different keys at this rank now.
-    pub fn local_len(&self) -> Result<usize> {
-        self.keyed.local_len()
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and removes everything.
-    #[track_caller]
-    pub fn clear(&self) -> Result<()> {
-        self.keyed.clear()
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and releases the container.
-    #[track_caller]
-    pub fn free(self) -> Result<()> {
-        self.keyed.resources.free()
-    }
+    keyed_methods!();
 }
 
-impl<K> std::fmt::Debug for CountingSet<'_, K> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("CountingSet").finish_non_exhaustive()
-    }
-}
+opaque_debug!(CountingSet<K>);

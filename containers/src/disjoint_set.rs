@@ -8,7 +8,7 @@ use amlink_am::{Context, Deferred, Rank, Result, Serde, SliceHandler};
 
 use crate::encoding::{Buffer, append};
 use crate::key::{Received, global_hash, message, owner};
-use crate::keyed::Keyed;
+use crate::keyed::{Keyed, keyed_methods, opaque_debug};
 use crate::{Answer, AsKey, Key, Visitor};
 
 /// The look-ups that [`DisjointSet::to_local_vec`] keeps outstanding.
@@ -155,44 +155,7 @@ impl<'r, K: Key + Clone> DisjointSet<'r, K> {
         Ok(keys.into_iter().zip(roots).collect())
     }
 
-    /// The rank that holds a key.
-    #[inline]
-    pub fn owner(&self, key: &(impl AsKey<K> + ?Sized)) -> usize {
-        self.keyed.owner(key)
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and returns the number of keys at all ranks.
-    #[track_caller]
-    pub fn len(&self) -> Result<usize> {
-        self.keyed.len()
-    }
-
-    /// Collective. Whether [`DisjointSet::len`] is 0.
-    #[track_caller]
-    pub fn is_empty(&self) -> Result<bool> {
-        Ok(self.len()? == 0)
-    }
-
-    /// The number of keys at this rank now.
-    pub fn local_len(&self) -> Result<usize> {
-        self.keyed.local_len()
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and removes everything.
-    #[track_caller]
-    pub fn clear(&self) -> Result<()> {
-        self.keyed.clear()
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and releases the container.
-    #[track_caller]
-    pub fn free(self) -> Result<()> {
-        self.keyed.resources.free()
-    }
+    keyed_methods!();
 }
 
-impl<K> std::fmt::Debug for DisjointSet<'_, K> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("DisjointSet").finish_non_exhaustive()
-    }
-}
+opaque_debug!(DisjointSet<K>);

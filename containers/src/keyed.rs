@@ -108,20 +108,6 @@ impl<'r, K: Key, V: Send + 'static> Keyed<'r, K, V> {
         self.rank().world().allreduce_one(self.rank().quiesce_with(self.table, count)?, Sum)
     }
 
-    #[track_caller]
-    pub fn len(&self) -> Result<usize> {
-        self.sum(|table| table.entries.len() as u64).map(|len| len as usize)
-    }
-
-    pub fn local_len(&self) -> Result<usize> {
-        self.rank().with(self.table, |table| table.entries.len())
-    }
-
-    #[track_caller]
-    pub fn clear(&self) -> Result<()> {
-        self.rank().quiesce_with(self.table, |table| table.entries.clear())
-    }
-
     pub fn to_local_vec<T>(&self, copy: impl FnMut(&(K, V)) -> T) -> Result<Vec<T>> {
         self.rank().with(self.table, |table| table.entries.iter().map(copy).collect())
     }
@@ -140,3 +126,56 @@ impl<'r, K: Key, V: Send + 'static> Keyed<'r, K, V> {
         })
     }
 }
+
+/// The methods that every container with keys has. It must have a field `keyed`.
+macro_rules! keyed_methods {
+    () => {
+        /// The rank that holds a key.
+        #[inline]
+        pub fn owner(&self, key: &(impl AsKey<K> + ?Sized)) -> usize {
+            self.keyed.owner(key)
+        }
+
+        /// Collective. Waits as [`Rank::quiesce`] does, and returns the number of different keys at all ranks.
+        #[track_caller]
+        pub fn len(&self) -> Result<usize> {
+            self.keyed.sum(|table| table.entries.len() as u64).map(|len| len as usize)
+        }
+
+        /// Collective. Whether [`Self::len`] is 0.
+        #[track_caller]
+        pub fn is_empty(&self) -> Result<bool> {
+            Ok(self.len()? == 0)
+        }
+
+        /// The number of different keys at this rank now.
+        pub fn local_len(&self) -> Result<usize> {
+            self.keyed.rank().with(self.keyed.table, |table| table.entries.len())
+        }
+
+        /// Collective. Waits as [`Rank::quiesce`] does, and removes everything.
+        #[track_caller]
+        pub fn clear(&self) -> Result<()> {
+            self.keyed.rank().quiesce_with(self.keyed.table, |table| table.entries.clear())
+        }
+
+        /// Collective. Waits as [`Rank::quiesce`] does, and releases the container.
+        #[track_caller]
+        pub fn free(self) -> Result<()> {
+            self.keyed.resources.free()
+        }
+    };
+}
+pub(crate) use keyed_methods;
+
+/// A container shows only its kind, because its contents are with the handlers.
+macro_rules! opaque_debug {
+    ($name:ident<$($parameter:ident),*>) => {
+        impl<$($parameter),*> std::fmt::Debug for $name<'_, $($parameter),*> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+pub(crate) use opaque_debug;

@@ -2,7 +2,7 @@
 
 use amlink_am::{Context, Error, ErrorKind, HandlerBody, Rank, Result};
 
-use crate::keyed::Keyed;
+use crate::keyed::{Keyed, keyed_methods, opaque_debug};
 use crate::{Answer, AsKey, Entry, Key, Value, Visitor};
 
 /// A hash map whose entries are spread over all ranks.
@@ -176,44 +176,7 @@ impl<'r, K: Key, V: Value + Clone> Map<'r, K, V> {
         self.keyed.to_local_vec(Clone::clone)
     }
 
-    /// The rank that holds a key.
-    #[inline]
-    pub fn owner(&self, key: &(impl AsKey<K> + ?Sized)) -> usize {
-        self.keyed.owner(key)
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and returns the number of keys at all ranks.
-    #[track_caller]
-    pub fn len(&self) -> Result<usize> {
-        self.keyed.len()
-    }
-
-    /// Collective. Whether [`Map::len`] is 0.
-    #[track_caller]
-    pub fn is_empty(&self) -> Result<bool> {
-        Ok(self.len()? == 0)
-    }
-
-    /// The number of keys at this rank now.
-    pub fn local_len(&self) -> Result<usize> {
-        self.keyed.local_len()
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and removes everything.
-    #[track_caller]
-    pub fn clear(&self) -> Result<()> {
-        self.keyed.clear()
-    }
-
-    /// Collective. Waits as [`Rank::quiesce`] does, and releases the container.
-    #[track_caller]
-    pub fn free(self) -> Result<()> {
-        self.keyed.resources.free()
-    }
+    keyed_methods!();
 }
 
-impl<K, V> std::fmt::Debug for Map<'_, K, V> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Map").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Map<K, V>);
