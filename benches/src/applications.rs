@@ -14,7 +14,7 @@ mod triangles;
 mod wordcount;
 
 use crate::workloads::Outcome;
-use crate::{Case, Metric, Workload};
+use crate::{Case, Metric, STEPS, Workload};
 use amlink_am::{Rank, Result};
 use std::hint::black_box;
 use std::time::Instant;
@@ -49,7 +49,7 @@ pub fn run(rank: &Rank, case: &Case) -> Result<Outcome> {
 /// Collective. Runs `all_steps` between two barriers, and returns the mean time of one of the case's steps.
 fn time_steps(rank: &Rank, case: &Case, all_steps: impl FnOnce() -> Result<()>) -> Result<f64> {
     rank.barrier()?;
-    let start = Instant::now();
+    let (_region, start) = (rank.region(STEPS)?, Instant::now());
     all_steps()?;
     rank.barrier()?;
     Ok(start.elapsed().as_nanos() as f64 / case.count as f64)

@@ -1,81 +1,112 @@
 //! Finding the model's parameters from workloads. Each is a measurement, less what earlier ones account for.
 
-use crate::{Case, MODES, Record, Workload, measured_ns, predict};
-use amlink_am::{Offload, Transport};
-use amlink_logp::{Machine, Parameters};
+use crate::workloads::latency::PAUSE;
+use crate::workloads::transfer::WINDOW;
+use crate::{Case, Metric, Record, Workload, measured_ns, predict};
+use amlink_am::{Offload, Rules, Transport};
+use amlink_logp::{Parameters, Scenario};
 
-const RUN_MS: u64 = 40;
 const MEDIUM_BYTES: usize = 4 << 10;
-const STREAMED_BYTES: usize = 64 << 10;
 const COMBINED_BYTES: usize = 256 << 10;
+/// The data that is in use where `byte_gap` is measured, and where each of its factors is.
+const IN_USE: usize = 4 << 20;
+const FACTORS: [(&str, usize); 3] =
+    [("factor_128k", 128 << 10), ("factor_1m", 1 << 20), ("factor_32m", 32 << 20)];
+/// The ranks that share two cores where `switch` is measured.
+const CROWD: usize = 4;
 
-/// A run that is asked for. Its collectives must go by messages.
+/// A run that is asked for.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Trial {
     pub case: Case,
     pub offload: Offload,
     pub transport: Transport,
+    pub rules: Rules,
 }
 
-/// Measures each mode `repeat` times on each transport. `crowd` is twice the cores, if that many ranks can be had. `run`
-/// gives no record in a process that is not rank 0.
-pub fn calibrate<E>(
-    transports: &[Transport],
-    repeat: usize,
-    crowd: Option<usize>,
-    mut run: impl FnMut(Trial) -> Result<Option<Record>, E>,
-) -> Result<Machine, E> {
-    let mut machine = Machine::default();
-    for &transport in transports {
-        let mut samples = MODES.map(|offload| (offload, Vec::new()));
-        for _ in 0..repeat {
-            let mut latency = None;
-            for (offload, samples) in &mut samples {
-                let time = |case: Case| {
-                    let trial = Trial { case: case.lasting(RUN_MS, transport), offload: *offload, transport };
-                    Ok(run(trial)?.map_or(0.0, |record| measured_ns(&record)))
-                };
-                samples.push(sample(*offload, &mut latency, crowd, time)?);
-            }
+/// How one sample of a mode's parameters is taken. Its ranks should have two cores, so that co-processors share theirs.
+#[derive(Clone, Copy, Debug)]
+pub struct Calibration {
+    /// The mode.
+    pub offload: Offload,
+    /// The transport.
+    pub transport: Transport,
+    /// About how long each run lasts.
+    pub run_ms: u64,
+    /// The latency with `off`, if that is known. What this mode takes beyond it is the hand-over.
+    pub latency: Option<f64>,
+    /// Whether more ranks than cores can be started.
+    pub may_crowd: bool,
+}
+
+impl Calibration {
+    /// The most runs that a sample takes.
+    pub const RUNS: usize = 14;
+
+    /// Takes a sample. `run` gives no record in a process that is not rank 0.
+    pub fn sample<E>(self, mut run: impl FnMut(Trial) -> Result<Option<Record>, E>) -> Result<Parameters, E> {
+        use Workload::*;
+        let Self { offload, transport, run_ms, .. } = self;
+        let trial =
+            |case: Case, rules| Trial { case: case.lasting(run_ms, transport), offload, transport, rules };
+        let mut measure = |case: Case, rules| {
+            let record = run(trial(case, rules))?;
+            let slowdown =
+                record.as_ref().and_then(|record| record.figures.get(&Metric::ComputeSlowdown).copied());
+            Ok((record.as_ref().map_or(0.0, measured_ns), slowdown.unwrap_or(1.0)))
+        };
+        let mut time = |case: Case| Ok(measure(case, Rules::Default)?.0);
+        let (mut found, sized) = (Parameters::default(), |bench, bytes| Case { bytes, ..Case::new(bench) });
+        let rest = |measured: f64, known: f64| (measured - known).max(0.0);
+
+        (found.send, found.occupancy) = (time(Case::new(Burst))?, time(Case::new(Fanin))?);
+        let each_ns = found.send.max(found.occupancy);
+        let mut byte_cost = |in_use: usize| {
+            let (bytes, measured) = (in_use / WINDOW, time(sized(Stream, in_use / WINDOW))?);
+            // Messages whose own overheads seem to take all their time still have to be copied.
+            Ok(rest(measured, each_ns).max(measured / 2.0) / bytes as f64)
+        };
+        found.byte_gap = byte_cost(IN_USE)?;
+        for (name, in_use) in FACTORS {
+            *found.named(name).expect("it is a parameter") =
+                byte_cost(in_use)? / found.byte_gap.max(f64::MIN_POSITIVE);
         }
-        samples.iter().for_each(|(offload, samples)| machine.set(transport, *offload, samples));
-    }
-    Ok(machine)
-}
+        let word_ns = 8.0 * found.byte_cost(8.0);
+        (found.send, found.occupancy) = (rest(found.send, word_ns), rest(found.occupancy, word_ns));
 
-/// `latency` is that of the first mode, which has no hand-over.
-fn sample<E>(
-    offload: Offload,
-    latency: &mut Option<f64>,
-    crowd: Option<usize>,
-    mut time: impl FnMut(Case) -> Result<f64, E>,
-) -> Result<Parameters, E> {
-    use Workload::*;
-    let (mut found, sized) = (Parameters::default(), |bench, bytes| Case { bytes, ..Case::new(bench) });
-    let rest = |measured: f64, known: f64| (measured - known).max(0.0);
-    found.byte_gap = time(sized(Stream, STREAMED_BYTES))? / STREAMED_BYTES as f64;
-    found.send = rest(time(Case::new(Burst))?, 8.0 * found.byte_gap);
-    found.occupancy = rest(time(Case::new(Fanin))?, 8.0 * found.byte_gap);
-    let flight = rest(time(Case::new(Pingpong))?, found.one_way(8));
-    found.latency = latency.get_or_insert(flight).min(flight);
-    found.handover = flight - found.latency;
-    found.byte_latency =
-        rest(time(sized(Pingpong, MEDIUM_BYTES))?, found.one_way(MEDIUM_BYTES)) / MEDIUM_BYTES as f64;
-    if offload != Offload::Off {
-        found.wake = rest(time(Case::new(Busy))?, 2.0 * found.one_way(8));
+        let flight = rest(time(Case::new(Pingpong))?, found.one_way(8));
+        found.latency = self.latency.unwrap_or(flight).min(flight);
+        found.handover = flight - found.latency;
+        found.byte_latency =
+            rest(time(sized(Pingpong, MEDIUM_BYTES))?, found.one_way(MEDIUM_BYTES)) / MEDIUM_BYTES as f64;
+        if offload != Offload::Off {
+            let (trip, slowdown) = measure(Case::new(Busy), Rules::Default)?;
+            found.wake = rest(trip, 2.0 * found.one_way(8));
+            // The rank that computes loses this share of the time from one call to the next.
+            found.interrupt = rest(1.0, 1.0 / slowdown) * (trip + PAUSE.as_nanos() as f64);
+        }
+
+        let solved = [
+            ("call", Case::new(Barrier), Rules::Mpich),
+            ("combine", sized(Allreduce, COMBINED_BYTES), Rules::Mpich),
+            ("round", Case::new(Barrier), Rules::Default),
+            ("stage", sized(Alltoall, MEDIUM_BYTES), Rules::Default),
+            ("switch", Case { ranks: CROWD, ..Case::new(Barrier) }, Rules::Default),
+        ];
+        for (name, case, rules) in solved {
+            if (name == "stage" && transport == Transport::Tcp) || (name == "switch" && !self.may_crowd) {
+                continue;
+            }
+            *found.named(name).expect("it is a parameter") =
+                solve(name, found, measure(case, rules)?.0, |costs| {
+                    let mut scenario = Scenario::new(offload, costs);
+                    (scenario.cores, scenario.transport) = (2, transport);
+                    predict(&case, rules, &scenario).expect("a collective's schedule is sound")
+                });
+        }
+        Ok(found)
     }
-    let crowded = crowd.map(|ranks| ("switch", Case { ranks, ..Case::new(Barrier) }));
-    for (name, case) in [("call", Case::new(Barrier)), ("combine", sized(Allreduce, COMBINED_BYTES))]
-        .into_iter()
-        .chain(crowded)
-    {
-        let cores = crowd.map_or(0, |ranks| ranks / 2);
-        *found.named(name).expect("it is a parameter") = solve(name, found, time(case)?, |trial| {
-            predict(&case, offload, trial, cores, None).expect("a collective's schedule is sound")
-        });
-    }
-    Ok(found)
 }
 
 /// The value of one parameter at which the simulator gives the `measured` time, or 0 if it gives more without it.

@@ -15,11 +15,11 @@ mod summary;
 mod validation;
 mod workloads;
 
-pub use calibration::{Trial, calibrate};
+pub use calibration::{Calibration, Trial};
 pub use case::{Case, MODES, Workload};
 pub use comparison::{Sweep, sweeps, verdict};
 pub use load::busy_cores;
 pub use ratio::{Ratio, Verdict};
 pub use record::{FORMAT, Metric, Record, Threads, measure, measure_floor};
 pub use summary::{Spread, Summary};
-pub use validation::{Prediction, checks, is_replayed, measured_ns, predict};
+pub use validation::{STEPS, checks, is_replayed, measured_ns, predict};

@@ -8,7 +8,7 @@ pub mod floor;
 pub mod latency;
 mod sort;
 mod table;
-mod transfer;
+pub mod transfer;
 
 use crate::{Case, Metric, Workload};
 use amlink_am::{Rank, Result, Team};

@@ -29,6 +29,9 @@ pub struct Args {
     /// Start the program with this command, such as "srun -n 64". {n} in it stands for each value of -n
     #[arg(long, value_name = "COMMAND", requires = "program")]
     launcher: Option<String>,
+    /// Add the model's prediction, for shared cores and for spare ones, by a file of `amlink calibrate`
+    #[arg(long, value_name = "FILE.toml", requires = "program")]
+    machine: Option<PathBuf>,
     /// Where to write the page. The program's output goes to the same name with .log added
     #[arg(long, value_name = "FILE.html", default_value = "amlink-report.html")]
     out: PathBuf,

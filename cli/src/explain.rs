@@ -50,21 +50,21 @@ pub struct Args {
 // The call that is asked about. A doc comment here would replace the command's own.
 #[derive(clap::Args)]
 pub struct Request {
-    /// Ranks, up to 4,194,304
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=MAX_RANKS))]
-    ranks: u64,
-    /// The bytes in all; for alltoall, those of one block
-    #[arg(long, value_name = "B", default_value = "8", value_parser = crate::bench::size)]
-    bytes: usize,
-    /// The root
-    #[arg(long, value_name = "RANK", default_value_t = 0)]
-    root: usize,
+    /// Ranks, up to 4,194,304 [default: 4]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_RANKS))]
+    ranks: Option<u64>,
+    /// The bytes in all; for alltoall, those of one block [default: 8]
+    #[arg(long, value_name = "B", value_parser = crate::bench::size)]
+    bytes: Option<usize>,
+    /// The root [default: 0]
+    #[arg(long, value_name = "RANK")]
+    root: Option<usize>,
     /// The size of an element [default: 8 for a reduction, or the largest power of two that divides --bytes; else 1]
     #[arg(long, value_name = "B", value_parser = clap::value_parser!(u32).range(1..))]
     element_bytes: Option<u32>,
-    /// The reduction: one of the library's, or a user's that commutes or does not
-    #[arg(long, default_value = "built-in", value_parser = ["built-in", "commutative", "ordered"])]
-    operation: String,
+    /// The reduction: one of the library's, or a user's that commutes or does not [default: built-in]
+    #[arg(long, value_parser = ["built-in", "commutative", "ordered"])]
+    operation: Option<String>,
 }
 
 fn collectives() -> impl TypedValueParser<Value = Collective> {
@@ -81,22 +81,49 @@ fn collectives() -> impl TypedValueParser<Value = Collective> {
 }
 
 impl Request {
+    fn ranks(&self) -> usize {
+        self.ranks.unwrap_or(4) as usize
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes.unwrap_or(8)
+    }
+
+    /// Refuses these flags for a `subject` that is no collective, and has so many `ranks`.
+    pub fn refuse_for(&self, subject: &str, ranks: usize) -> Result {
+        if let Some(asked) = self.ranks.filter(|&asked| asked != ranks as u64) {
+            return Err(Failure::usage(format!(
+                "-n is {asked}, but {subject} has {ranks} ranks. Only a collective can be simulated on any number; profile the \
+                 program on {asked} ranks, which may share cores, and simulate that"
+            )));
+        }
+        let others = [
+            self.bytes.map(|_| "bytes"),
+            self.root.map(|_| "root"),
+            self.element_bytes.map(|_| "element-bytes"),
+        ];
+        match others.into_iter().chain([self.operation.as_ref().map(|_| "operation")]).flatten().next() {
+            Some(flag) => Err(Failure::usage(format!("--{flag} is for a collective, and not for {subject}"))),
+            None => Ok(()),
+        }
+    }
+
     fn check_rank(&self, rank: usize) -> Result {
         let missing = || {
-            Failure::usage(format!("there is no rank {rank}: the job has {}, numbered from 0", self.ranks))
+            Failure::usage(format!("there is no rank {rank}: the job has {}, numbered from 0", self.ranks()))
         };
-        if (rank as u64) < self.ranks { Ok(()) } else { Err(missing()) }
+        if rank < self.ranks() { Ok(()) } else { Err(missing()) }
     }
 
     /// `offsets` gets the blocks, if they are uneven.
     pub fn call<'a>(&self, collective: Collective, offsets: &'a mut Vec<usize>) -> Result<Call<'a>> {
         use Collective::*;
-        let ranks = self.ranks as usize;
-        let bytes = if collective == Barrier { 0 } else { self.bytes };
+        let ranks = self.ranks();
+        let bytes = if collective == Barrier { 0 } else { self.bytes() };
         let reduces = matches!(collective, Reduce | Allreduce | ReduceScatter | Scan | Exscan);
         let usual = if reduces { 1 << bytes.trailing_zeros().min(3) } else { 1 };
         let element_bytes = self.element_bytes.map_or(usual, |bytes| bytes as usize);
-        self.check_rank(self.root)?;
+        self.check_rank(self.root.unwrap_or(0))?;
         if !bytes.is_multiple_of(element_bytes) || bytes > 1 << 40 {
             return Err(Failure::usage(format!(
                 "--bytes must be whole elements of {element_bytes} bytes, up to 1024GiB"
@@ -111,12 +138,12 @@ impl Request {
             }
             _ => Counts::Each(len),
         };
-        let operation = match &*self.operation {
+        let operation = match self.operation.as_deref().unwrap_or_default() {
             "commutative" => Operation::Commutative,
             "ordered" => Operation::Ordered,
             _ => Operation::BuiltIn,
         };
-        let root = if collective.has_root() { self.root } else { 0 };
+        let root = if collective.has_root() { self.root.unwrap_or(0) } else { 0 };
         Ok(Call { root, operation, ..Call::new(collective, ranks, counts, element_bytes) })
     }
 }
@@ -201,7 +228,7 @@ pub fn main(args: Args) -> Result {
             "format": 1,
             "collective": call.collective.name(),
             "ranks": ranks,
-            "bytes": args.request.bytes,
+            "bytes": args.request.bytes(),
             "root": call.root,
             "algorithm": name,
             "rule": choice.rule,
@@ -217,9 +244,9 @@ pub fn main(args: Args) -> Result {
         call.bytes()
     ))?;
     if matches!(call.collective, Collective::Scatter | Collective::Gather)
-        && call.bytes() != args.request.bytes
+        && call.bytes() != args.request.bytes()
     {
-        print(format_args!("Its blocks must be equal, so {} bytes were rounded up.", args.request.bytes))?;
+        print(format_args!("Its blocks must be equal, so {} bytes were rounded up.", args.request.bytes()))?;
     }
     if let Some(rule) = shared {
         print(format_args!(

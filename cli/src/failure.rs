@@ -21,6 +21,12 @@ pub struct Failure {
     message: Option<String>,
 }
 
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.message.as_deref().unwrap_or_default())
+    }
+}
+
 impl Failure {
     pub fn new(message: impl ToString) -> Self {
         Self { status: 1, message: Some(message.to_string()) }

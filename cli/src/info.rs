@@ -81,7 +81,7 @@ pub fn main(args: OneJob) -> Result {
         ("Handlers in a job", record::MAX_HANDLERS.to_string()),
         ("Segments in a job", "over two billion".into()),
         ("Outstanding calls at a rank", record::MAX_CALLS.to_string()),
-        ("Co-processor's tick", format!("{:?}, times the ranks on each core", binding::TICK)),
+        ("Co-processor's tick", format!("{:?}, times the ranks on each core", amlink_profile::account::TICK)),
     ] {
         limits.push([what.into(), value]);
     }

@@ -8,6 +8,7 @@ mod compare;
 mod csv;
 mod explain;
 mod failure;
+mod forecast;
 mod info;
 mod page;
 mod profile;
@@ -73,14 +74,14 @@ enum Command {
     /// Measure the model's parameters, and write them to a machine file
     #[command(after_help = examples(&["calibrate --out machine.toml"]))]
     Calibrate(calibrate::Args),
-    /// Simulate a GOAL file or a collective
-    #[command(after_help = examples(&["simulate schedule.goal", "simulate allreduce -n 4096 --model offload --machine machine.toml"]))]
+    /// Predict a profiled program in each mode, or simulate a GOAL file or a collective
+    #[command(after_help = examples(&["simulate out", "simulate schedule.goal", "simulate allreduce -n 4096 --model offload --machine machine.toml"]))]
     Simulate(simulate::Args),
     /// Calibrate, and then compare the model's predictions with measurements
     #[command(after_help = examples(&["validate --out validation.html"]))]
     Validate(validate::Args),
-    /// Turn a profile into a table, a page, a trace for Perfetto and a GOAL schedule
-    #[command(after_help = examples(&["run --profile out -- ./my-program", "report out"]))]
+    /// Turn a profile into a table, a page, a trace for Perfetto and a GOAL schedule; or compare two
+    #[command(after_help = examples(&["run --profile out -- ./my-program", "report out", "report before after"]))]
     Report(profile::Args),
     /// One rank of a benchmark that this command started
     #[command(hide = true)]

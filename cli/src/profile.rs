@@ -1,17 +1,20 @@
 //! `amlink report`.
 
+pub mod changes;
 mod perfetto;
 mod pictures;
+mod symbols;
+pub mod totals;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use amlink_benches::{Metric, Spread};
-use amlink_logp::Profile;
-use amlink_profile::files::{HandlerTimes, SourceLine, Summary};
+use changes::Changes;
+use totals::Totals;
 
 use crate::failure::{Result, plain, print, save};
 use crate::page::{Page, Section};
+use crate::runner::print_json;
 use crate::table::Table;
 
 #[derive(clap::Args)]
@@ -19,13 +22,15 @@ pub struct Args {
     /// The folder of `--profile`. The page, the trace and the schedule are written into it
     #[arg(value_name = "DIR")]
     folder: PathBuf,
+    /// A second profile. Then only what has changed from the first is shown, and no file is written
+    #[arg(value_name = "OTHER")]
+    other: Option<PathBuf>,
     /// The source lines to print. The page has them all
     #[arg(long, value_name = "N", default_value_t = 15)]
     lines: usize,
-}
-
-fn summaries(profile: &Profile) -> impl Iterator<Item = &Summary> {
-    profile.ranks.iter().flatten().map(|(summary, _)| summary)
+    /// Print one line of JSON, with every source line
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn time(nanoseconds: u64) -> String {
@@ -36,63 +41,51 @@ fn bytes(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }
 
-fn add(sum: &mut [u64; 2], more: [u64; 2]) {
-    *sum = [0, 1].map(|which| sum[which].saturating_add(more[which]));
+pub fn ranks(count: usize) -> String {
+    format!("{count} rank{}", if count == 1 { "" } else { "s" })
 }
 
-/// Summed over the ranks. The lines that waited longest come first, and then those that made the most remote operations.
-pub fn merged_lines(profile: &Profile) -> Vec<(&str, SourceLine)> {
-    let mut merged = BTreeMap::<&str, SourceLine>::new();
-    for line in summaries(profile).flat_map(|summary| &summary.lines) {
-        let sum = merged.entry(&line.place).or_default();
-        [(&mut sum.local, line.local), (&mut sum.remote, line.remote), (&mut sum.waits, line.waits)]
-            .into_iter()
-            .for_each(|(sum, more)| add(sum, more));
+pub fn label(region: Option<&str>) -> String {
+    region.map_or("(whole run)".into(), plain)
+}
+
+fn share(part: u64, all: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / all.max(1) as f64)
+}
+
+fn describe(totals: &Totals) -> String {
+    let run = format!(
+        "{} ran for {} with offload {}.",
+        ranks(totals.ranks),
+        time(totals.elapsed_ns),
+        plain(&totals.offload)
+    );
+    match totals.overhead_ns {
+        0 => run,
+        overhead_ns => {
+            format!("{run} The profiler took about {} of that.", share(overhead_ns, totals.all_ranks_ns))
+        }
     }
-    let mut merged = Vec::from_iter(merged);
-    merged.sort_by_key(|(_, line)| std::cmp::Reverse((line.waits[1], line.remote, line.local)));
-    merged
 }
 
-fn lines(profile: &Profile, most: usize) -> Table {
-    let all = summaries(profile).map(|summary| summary.elapsed_ns as f64).sum::<f64>().max(1.0);
+fn lines(totals: &Totals, most: usize) -> Table {
     let mut table = Table::new(["waited", "share", "waits", "remote", "bytes", "local", "bytes", "line"]);
-    for (place, SourceLine { local, remote, waits, .. }) in merged_lines(profile).into_iter().take(most) {
-        let share = format!("{:.1}%", 100.0 * waits[1] as f64 / all);
-        let [remote, local] = [remote, local].map(|[count, size]| [count.to_string(), bytes(size)]);
-        table.push(
-            [time(waits[1]), share, waits[0].to_string()]
-                .into_iter()
-                .chain(remote)
-                .chain(local)
-                .chain([plain(place)]),
-        );
+    for line in totals.lines.iter().take(most) {
+        table.push([
+            time(line.waited_ns),
+            share(line.waited_ns, totals.all_ranks_ns),
+            line.waits.to_string(),
+            line.remote_operations.to_string(),
+            bytes(line.remote_bytes),
+            line.local_operations.to_string(),
+            bytes(line.local_bytes),
+            plain(&line.place),
+        ]);
     }
     table
 }
 
-pub fn sum(all: &[&HandlerTimes], of: fn(&HandlerTimes) -> u64) -> u64 {
-    all.iter().map(|one| of(one)).fold(0, u64::saturating_add)
-}
-
-/// The greatest median and the greatest 99th percentile of any rank.
-pub fn worst(all: &[&HandlerTimes], of: fn(&HandlerTimes) -> Option<[u64; 3]>) -> Option<[u64; 2]> {
-    let greatest = |quantile: usize| all.iter().filter_map(|one| Some(of(one)?[quantile])).max();
-    Some([greatest(0)?, greatest(1)?])
-}
-
-/// Each handler with its times at each rank. The one that took longest comes first.
-pub fn merged_handlers(profile: &Profile) -> Vec<(&str, Vec<&HandlerTimes>)> {
-    let mut merged = BTreeMap::<&str, Vec<&HandlerTimes>>::new();
-    summaries(profile)
-        .flat_map(|summary| &summary.handlers)
-        .for_each(|one| merged.entry(&one.name).or_default().push(one));
-    let mut merged = Vec::from_iter(merged);
-    merged.sort_by_key(|(_, all)| std::cmp::Reverse(sum(all, |one| one.total_ns)));
-    merged
-}
-
-fn handlers(profile: &Profile) -> Table {
+fn handlers(totals: &Totals) -> Table {
     let mut table = Table::new([
         "time",
         "by ranks",
@@ -103,37 +96,51 @@ fn handlers(profile: &Profile) -> Table {
         "p99",
         "handler",
     ]);
-    for (name, all) in merged_handlers(profile) {
-        let worst = |of| worst(&all, of).map(|times| times.map(time)).unwrap_or_default();
-        let runs = [sum(&all, |one| one.runs_by_rank), sum(&all, |one| one.runs_by_coprocessor)]
-            .map(|runs| runs.to_string());
-        let times = [worst(|one| Some(one.time_ns)), worst(|one| one.delay_ns)].concat();
+    for handler in &totals.handlers {
+        let counts = [
+            time(handler.total_ns),
+            handler.runs_by_ranks.to_string(),
+            handler.runs_by_coprocessors.to_string(),
+        ];
+        let queued = handler.queued_ns.map(|times| times.map(time)).unwrap_or_default();
         table.push(
-            [time(sum(&all, |one| one.total_ns))].into_iter().chain(runs).chain(times).chain([plain(name)]),
+            counts.into_iter().chain(handler.each_ns.map(time)).chain(queued).chain([plain(&handler.name)]),
         );
     }
     table
 }
 
-pub fn main(args: Args) -> Result {
+fn regions(totals: &Totals) -> Table {
+    let mut table = Table::new(["time", "entries", "waiting", "region"]);
+    for region in &totals.regions {
+        let waiting = share(region.waited_ns / totals.ranks as u64, region.elapsed_ns);
+        table.push([time(region.elapsed_ns), region.entries.to_string(), waiting, plain(&region.name)]);
+    }
+    table
+}
+
+/// Each table with its title and its text.
+fn tables(totals: &Totals, most_lines: usize) -> impl Iterator<Item = (&'static str, &'static str, Table)> {
+    const REGIONS: &str = "The time of the slowest rank, and the share of it that the average rank waited.";
     const LINES: &str = "Summed over the ranks. The share is of all their time.";
     const HANDLERS: &str = "Runs by each kind of thread. Percentiles are those of the worst rank.";
-    let profile = Profile::read(&args.folder)?;
-    let (longest, mode) = summaries(&profile)
-        .map(|summary| (summary.elapsed_ns, plain(&summary.offload)))
-        .max()
-        .unwrap_or_default();
-    let findings = [
-        vec![format!("{} ranks ran for {} with offload {mode}.", profile.ranks.len(), time(longest))],
-        profile.gaps(),
-    ]
-    .concat();
-    let sections = vec![
-        Section { table: Some(lines(&profile, usize::MAX)), ..Section::new("Source lines", LINES) },
-        Section { table: Some(handlers(&profile)), ..Section::new("Handlers", HANDLERS) },
-        pictures::matrix(&profile),
-        pictures::timeline(&profile),
-    ];
+    let regions = (!totals.regions.is_empty()).then(|| ("Regions", REGIONS, regions(totals)));
+    regions
+        .into_iter()
+        .chain([("Source lines", LINES, lines(totals, most_lines)), ("Handlers", HANDLERS, handlers(totals))])
+}
+
+pub fn main(args: Args) -> Result {
+    let (profile, totals) = totals::read(&args.folder)?;
+    if let Some(other) = &args.other {
+        let mut changes = Changes::between([&totals, &totals::read(other)?.1]);
+        changes.rows = args.lines;
+        return if args.json { print_json(&changes) } else { print(changes) };
+    }
+    let findings = [vec![describe(&totals)], totals.warnings.clone()].concat();
+    let sections = tables(&totals, usize::MAX)
+        .map(|(title, text, table)| Section { table: Some(table), ..Section::new(title, text) });
+    let sections = sections.chain([pictures::matrix(&profile), pictures::timeline(&profile)]).collect();
     let page = Page { title: "A profile".into(), findings: findings.clone(), sections, ..Page::default() };
     let files = [
         ("report.html", page.render()?),
@@ -141,8 +148,11 @@ pub fn main(args: Args) -> Result {
         ("schedule.goal", profile.to_goal()),
     ];
     files.iter().try_for_each(|(name, text)| save(&args.folder.join(name), text))?;
-    let (findings, lines, handlers) = (findings.join("\n"), lines(&profile, args.lines), handlers(&profile));
-    print(format_args!("{findings}\n\n{LINES}\n{lines}\n{HANDLERS}\n{handlers}"))?;
+    if args.json {
+        return print_json(&totals);
+    }
+    print(format_args!("{}\n", findings.join("\n")))?;
+    tables(&totals, args.lines).try_for_each(|(_, text, table)| print(format_args!("{text}\n{table}")))?;
     print(format_args!(
         "Wrote report.html, trace.json (for Perfetto) and schedule.goal in {}",
         args.folder.display()

@@ -129,10 +129,10 @@ impl Runner {
     /// Runs a case for the model, and writes its profile if a folder is given.
     pub fn try_out(
         &self,
-        Trial { case, offload, transport }: Trial,
+        Trial { case, offload, transport, rules }: Trial,
         profile: Option<&Path>,
     ) -> Result<Option<Record>> {
-        let mut flags = self.flags.clone().set("AMLINK_RULES", "mpich");
+        let mut flags = self.flags.clone().set("AMLINK_RULES", rules);
         if self.launched.is_none() {
             flags = flags.set("AMLINK_TRANSPORT", transport);
         }
@@ -152,7 +152,7 @@ impl Runner {
 
     fn run(&self, flags: &Flags, case: Case, mode: Offload) -> Result<Option<Record>> {
         let flags = flags.with(self.launched_ranks().or(Some(case.ranks)), Some(mode));
-        let uses_handlers = amlink_benches::is_replayed(&case)
+        let uses_handlers = matches!(case.bench, Workload::Em3d | Workload::Sort)
             || (self.applications_use_handlers && case.bench.is_application());
         let flags = if uses_handlers { flags.set("AMLINK_DIRECT", 0) } else { flags };
         let settings = flags.resolve()?;

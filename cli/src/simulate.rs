@@ -1,24 +1,30 @@
 //! `amlink simulate`.
 
+mod setup;
+mod subject;
+
 use std::path::PathBuf;
 
-use amlink_am::Offload;
+use amlink_am::{Offload, Transport};
 use amlink_benches::{MODES, Metric, Spread};
-use amlink_collective::{Collective, choose};
-use amlink_logp::{LogGops, Machine, Outcome, Parameters, Scenario, Schedule};
+use amlink_logp::{LogGops, Machine, Parameters, Profile, Scenario};
 use serde_json::{Map, Value, json};
+use setup::{LETTERS, Setup};
+use subject::{Finish, Subject};
 
 use crate::explain::Request;
-use crate::failure::{Failure, Result, check_writable, print, save};
+use crate::failure::{Result, check_writable, print, save, warn};
+use crate::forecast::{Forecast, scenarios};
 use crate::page::chart::{Chart, exact, legend};
 use crate::page::{Page, Section};
-use crate::runner::print_json;
+use crate::runner::{Runner, print_json};
 use crate::settings::Flags;
 use crate::table::Table;
 
 /// With more ranks, the table has only the last finish.
 const RANKS_SHOWN: usize = 64;
-const LETTERS: [&str; 6] = ["L", "o", "g", "G", "O", "S"];
+/// The samples of a calibration that a profile needs and does not have.
+const SAMPLES: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Model {
@@ -31,13 +37,13 @@ enum Model {
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Args {
-    /// A GOAL file, or the name of a collective such as allreduce
-    #[arg(value_name = "FILE.goal")]
+    /// The folder of a profile, a GOAL file, or the name of a collective such as allreduce
+    #[arg(value_name = "DIR|FILE.goal|COLLECTIVE")]
     subject: PathBuf,
-    /// The model [default: offload with --machine, and otherwise loggops]
+    /// The model [default: offload for a profile or with --machine, and otherwise loggops]
     #[arg(long)]
     model: Option<Model>,
-    /// Take the parameters from a file of `amlink calibrate`
+    /// Take the parameters from a file of `amlink calibrate` [default for a profile: DIR/machine.toml, measured if need be]
     #[arg(long, value_name = "FILE.toml")]
     machine: Option<PathBuf>,
     /// Latency in ns [default: 2500]
@@ -58,10 +64,10 @@ pub struct Args {
     /// In LogGOPS, the longest eager message [default: 65535]
     #[arg(short = 'S', value_name = "BYTES")]
     eager_bytes: Option<f64>,
-    /// In the offload model, the time that a rank computes between polls [default: it never polls]
+    /// In the offload model, the time that a rank computes between polls [default: as the profile says, or never]
     #[arg(long, value_name = "NS")]
     poll: Option<f64>,
-    /// In the offload model, the job's cores [default: one for each rank]
+    /// In the offload model, the job's cores [default: one for each rank; for a profile, its own and then two]
     #[arg(long, value_name = "N")]
     cores: Option<u32>,
     /// The modes to show; `finish_ns` is for the first [default: off,auto,on]
@@ -88,84 +94,13 @@ fn sweep(text: &str) -> std::result::Result<(String, Vec<f64>), String> {
     Ok((name.trim().into(), values.split(',').map(value).collect::<std::result::Result<_, _>>()?))
 }
 
-/// One model with its parameters.
-#[derive(Clone, Copy)]
-enum Setup {
-    LogGops(LogGops),
-    Offload(Scenario),
-}
-
-impl Setup {
-    fn set(&mut self, name: &str, value: f64) -> Result {
-        let letter = LETTERS.iter().position(|&letter| letter == name);
-        let field = match self {
-            Self::LogGops(LogGops { latency, overhead, gap, byte_gap, byte_overhead, eager_bytes }) => letter
-                .and_then(|at| {
-                    [latency, overhead, gap, byte_gap, byte_overhead, eager_bytes].into_iter().nth(at)
-                }),
-            Self::Offload(scenario) if name == "poll" => Some(&mut scenario.poll_ns),
-            Self::Offload(scenario) if name == "cores" && value >= 1.0 && value.fract() == 0.0 => {
-                scenario.cores = value as usize;
-                return Ok(());
-            }
-            Self::Offload(_) if name == "cores" => {
-                return Err(Failure::usage(format!("there cannot be {value} cores")));
-            }
-            Self::Offload(scenario) => {
-                let field =
-                    letter.and_then(|at| ["latency", "send", "occupancy", "byte_gap"].get(at).copied());
-                scenario.parameters.named(field.unwrap_or(name))
-            }
-        };
-        *field
-            .ok_or_else(|| Failure::usage(format!("this model has no parameter `{name}`: see --model")))? =
-            value;
-        Ok(())
-    }
-
-    fn name(&self) -> String {
-        match self {
-            Self::LogGops(_) => "finish".into(),
-            Self::Offload(scenario) => scenario.offload.to_string(),
-        }
-    }
-
-    fn simulate(&self, schedule: &Schedule) -> Result<Outcome> {
-        Ok(match self {
-            Self::LogGops(model) => model.simulate(schedule),
-            Self::Offload(scenario) => scenario.simulate(schedule),
-        }?)
-    }
-}
-
 impl Args {
-    fn setups(&self) -> Result<Vec<Setup>> {
-        let (machine, transport) =
-            (self.machine.as_deref().map(Machine::read).transpose()?, self.flags.resolve()?.transport);
-        let (usual, mut plain) = (LogGops::default(), Parameters::default());
-        (plain.latency, plain.send, plain.occupancy, plain.byte_gap) =
-            (usual.latency, usual.overhead, usual.gap, usual.byte_gap);
-        let parameters =
-            |mode| machine.as_ref().map_or(Ok(plain), |machine| machine.parameters(transport, mode));
-        let modes = if self.offload.is_empty() { &MODES[..] } else { &self.offload };
-        let mut setups = match (self.model, &machine) {
-            (Some(Model::Loggops) | None, None) => vec![Setup::LogGops(usual)],
-            (Some(Model::Loggops), Some(_)) => {
-                let Parameters { latency, handover, send: overhead, occupancy: gap, byte_gap, .. } =
-                    parameters(modes[0])?;
-                vec![Setup::LogGops(LogGops {
-                    latency: latency + handover,
-                    overhead,
-                    gap,
-                    byte_gap,
-                    ..usual
-                })]
-            }
-            _ => modes
-                .iter()
-                .map(|&mode| Ok(Setup::Offload(Scenario::new(mode, parameters(mode)?))))
-                .collect::<Result<_>>()?,
-        };
+    fn modes(&self) -> &[Offload] {
+        if self.offload.is_empty() { &MODES } else { &self.offload }
+    }
+
+    /// Sets the parameters that flags give.
+    fn adjust(&self, mut setups: Vec<Setup>) -> Result<Vec<Setup>> {
         let letters =
             [self.latency, self.overhead, self.gap, self.byte_gap, self.byte_overhead, self.eager_bytes];
         let given = LETTERS
@@ -178,15 +113,58 @@ impl Args {
         Ok(setups)
     }
 
-    fn schedule(&self) -> Result<Schedule> {
-        let Some(collective) =
-            self.subject.to_str().and_then(Collective::named).filter(|_| !self.subject.is_file())
-        else {
-            return Ok(Schedule::read_goal(&self.subject)?);
+    /// For a GOAL file or a collective.
+    fn setups(&self) -> Result<Vec<Setup>> {
+        let (machine, transport) =
+            (self.machine.as_deref().map(Machine::read).transpose()?, self.flags.resolve()?.transport);
+        let (usual, mut plain) = (LogGops::default(), Parameters::default());
+        (plain.latency, plain.send, plain.occupancy, plain.byte_gap) =
+            (usual.latency, usual.overhead, usual.gap, usual.byte_gap);
+        (plain.round, plain.stage) = (plain.one_way(0), plain.byte_gap);
+        let parameters =
+            |mode| machine.as_ref().map_or(Ok(plain), |machine| machine.parameters(transport, mode));
+        let offload = |&mode: &Offload| {
+            let mut scenario = Scenario::new(mode, parameters(mode)?);
+            scenario.transport = transport;
+            Ok(Setup::Offload(scenario))
         };
-        let mut offsets = Vec::new();
-        let call = self.request.call(collective, &mut offsets)?;
-        Ok(Schedule::of_collectives(&[(call, choose(&call, &self.flags.resolve()?.policy).algorithm)])?)
+        self.adjust(match (self.model, &machine) {
+            (Some(Model::Loggops) | None, None) => vec![Setup::LogGops(usual)],
+            (Some(Model::Loggops), Some(_)) => {
+                let Parameters { latency, handover, send: overhead, occupancy: gap, byte_gap, .. } =
+                    parameters(self.modes()[0])?;
+                vec![Setup::LogGops(LogGops {
+                    latency: latency + handover,
+                    overhead,
+                    gap,
+                    byte_gap,
+                    ..usual
+                })]
+            }
+            _ => self.modes().iter().map(offload).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The machine file, or else the one in the profile's folder, which is measured here if it lacks one of the `transports`.
+    fn machine_for_profile(&self, transports: &[Transport]) -> Result<Machine> {
+        let own = self.subject.join("machine.toml");
+        let path = self.machine.as_ref().or(Some(&own).filter(|own| own.exists()));
+        let has_all =
+            |machine: &Machine| transports.iter().all(|&one| machine.parameters(one, Offload::Off).is_ok());
+        if let Some(machine) =
+            path.map(Machine::read).transpose()?.filter(|one| self.machine.is_some() || has_all(one))
+        {
+            return Ok(machine);
+        }
+        eprintln!(
+            "With no --machine, this host is calibrated first. The result is kept in {}",
+            own.display()
+        );
+        let machine = crate::calibrate::measure(&Runner::new(self.flags.clone())?, transports, SAMPLES)?;
+        if path.is_none() {
+            save(&own, &machine.to_toml()).unwrap_or_else(warn);
+        }
+        Ok(machine)
     }
 }
 
@@ -195,8 +173,12 @@ fn number(time: f64) -> Value {
     if time.fract() == 0.0 && time < 9e15 { (time as u64).into() } else { time.into() }
 }
 
-fn line(setups: &[Setup], outcomes: &[Outcome], swept: Option<(&str, f64)>) -> Value {
-    let finishes = |outcome: &Outcome| outcome.finish_ns.iter().copied().map(number).collect::<Value>();
+fn finishes(finish_ns: &[f64]) -> Value {
+    finish_ns.iter().copied().map(number).collect()
+}
+
+fn line(setups: &[Setup], outcomes: &[Finish], swept: Option<(&str, f64)>) -> Value {
+    let finishes = |outcome: &Finish| finishes(&outcome.ranks_ns);
     let mut line = json!({ "format": 1, "model": "loggops", "events": outcomes[0].events });
     line["finish_ns"] = finishes(&outcomes[0]);
     if matches!(setups[0], Setup::Offload(_)) {
@@ -208,16 +190,73 @@ fn line(setups: &[Setup], outcomes: &[Outcome], swept: Option<(&str, f64)>) -> V
     line
 }
 
-fn show(time: f64) -> String {
-    format!("{time:.0} ns")
+/// The line for a profile. Its `modes` are those of the first placement.
+fn forecast_line(setups: &[Setup], forecast: &Forecast) -> Value {
+    let regions = |regions_ns: &[(String, f64)]| {
+        Map::from_iter(regions_ns.iter().map(|(name, time)| (name.clone(), number(*time))))
+    };
+    let times = |one: &amlink_logp::Prediction| json!({ "last_ns": number(one.last_ns()), "regions_ns": regions(&one.regions_ns) });
+    let mut line = line(
+        setups,
+        &Vec::from_iter(forecast.placements[0].predictions.iter().cloned().map(Finish::from)),
+        None,
+    );
+    for placed in &forecast.placements {
+        for (mode, prediction) in forecast.modes().iter().zip(&placed.predictions) {
+            line["cores"][&placed.name][mode.to_string()] = times(prediction);
+        }
+    }
+    (line["measured"], line["replayed"]) = (times(&forecast.measured), times(&forecast.replayed));
+    line
+}
+
+fn simulate_profile(args: &Args) -> Result {
+    let profile = Profile::read(&args.subject)?;
+    args.request.refuse_for("the profile", profile.ranks.len())?;
+    profile.gaps().iter().for_each(warn);
+    let asked = Some(args.flags.resolve()?.transport)
+        .filter(|&asked| asked != Transport::Auto && asked != profile.transport());
+    let machine =
+        args.machine_for_profile(&Vec::from_iter([profile.transport()].into_iter().chain(asked)))?;
+    let as_run = profile.scenario(&machine)?;
+    let mut like = as_run;
+    like.transport = asked.unwrap_or(like.transport);
+    let setups = args.adjust(
+        scenarios(&profile, &machine, like, args.modes())?.into_iter().map(Setup::Offload).collect(),
+    )?;
+    if args.sweep.is_some() {
+        return show(
+            args,
+            setups,
+            &Subject::Replay(profile.replay(&as_run.parameters)?, profile.ranks.len()),
+        );
+    }
+    let scenarios = Vec::from_iter(setups.iter().filter_map(Setup::scenario));
+    let forecast = Forecast::new(&profile, &as_run, &scenarios, args.cores.is_some())?;
+    if args.json { print_json(&forecast_line(&setups, &forecast)) } else { print(forecast.tables(|_| None)) }
 }
 
 pub fn main(args: Args) -> Result {
-    let mut setups = args.setups()?;
     args.out.as_deref().map(check_writable).transpose()?;
-    let (schedule, names) = (args.schedule()?, setups.iter().map(Setup::name).collect::<Vec<_>>());
+    if args.subject.is_dir()
+        && args.model != Some(Model::Loggops)
+        && subject::collective(&args.subject).is_none()
+    {
+        return simulate_profile(&args);
+    }
+    let setups = args.setups()?;
+    let subject = Subject::read(&args, setups[0].scenario().is_some())?;
+    show(&args, setups, &subject)
+}
+
+/// Runs a subject once, or once for each value of the sweep.
+fn show(args: &Args, mut setups: Vec<Setup>, subject: &Subject) -> Result {
+    let (names, is_exact) =
+        (setups.iter().map(Setup::name).collect::<Vec<_>>(), setups[0].scenario().is_none());
     let run =
-        |setups: &[Setup]| setups.iter().map(|setup| setup.simulate(&schedule)).collect::<Result<Vec<_>>>();
+        |setups: &[Setup]| setups.iter().map(|setup| subject.simulate(setup)).collect::<Result<Vec<_>>>();
+    let show =
+        |time: f64| if is_exact { format!("{time:.0} ns") } else { Spread::show_one(time, Metric::MeanNs) };
     let heading = |first: &str| Table::new([first.to_owned()].iter().chain(&names));
     let row = |first: String, times: Vec<f64>| [first].into_iter().chain(times.into_iter().map(show));
     let Some((name, values)) = &args.sweep else {
@@ -225,21 +264,19 @@ pub fn main(args: Args) -> Result {
         if args.json {
             return print_json(&line(&setups, &outcomes, None));
         }
-        for rank in (0..schedule.ranks()).take_while(|_| schedule.ranks() <= RANKS_SHOWN) {
-            table.push(row(
-                rank.to_string(),
-                outcomes.iter().map(|outcome| outcome.finish_ns[rank]).collect(),
-            ));
+        for rank in (0..subject.ranks()).take_while(|_| subject.ranks() <= RANKS_SHOWN) {
+            table
+                .push(row(rank.to_string(), outcomes.iter().map(|outcome| outcome.ranks_ns[rank]).collect()));
         }
-        table.push(row("last".into(), outcomes.iter().map(Outcome::last_ns).collect()));
-        return print(format_args!("{table}\n{} ranks, {} events", schedule.ranks(), outcomes[0].events));
+        table.push(row("last".into(), outcomes.iter().map(Finish::last_ns).collect()));
+        return print(format_args!("{table}\n{} ranks, {} events", subject.ranks(), outcomes[0].events));
     };
     let (mut table, mut series) = (heading(name), vec![Vec::<Spread>::new(); setups.len()]);
     for &value in values {
         setups.iter_mut().try_for_each(|setup| setup.set(name, value))?;
         let outcomes = run(&setups)?;
         args.json.then(|| print_json(&line(&setups, &outcomes, Some((name, value))))).transpose()?;
-        table.push(row(value.to_string(), outcomes.iter().map(Outcome::last_ns).collect()));
+        table.push(row(value.to_string(), outcomes.iter().map(Finish::last_ns).collect()));
         series.iter_mut().zip(&outcomes).for_each(|(line, outcome)| line.push(exact(outcome.last_ns())));
     }
     (!args.json).then(|| print(table.to_string().trim_end())).transpose()?;
@@ -253,7 +290,7 @@ pub fn main(args: Args) -> Result {
     };
     let section = Section::new(
         format!("As {name} varies"),
-        format!("{} on {} ranks.", args.subject.display(), schedule.ranks()),
+        format!("{} on {} ranks.", args.subject.display(), subject.ranks()),
     );
     let section =
         Section { legend: legend(&names), pictures: vec![chart.draw()?], table: Some(table), ..section };

@@ -1,13 +1,16 @@
 //! `amlink validate`.
 
+mod check;
+
 use std::path::PathBuf;
 
-use amlink_am::{Offload, Transport};
-use amlink_benches::{Case, Metric, Prediction, Spread, Trial, checks, is_replayed, measured_ns, predict};
+use amlink_am::{Rules, Transport};
+use amlink_benches::{Case, Metric, Spread, checks, is_replayed};
 use amlink_engine::job::notation::show_size;
-use amlink_logp::{Machine, Profile, Schedule};
-use amlink_offload::allowed_cores;
+use amlink_logp::Machine;
+use check::{Check, Checker, Source};
 
+use crate::calibrate::Sampler;
 use crate::failure::{Failure, Result, check_writable, print, save};
 use crate::page::chart::{Chart, exact, legend};
 use crate::page::{Page, Section};
@@ -15,21 +18,23 @@ use crate::runner::{Runner, print_json};
 use crate::settings::Flags;
 use crate::table::Table;
 
-const MODES: [Offload; 2] = [Offload::Off, Offload::Auto];
 /// Modes differ if one takes this many times as long as the other.
-const DIFFERENT: f64 = 1.25;
+const DIFFERENT: f64 = 1.15;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The page to write
     #[arg(long, value_name = "FILE.html", default_value = "amlink-validation.html")]
     out: PathBuf,
-    /// Use this machine file, and do not calibrate
+    /// Use this machine file [default: calibrate anew before each run]
     #[arg(long, value_name = "FILE.toml")]
     machine: Option<PathBuf>,
-    /// Runs of each case, and samples of each parameter
+    /// Runs of each case
     #[arg(long, value_name = "R", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     repeat: u16,
+    /// Check only the cases of these workloads, such as pingpong,bfs
+    #[arg(long, value_name = "WORKLOADS", value_delimiter = ',')]
+    only: Vec<String>,
     /// Print a line of JSON for each case, and one for all
     #[arg(long)]
     json: bool,
@@ -37,99 +42,114 @@ pub struct Args {
     flags: Flags,
 }
 
+/// The last line of `--json`.
+#[derive(serde::Serialize)]
+struct Totals {
+    format: u32,
+    median_error: f64,
+    max_error: f64,
+    cases: usize,
+    winners: usize,
+    right_winners: usize,
+    applications_median_error: f64,
+    median_drift: f64,
+    max_drift: f64,
+}
+
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     Spread::of(values).map_or(0.0, |spread| spread.median)
 }
 
-fn name(case: &Case) -> String {
+fn percent(fraction: f64) -> String {
+    format!("{:.0}%", 100.0 * fraction)
+}
+
+fn name(case: &Case, rules: &str) -> String {
     let detail = match case {
         _ if is_replayed(case) => "replayed".into(),
         Case { slice_us: slice @ 1.., .. } => format!("a poll each {slice} µs"),
         Case { handler_ns: cost @ 1.., .. } => format!("a handler of {cost} ns"),
+        _ if rules == Rules::Mpich.to_string() => format!("{} by messages", show_size(case.bytes)),
         _ => show_size(case.bytes),
     };
     format!("{}, {} ranks, {detail}", case.bench.name(), case.ranks)
 }
 
-/// Predicts a case in both modes, and only then measures it.
-fn check(
-    runner: &Runner,
-    machine: &Machine,
-    transport: Transport,
-    case: Case,
-    repeat: usize,
-) -> Result<[Prediction; 2]> {
-    let case = runner.fit(Trial { case, offload: Offload::Off, transport })?.case;
-    let trial = |offload| Trial { case, offload, transport };
-    let replay = || {
-        let folder = tempfile::tempdir()
-            .map_err(|error| Failure::new(format!("cannot make a folder for a profile: {error}")))?;
-        runner.try_out(trial(Offload::Off), Some(folder.path()))?;
-        Ok::<_, Failure>(Schedule::from_goal(&Profile::read(folder.path())?.to_goal())?)
-    };
-    // A profile is a measurement too, so it is repeated as they are.
-    let replays =
-        (0..if is_replayed(&case) { repeat } else { 1 }).map(|_| is_replayed(&case).then(replay).transpose());
-    let (mut predicted, mut measured) = ([vec![], vec![]], [vec![], vec![]]);
-    for replay in replays {
-        let replay = replay?;
-        for (times, mode) in predicted.iter_mut().zip(MODES) {
-            times.push(predict(
-                &case,
-                mode,
-                machine.parameters(transport, mode)?,
-                allowed_cores().len(),
-                replay.as_ref(),
-            )?);
-        }
-    }
-    for _ in 0..repeat {
-        for (times, mode) in measured.iter_mut().zip(MODES) {
-            times.extend(runner.try_out(trial(mode), None)?.as_ref().map(measured_ns));
-        }
-    }
-    let (predicted, measured) = (predicted.map(median), measured.map(median));
-    Ok([0, 1].map(|mode| Prediction {
-        case,
-        offload: MODES[mode].to_string(),
-        predicted_ns: predicted[mode],
-        measured_ns: measured[mode],
-        error: (predicted[mode] - measured[mode]).abs() / measured[mode],
-    }))
-}
-
 /// Whether the model names the faster mode, if the two differ.
-fn is_right([off, auto]: &[Prediction; 2]) -> Option<bool> {
+fn is_right([off, auto]: &[Check; 2]) -> Option<bool> {
     let differ = off.measured_ns.max(auto.measured_ns) > DIFFERENT * off.measured_ns.min(auto.measured_ns);
     differ.then_some((off.measured_ns < auto.measured_ns) == (off.predicted_ns < auto.predicted_ns))
 }
 
-fn table(pairs: &[[Prediction; 2]]) -> Table {
-    let mut table = Table::new(["", "case", "offload", "predicted", "measured", "error", "winner"]);
+impl Totals {
+    fn of(pairs: &[[Check; 2]]) -> Self {
+        let (all, winners) = (|| pairs.iter().flatten(), Vec::from_iter(pairs.iter().filter_map(is_right)));
+        Self {
+            format: 1,
+            median_error: median(all().map(|one| one.error)),
+            max_error: all().map(|one| one.error).fold(0.0, f64::max),
+            cases: all().count(),
+            winners: winners.len(),
+            right_winners: winners.iter().filter(|&&is_right| is_right).count(),
+            applications_median_error: median(
+                all().filter(|one| is_replayed(&one.case)).map(|one| one.error),
+            ),
+            median_drift: median(all().map(|one| one.drift)),
+            max_drift: all().map(|one| one.drift).fold(0.0, f64::max),
+        }
+    }
+
+    fn findings(&self, has_applications: bool) -> Vec<String> {
+        let Self { cases, winners, right_winners, .. } = self;
+        let [error, most, applications, drift, most_drift] = [
+            self.median_error,
+            self.max_error,
+            self.applications_median_error,
+            self.median_drift,
+            self.max_drift,
+        ]
+        .map(percent);
+        let findings = [
+            Some(format!("Over {cases} cases, the median error is {error} and the greatest {most}.")),
+            has_applications.then(|| format!("Over the applications, the median error is {applications}.")),
+            Some(format!(
+                "The machine's drift, which is the error of an earlier measurement, has a median of {drift} and is at most {most_drift}."
+            )),
+            Some(format!(
+                "The modes differ by more than 15% in {winners} pairs, and the model names the winner in {right_winners}."
+            )),
+        ];
+        findings.into_iter().flatten().collect()
+    }
+}
+
+fn table(pairs: &[[Check; 2]]) -> Table {
+    let mut table =
+        Table::new(["", "case", "offload", "predicted", "measured", "error", "drift", "profiled", "winner"]);
     for (number, pair) in (1..).zip(pairs) {
         for one in pair {
-            let [predicted, measured] =
+            let times =
                 [one.predicted_ns, one.measured_ns].map(|time| Spread::show_one(time, Metric::MeanNs));
+            let profiled = one.profiled.map(|ratio| format!("{ratio:.2}×")).unwrap_or_default();
             let winner =
                 is_right(pair).map_or("", |is_right| if is_right { "right" } else { "WRONG" }).into();
-            let error = format!("{:.0}%", 100.0 * one.error);
-            table.push([
-                format!("{number}"),
-                name(&one.case),
-                one.offload.clone(),
-                predicted,
-                measured,
-                error,
+            let names = [format!("{number}"), name(&one.case, &one.rules), one.offload.clone()];
+            table.push(names.into_iter().chain(times).chain([
+                percent(one.error),
+                percent(one.drift),
+                profiled,
                 winner,
-            ]);
+            ]));
         }
     }
     table
 }
 
-fn page(pairs: &[[Prediction; 2]], findings: Vec<String>) -> Result<String> {
+fn page(pairs: &[[Check; 2]], findings: Vec<String>) -> Result<String> {
+    const TEXT: &str = "Calibration used none of these. Times are medians, and an error is that of the median ratio of a \
+        prediction to the measurement after it. A program is replayed in both modes from one profile with offload off.";
     let chart = |(mode, caption): (usize, &str)| {
-        let line = |time: fn(&Prediction) -> f64| pairs.iter().map(|pair| exact(time(&pair[mode]))).collect();
+        let line = |time: fn(&Check) -> f64| pairs.iter().map(|pair| exact(time(&pair[mode]))).collect();
         let (points, series) = (
             (1..=pairs.len()).map(|number| number.to_string()).collect(),
             vec![line(|one| one.measured_ns), line(|one| one.predicted_ns)],
@@ -144,7 +164,7 @@ fn page(pairs: &[[Prediction; 2]], findings: Vec<String>) -> Result<String> {
             .map(chart)
             .collect::<Result<_>>()?,
         table: Some(table(pairs)),
-        ..Section::new("Every case", "Calibration used none of these. Each measurement is a median.")
+        ..Section::new("Every case", TEXT)
     };
     Page {
         title: "The model against measurements".into(),
@@ -156,39 +176,36 @@ fn page(pairs: &[[Prediction; 2]], findings: Vec<String>) -> Result<String> {
 }
 
 pub fn main(args: Args) -> Result {
-    let (runner, repeat) = (Runner::new(args.flags)?, usize::from(args.repeat));
+    let mut runner = Runner::new(args.flags)?;
     if runner.launched_ranks().is_some() {
         return Err(Failure::usage("`validate` starts its own ranks, so it cannot run under a launcher"));
     }
     check_writable(&args.out)?;
+    runner.applications_use_handlers = true;
     let transport = if runner.transport()? == Transport::Tcp { Transport::Tcp } else { Transport::Shm };
-    let machine = match &args.machine {
-        Some(path) => Machine::read(path)?,
-        None => crate::calibrate::measure(&runner, &[transport], repeat)?,
+    let (mut cases, mut pairs) = (checks(transport), Vec::new());
+    if let Some(unknown) =
+        args.only.iter().find(|&name| cases.iter().all(|(case, _)| case.bench.name() != name))
+    {
+        return Err(Failure::usage(format!("--only names `{unknown}`, and no case has that workload")));
+    }
+    cases.retain(|(case, _)| args.only.is_empty() || args.only.iter().any(|name| name == case.bench.name()));
+    let source = match &args.machine {
+        Some(path) => Source::File(Machine::read(path)?),
+        None => Source::Interleaved(Sampler::new(&runner)?),
     };
-    let (cases, mut pairs) = (checks(transport), Vec::new());
+    let (checker, busy) =
+        (Checker { runner: &runner, source, transport, repeat: args.repeat.into() }, runner.warn_if_busy());
     let bar = runner.bar(cases.len());
-    for case in cases {
-        bar.set_message(name(&case));
-        pairs.push(check(&runner, &machine, transport, case, repeat)?);
+    for (case, rules) in cases {
+        bar.set_message(name(&case, &rules.to_string()));
+        pairs.push(checker.check(case, rules)?);
         bar.inc(1);
     }
     bar.finish_and_clear();
-    let errors = || pairs.iter().flatten().map(|one| one.error);
-    let (median_error, max_error, cases) = (median(errors()), errors().fold(0.0, f64::max), errors().count());
-    let winners: Vec<bool> = pairs.iter().filter_map(is_right).collect();
-    let (right, contests) = (winners.iter().filter(|&&is_right| is_right).count(), winners.len());
-    let findings = vec![
-        format!(
-            "Over {cases} cases, the median error is {:.0}% and the greatest {:.0}%.",
-            100.0 * median_error,
-            100.0 * max_error
-        ),
-        format!(
-            "The modes differ by more than 25% in {contests} pairs, and the model names the winner in {right}."
-        ),
-    ];
-    save(&args.out, &page(&pairs, findings.clone())?)?;
+    let totals = Totals::of(&pairs);
+    let findings = totals.findings(pairs.iter().any(|[one, _]| is_replayed(&one.case)));
+    save(&args.out, &page(&pairs, findings.iter().cloned().chain(busy).collect())?)?;
     if !args.json {
         return print(format_args!(
             "{}\n{}\nWrote {}",
@@ -198,7 +215,5 @@ pub fn main(args: Args) -> Result {
         ));
     }
     pairs.iter().flatten().try_for_each(print_json)?;
-    print_json(&serde_json::json!({
-        "format": 1, "median_error": median_error, "max_error": max_error, "cases": cases, "winners": contests, "right_winners": right,
-    }))
+    print_json(&totals)
 }

@@ -24,5 +24,5 @@ pub use cost::{Cost, cost};
 pub use goal::write_goal;
 pub use hosts::{HostList, Hosts};
 pub use ranks::RankSet;
-pub use rules::{Choice, Forced, Policy, SHARED_BLOCKS_BYTES, choose};
+pub use rules::{Choice, Forced, Policy, REDUNDANT_BYTES, SHARED_BLOCKS_BYTES, STAGING_BYTES, choose};
 pub use schedule::{BufferRange, Buffers, Schedule, Side, Space, Step};

@@ -4,6 +4,10 @@ use crate::{Algorithm, Call, Collective, Operation};
 
 /// The most that all the blocks of one rank come to, in a call through shared memory.
 pub const SHARED_BLOCKS_BYTES: usize = 1 << 20;
+/// The most that a member stages for one round of a collective through shared memory.
+pub const STAGING_BYTES: usize = 1 << 20;
+/// While all ranks' data together is no more than this, each rank of a shared allreduce combines all of it, which saves a round.
+pub const REDUNDANT_BYTES: usize = 32 << 10;
 /// Below this, a root that can run ahead by messages beats one that waits for all in shared memory.
 const SHARED_BCAST_BYTES: usize = 32 << 10;
 

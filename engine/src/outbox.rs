@@ -356,13 +356,14 @@ impl Outbox {
         SOFT_BYTES.min(self.job.settings.overflow_bytes / 4)
     }
 
-    /// Moves what it can from the overflow into the rings. True if anything moved.
+    /// Whether [`Self::flush`] has anything to look at.
     #[inline]
-    pub fn flush(&mut self) -> bool {
-        !self.behind.is_empty() && self.flush_all()
+    pub fn may_flush(&self) -> bool {
+        !self.behind.is_empty()
     }
 
-    fn flush_all(&mut self) -> bool {
+    /// Moves what it can from the overflow into the rings. True if anything moved.
+    pub fn flush(&mut self) -> bool {
         let (mut behind, mut moved) = (std::mem::take(&mut self.behind), false);
         behind.retain(|&to| {
             moved |= self.flush_to(to);

@@ -5,6 +5,7 @@ mod demand;
 mod dispatch;
 mod executor;
 pub mod lane;
+mod profiling;
 pub mod shared;
 pub mod step;
 pub mod threads;

@@ -1,19 +1,24 @@
 //! One rank's whole runtime, from joining its job to leaving it.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use amlink_offload::{Claims, Coprocessor, CoprocessorSettings, Pinned, Policy, pin};
+use amlink_profile::Transport;
+use amlink_profile::account::TICK;
+use amlink_profile::files::Run;
 
 use crate::buffer::Segments;
 use crate::collective::barrier::{CallSignature, Purpose};
 use crate::collective::quiescence::{Idleness, quiesce};
 use crate::collective::{CollectiveEngine, Team, Teams, connect_leaders};
 use crate::error::system_error;
-use crate::job::binding::{Neighbours, Placement, TICK, bindings};
+use crate::job::binding::{Neighbours, Placement, bindings};
 use crate::job::context::JobContext;
+use crate::locks::lock;
 use crate::profiler::writer::Writer;
 use crate::profiler::{CallSite, Profiler};
 
@@ -110,6 +115,19 @@ impl Runtime {
         // A test's process runs several jobs at once, so a core that this one leaves free may not be.
         self.worker.shared.alone.store((pinned || !is_test) && binding.rank_alone && !in_the_way, Relaxed);
         self.worker.shared.crowded.store(!binding.rank_alone, Relaxed);
+        if let Some(profiler) = &self.worker.shared.profiler {
+            let records = &mut *lock(&profiler.records);
+            let cores = BTreeSet::from_iter(masks.iter().flatten().map(|cpu| cpu.id));
+            records.timeline.yields_in_waits = !binding.rank_alone || in_the_way;
+            records.run = Run {
+                transport: if job.spans_nodes() { Transport::Tcp } else { Transport::Shm }.to_string(),
+                host_cores: cores.len(),
+                host_ranks: near.len(),
+                coprocessor_has_core: binding.coprocessor_on_spare_core,
+                ring_bytes: job.shm.geometry().ring_bytes,
+                ..Run::default()
+            };
+        }
         self.placement = Placement {
             pinned,
             shares_cores: !(pinned && binding.rank_alone),
@@ -119,7 +137,7 @@ impl Runtime {
             host_rank,
             host_ranks: near.len(),
         };
-        self.barrier(CallSignature::new(Purpose::Join))
+        self.barrier(CallSignature::new(Purpose::Join)).map(|()| self.worker.end_interval())
     }
 
     #[inline]
@@ -149,6 +167,7 @@ impl Runtime {
             .0
             .check_all_matched(self.worker.id);
         matched.map_err(|error| shared.job.fail_with(&error))?;
+        self.worker.end_interval();
         shared.profiler.iter().for_each(|profiler| profiler.finish());
         self.finished = true;
         Ok(())

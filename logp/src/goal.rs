@@ -1,5 +1,7 @@
 //! Reading GOAL, the language of LogGOPSim (Hoefler, Siebert and Lumsdaine, 2009).
 
+mod write;
+
 use std::hash::{Hash, Hasher};
 use std::path::Path;
 
@@ -94,23 +96,25 @@ impl<'t> Words<'t> {
         }
     }
 
-    /// A number below `limit`, written with `unit` after it.
+    /// A number below `limit`, written with `unit` after it. A space may come between the two.
     #[inline(always)]
     fn number(&mut self, what: &str, unit: &str, limit: u64) -> Result<u64> {
         let word = self.take();
-        let (digits, rest) = word.as_bytes().split_at(word.len().saturating_sub(unit.len()));
+        let is_apart = !unit.is_empty() && !word.ends_with(unit) && self.next == unit;
+        let unit_here = if is_apart { (self.take(), "").1 } else { unit };
+        let (digits, rest) = word.as_bytes().split_at(word.len().saturating_sub(unit_here.len()));
         let digit = |number: u64, &byte: &u8| {
             number.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into())
         };
         let number = digits.iter().try_fold(0, digit);
-        let number =
-            number.filter(|&number| number < limit && !digits.is_empty() && rest.iter().eq(unit.as_bytes()));
+        let number = number
+            .filter(|&number| number < limit && !digits.is_empty() && rest.iter().eq(unit_here.as_bytes()));
         number.ok_or_else(|| self.unexpected(word, &format!("{what} from 0{unit} to {}{unit}", limit - 1)))
     }
 
     #[inline(always)]
-    fn number_or_any(&mut self, kind: Kind, what: &str, limit: u64) -> Result<u32> {
-        if kind == Kind::Receive && self.next == "-1" {
+    fn number_or_any(&mut self, may_be_any: bool, what: &str, limit: u64) -> Result<u32> {
+        if may_be_any && self.next == "-1" {
             self.take();
             return Ok(ANY);
         }
@@ -134,17 +138,17 @@ impl<'t> Words<'t> {
             "calc" => (Kind::Calc, ""),
             _ => return Err(self.unexpected(verb, "`send`, `recv`, `calc`, a dependency or `}`")),
         };
-        let mut made = Operation { size: 0, rank, peer: 0, tag: 0, kind, cpu: 0, nic: 0, is_library: false };
+        let mut made = Operation::new(kind, rank, 0);
         if kind == Kind::Calc {
             made.size = self.number("a time", "", MAX_SIZE)?;
         } else {
             made.size = self.number("a size", "b", MAX_SIZE)?;
             self.expect(towards)?;
-            made.peer = self.number_or_any(kind, "a rank", ranks)?;
+            made.peer = self.number_or_any(kind == Kind::Receive, "a rank", ranks)?;
         }
         loop {
             if kind != Kind::Calc && self.has("tag") {
-                made.tag = self.number_or_any(kind, "a tag", ANY.into())?;
+                made.tag = self.number_or_any(true, "a tag", ANY.into())?;
             } else if self.has("cpu") {
                 made.cpu = self.number("a CPU", "", 256)? as u8;
             } else if kind != Kind::Calc && self.has("nic") {

@@ -25,6 +25,7 @@ use std::path::Path;
 pub use amlink_profile::{Offload, Transport};
 pub use machine::{Machine, Parameters};
 pub use profile::Profile;
+pub use profile::replay::{Prediction, Replay};
 pub use schedule::{MAX_OPERATIONS, MAX_RANKS, Schedule};
 pub use simulator::Outcome;
 pub use simulator::loggops::LogGops;
@@ -55,12 +56,13 @@ struct Versioned {
 }
 
 impl Versioned {
-    fn require(self, known: u32) -> Result<()> {
-        let Self { format } = self;
-        if format != known {
-            return Err(Error(format!("it has format {format}, and this amlink reads format {known}")));
+    fn up_to(self, latest: u32) -> Result<u32> {
+        match self.format {
+            format if (1..=latest).contains(&format) => Ok(format),
+            format => {
+                Err(Error(format!("it has format {format}, and this amlink reads formats 1 to {latest}")))
+            }
         }
-        Ok(())
     }
 }
 

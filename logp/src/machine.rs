@@ -7,18 +7,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Offload, Result, Transport, Versioned};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// Longer data goes in pieces, whose copies overlap.
 const PIECE_BYTES: f64 = 16384.0;
 
+/// The amounts of data in use at which G is measured, each as its logarithm.
+const SIZES: [f64; 4] = [17.0, 20.0, 22.0, 25.0];
+
+/// What a parameter is while a file that lacks it is being read.
+fn absent() -> f64 {
+    f64::NAN
+}
+
 macro_rules! parameters {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
+    ($($(#[$doc:meta])* $name:ident = $default:literal,)*) => {
         /// What things cost, in one mode on one transport.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         #[non_exhaustive]
         pub struct Parameters {
-            $($(#[$doc])* pub $name: f64,)*
+            $($(#[$doc])* #[serde(default = "absent")] pub $name: f64,)*
+        }
+
+        /// Nothing costs anything, and G does not depend on the size.
+        impl Default for Parameters {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
         }
 
         impl Parameters {
@@ -45,40 +60,85 @@ macro_rules! parameters {
 }
 parameters! {
     /// o: the sender's time for a message.
-    send,
+    send = 0.0,
     /// c: the time for a message of whoever runs handlers. It is also the gap between messages.
-    occupancy,
+    occupancy = 0.0,
     /// L: a short message's time on its way.
-    latency,
+    latency = 0.0,
     /// h: what the mode adds to that by passing between threads.
-    handover,
-    /// G: each end's time for a byte.
-    byte_gap,
+    handover = 0.0,
+    /// G: each end's time for a byte, while 4 MiB of data are in use.
+    byte_gap = 0.0,
     /// B: what each of the first 16,384 bytes adds to the latency, before the two ends overlap.
-    byte_latency,
+    byte_latency = 0.0,
     /// W: the time to wake a co-processor beside a rank that computes.
-    wake,
+    wake = 0.0,
     /// K: the time to start a collective.
-    call,
+    call = 0.0,
     /// γ: the time to combine a byte.
-    combine,
+    combine = 0.0,
     /// X: the time to pass a core from one rank to another.
-    switch,
+    switch = 0.0,
+    /// What G is multiplied by while 128 KiB of data are in use.
+    factor_128k = 1.0,
+    /// The same for 1 MiB.
+    factor_1m = 1.0,
+    /// The same for 32 MiB.
+    factor_32m = 1.0,
+    /// I: what a wake-up of its co-processor takes from a rank that computes on the same core.
+    interrupt = 0.0,
+    /// R: the time for a round of collective flags between two ranks.
+    round = 0.0,
+    /// S: the time to copy a byte into or out of a collective's staging buffer.
+    stage = 0.0,
 }
 
 impl Parameters {
+    /// G(k): each end's time for a byte, while `in_use` bytes of data are. Between the sizes that were measured it is
+    /// interpolated on a logarithmic scale.
+    pub fn byte_cost(&self, in_use: f64) -> f64 {
+        if in_use <= SIZES[0].exp2() {
+            return self.byte_gap * self.factor_128k;
+        }
+        let (size, factors) =
+            (in_use.log2().min(SIZES[3]), [self.factor_128k, self.factor_1m, 1.0, self.factor_32m]);
+        let above = SIZES.partition_point(|&known| known < size).max(1);
+        let share = (size - SIZES[above - 1]) / (SIZES[above] - SIZES[above - 1]);
+        self.byte_gap * (factors[above - 1] + share * (factors[above] - factors[above - 1]))
+    }
+
+    /// Each end's time to copy a message.
+    pub(crate) fn copy(&self, bytes: f64) -> f64 {
+        bytes * self.byte_cost(bytes)
+    }
+
+    /// Gives the parameters that format 1 lacks the values that its model implied.
+    fn upgrade(&mut self) {
+        let implied = [
+            ("factor_128k", 1.0),
+            ("factor_1m", 1.0),
+            ("factor_32m", 1.0),
+            ("interrupt", 0.0),
+            ("round", self.send + self.flight(0.0) + self.occupancy),
+            ("stage", self.byte_gap),
+        ];
+        for (name, value) in implied {
+            self.named(name).into_iter().filter(|field| field.is_nan()).for_each(|field| *field = value);
+        }
+    }
+
     pub(crate) fn flight(&self, bytes: f64) -> f64 {
         self.latency + self.handover + bytes.min(PIECE_BYTES) * self.byte_latency
     }
 
-    /// One message to a rank that waits: o + L + h + min(k, 16384) B + c + kG.
+    /// One message to a rank that waits: o + L + h + min(k, 16384) B + c + k G(k).
     pub fn one_way(&self, bytes: usize) -> f64 {
-        self.send + self.flight(bytes as f64) + self.occupancy + bytes as f64 * self.byte_gap
+        self.send + self.flight(bytes as f64) + self.occupancy + self.copy(bytes as f64)
     }
 
     /// The time for each message when `senders` flood one rank, whose handler takes `handler_ns`, on so many `cores`.
     pub fn many_to_one(&self, senders: usize, bytes: usize, handler_ns: f64, cores: usize) -> f64 {
-        let copy = bytes as f64 * self.byte_gap;
+        let copy = self.copy(bytes as f64);
         let (send, receive) = (self.send + copy, self.occupancy + copy + handler_ns);
         // Ranks are dealt to cores in turn, so these senders are on the receiver's.
         let beside = (senders / cores.max(1)) as f64;
@@ -99,7 +159,7 @@ impl Parameters {
         let each = sent / messages.max(1.0);
         self.call
             + messages * (self.send + self.flight(each) + self.occupancy)
-            + sent * self.byte_gap
+            + sent * self.byte_cost(each)
             + combined * self.combine
     }
 }
@@ -131,17 +191,20 @@ impl Machine {
     /// If it is not TOML, lacks a parameter, has an unknown or negative one, or is of a later format.
     pub fn from_toml(text: &str) -> Result<Self> {
         let bad = |error: toml::de::Error| Error(error.to_string().trim_end().into());
-        toml::from_str::<Versioned>(text).map_err(bad)?.require(FORMAT)?;
-        let machine: Self = toml::from_str(text).map_err(bad)?;
-        for (transport, modes) in &machine.parameters {
+        let format = toml::from_str::<Versioned>(text).map_err(bad)?.up_to(FORMAT)?;
+        let mut machine = Self { format: FORMAT, ..toml::from_str(text).map_err(bad)? };
+        for (transport, modes) in &mut machine.parameters {
             for (mode, parameters) in modes {
                 let table = format!("[parameters.{transport}.{mode}]");
                 if !["shm", "tcp"].contains(&&**transport) || !["off", "auto", "on"].contains(&&**mode) {
                     return Err(Error(format!("{table} must name shm or tcp, and then off, auto or on")));
                 }
+                (format == 1).then(|| parameters.upgrade());
                 let mut values = Parameters::NAMES.iter().zip(parameters.values());
                 if let Some((name, value)) = values.find(|(_, value)| !(0.0..=1e15).contains(value)) {
-                    return Err(Error(format!("in {table}, {name} must be from 0 to 1e15, not {value}")));
+                    let found =
+                        if value.is_nan() { "and it is missing".into() } else { format!("not {value}") };
+                    return Err(Error(format!("in {table}, {name} must be from 0 to 1e15, {found}")));
                 }
             }
         }
@@ -173,7 +236,13 @@ impl Machine {
         })
     }
 
-    /// Sets those to the medians of some `samples`, to four digits, and notes their spread.
+    /// The least and the most that calibration measured of a parameter, if the file says.
+    #[doc(hidden)]
+    pub fn spread(&self, transport: Transport, offload: Offload, parameter: &str) -> Option<[f64; 2]> {
+        self.spread.get(name(transport))?.get(&offload.to_string())?.get(parameter).copied()
+    }
+
+    /// Sets the parameters for a mode to the medians of some `samples`, to four digits, and notes their spread.
     pub fn set(&mut self, transport: Transport, offload: Offload, samples: &[Parameters]) {
         let (mut medians, mut spread) = (Parameters::default(), BTreeMap::new());
         for (index, &field) in Parameters::NAMES.iter().enumerate().filter(|_| !samples.is_empty()) {

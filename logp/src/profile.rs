@@ -1,19 +1,22 @@
 //! Reading a profile.
 
-mod replay;
+mod format1;
+pub mod replay;
 
 use std::path::Path;
 
-use amlink_profile::files::{Event, FORMAT, Summary, summary_path, trace_path};
+use amlink_profile::files::{FORMAT, Interval, LANES, Summary, summary_path, trace_path};
+use amlink_profile::sources::{LIBRARY, is_library_source};
+use serde::de::DeserializeOwned;
 
 use crate::{Error, Result, Versioned};
 
 /// What a job left in the folder of `--profile`.
 #[derive(Debug)]
 pub struct Profile {
-    /// For each rank, unless its files are missing.
+    /// For each rank, unless its files are missing. Times count from the end of the barrier that starts the job.
     #[doc(hidden)]
-    pub ranks: Vec<Option<(Summary, Vec<Event>)>>,
+    pub ranks: Vec<Option<(Summary, Vec<Interval>)>>,
 }
 
 fn bad(error: serde_json::Error) -> Error {
@@ -22,36 +25,62 @@ fn bad(error: serde_json::Error) -> Error {
 
 fn read_summary(folder: &Path, rank: usize) -> Result<Option<Summary>> {
     let parse = |text: &str| {
-        serde_json::from_str::<Versioned>(text).map_err(bad)?.require(FORMAT)?;
-        serde_json::from_str(text).map_err(bad)
+        serde_json::from_str::<Versioned>(text).map_err(bad)?.up_to(FORMAT)?;
+        let mut summary: Summary = serde_json::from_str(text).map_err(bad)?;
+        if summary.format == 1 {
+            let own = summary.lines.iter_mut().filter(|line| is_library_source(&line.place));
+            own.for_each(|line| line.place = LIBRARY.into());
+            summary.run.teams = vec![Vec::new()];
+        }
+        Ok(summary)
     };
     let path = summary_path(folder, rank);
     path.exists().then(|| crate::read(&path, parse)).transpose()
 }
 
-fn read_rank(folder: &Path, rank: usize) -> Result<Option<(Summary, Vec<Event>)>> {
-    let Some(summary) = read_summary(folder, rank)? else { return Ok(None) };
-    let mut events: Vec<Event> = crate::read(&trace_path(folder, rank), |text| {
-        // A job that is killed may end its trace in the middle of an event.
-        let whole = |event: &serde_json::Result<Event>| !event.as_ref().is_err_and(serde_json::Error::is_eof);
+fn read_traces<T: DeserializeOwned>(folder: &Path, summaries: &[Option<Summary>]) -> Result<Vec<Vec<T>>> {
+    let parse = |text: &str| {
+        // A job that is killed may end its trace in the middle of a line.
+        let whole = |line: &serde_json::Result<T>| !line.as_ref().is_err_and(serde_json::Error::is_eof);
         serde_json::Deserializer::from_str(text)
             .into_iter()
             .take_while(whole)
             .collect::<Result<_, _>>()
             .map_err(bad)
-    })?;
-    // Ranks start at different times, and their hosts have different clocks, but they leave the first barrier together.
-    if let Some(&Event::Wait { end: origin, .. }) = events.first() {
-        for event in &mut events {
-            match event {
-                Event::Wait { start, end, .. } => {
-                    [*start, *end] = [*start, *end].map(|time| time.saturating_sub(origin))
-                }
-                Event::Sent { at, .. } => *at = at.saturating_sub(origin),
-            }
-        }
+    };
+    let read = |(rank, summary): (usize, &Option<Summary>)| match summary {
+        Some(_) => crate::read(&trace_path(folder, rank), parse),
+        None => Ok(Vec::new()),
+    };
+    summaries.iter().enumerate().map(read).collect()
+}
+
+/// Ranks start at different times, and their hosts have different clocks, but they leave the first barrier together.
+fn align(trace: &mut Vec<Interval>) {
+    let Some(first) = trace.iter().position(|interval| !interval.barriers.is_empty()) else { return };
+    let origin = trace[first].end;
+    trace.drain(..first);
+    trace[0] = Interval { computed: 0, ..std::mem::take(&mut trace[0]) };
+    for interval in trace {
+        [interval.start, interval.end] =
+            [interval.start, interval.end].map(|time| time.saturating_sub(origin));
     }
-    Ok(Some((summary, events)))
+}
+
+/// Whether a trace names only ranks, lanes and teams that exist.
+fn is_consistent(summary: &Summary, trace: &[Interval]) -> bool {
+    let exists = |rank: usize, lane: u8| rank < summary.ranks && lane < LANES;
+    let is_team = |members: &Vec<usize>| members.iter().all(|&member| exists(member, 0));
+    summary.run.teams.iter().all(is_team)
+        && trace.iter().all(|interval| {
+            interval.sent.iter().all(|&(to, lane, _)| exists(to, lane))
+                && interval.needs.iter().all(|need| exists(need.from, need.lane))
+                && interval.barriers.iter().all(|&(team, _)| team < summary.run.teams.len())
+                && interval
+                    .handled
+                    .iter()
+                    .all(|one| exists(one.from, one.lane) && one.sent.iter().all(|sent| exists(sent.0, 0)))
+        })
 }
 
 impl Profile {
@@ -61,18 +90,38 @@ impl Profile {
     /// If there is none, it is of a later format, or a file is damaged.
     pub fn read(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        let mut found =
-            (0..amlink_profile::MAX_RANKS).filter_map(|rank| read_summary(folder, rank).transpose());
-        let first = found.next().ok_or_else(|| Error(format!("{} holds no profile", folder.display())))??;
-        let count = first.ranks.clamp(1, amlink_profile::MAX_RANKS);
-        let ranks = (0..count).map(|rank| read_rank(folder, rank)).collect::<Result<Vec<_>>>()?;
-        for (summary, events) in ranks.iter().flatten() {
-            let is_stray = |event: &Event| matches!(*event, Event::Sent { to, .. } if to >= count);
-            if summary.ranks != count || summary.rank >= count || events.iter().any(is_stray) {
-                return Err(Error(format!("{} holds the files of different jobs", folder.display())));
-            }
+        let named = |what: &str| Error(format!("{} {what}", folder.display()));
+        let entries =
+            folder.read_dir().map_err(|error| named(&format!("cannot be read as a profile: {error}")))?;
+        let number = |name: String| name.strip_prefix("rank-")?.strip_suffix(".json")?.parse::<usize>().ok();
+        let first = entries.filter_map(|entry| number(entry.ok()?.file_name().into_string().ok()?)).min();
+        let first = first.map(|rank| read_summary(folder, rank)).transpose()?.flatten();
+        let Summary { ranks, format, .. } = first.ok_or_else(|| named("holds no profile"))?;
+        let count = ranks.clamp(1, amlink_profile::MAX_RANKS);
+        let summaries = (0..count).map(|rank| read_summary(folder, rank)).collect::<Result<Vec<_>>>()?;
+        let is_stray = |(rank, one): (usize, &Option<Summary>)| {
+            one.as_ref().is_some_and(|one| (one.rank, one.ranks, one.format) != (rank, count, format))
+        };
+        let mixed = || named("holds the files of different jobs");
+        if summaries.iter().enumerate().any(is_stray) || summaries.iter().all(Option::is_none) {
+            return Err(mixed());
+        }
+        let traces = match format {
+            1 => format1::upgrade(&summaries, read_traces(folder, &summaries)?).ok_or_else(mixed)?,
+            _ => read_traces(folder, &summaries)?,
+        };
+        let mut ranks =
+            Vec::from_iter(summaries.into_iter().zip(traces).map(|(summary, trace)| Some((summary?, trace))));
+        for (summary, trace) in ranks.iter_mut().flatten() {
+            is_consistent(summary, trace).then(|| align(trace)).ok_or_else(mixed)?;
         }
         Ok(Self { ranks })
+    }
+
+    /// The summaries of the ranks whose files are there. There is at least one.
+    #[doc(hidden)]
+    pub fn summaries(&self) -> impl Iterator<Item = &Summary> {
+        self.ranks.iter().flatten().map(|(summary, _)| summary)
     }
 
     /// What is lacking from it, in sentences.

@@ -1,8 +1,6 @@
 //! What is simulated: every rank's operations, and which must wait for which.
 
-use std::ops::Range;
-
-use amlink_collective::{Algorithm, Call, Step};
+mod collectives;
 
 use crate::{Error, Result};
 
@@ -19,6 +17,35 @@ pub enum Kind {
     Send,
     Receive,
     Calc,
+    /// A round of collective flags, which GOAL does not have. Its tag is the round's number, and its peer the number of members.
+    Barrier,
+}
+
+/// What the library does, at a cost that the model gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    /// It starts a collective.
+    Starts,
+    /// It copies the operation's bytes into or out of a staging buffer.
+    Stages,
+    /// It combines the operation's bytes.
+    Combines,
+}
+
+/// What a profile says of an operation, and GOAL cannot.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    /// Of a send: its records, and what their handlers take beyond the model's own costs.
+    pub records: f32,
+    pub handlers_ns: f32,
+    /// Of a send or a barrier: how many it stands for, each of which waited for the one before.
+    pub repeats: f32,
+    /// Of a calc: the time between its polls, or 0 if it has none.
+    pub poll_ns: f32,
+}
+
+impl Detail {
+    pub const PLAIN: Self = Self { records: 1.0, handlers_ns: 0.0, repeats: 1.0, poll_ns: 0.0 };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +58,15 @@ pub struct Operation {
     pub kind: Kind,
     pub cpu: u8,
     pub nic: u8,
-    /// For a receive: it combines the data. For a calc: it stands for the start of a collective.
-    pub is_library: bool,
+    /// Set for a calc that is the library's work, and for a receive that combines its data.
+    pub library: Option<Library>,
+}
+
+impl Operation {
+    #[inline]
+    pub fn new(kind: Kind, rank: u32, size: u64) -> Self {
+        Self { size, rank, peer: 0, tag: 0, kind, cpu: 0, nic: 0, library: None }
+    }
 }
 
 /// An operation that waits for another: for its end, or only for its start.
@@ -61,6 +95,10 @@ impl Dependant {
 pub struct Schedule {
     pub(crate) ranks: usize,
     pub(crate) operations: Vec<Operation>,
+    /// One for each operation if the schedule replays a profile, and otherwise none.
+    pub(crate) details: Vec<Detail>,
+    /// The number of rounds of collective flags.
+    pub(crate) barriers: u32,
     /// Where each operation's dependants end in the list of all.
     ends: Vec<u32>,
     dependants: Vec<Dependant>,
@@ -69,7 +107,7 @@ pub struct Schedule {
     pub(crate) labels: String,
 }
 
-fn too_large() -> Error {
+pub(crate) fn too_large() -> Error {
     Error(format!("a schedule can have {MAX_OPERATIONS} operations, and four times as many dependencies"))
 }
 
@@ -129,66 +167,6 @@ impl Schedule {
             "" => format!("rank {rank}, line {line}"),
             label => format!("rank {rank}, label {label}, line {line}"),
         }
-    }
-
-    /// Collectives of the same ranks, one after another. Copies within a rank take no time.
-    #[doc(hidden)]
-    pub fn of_collectives(calls: &[(Call<'_>, Algorithm)]) -> Result<Self> {
-        let mut all = Self::new(calls.first().map_or(0, |(call, _)| call.ranks) as u64)?;
-        let (mut steps, mut edges) = (amlink_collective::Schedule::default(), Vec::new());
-        let estimate = |(call, algorithm): &(Call<'_>, Algorithm)| {
-            steps.build(call, *algorithm, call.ranks * 2 / 3);
-            call.ranks
-                * steps
-                    .steps
-                    .iter()
-                    .filter(|step| matches!(step, Step::Send { .. } | Step::Receive { .. }))
-                    .count()
-        };
-        if calls.iter().map(estimate).sum::<usize>() > MAX_OPERATIONS {
-            return Err(too_large());
-        }
-        for rank in 0..all.ranks {
-            let next = all.operations.len() as u32;
-            let (mut required, mut started): (Range<u32>, Range<u32>) = (next..next, next..next);
-            for (tag, (call, algorithm)) in (0..).zip(calls) {
-                steps.build(call, *algorithm, rank);
-                let start = [Some((Kind::Calc, 0, 0, true)), None];
-                let messages = steps.steps.iter().filter_map(|step| match *step {
-                    Step::Send { peer, from } => Some(Some((Kind::Send, peer, from.len, false))),
-                    Step::Receive { peer, into, side } => {
-                        Some(Some((Kind::Receive, peer, into.len, side.is_some())))
-                    }
-                    Step::Wait => Some(None),
-                    Step::Local { .. } => None,
-                });
-                for step in start.into_iter().chain(messages) {
-                    let Some((kind, peer, len, is_library)) = step else {
-                        if !started.is_empty() {
-                            (required, started) = (started.clone(), started.end..started.end);
-                        }
-                        continue;
-                    };
-                    let (size, rank, peer) = ((len * call.element_bytes) as u64, rank as u32, peer as u32);
-                    all.operations.push(Operation {
-                        size,
-                        rank,
-                        peer,
-                        tag,
-                        kind,
-                        cpu: 0,
-                        nic: 0,
-                        is_library,
-                    });
-                    edges.extend(
-                        required.clone().map(|earlier| (earlier, Dependant::new(started.end, false))),
-                    );
-                    started.end += 1;
-                }
-            }
-            all.close(&mut edges)?;
-        }
-        Ok(all)
     }
 }
 

@@ -56,6 +56,10 @@ impl<E: Ord> Queue<E> {
         self.later.entry(time.to_bits()).or_default().push(event);
     }
 
+    fn is_empty(&self) -> bool {
+        self.batch.is_empty() && self.later.is_empty()
+    }
+
     #[inline]
     fn pop(&mut self) -> Option<(f64, E)> {
         while self.batch.is_empty() {
@@ -75,6 +79,7 @@ fn masked([source, tag]: Envelope, wildcards: usize) -> Envelope {
     [if wildcards & 1 == 0 { source } else { ANY }, if wildcards & 2 == 0 { tag } else { ANY }]
 }
 
+/// A message may have the tag -1 too. Only a receive of any tag then matches it.
 #[inline]
 fn wildcards([source, tag]: Envelope) -> usize {
     usize::from(source == ANY) | usize::from(tag == ANY) << 1

@@ -41,6 +41,7 @@ fn initialize(required: Int) -> Result<Int> {
     if STARTED.get().is_some() {
         return Err(ErrorClass::Other.because("MPI can be initialised only once").into());
     }
+    crate::report::enable_lines();
     let joined = Job::new().join().inspect_err(exit_if_anothers);
     RANK.store(Box::into_raw(Box::new(joined.map_err(amlink_mpi::Error::from)?)), Relaxed);
     let rank = rank()?;

@@ -10,21 +10,35 @@ pub struct Prototype {
     pub parameters: &'static [(&'static str, Declarer)],
 }
 
-/// Exports a function under both of its names, and gives its prototype.
-macro_rules! export {
-    ($name:expr, ($($argument:ident: $type:ty),*) -> $returns:ty $body:block) => {{
-        #[inline(always)]
-        fn call($($argument: $type),*) -> $returns $body
+/// The body of an exported function. It jumps to `$inner`, and passes its own return address in the register of the first
+/// floating-point argument. No exported function has such an argument, and every other argument stays where it is.
+#[cfg(target_arch = "x86_64")]
+macro_rules! pass_return_address {
+    ($inner:ident) => { std::arch::naked_asm!("movq xmm0, qword ptr [rsp]", "jmp {}", sym $inner) };
+}
 
+#[cfg(target_arch = "aarch64")]
+macro_rules! pass_return_address {
+    ($inner:ident) => { std::arch::naked_asm!("fmov d0, x30", "b {}", sym $inner) };
+}
+
+/// Exports a function under both of its names, and gives its prototype. The body sees the return address as `$caller`.
+macro_rules! export {
+    ($name:expr, $caller:ident, ($($argument:ident: $type:ty),*) -> $returns:ty $body:block) => {{
+        extern "C" fn call($($argument: $type,)* $caller: f64) -> $returns $body
+
+        // SAFETY: `call` has the same parameters and one more, which the System V and Arm conventions put in that register.
+        #[unsafe(naked)]
         #[unsafe(export_name = $name)]
         extern "C" fn public($($argument: $type),*) -> $returns {
-            profiled($($argument),*)
+            pass_return_address!(call)
         }
 
+        // SAFETY: as above.
+        #[unsafe(naked)]
         #[unsafe(export_name = concat!("P", $name))]
-        #[inline(never)]
         extern "C" fn profiled($($argument: $type),*) -> $returns {
-            call($($argument),*)
+            pass_return_address!(call)
         }
 
         $crate::export::Prototype {
@@ -40,7 +54,7 @@ macro_rules! functions {
     ($table:ident $prefix:literal $suffix:literal
         $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(on $blamed:ident)? $body:block)*) => {
         pub const $table: &[$crate::export::Prototype] = &[$(
-            export!(concat!($prefix, stringify!($name), $suffix), ($($argument: $type),*) -> Int {
+            export!(concat!($prefix, stringify!($name), $suffix), caller, ($($argument: $type),*) -> Int {
                 #[inline(always)]
                 fn body($($argument: $type),*) -> Result<()> {
                     $(let _ = $blamed;)?
@@ -51,7 +65,10 @@ macro_rules! functions {
                     None $(.or($blamed.blamed()))?
                 };
                 $crate::report::enter(&concat!($prefix, stringify!($name), $suffix), None $(.or($crate::report::communicator(&$argument)))*);
-                $crate::error::guard(concat!($prefix, stringify!($name), $suffix), failed, || body($($argument),*))
+                $crate::error::guard(concat!($prefix, stringify!($name), $suffix), failed, || {
+                    $crate::report::note_caller(caller);
+                    body($($argument),*)
+                })
             })
         ),*];
     };
@@ -84,6 +101,6 @@ macro_rules! counted {
 macro_rules! infallible {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returns:ty $body:block)*) => {
         pub const INFALLIBLE: &[$crate::export::Prototype] =
-            &[$(export!(concat!("MPI_", stringify!($name)), ($($argument: $type),*) -> $returns $body)),*];
+            &[$(export!(concat!("MPI_", stringify!($name)), _caller, ($($argument: $type),*) -> $returns $body)),*];
     };
 }

@@ -1,11 +1,14 @@
-//! What a report of a deadlock says of a C program: the function that it is in, and the communicator.
+//! Where a C program is: the function and the communicator for a report of a deadlock, and the return address for a profile.
 
 use std::any::Any;
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
+use amlink_engine::profiler::{CodeAddress, FOREIGN_SITE, LOCATE};
 use amlink_engine::progress::shared::ForeignCall;
 use amlink_mpi::internal::{COMMUNICATOR_NAMES, context};
 
@@ -25,6 +28,42 @@ pub fn communicator(argument: &dyn Any) -> Option<Comm> {
 pub fn enter(function: &'static &'static str, comm: Option<Comm>) {
     FUNCTION.store(std::ptr::from_ref(function).cast_mut(), Relaxed);
     COMMUNICATOR.store(comm.unwrap_or(COMM_NULL).number(), Relaxed);
+}
+
+/// `caller` has the bits of the return address. Calls hold the global lock by now, if there is one.
+#[inline(always)]
+pub fn note_caller(caller: f64) {
+    FOREIGN_SITE.store(caller.to_bits() as usize, Relaxed);
+}
+
+/// Lets a profile name the program's lines. It must come before the job starts.
+pub fn enable_lines() {
+    LOCATE.get_or_init(|| locate);
+}
+
+/// The call that ends just before a return address.
+fn locate(address: usize) -> Option<CodeAddress> {
+    /// The start of the loader's `link_map`.
+    #[repr(C)]
+    struct LinkMap {
+        bias: usize,
+        name: *const c_char,
+    }
+    const RTLD_DL_LINKMAP: c_int = 2;
+    let (mut info, mut map) = (MaybeUninit::uninit(), std::ptr::null_mut());
+    // SAFETY: it only looks the address up, and writes the two results.
+    if unsafe { libc::dladdr1((address - 1) as *const _, info.as_mut_ptr(), &mut map, RTLD_DL_LINKMAP) } == 0
+    {
+        return None;
+    }
+    // SAFETY: the file is loaded, since it has called us, so its map and its name are there.
+    let (bias, name) =
+        unsafe { ((*map.cast::<LinkMap>()).bias, CStr::from_ptr((*map.cast::<LinkMap>()).name)) };
+    // The program itself has no name in its map.
+    let path =
+        if name.is_empty() { std::env::current_exe() } else { std::path::absolute(name.to_str().ok()?) };
+    let file = path.ok()?.into_os_string().into_string().ok()?;
+    Some(CodeAddress { modified: CodeAddress::modified(&file), file, address: (address - 1 - bias) as u64 })
 }
 
 pub fn install(rank: &Rank) {

@@ -53,6 +53,18 @@ pub struct Bell<F = AtomicU32> {
     uses_descriptors: F,
 }
 
+impl Bell {
+    /// A bell that nobody sleeps on or rings, and that always looks armed.
+    pub(crate) fn always_armed() -> &'static Self {
+        static BELL: Bell = Bell {
+            armed: AtomicU32::new(1),
+            event_counts: [AtomicU32::new(0), AtomicU32::new(0)],
+            uses_descriptors: AtomicU32::new(0),
+        };
+        &BELL
+    }
+}
+
 impl<F: Futex> Bell<F> {
     /// Announces a sleep, which a record also ends if `arm` is set. Look for the event again before sleeping.
     pub fn prepare(&self, who: Sleeper, arm: bool) -> WaitKey {

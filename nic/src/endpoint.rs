@@ -3,6 +3,7 @@
 pub mod inbound;
 pub mod outbound;
 mod rings;
+mod traffic;
 
 use std::io;
 use std::mem::MaybeUninit;

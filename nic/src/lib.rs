@@ -45,6 +45,7 @@ pub use os::limits::{allow_descriptors, start_within_limits};
 pub use os::liveness::{LIVENESS_PERIOD, Liveness};
 pub use os::membarrier::register_membarrier;
 pub use os::thread::{SMALL_STACK_BYTES, spawn, with_signals_blocked};
+pub use os::time::{RunDelay, host_clock_ns};
 pub use queue::receive::ReceiveQueue;
 pub use ring::{TAG_BITS, Taken};
 pub use sync::Futex;

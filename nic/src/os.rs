@@ -8,3 +8,4 @@ pub mod mapping;
 pub mod membarrier;
 pub mod poller;
 pub mod thread;
+pub mod time;

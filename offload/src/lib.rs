@@ -3,7 +3,6 @@
 //!
 //! This crate drives a step that returns the work done. It does not know what the step does.
 
-mod account;
 mod claims;
 mod coprocessor;
 mod host;
@@ -14,7 +13,6 @@ mod scheduler;
 mod topology;
 mod yields;
 
-pub use account::WakeAccount;
 pub use claims::Claims;
 pub use coprocessor::{Coprocessor, CoprocessorSettings, Policy, STACK_BYTES, Step, Stepper, follow_up_time};
 pub use host::{allowed_cores, cpu_quota, joint_quota};

@@ -3,10 +3,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod account;
 mod error;
 pub mod files;
 pub mod match_queue;
 mod modes;
+pub mod sources;
 pub mod timings;
 
 pub use error::{Error, ErrorKind, Result};

@@ -163,7 +163,7 @@ impl Rank {
     #[inline]
     #[track_caller]
     pub fn check_access<T>(&self, ptr: GlobalPtr<T>, count: usize) -> Result<()> {
-        self.rma().reach(ptr.address(), count, Access::Read, None, |_| ()).map(drop)
+        self.rma().reach(ptr.address(), count, Access::Read, false, |_| ()).map(drop)
     }
 
     /// Starts to read a value.

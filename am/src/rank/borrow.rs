@@ -1,5 +1,6 @@
 //! The program's access to state that handlers own.
 
+use amlink_engine::profiler::Awaits;
 use amlink_engine::progress::step::Engine;
 use amlink_engine::progress::wait::Wait;
 
@@ -48,7 +49,7 @@ impl Rank {
         let (mut items, worker) = (items.into_iter().peekable(), self.worker());
         while items.peek().is_some() {
             self.poll()?;
-            worker.wait_on_engine(Wait::new("room to send"), |engine| {
+            worker.wait_on_engine(Wait::for_room(None), |engine| {
                 Ok((!engine.outbox().is_congested()).then_some(()))
             })?;
             self.with(states, |mut refs| {
@@ -70,9 +71,9 @@ impl Rank {
     #[track_caller]
     pub fn wait_until<S: States>(&self, states: S, mut holds: impl FnMut(S::Refs<'_>) -> bool) -> Result<()> {
         self.worker().may_wait("`wait_until`")?;
-        self.worker().wait_on_engine(Wait::new("a condition on state"), |engine| {
-            Ok(self.lend_states(engine, states, &mut holds)?.then_some(()))
-        })
+        let wait = Wait { awaits: Awaits::Anything, ..Wait::new("a condition on state") };
+        self.worker()
+            .wait_on_engine(wait, |engine| Ok(self.lend_states(engine, states, &mut holds)?.then_some(())))
     }
 
     #[inline]

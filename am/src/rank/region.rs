@@ -80,6 +80,7 @@ impl Rank {
         let index = regions.find(name).unwrap_or_else(|| regions.add(name));
         let entry = &mut regions.entries[index];
         if entry.depth == 0 {
+            self.worker().note_region(index, &entry.name);
             entry.began = self.totals_since(regions.origin);
         }
         entry.depth += 1;
@@ -102,6 +103,7 @@ impl Rank {
         entry.depth = depth;
         if depth == 0 {
             entry.totals += self.totals_since(regions.origin) - entry.began;
+            self.worker().note_region(index, &entry.name);
         }
         true
     }

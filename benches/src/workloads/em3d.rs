@@ -2,7 +2,7 @@
 //! some patches take much longer than others. So gets meet ranks that are not in the library.
 
 use super::{Outcome, team};
-use crate::{Case, Metric};
+use crate::{Case, Metric, STEPS};
 use splitc_rt::am::Rank;
 use splitc_rt::{Layout, Result, SplitC};
 use std::hint::black_box;
@@ -57,7 +57,7 @@ pub fn run(rank: &Rank, case: &Case) -> Result<Outcome> {
         })?;
     }
     let Some(team) = team(rank, case)? else { return Ok(Outcome::NONE) };
-    let start = Instant::now();
+    let (region, start) = (rank.region(STEPS)?, Instant::now());
     for (ours, theirs) in (0..case.count).flat_map(|_| [(fields[0], fields[1]), (fields[1], fields[0])]) {
         for patch in mine.clone().step_by(PATCH).map(|first| first..first + PATCH) {
             let inputs = sc
@@ -71,6 +71,7 @@ pub fn run(rank: &Rank, case: &Case) -> Result<Outcome> {
         team.barrier()?;
     }
     let (step_ns, mut verified) = (start.elapsed().as_nanos() as f64 / case.count as f64, true);
+    drop(region);
     for (field, expected) in fields.into_iter().zip(sequential(nodes, case.count)) {
         verified &= sc.local(field).to_vec()? == expected[mine.clone()];
     }

@@ -1,7 +1,7 @@
 //! Sample sort. Each rank cuts its keys at splitters from everyone's samples, and puts each bucket where it belongs.
 
 use super::{Outcome, team};
-use crate::{Case, Metric};
+use crate::{Case, Metric, STEPS};
 use amlink_am::{Rank, Result, Sum};
 use std::time::Instant;
 
@@ -16,6 +16,7 @@ fn key(index: usize) -> u64 {
 pub fn run(rank: &Rank, case: &Case) -> Result<Outcome> {
     let landing = rank.segment::<u64>(2 * KEYS)?;
     let Some(team) = team(rank, case)? else { return Ok(Outcome::NONE) };
+    let _region = rank.region(STEPS)?;
     let (me, ranks, start, mut verified) = (team.id(), team.ranks(), Instant::now(), true);
     for round in 0..case.count as usize {
         let mut keys: Vec<u64> = (0..KEYS).map(|index| key((round * ranks + me) * KEYS + index)).collect();

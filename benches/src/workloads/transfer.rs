@@ -5,7 +5,7 @@ use crate::{Case, Metric};
 use amlink_am::{Landing, Rank, Result, State};
 use std::time::{Duration, Instant};
 
-const WINDOW: usize = 64;
+pub const WINDOW: usize = 64;
 
 /// Rank 0's data, and rank 1's buffer for it.
 struct Ends {

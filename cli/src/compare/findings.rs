@@ -1,5 +1,6 @@
 //! The results of comparing the user's program: as text, as JSON, for a spreadsheet and as a page.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use amlink_am::Offload;
@@ -10,12 +11,13 @@ use super::explanation::Explanation;
 use super::study::{MODES, Part, Series};
 use crate::csv;
 use crate::failure::{Result, plain};
+use crate::forecast::{Forecast, Tables, time_of};
 use crate::page::chart::{Chart, exact, legend};
 use crate::page::ratios::Row;
 use crate::page::{Page, Section, ratios};
+use crate::profile::{label, ranks};
 use crate::table::Table;
 
-const WHOLE: &str = "(whole run)";
 const METHOD: &str =
     "Times are medians of runs made in pairs after a warm-up. The ratio has its 95% interval.";
 const RATES: &str = "Messages handled in a second, as medians.";
@@ -30,6 +32,7 @@ pub struct Findings {
     pub series: Vec<Series>,
     /// For the last series.
     pub explanation: Option<Explanation>,
+    pub forecast: Option<Forecast>,
     pub warnings: Vec<String>,
 }
 
@@ -48,6 +51,9 @@ pub struct Line<R> {
     verdict: Verdict,
     off_msgs_per_s: R,
     auto_msgs_per_s: R,
+    /// For each placement of the co-processors, the seconds that are predicted with `off` and with `auto`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    predicted_s: BTreeMap<String, Vec<f64>>,
 }
 
 impl<R> Line<R> {
@@ -69,16 +75,9 @@ impl<R> Line<R> {
             verdict,
             off_msgs_per_s,
             auto_msgs_per_s,
+            predicted_s: BTreeMap::new(),
         }
     }
-}
-
-pub fn ranks(count: usize) -> String {
-    format!("{count} rank{}", if count == 1 { "" } else { "s" })
-}
-
-pub fn label(region: Option<&str>) -> String {
-    region.map_or(WHOLE.into(), plain)
 }
 
 fn count(series: &Series) -> String {
@@ -129,7 +128,25 @@ impl Findings {
 
     pub fn lines(&self) -> Vec<Line<Vec<f64>>> {
         let medians = |rates: Vec<Spread>| rates.iter().map(|rate| rate.median).collect();
-        self.parts().map(|(series, part)| Line::new(series, part, str::to_owned, medians)).collect()
+        let line = |(series, part): (&Series, &Part)| {
+            let forecast = self
+                .forecast
+                .iter()
+                .filter(|_| self.series.last().is_some_and(|last| std::ptr::eq(last, series)));
+            let predicted = forecast.flat_map(|forecast| &forecast.placements).map(|placed| {
+                let times = placed.predictions.iter().filter_map(|one| time_of(one, part.region.as_deref()));
+                (placed.name.clone(), times.map(|time| time / 1e9).collect())
+            });
+            Line { predicted_s: predicted.collect(), ..Line::new(series, part, str::to_owned, medians) }
+        };
+        self.parts().map(line).collect()
+    }
+
+    fn forecast(&self) -> Option<Tables> {
+        let parts = &self.series.last()?.parts;
+        let timed =
+            |region: Option<&str>| parts.iter().find(|part| part.region.as_deref() == region)?.ranks_ns();
+        Some(self.forecast.as_ref()?.tables(timed))
     }
 
     pub fn csv(&self) -> Result<String> {
@@ -220,6 +237,7 @@ impl Findings {
         let rows: Vec<Row> = self.parts().map(row).collect();
         let mut sections = vec![Section { table: Some(self.times()), ..ratios::section(&rows)? }];
         sections.extend(self.explanation.iter().flat_map(Explanation::sections));
+        sections.extend(self.forecast().iter().flat_map(Tables::sections));
         let mut regions: Vec<Option<&str>> = Vec::new();
         for region in self.active_parts().map(|(_, part)| part.region.as_deref()) {
             if regions.len() < MAX_CHARTS && !regions.contains(&region) {
@@ -253,6 +271,7 @@ impl fmt::Display for Findings {
             writeln!(f, "{RATES}\n{}", self.rates())?;
         }
         self.explanation.iter().try_for_each(|explanation| writeln!(f, "{explanation}\n"))?;
+        self.forecast().iter().try_for_each(|tables| writeln!(f, "{tables}\n"))?;
         f.write_str(&self.verdicts().join("\n"))
     }
 }

@@ -15,6 +15,7 @@ use amlink_profile::timings::Timings;
 
 use super::Args;
 use crate::failure::{Failure, Result, plain, unwritable};
+use crate::profile::totals::{self, Totals};
 use crate::settings::Flags;
 
 const PLACEHOLDER: &str = "{n}";
@@ -39,7 +40,7 @@ pub struct Run {
     pub elapsed: Duration,
     /// There are none if the program is not on this version of amlink, or did not finish its job.
     pub timings: Vec<Timings>,
-    pub profile: Option<Profile>,
+    pub profile: Option<(Profile, Totals)>,
 }
 
 fn split(launcher: &str, counts: &[usize]) -> Result<Vec<String>> {
@@ -122,8 +123,7 @@ impl<'a> Program<'a> {
         if is_profiled {
             flags = flags.set("AMLINK_PROFILE", profile.display());
         }
-        let on_ranks =
-            ranks.map(|ranks| format!(" on {}", super::findings::ranks(ranks))).unwrap_or_default();
+        let on_ranks = ranks.map(|ranks| format!(" on {}", crate::profile::ranks(ranks))).unwrap_or_default();
         let title = format!("{purpose} with offload {offload}{on_ranks}");
         let mut command = self.command(ranks)?;
         command.env_remove("AMLINK_PROFILE").envs(flags.variables());
@@ -139,7 +139,7 @@ impl<'a> Program<'a> {
                 "{title} failed ({status}). All of its output is in {log}.{tail}"
             )));
         }
-        let profile = is_profiled.then(|| Profile::read(profile).ok()).flatten();
+        let profile = is_profiled.then(|| totals::read(&profile).ok()).flatten();
         Ok(Run { elapsed, timings: read_timings(&timings)?, profile })
     }
 

@@ -5,14 +5,17 @@ use std::time::{Duration, Instant};
 
 use amlink_am::Offload;
 use amlink_benches::{Ratio, Spread, Verdict};
+use amlink_logp::Machine;
 use amlink_profile::timings::Totals;
 use indicatif::ProgressBar;
 
+use super::Args;
 use super::explanation::Explanation;
 use super::findings::Findings;
 use super::program::{Program, Run};
-use super::{Args, findings};
 use crate::failure::{Failure, Result, plain, print};
+use crate::forecast::{Forecast, scenarios};
+use crate::profile::ranks as show_ranks;
 use crate::runner::{Runner, print_json};
 
 pub const MODES: [Offload; 2] = [Offload::Off, Offload::Auto];
@@ -47,7 +50,7 @@ pub struct Series {
 }
 
 /// Each region of a run, and last the whole. A region's time is that of its slowest rank.
-pub fn samples(run: &Run) -> Vec<(Option<String>, Sample)> {
+fn samples(run: &Run) -> Vec<(Option<String>, Sample)> {
     let (mut regions, mut whole) = (Vec::<(Option<String>, Sample)>::new(), Sample::default());
     for timings in &run.timings {
         *whole.ranks.entry(timings.rank).or_default() += timings.job;
@@ -75,6 +78,12 @@ impl Part {
     /// The time in one of [`MODES`].
     pub fn seconds(&self, mode: usize) -> Spread {
         Spread::of(self.pairs.iter().map(|pair| pair[mode].seconds)).expect("a part has a pair")
+    }
+
+    /// The median time with `off` of its slowest rank. For the whole program, that leaves out the start of its processes.
+    pub fn ranks_ns(&self) -> Option<f64> {
+        let slowest = |[off, _]: &[Sample; 2]| off.ranks.values().map(|totals| totals.elapsed_ns).max();
+        Spread::of(self.pairs.iter().filter_map(slowest).map(|time| time as f64)).map(|spread| spread.median)
     }
 
     /// The messages that each rank handled in a second, in one of [`MODES`].
@@ -142,7 +151,7 @@ impl Study<'_> {
         {
             self.warn(format!(
                 "-n is {asked}, but the program ran as a job of {}.",
-                findings::ranks(timings.ranks)
+                show_ranks(timings.ranks)
             ));
         }
         Ok(run)
@@ -150,7 +159,7 @@ impl Study<'_> {
 
     fn series(&mut self, ranks: Option<usize>) -> Result<Series> {
         let (start, limit) = (Instant::now(), Duration::from_secs(self.args.max_seconds));
-        let on_ranks = ranks.map(|ranks| format!("{}: ", findings::ranks(ranks))).unwrap_or_default();
+        let on_ranks = ranks.map(|ranks| format!("{}: ", show_ranks(ranks))).unwrap_or_default();
         self.bar.set_message(format!("{on_ranks}warming up"));
         let warm_up = self.run(ranks, Offload::Auto, false, "the warm-up")?;
         let ranks_seen = warm_up.timings.iter().map(|timings| timings.ranks).max();
@@ -179,17 +188,32 @@ impl Study<'_> {
         Ok(series)
     }
 
-    fn explain(&mut self, ranks: Option<usize>) -> Result<Option<Explanation>> {
+    /// Profiles a run in each mode. The prediction is made from the one with `off`.
+    fn explain(
+        &mut self,
+        ranks: Option<usize>,
+        machine: Option<&Machine>,
+    ) -> Result<(Option<Explanation>, Option<Forecast>)> {
         self.bar.set_message("profiling");
         let [off, auto] = MODES.map(|mode| self.run(ranks, mode, true, "the profiled run"));
-        let explanation = Explanation::of(&[off?, auto?]);
-        if explanation.is_none() {
+        let Some(((profile, off), (_, auto))) = off?.profile.zip(auto?.profile) else {
             self.warn(
                 "The program left no profile. Either it does not use amlink, or its ranks cannot write to this host's files."
                     .into(),
             );
-        }
-        Ok(explanation)
+            return Ok((None, None));
+        };
+        let forecast = |machine| {
+            let as_run = profile.scenario(machine)?;
+            Forecast::new(&profile, &as_run, &scenarios(&profile, machine, as_run, &MODES)?, false)
+        };
+        // The measurements are worth having without it.
+        let forecast = machine.and_then(|machine| {
+            forecast(machine)
+                .map_err(|failure| self.warn(format!("There is no prediction, because {failure}.")))
+                .ok()
+        });
+        Ok((Some(Explanation::of([&off, &auto])), forecast))
     }
 }
 
@@ -209,16 +233,18 @@ pub fn compare(args: &Args, runner: &Runner) -> Result {
         true => vec![args.launcher.is_none().then_some(usual_ranks)],
         false => args.ranks.iter().copied().map(Some).collect(),
     };
+    let machine = args.machine.as_deref().map(Machine::read).transpose()?;
     let (program, busy) = (Program::new(args)?, runner.warn_if_busy());
     let pairs = args.repeat.map_or(USUAL_PAIRS, usize::from);
     let bar = runner.bar(counts.len() * (1 + 2 * pairs) + 2);
     let mut study = Study { args, program, bar, warnings: Vec::new() };
     let measured = counts.iter().map(|&ranks| study.series(ranks)).collect::<Result<Vec<_>>>();
-    let measured = measured.and_then(|series| Ok((series, study.explain(counts[counts.len() - 1])?)));
+    let measured =
+        measured.and_then(|series| Ok((series, study.explain(counts[counts.len() - 1], machine.as_ref())?)));
     study.bar.finish_and_clear();
-    let ((series, explanation), Study { program, mut warnings, .. }) = (measured?, study);
+    let ((series, (explanation, forecast)), Study { program, mut warnings, .. }) = (measured?, study);
     warnings.extend(busy.or_else(|| runner.warn_if_busy()));
-    let findings = Findings { command_line: program.command_line(), series, explanation, warnings };
+    let findings = Findings { command_line: program.command_line(), series, explanation, forecast, warnings };
     let show = || if args.json { findings.lines().iter().try_for_each(print_json) } else { print(&findings) };
     args.deliver(findings.page(), || findings.csv(), show)?;
     eprintln!("The program's output is in {}", program.log_path.display());

@@ -29,7 +29,9 @@ pub fn compare(args: &Args, mut runner: Runner) -> Result {
         sweeps.iter_mut().flat_map(|sweep| &mut sweep.points).map(|point| &mut point.1).chain([&mut floor])
     {
         // All modes get one count, and this one suffers most from busy cores.
-        *case = runner.fit(Trial { case: *case, offload: Offload::On, transport })?.case;
+        *case = runner
+            .fit(Trial { case: *case, offload: Offload::On, transport, rules: amlink_am::Rules::Default })?
+            .case;
     }
     let cases: Vec<Case> =
         sweeps.iter().flat_map(|sweep| &sweep.points).map(|point| point.1).chain([floor]).collect();

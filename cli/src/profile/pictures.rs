@@ -1,9 +1,9 @@
 //! Who talks to whom, and who waits when, as grids of shaded cells.
 
 use amlink_logp::Profile;
-use amlink_profile::files::Event;
 
-use super::{add, bytes, summaries, time};
+use super::totals::add;
+use super::{bytes, time};
 use crate::page::{Picture, Section};
 
 /// In a larger job, neighbouring ranks share a row.
@@ -58,7 +58,10 @@ fn rows(profile: &Profile) -> (usize, usize) {
 pub fn matrix(profile: &Profile) -> Section {
     let ((rows, each), ranks) = (rows(profile), 0..profile.ranks.len());
     let mut cells = vec![vec![[0; 2]; rows]; rows];
-    for summary in summaries(profile) {
+    let add = |sums: &mut [u64; 2], more: [u64; 2]| {
+        sums.iter_mut().zip(more).for_each(|(sum, more)| add(sum, more))
+    };
+    for summary in profile.summaries() {
         ranks
             .clone()
             .zip(&summary.received)
@@ -89,23 +92,18 @@ pub fn matrix(profile: &Profile) -> Section {
 
 pub fn timeline(profile: &Profile) -> Section {
     let waits = || {
-        profile.ranks.iter().flatten().flat_map(|(summary, events)| {
-            events.iter().filter_map(|event| {
-                if let Event::Wait { start, end, .. } = *event {
-                    Some((summary.rank, start, end))
-                } else {
-                    None
-                }
-            })
+        profile.ranks.iter().flatten().flat_map(|(summary, intervals)| {
+            intervals.iter().map(|interval| (summary.rank, interval.waited, interval.start, interval.end))
         })
     };
     let ((rows, each), slice) =
         (rows(profile), waits().map(|(.., end)| end).max().unwrap_or(0) / SLICES as u64 + 1);
     let mut cells = vec![[0.0; SLICES]; rows];
-    for (rank, start, end) in waits() {
+    for (rank, waited, start, end) in waits() {
+        let share = waited as f64 / end.saturating_sub(start).max(waited).max(1) as f64;
         for index in start / slice..=end / slice {
-            let waited = end.min((index + 1).saturating_mul(slice)).saturating_sub(start.max(index * slice));
-            cells[rank / each][index as usize] += waited as f64 / slice as f64 / each as f64;
+            let within = end.min((index + 1).saturating_mul(slice)).saturating_sub(start.max(index * slice));
+            cells[rank / each][index as usize] += share * within as f64 / slice as f64 / each as f64;
         }
     }
     let cell =

@@ -6,7 +6,7 @@
 //! A group that is large, or whose job has several nodes, combines its posts along a tree instead. A member reads only its
 //! children's, and posts their subtotal. The root, which is the node's leader, relays its own to the other leaders and posts the result.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt::Arguments;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -20,6 +20,8 @@ use super::relay::{Summary, relay};
 use super::signature::Signature;
 use crate::health::probe::Subject;
 use crate::job::context::JobContext;
+use crate::locks::lock;
+use crate::profiler::Awaits;
 use crate::progress::step::Engine;
 use crate::progress::wait::{Role, Wait, Waiter};
 use crate::progress::worker::Worker;
@@ -139,6 +141,8 @@ pub struct Barrier {
     /// The posts are combined along a tree; and then among the leaders of several nodes.
     is_tree: bool,
     spans_nodes: bool,
+    /// The number that the profile gives its members.
+    profiled_team: OnceCell<u32>,
 }
 
 impl Barrier {
@@ -151,7 +155,14 @@ impl Barrier {
     }
 
     pub(super) fn new(flags: FlagGroup, me: usize) -> Self {
-        Self { is_tree: flags.channels().len() > RADIX, flags, me, round: Cell::new(0), spans_nodes: false }
+        Self {
+            is_tree: flags.channels().len() > RADIX,
+            flags,
+            me,
+            round: Cell::new(0),
+            spans_nodes: false,
+            profiled_team: OnceCell::new(),
+        }
     }
 
     #[inline]
@@ -204,16 +215,29 @@ impl Barrier {
     ) -> Result<Summary> {
         let is_settled = || self.network(worker).is_none_or(|network| is_settled(worker, network));
         if !is_settled() {
-            wait_in_barrier(worker, signature, false, &mut held, |_| is_settled())?;
+            wait_in_barrier(worker, signature, Awaits::Room, &mut held, |_| is_settled())?;
         }
         let mut state = self.post(worker, signature.signature(), data, counts);
-        wait_in_barrier(worker, signature, true, &mut held, |waiter| {
-            self.read_posts(worker, &mut state, waiter)
-        })?;
+        wait_in_barrier(
+            worker,
+            signature,
+            Awaits::Barrier(self.profiled_team(worker)),
+            &mut held,
+            |waiter| self.read_posts(worker, &mut state, waiter),
+        )?;
         match state.summary.disagreement() {
             None => Ok(state.summary),
             Some(ranks) => Err(self.explain(worker, signature, ranks, held)?),
         }
+    }
+
+    #[inline]
+    fn profiled_team(&self, worker: &Worker) -> u32 {
+        let Some(profiler) = &worker.shared.profiler else { return 0 };
+        *self.profiled_team.get_or_init(|| {
+            let is_job = self.spans_nodes || self.ranks().len() == worker.ranks;
+            lock(&profiler.records).timeline.team(self.ranks().filter(|_| !is_job).collect())
+        })
     }
 
     /// The network between the leaders, if the members span nodes.
@@ -342,7 +366,7 @@ impl Barrier {
         job.shm.wake_programs();
         let near = self.ranks().position(|rank| rank == mismatched).map(|place| self.flags(place));
         // The others wait here until the first ends the job.
-        wait_in_barrier(worker, signature, false, &mut held, |_| match near {
+        wait_in_barrier(worker, signature, Awaits::Room, &mut held, |_| match near {
             _ if worker.id != first => false,
             Some(flags) => {
                 flags.signature(self.round()).map(|_| flags.read(self.round(), &mut text)).is_some()
@@ -372,7 +396,7 @@ fn is_settled(worker: &Worker, network: &dyn Network) -> bool {
 fn wait_in_barrier(
     worker: &Worker,
     signature: &CallSignature<'_>,
-    is_barrier: bool,
+    awaits: Awaits,
     held: &mut Option<&mut Engine>,
     mut is_over: impl FnMut(&mut Waiter<'_>) -> bool,
 ) -> Result<()> {
@@ -384,7 +408,7 @@ fn wait_in_barrier(
         role,
         on_flags: true,
         needs_programs: true,
-        is_barrier,
+        awaits,
         subject,
         at: signature.at,
         ..Wait::new(signature.purpose.name())

@@ -70,12 +70,7 @@ impl Blocking<'_> {
         };
         match group {
             Some(group) if group.make_room(self, shared::staged_bytes(call))? => {
-                self.team
-                    .worker
-                    .shared
-                    .profiler
-                    .iter()
-                    .for_each(|profiler| profiler.note_shared(self.at, output.len()));
+                self.team.worker.note_line(self.at, usize::MAX, output.len(), false);
                 shared::run(self, group, call, input, output)
             }
             _ => self.by_messages(membership, membership.next_key(), call, input, output),

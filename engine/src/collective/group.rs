@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 use std::ptr::NonNull;
 
-use amlink_collective::{Call, Collective, Counts};
+use amlink_collective::{Call, Collective, Counts, STAGING_BYTES};
 use amlink_nic::{Extent, FLAG_DATA_BYTES, FlagGroup, Region};
 use bytemuck::Zeroable;
 
@@ -15,9 +15,6 @@ use super::blocking::Blocking;
 use super::team::Membership;
 use crate::Result;
 use crate::error::system_error;
-
-/// The most that a member stages in one round.
-pub const STAGING_BYTES: usize = 1 << 20;
 
 pub struct Group {
     pub barrier: Barrier,

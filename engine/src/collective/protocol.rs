@@ -15,7 +15,7 @@ use super::run::{EAGER, Message, Operands, Record, Run, disagreement};
 use super::signature::Signature;
 use crate::buffer::{Lease, Loan};
 use crate::completion::Completion;
-use crate::profiler::{CallSite, Profiler, Way};
+use crate::profiler::{CallSite, Profiler};
 use crate::protocol::{Protocol, ProtocolContext};
 use crate::record::{Tag, kind, split_words};
 use crate::transfer::{Buffers, Limits, Piece, Transfers};
@@ -173,7 +173,7 @@ impl CollectiveEngine {
         if let Some((profiler, at)) = profiler {
             for step in &schedule.steps {
                 if let Step::Send { peer, from } = *step {
-                    profiler.note(at, peer, from.len * element_bytes, Way::Sent);
+                    profiler.lines.count_sent(at, peer, from.len * element_bytes);
                 }
             }
         }

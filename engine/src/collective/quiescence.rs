@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::barrier::{Barrier, BarrierState, CallSignature};
 use crate::Result;
 use crate::job::context::JobContext;
-
+use crate::profiler::Awaits;
 use crate::progress::step::Engine;
 use crate::progress::wait::{Wait, Waiter};
 use crate::progress::worker::Worker;
@@ -51,7 +51,12 @@ pub fn quiesce<'w>(
     worker.may_wait(signature.purpose.name())?;
     loop {
         let mine = worker.wait(
-            Wait { at: signature.at, needs_programs: true, ..Wait::new(signature.purpose.name()) },
+            Wait {
+                at: signature.at,
+                awaits: Awaits::Anything,
+                needs_programs: true,
+                ..Wait::new(signature.purpose.name())
+            },
             |waiter| {
                 let mine = waiter.engine().and_then(|engine| counters(worker, engine));
                 // Another thread's send ends without waking anyone.
@@ -113,7 +118,8 @@ impl Idleness {
         worker: &Worker,
         mut has_work: impl FnMut(&mut Engine) -> Result<bool>,
     ) -> Result<bool> {
-        let wait = Wait { on_flags: true, ..Wait::new("work, or the end of all work") };
+        let wait =
+            Wait { on_flags: true, awaits: Awaits::Anything, ..Wait::new("work, or the end of all work") };
         let is_done = worker.wait(wait, |waiter| {
             if self.open.is_none() {
                 waiter.look_again_soon();

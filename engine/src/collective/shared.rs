@@ -6,19 +6,17 @@
 
 use std::ops::Range;
 
-use amlink_collective::{Call, Collective, SHARED_BLOCKS_BYTES, Side};
+use amlink_collective::{Call, Collective, REDUNDANT_BYTES, SHARED_BLOCKS_BYTES, STAGING_BYTES, Side};
 use amlink_nic::{FLAG_DATA_BYTES, copy_short};
 
 use super::barrier::Purpose;
 use super::blocking::Blocking;
-use super::group::{Group, STAGING_BYTES};
+use super::group::Group;
 use super::operation::Reducer;
 use crate::Result;
 use crate::progress::step::InHandler;
 
 pub const MAX_ELEMENT_BYTES: usize = 4 << 10;
-/// While all ranks' data together is no more than this, each rank combines all of it, which saves a round.
-const REDUNDANT_BYTES: usize = 32 << 10;
 const _: () = assert!(SHARED_BLOCKS_BYTES <= STAGING_BYTES);
 
 struct Rounds<'a> {

@@ -136,6 +136,7 @@ impl Team<'_> {
         blocks: bool,
         at: CallSite,
     ) -> Result<bool> {
+        self.worker.note_protocol(None);
         let (shared, mut engine) = (&self.worker.shared, self.worker.engine());
         let (collectives, mut cx) = engine.open::<CollectiveEngine>()?;
         while let Some(key) = self.teams.abandoned.borrow_mut().pop() {

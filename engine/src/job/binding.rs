@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use amlink_offload::{Binding, CoprocessorCores, Cpu, Request, affinity, cpu_quota, describe, place};
 use amlink_profile::show_cores;
@@ -10,9 +9,6 @@ use amlink_profile::show_cores;
 use super::notation::parse_cores;
 use super::settings::Settings;
 use crate::{Error, ErrorKind, Offload, Result};
-
-/// How often a co-processor looks at its rank unasked, if each rank has a core. Crowded ones look less often.
-pub const TICK: Duration = Duration::from_millis(4);
 
 /// Where a rank's threads run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

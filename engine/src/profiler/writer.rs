@@ -4,16 +4,15 @@ use std::fs::File;
 use std::io::{BufWriter, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{fs, io};
 
-use amlink_nic::SMALL_STACK_BYTES;
-use amlink_profile::files::{FORMAT, SourceLine, Summary, summary_path, trace_path};
+use amlink_nic::{SMALL_STACK_BYTES, host_clock_ns};
+use amlink_profile::files::{FORMAT, Run, Summary, summary_path, trace_path};
 
-use super::{MAX_EVENTS, MAX_LINES, Profiler, Streak, Way};
+use super::{Profiler, Records};
 use crate::error::{system_error, warn};
 use crate::locks::lock;
 use crate::{Error, Offload, Result};
@@ -36,45 +35,32 @@ fn give_up(rank: usize, folder: &Path, error: &io::Error) {
 
 impl Profiler {
     fn write(&self, folder: &Path, offload: Offload, trace: &mut BufWriter<File>) -> io::Result<()> {
-        let mut held = lock(&self.trace);
-        let (events, places, count) = (std::mem::take(&mut held.events), &held.places, held.count);
-        let others = (places.len() == MAX_LINES - 1).then(|| "(other lines)".into());
-        let places = places.iter().map(|at| format!("{}:{}", at.file(), at.line())).chain(others);
-        let line = |(place, counts): (String, &super::LineCounts)| SourceLine {
-            place,
-            local: counts.local.get(),
-            remote: counts.remote.get(),
-            waits: counts.waits.get(),
+        let (intervals, summary) = {
+            let Records { timeline, handlers, run, finished } = &mut *lock(&self.records);
+            let (now, teams) = (host_clock_ns(), timeline.teams.clone());
+            let (regions, overhead_ns) =
+                (timeline.regions([now, self.waited_ns()]), timeline.overhead_ns as u64);
+            let summary = Summary {
+                format: FORMAT,
+                rank: self.rank,
+                ranks: self.ranks,
+                offload: offload.to_string(),
+                elapsed_ns: now - self.origin,
+                finished: *finished,
+                handlers: handlers.times(),
+                received: handlers.received.clone(),
+                run: Run { regions, teams, overhead_ns, ..run.clone() },
+                ..Summary::default()
+            };
+            (std::mem::take(&mut timeline.intervals), summary)
         };
-        let mut lines: Vec<SourceLine> = places.zip(&self.lines).map(line).collect();
-        let mut direct: Vec<_> = self.peers.iter().map(|ways| ways[Way::Direct as usize].get()).collect();
-        for (line, owner, more) in self.streaks.iter().map(Streak::read).filter(|(.., more)| more[0] > 0) {
-            let own = if owner == self.rank { &mut lines[line].local } else { &mut lines[line].remote };
-            [own, &mut direct[owner]].into_iter().for_each(|sum| *sum = [sum[0] + more[0], sum[1] + more[1]]);
-        }
-        drop(held);
-        let (handlers, received) = {
-            let table = lock(&self.handlers);
-            (table.times(), table.received.clone())
-        };
-        let summary = Summary {
-            format: FORMAT,
-            rank: self.rank,
-            ranks: self.peers.len(),
-            offload: offload.to_string(),
-            elapsed_ns: self.now(),
-            finished: self.finished.load(Relaxed),
-            is_cut: count > MAX_EVENTS,
-            lines,
-            handlers,
-            received,
-            direct,
-        };
+        let (lines, direct) = self.lines.summary();
+        let summary = Summary { lines, direct, ..summary };
         let path = summary_path(folder, self.rank);
         amlink_nic::file::write(path.with_extension("part"), serde_json::to_vec(&summary)?)?;
         fs::rename(path.with_extension("part"), path)?;
-        for event in events {
-            serde_json::to_writer(&mut *trace, &event)?;
+        for interval in intervals {
+            serde_json::to_writer(&mut *trace, &interval)?;
             trace.write_all(b"\n")?;
         }
         trace.flush()

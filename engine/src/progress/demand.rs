@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use amlink_nic::ProgressRequest;
-use amlink_offload::{Presence, WakeAccount, follow_up_time};
+use amlink_offload::{Presence, follow_up_time};
+use amlink_profile::account::{self, HOPS, WakeAccount, pause_after};
 use smallvec::SmallVec;
 
 use super::lane::Lane;
@@ -20,14 +21,8 @@ use crate::locks::try_lock;
 use crate::progress::shared::SharedState;
 use crate::progress::step::Engine;
 
-/// How often a request is passed on along a chain of handlers that forward.
-const HOPS: u8 = 3;
 /// A longer gap between two looks was not idle time: the thread was computing, or another had the core.
 const LONGEST_GAP: Duration = Duration::from_micros(30);
-/// A series with no end, such as a loop that reads a remote flag, would take half of the peer's core. So one that outlasts its
-/// co-processor is followed by a pause this many times as long, unless the peer answers by itself.
-const PAUSE_FACTOR: u32 = 12;
-const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 /// A loop of polls reads the clock after this many that found nothing.
 const POLLS_PER_LOOK: u32 = 16;
 
@@ -93,9 +88,8 @@ impl State {
     }
 }
 
-/// The longest series that a co-processor lingers for. It then takes about five times as long as the wake-up.
 fn max_follow_ups(shared: &SharedState) -> u8 {
-    if shared.job.spans_nodes() { 10 } else { 48 }
+    account::max_follow_ups(shared.job.spans_nodes())
 }
 
 impl Demand {
@@ -162,8 +156,7 @@ impl Demand {
         if std::mem::take(&mut current.follows_up) {
             // The co-processor has left in the middle of a series.
             let endless = series.take_if(|series| series.follow_ups > most);
-            let pause = endless
-                .map_or(Duration::ZERO, |series| (PAUSE_FACTOR * (now - series.began)).min(LONGEST_PAUSE));
+            let pause = endless.map_or(Duration::ZERO, |series| pause_after(now - series.began));
             current.due = current.idle + account.begin().max(pause);
         }
         if current.idle >= current.due || (will_sleep && current.requests < 2) {

@@ -7,11 +7,9 @@ use amlink_nic::{Lane, ReceiveQueue, Taken};
 use crate::Result;
 use crate::completion::replies::Replies;
 use crate::completion::thread_replies::ThreadReplies;
-use crate::locks::lock;
 use crate::outbox::Outbox;
 use crate::outbox::assembly::Assembly;
-use crate::profiler::Profiler;
-use crate::profiler::handlers::{Batch, Before};
+use crate::profiler::handlers::{Batch, StepProfiler};
 use crate::protocol::{ProtocolContext, ProtocolState, Protocols};
 use crate::record::{Caller, Tag, WORD, kind, split_words};
 
@@ -27,7 +25,7 @@ pub struct DispatchState {
     pub state: ProtocolState,
     pub replies: Replies,
     pub thread_replies: Arc<ThreadReplies>,
-    pub profiler: Option<Arc<Profiler>>,
+    pub profiler: Option<Box<StepProfiler>>,
     pub by_coprocessor: bool,
 }
 
@@ -46,9 +44,9 @@ impl DispatchState {
             let Some(tag) = queue.peek().map(Tag) else { break };
             let (sender, long, sent, mut outcome) =
                 (queue.sender(), queue.is_long(), outbox.counters.messages(), Ok(()));
-            let before = self.profiler.as_deref().map(|profiler| Before::of(profiler, queue));
+            let batch = if self.profiler.is_some() { self.begin_batch(tag, queue, outbox) } else { None };
             match tag.kind() {
-                kind::STAMP => self.note_stamp(queue),
+                kind::STAMP => self.take_stamp(queue),
                 kind::CONGESTION => {
                     queue.take(|news| bytemuck::cast_slice(news).iter().for_each(|&news| outbox.learn(news)))
                 }
@@ -86,8 +84,7 @@ impl DispatchState {
                 kind => {
                     let (protocol, mut cx) = self.protocols.of_kind(kind, outbox, &mut self.state)?;
                     let taken = queue.taken()[0];
-                    // A profile times the records of each tag apart.
-                    if std::mem::take(&mut is_mixed) && before.is_none() {
+                    if std::mem::take(&mut is_mixed) && batch.as_ref().is_none_or(|batch| batch.may_mix) {
                         outcome = protocol.accept_each(kind, queue, &mut cx);
                     } else {
                         outcome = protocol.accept_run(tag, queue, &mut cx);
@@ -99,8 +96,8 @@ impl DispatchState {
             if outbox.is_congested() && always && outbox.counters.messages() != sent {
                 outbox.note_feeder(sender);
             }
-            if let Some(before) = before {
-                self.note_batch(before, tag, queue, outbox);
+            if let Some(batch) = batch {
+                self.end_batch(batch, queue, outbox);
             }
             if long || outbox.status().has_failed() {
                 return Ok(long);
@@ -138,35 +135,26 @@ impl DispatchState {
     }
 
     #[cold]
-    fn note_stamp(&self, queue: &mut ReceiveQueue) {
-        let mut sent = None;
-        queue.take(|payload| sent = Some(split_words::<1>(payload).0[0]));
-        self.profiler.iter().for_each(|profiler| _ = lock(&profiler.handlers).swap_stamp(queue, sent));
+    fn take_stamp(&mut self, queue: &mut ReceiveQueue) {
+        let mut sent = 0;
+        queue.take(|payload| [sent] = split_words(payload).0);
+        self.profiler.iter_mut().for_each(|profiler| profiler.note_stamp(queue, sent));
     }
 
-    #[cold]
-    fn note_batch(
-        &mut self,
-        Before { start, taken, delay_ns }: Before,
-        tag: Tag,
-        queue: &ReceiveQueue,
-        outbox: &mut Outbox,
-    ) {
-        let (time, taken) = (start.elapsed(), [0, 1].map(|which| queue.taken()[which] - taken[which]));
-        let name = match (tag.kind(), self.protocols.of_kind(tag.kind(), outbox, &mut self.state)) {
+    #[inline(never)]
+    fn begin_batch(&mut self, tag: Tag, queue: &ReceiveQueue, outbox: &mut Outbox) -> Option<Batch> {
+        let name = || match (tag.kind(), self.protocols.of_kind(tag.kind(), outbox, &mut self.state)) {
             (_, Ok((protocol, _))) => protocol.record_name(tag),
             (kind::REPLY, _) => (None, "(replies)"),
             (kind::FRAGMENT, _) => (None, "(pieces of long messages, and their handlers)"),
-            _ => return,
+            _ => (None, "(news of congestion)"),
         };
-        let batch = Batch {
-            name,
-            sender: queue.sender(),
-            taken,
-            time,
-            delay_ns,
-            by_coprocessor: self.by_coprocessor,
-        };
-        lock(&self.profiler.as_ref().expect("it began the batch").handlers).note(batch);
+        Some(self.profiler.as_mut().filter(|_| tag != Tag::STAMP)?.begin_batch(tag, queue, name))
+    }
+
+    #[inline(never)]
+    fn end_batch(&mut self, batch: Batch, queue: &ReceiveQueue, outbox: &Outbox) {
+        let profiler = self.profiler.as_mut().expect("it began the batch");
+        profiler.end_batch(batch, queue, outbox.outbound(), self.by_coprocessor);
     }
 }

@@ -151,6 +151,6 @@ impl Lane {
 
     #[track_caller]
     fn room_at(&self, to: usize) -> Wait {
-        Wait { role: self.role, ..Wait::on("room to send", to) }
+        Wait { role: self.role, ..Wait::for_room(Some(to)) }
     }
 }

@@ -76,7 +76,7 @@ impl SharedState {
         let offload = job.settings.offload;
         Arc::new(Self {
             offload,
-            profiler: engine.dispatch.profiler.clone(),
+            profiler: engine.dispatch.profiler.as_ref().map(|step| step.profiler.clone()),
             notifier: engine.dispatch.state.notifier.clone(),
             health: Health::new(job.clone()),
             job,
@@ -217,6 +217,9 @@ impl SharedState {
     #[inline]
     pub(super) fn poll(&self, lane: &Lane) -> bool {
         let role = lane.role;
+        if role == Role::Rank {
+            self.note_poll(lane);
+        }
         if !self.is_driven_by(role) {
             return false;
         }

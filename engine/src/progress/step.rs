@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amlink_nic::Inbound;
 use amlink_nic::net::Network;
+use amlink_nic::{Inbound, host_clock_ns};
 use amlink_offload::Step;
 
 use super::dispatch::DispatchState;
@@ -126,12 +126,17 @@ impl Engine {
 
     #[inline]
     pub(super) fn step(&mut self) -> Step {
-        let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
+        let outbox = self.outbox.as_deref().expect("a borrow puts it back");
         if self.inbound.endpoint().status().has_failed() {
             self.job.transmit();
             return Step::Idle;
         }
-        let mut worked = self.inbound.exchange() | outbox.flush();
+        self.dispatch.profiler.iter().for_each(|profiler| profiler.begin_step(outbox.outbound()));
+        let mut worked = self.inbound.exchange();
+        if outbox.may_flush() {
+            worked |= self.own_work(|engine| engine.outbox_mut().flush());
+        }
+        let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
         let (sent, mut consumed) = (outbox.counters.messages(), 0);
         if self.dispatch.state.notifier.is_set() {
             worked = true;
@@ -161,7 +166,7 @@ impl Engine {
             self.dispatch.lose(peer, &end, outbox);
         }
         let (one_way, unsent) = (outbox.counters.messages() == sent, !outbox.is_empty());
-        let advanced = self.is_scheduled() && self.advance();
+        let advanced = self.is_scheduled() && self.own_work(Self::advance);
         worked |= advanced | self.inbound.answer();
         if consumed > 0 {
             let limit = if self.full_steps == 0 { ONE_SENDER_BYTES } else { CLOSE_BYTES };
@@ -179,6 +184,17 @@ impl Engine {
             (false, true) => Step::Expecting,
             (false, false) => Step::Idle,
         }
+    }
+
+    /// Does a part of the step that no record causes, and tells the profiler if that was any work.
+    #[inline(always)]
+    fn own_work(&mut self, work: impl FnOnce(&mut Self) -> bool) -> bool {
+        let start = self.dispatch.profiler.as_ref().map(|_| host_clock_ns());
+        let worked = work(self);
+        if let Some((profiler, start)) = self.dispatch.profiler.as_ref().zip(start).filter(|_| worked) {
+            profiler.end_own_work(start, self.outbox().outbound(), self.dispatch.by_coprocessor);
+        }
+        worked
     }
 
     /// The part of the step that serves the network, for a holder of the lock who wants no handler to run.

@@ -146,7 +146,7 @@ impl SharedState {
     #[track_caller]
     fn await_backlog(&self, lane: &Lane) -> Result<()> {
         let mut left = lock(&self.threads.backlog).len();
-        let wait = Wait { role: lane.role, ..Wait::new("room to send") };
+        let wait = Wait { role: lane.role, ..Wait::for_room(None) };
         self.wait(lane, wait, |_| {
             left -= self.threads.send_backlog(lane, left);
             Ok((left == 0).then_some(()))

@@ -1,5 +1,6 @@
 //! The one loop in which every call waits: look, run the step, idle, and in the end sleep.
 
+mod profiled;
 mod sleep;
 
 use std::fmt;
@@ -10,12 +11,13 @@ use std::time::Duration;
 
 use amlink_nic::{Guard, Sleeper};
 use amlink_offload::{Advice, Idler, SECOND_LOOK, Step, Stepper};
+use profiled::Profiled;
 use sleep::{NAP_SHARE, Sleep};
 
 use super::demand::Blocked;
 use super::lane::Lane;
 use super::step::Engine;
-use crate::profiler::Profiler;
+use crate::profiler::Awaits;
 use crate::progress::shared::{ForeignCall, SharedState};
 use crate::progress::step::{CLOSE_STEPS, keep_distance};
 use crate::{Offload, Result};
@@ -51,8 +53,8 @@ pub struct Wait {
     pub on_flags: bool,
     /// The wait cannot end until other ranks' own threads call the library, so waking their co-processors is no use.
     pub needs_programs: bool,
-    /// This is the wait for a barrier's posts, which the profiler marks.
-    pub is_barrier: bool,
+    /// What a profile says has ended it.
+    pub awaits: Awaits,
     /// The wait ends by itself after some time.
     pub timed: bool,
     pub subject: Option<WaitSubject>,
@@ -69,7 +71,7 @@ impl Wait {
             role: Role::Rank,
             on_flags: false,
             needs_programs: false,
-            is_barrier: false,
+            awaits: Awaits::Answers,
             timed: false,
             subject: None,
             at: Location::caller(),
@@ -80,6 +82,13 @@ impl Wait {
     #[track_caller]
     pub fn on(what: &'static str, peer: usize) -> Self {
         Self { peer: Some(peer), ..Self::new(what) }
+    }
+
+    /// A wait for room to send, in the queue to a `peer` or in the overflow.
+    #[inline]
+    #[track_caller]
+    pub fn for_room(peer: Option<usize>) -> Self {
+        Self { peer, awaits: Awaits::Room, ..Self::new("room to send") }
     }
 }
 
@@ -120,8 +129,8 @@ pub struct Waiter<'h> {
     /// Nothing has happened for `BLOCKED_AFTER`.
     is_blocked: bool,
     sleep: Sleep,
-    /// When it began, if that is to be recorded.
-    began: Option<u64>,
+    /// Set if the profiler records it.
+    profiled: Option<Profiled>,
 }
 
 /// How a wait uses the engine.
@@ -175,7 +184,8 @@ impl<'h> Waiter<'h> {
                 .with_system_calls(shared.job.endpoint.network().is_some()),
             is_blocked: false,
             sleep: Sleep::default(),
-            began: shared.profiler.as_deref().filter(|_| wait.role != Role::Helper).map(Profiler::now),
+            profiled: (shared.profiler.as_deref().filter(|_| wait.role != Role::Helper))
+                .map(|profiler| Profiled::begin(shared, lane, profiler, &wait)),
         }
     }
 
@@ -255,6 +265,9 @@ impl<'h> Waiter<'h> {
             if self.hold.steps.is_multiple_of(STEPS_PER_CHECK) {
                 shared.health.check_for_dead_ranks();
             }
+            if self.profiled.is_some() && self.hold.steps.is_multiple_of(profiled::STEPS_PER_LOOK) {
+                self.profile_progress();
+            }
             if self.hold.steps > CLOSE_STEPS.into()
                 && self.hold.engine.as_ref().is_some_and(|engine| engine.is_close_behind())
             {
@@ -289,6 +302,7 @@ impl<'h> Waiter<'h> {
     #[inline(never)]
     fn idle(&mut self, advice: Advice) {
         let missed = std::mem::take(&mut self.hold.missed);
+        self.profile_progress();
         if self.idler.idle_for() >= BLOCKED_AFTER || advice == Advice::Sleep {
             let was_blocked = std::mem::replace(&mut self.is_blocked, true);
             if let Some(peer) = self.wait.peer.filter(|&peer| !was_blocked && self.shared.job.is_near(peer)) {
@@ -347,8 +361,8 @@ impl Drop for Waiter<'_> {
         if self.sleep.has_begun() {
             self.stop_sleeping();
         }
-        if let Some((profiler, began)) = self.shared.profiler.as_ref().zip(self.began) {
-            profiler.note_wait((self.wait.what, self.wait.at), began, self.present, self.wait.is_barrier);
+        if self.profiled.is_some() {
+            self.end_profile();
         }
     }
 }

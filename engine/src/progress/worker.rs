@@ -5,7 +5,7 @@ mod send;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use amlink_nic::Guard;
+use amlink_nic::{Guard, Outbound};
 
 use super::call::Tickets;
 use super::dispatch::DispatchState;
@@ -20,7 +20,8 @@ use crate::job::context::JobContext;
 use crate::locks::lock;
 use crate::outbox::Outbox;
 use crate::outbox::counts::Counts;
-use crate::profiler::Profiler;
+use crate::profiler::handlers::StepProfiler;
+use crate::profiler::{Awaits, Profiler};
 use crate::protocol::{Protocol, ProtocolContext, ProtocolState};
 use crate::record::MAX_HANDLERS;
 use crate::{Error, ErrorKind, Result};
@@ -93,8 +94,9 @@ impl Worker {
     ) -> Result<Self> {
         let queues =
             job.endpoint.queues().map_err(|error| Error::new(ErrorKind::System, error.to_string()))?;
-        let ([program, handlers, threads], (protocols, replies, thread_replies)) =
-            (queues.outbound, Default::default());
+        let (mut lanes, (protocols, replies, thread_replies)) = (queues.outbound, Default::default());
+        lanes.iter_mut().filter(|_| profiler.is_some()).for_each(Outbound::count_traffic);
+        let ([program, handlers, threads], profiler) = (lanes, profiler.map(StepProfiler::new));
         let state = ProtocolState::new(segments, Notifier::new(job.clone()));
         let dispatch =
             DispatchState { protocols, state, replies, thread_replies, profiler, by_coprocessor: false };
@@ -237,7 +239,7 @@ impl Worker {
         mut look: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         self.may_wait(what)?;
-        self.wait(Wait::new(what), |waiter| {
+        self.wait(Wait { awaits: Awaits::Anything, ..Wait::new(what) }, |waiter| {
             waiter.look_again_soon();
             let _marked = InHandler::enter();
             look()

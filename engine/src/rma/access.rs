@@ -9,7 +9,6 @@ use super::target::Service;
 use super::{Rma, target};
 use crate::buffer::{Access, Address};
 use crate::outbox::fragments::Fragments;
-use crate::profiler::Way;
 use crate::progress::call::Call;
 use crate::progress::worker::Worker;
 use crate::record::{Payload, Tag, kind};
@@ -19,7 +18,7 @@ use crate::{Error, ErrorKind, Result};
 impl<'r> Rma<'r> {
     /// Checks an access, and does it if it is direct. `None` means that the caller must ship it.
     ///
-    /// The profiler counts it if it has the `way` that it would be shipped.
+    /// The profiler counts it if it `is_counted`.
     #[inline(always)]
     #[track_caller]
     pub fn reach<T, R>(
@@ -27,7 +26,7 @@ impl<'r> Rma<'r> {
         ptr: Address<T>,
         count: usize,
         needs: Access,
-        way: Option<Way>,
+        is_counted: bool,
         access: impl FnOnce(Span<'_>) -> R,
     ) -> Result<Option<R>> {
         let table = self.memory.segments.borrow();
@@ -36,7 +35,7 @@ impl<'r> Rma<'r> {
             .and_then(|region| region.span(self.memory.part(ptr), ptr.index(), count, size_of::<T>()))
         {
             Some(span) if self.worker.key.get() != 0 && !self.worker.lane.status().has_failed() => {
-                if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), way) {
+                if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), is_counted) {
                     return Ok(Some(access(span)));
                 }
                 self.memory.mark_unflushed(ptr.rank());
@@ -44,8 +43,8 @@ impl<'r> Rma<'r> {
             }
             _ => {
                 check_remote(self.worker, self.memory, ptr.target(count), needs)?;
-                if let Some(way) = way {
-                    self.worker.note(ptr.rank(), count * size_of::<T>(), way);
+                if is_counted {
+                    self.worker.note_access(Location::caller(), ptr.rank(), count * size_of::<T>());
                 }
                 Ok(None)
             }
@@ -54,12 +53,14 @@ impl<'r> Rma<'r> {
 
     #[inline(always)]
     #[track_caller]
-    fn is_direct(self, owner: usize, bytes: usize, way: Option<Way>) -> bool {
+    fn is_direct(self, owner: usize, bytes: usize, is_counted: bool) -> bool {
         let is_direct =
             owner == self.worker.id || (self.memory.is_node_direct && self.memory.node.has(owner));
-        match (way, &self.worker.shared.profiler) {
-            (Some(_), Some(profiler)) if is_direct => profiler.note_direct(Location::caller(), owner, bytes),
-            (Some(way), Some(_)) => self.worker.note(owner, bytes, way),
+        match &self.worker.shared.profiler {
+            Some(profiler) if is_counted && is_direct => {
+                profiler.lines.count_direct(Location::caller(), owner, bytes)
+            }
+            Some(_) if is_counted => self.worker.note_access(Location::caller(), owner, bytes),
             _ => {}
         }
         is_direct
@@ -81,7 +82,7 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn put_by_protocol(self, to: usize, tag: Tag, words: &[u64], data: &[u8]) -> Result<()> {
         self.memory.mark_unflushed(to);
-        self.worker.note(to, data.len(), Way::Sent);
+        self.worker.note(Location::caller(), to, data.len());
         self.ship(to, tag, words, data)
     }
 
@@ -90,7 +91,7 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn put<T: Pod>(self, to: Address<T>, items: &[T]) -> Result<()> {
         let bytes = bytemuck::cast_slice(items);
-        match self.reach(to, items.len(), Access::Write, Some(Way::Sent), |span| span.write(0, bytes))? {
+        match self.reach(to, items.len(), Access::Write, true, |span| span.write(0, bytes))? {
             Some(()) => Ok(()),
             None => {
                 self.ship(to.rank(), Service::Put.tag(to.segment), &[to.index * size_of::<T>() as u64], bytes)
@@ -105,14 +106,10 @@ impl<'r> Rma<'r> {
     pub fn store<T: Pod>(self, to: Address<T>, items: &[T], counter: Address<u64>) -> Result<()> {
         let (bytes, counter) = (bytemuck::cast_slice(items), Address { rank: to.rank, ..counter });
         let at = Location::caller();
-        let stored = self.reach(counter, 1, Access::Write, None, |word| {
-            self.reach(to, items.len(), Access::Write, None, |span| span.write(0, bytes))?;
+        let stored = self.reach(counter, 1, Access::Write, false, |word| {
+            self.reach(to, items.len(), Access::Write, false, |span| span.write(0, bytes))?;
             if !self.memory.all_direct {
-                self.worker
-                    .shared
-                    .profiler
-                    .iter()
-                    .for_each(|profiler| profiler.note_direct(at, to.rank(), bytes.len()));
+                self.worker.note_line(at, to.rank(), bytes.len(), true);
             }
             target::count(word, bytes.len());
             self.worker.shared.job.shm.bell(to.rank()).wake(Sleeper::Program);
@@ -123,7 +120,7 @@ impl<'r> Rma<'r> {
             Ok(Some(Ok(()))) => return Ok(()),
             Ok(Some(Err(error))) | Err(error) => return Err(self.refuse_store(to, items.len(), error)),
         }
-        self.reach(to, items.len(), Access::Write, Some(Way::Sent), |_| ())?;
+        self.reach(to, items.len(), Access::Write, true, |_| ())?;
         let words = [u64::from(counter.segment) << 32 | counter.index, to.index * size_of::<T>() as u64];
         self.ship(to.rank(), Service::Store.tag(to.segment), &words, bytes)
     }
@@ -131,7 +128,7 @@ impl<'r> Rma<'r> {
     #[cold]
     #[track_caller]
     fn refuse_store<T>(self, to: Address<T>, count: usize, of_counter: Error) -> Error {
-        self.reach(to, count, Access::Write, None, |_| ()).err().unwrap_or(of_counter)
+        self.reach(to, count, Access::Write, false, |_| ()).err().unwrap_or(of_counter)
     }
 
     /// Starts to read a range. Unless that is done at once, the reply to the call is its bytes.
@@ -140,9 +137,7 @@ impl<'r> Rma<'r> {
     pub fn get<T: Pod>(self, from: Address<T>, into: &mut [T]) -> Result<Option<Call<'r>>> {
         let count = into.len();
         if self
-            .reach(from, count, Access::Read, Some(Way::Fetched), |span| {
-                span.read(0, bytemuck::cast_slice_mut(into))
-            })?
+            .reach(from, count, Access::Read, true, |span| span.read(0, bytemuck::cast_slice_mut(into)))?
             .is_some()
         {
             return Ok(None);

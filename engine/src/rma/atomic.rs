@@ -9,7 +9,6 @@ use super::access::request;
 use super::target::Service;
 use crate::Result;
 use crate::buffer::{Access, Address};
-use crate::profiler::Way;
 use crate::progress::call::Call;
 use crate::record::{Tag, kind, token_of};
 
@@ -108,7 +107,7 @@ impl<'r> Rma<'r> {
                 ptr,
                 1,
                 Access::Write,
-                Some(Way::Sent),
+                true,
                 #[inline(always)]
                 |span| _ = operation.apply(span, operand, 0),
             )?
@@ -144,7 +143,7 @@ impl<'r> Rma<'r> {
             ptr,
             1,
             Access::Write,
-            Some(Way::Fetched),
+            true,
             #[inline(always)]
             |span| operation.apply(span, operand, expected),
         )? {

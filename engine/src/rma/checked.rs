@@ -11,7 +11,6 @@ use super::target::{Service, send_range};
 use crate::buffer::{Access, Address, Segments, Target};
 use crate::completion::replies::encode_failure;
 use crate::outbox::Outbox;
-use crate::profiler::Way;
 use crate::progress::call::Call;
 use crate::progress::shared::SharedState;
 use crate::record::{ANSWERED, Caller, FAILED, Payload, Tag};
@@ -95,8 +94,7 @@ impl<'r> Rma<'r> {
                     .copy_from_slice(&operation.apply(field, operand, expected).to_le_bytes()[..within[1]]),
             }
         };
-        let way = if matches!(action, Action::Put(_)) { Way::Sent } else { Way::Fetched };
-        if self.reach(ptr, 1, action.needs(), Some(way), directly)?.is_some() {
+        if self.reach(ptr, 1, action.needs(), true, directly)?.is_some() {
             return Ok(None);
         }
         let (worker, call) = (self.worker, self.worker.begin_call(ptr.rank())?);

@@ -12,7 +12,7 @@ use super::target::Service;
 use crate::Result;
 use crate::buffer::{Access, Address};
 use crate::error::no_such_rank;
-use crate::profiler::Way;
+use crate::profiler::Awaits;
 use crate::progress::call::Call;
 use crate::progress::wait::{Wait, Waiter};
 use crate::progress::worker::Worker;
@@ -66,7 +66,7 @@ impl<'r> Rma<'r> {
 
     #[track_caller]
     fn flush(self, to: usize) -> Result<Call<'r>> {
-        self.worker.note(to, 0, Way::Called);
+        self.worker.note(Location::caller(), to, 0);
         request(self.worker, to, Service::Flush as u32, &[])
     }
 
@@ -103,11 +103,11 @@ impl<'r> Rma<'r> {
         if ptr.rank() != worker.id {
             return Err(not_local(ptr.rank(), worker.id));
         }
-        self.reach(ptr, count, Access::Read, None, |_| ())?;
+        self.reach(ptr, count, Access::Read, false, |_| ())?;
         worker.may_wait(what)?;
         let table = self.memory.segments.borrow();
         let span = table.span(ptr.target(count), Access::Read).expect("it has just been checked");
-        worker.wait(Wait { at, ..Wait::new(what) }, |waiter| {
+        worker.wait(Wait { at, awaits: Awaits::Anything, ..Wait::new(what) }, |waiter| {
             waiter.look_again_soon();
             let _borrow = worker.borrow(None);
             Ok(holds(span, waiter).inspect(|_| fence(Acquire)))

@@ -12,7 +12,6 @@ use super::atomic::Operation;
 use super::target::Service;
 use crate::Result;
 use crate::buffer::{Access, Address};
-use crate::profiler::Way;
 use crate::progress::call::Call;
 use crate::record::{Payload, Tag, kind};
 
@@ -107,9 +106,7 @@ impl<'r> Rma<'r> {
         let (mut batches, mut pending) = (Batches::default(), Pending::default());
         for (place, (at, operands)) in (0..into.len()).zip(each) {
             let element = bytemuck::bytes_of_mut(&mut into[place]);
-            if self
-                .reach(at, 1, needs, Some(Way::Fetched), |span| directly(span, operands, element))?
-                .is_none()
+            if self.reach(at, 1, needs, true, |span| directly(span, operands, element))?.is_none()
                 && let Some(batch) = batches.add(at, place, &operands)
             {
                 self.ask_for(service, at.rank(), batch, &mut pending, into)?;
@@ -127,7 +124,7 @@ impl<'r> Rma<'r> {
         let (mut batches, mut packed) = (Batches::default(), Vec::new());
         for ((place, item), to) in items.iter().enumerate().zip(to) {
             if self
-                .reach(to, 1, Access::Write, Some(Way::Sent), |span| span.write(0, bytemuck::bytes_of(item)))?
+                .reach(to, 1, Access::Write, true, |span| span.write(0, bytemuck::bytes_of(item)))?
                 .is_none()
                 && let Some(batch) = batches.add(to, place, &[])
             {

@@ -1,156 +1,147 @@
-//! Turning a profile's traces into GOAL.
+//! Replaying a profile in the simulator.
 //!
-//! Time between waits becomes a calc. What a rank sent to one peer between two waits becomes one message, whose handler and
-//! reply are on CPU 1. A barrier becomes a barrier. Any other wait needs the replies that its rank has asked for; or, with
-//! none, the messages that had been sent to it by the wait's end. All of those lead forward in time, so there is no cycle.
+//! [`steps`] spreads what each interval counted over that interval, and [`graph`] joins the ranks' steps into a schedule.
 
-use std::fmt::Write;
+mod graph;
+mod steps;
 
-use amlink_profile::files::Event;
+use amlink_profile::files::Summary;
 
 use super::Profile;
+use crate::schedule::Schedule;
+use crate::{Machine, Offload, Parameters, Result, Scenario, Transport};
 
-/// A record's header, and a typical head.
-const RECORD_BYTES: u64 = 16;
-
-struct Incoming {
-    /// The barriers before it at its sender, and its time.
-    when: (usize, u64),
-    from: usize,
-    tag: usize,
-    count: u64,
-    bytes: u64,
-    reply_bytes: Option<u64>,
+/// A profile as a schedule, with the sizes of its replies, its forwarded messages, its handlers' times and its polls.
+#[derive(Debug)]
+pub struct Replay {
+    schedule: Schedule,
+    /// The members of each team, and the team of each round of collective flags.
+    teams: Vec<Vec<usize>>,
+    rounds: Vec<usize>,
+    regions: Vec<String>,
+    spans: Vec<Span>,
 }
 
-/// One rank's text.
-struct Lines<'a> {
-    text: &'a mut String,
-    labels: usize,
-    /// What the program's next operation requires.
-    required: Vec<usize>,
+/// One stay of a rank in a region, between the ends of two operations.
+#[derive(Debug)]
+struct Span {
+    rank: usize,
+    region: usize,
+    after: Option<u32>,
+    until: Option<u32>,
 }
 
-impl Lines<'_> {
-    fn add(&mut self, operation: std::fmt::Arguments<'_>, required: &[usize]) -> usize {
-        self.labels += 1;
-        let lines = required
-            .iter()
-            .map(|earlier| format!("l{} requires l{earlier}\n", self.labels))
-            .collect::<String>();
-        write!(self.text, "l{}: {operation}\n{lines}", self.labels).expect("a string takes any text");
-        self.labels
+/// The times that a [`Replay`] predicts, or that its profile measured.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// When each rank finishes, from the barrier that starts the job.
+    pub finish_ns: Vec<f64>,
+    /// Each region's name, with the time that its slowest rank spends in it.
+    pub regions_ns: Vec<(String, f64)>,
+    /// The simulator's operations and arrivals.
+    pub events: u64,
+}
+
+impl Prediction {
+    /// When the last rank finishes.
+    pub fn last_ns(&self) -> f64 {
+        self.finish_ns.iter().copied().fold(0.0, f64::max)
     }
+}
 
-    fn then(&mut self, operation: std::fmt::Arguments<'_>) {
-        let required = std::mem::take(&mut self.required);
-        self.required = vec![self.add(operation, &required)];
+impl Replay {
+    /// Runs it.
+    ///
+    /// # Errors
+    /// For a negative parameter.
+    pub fn simulate(&self, scenario: &Scenario) -> Result<Prediction> {
+        let (outcome, ends_ns) = scenario.run(&self.schedule)?;
+        let end = |operation: Option<u32>| operation.map_or(0.0, |operation| ends_ns[operation as usize]);
+        let mut regions_ns = Vec::from_iter(self.regions.iter().map(|name| (name.clone(), 0f64)));
+        for spans in self.spans.chunk_by(|a, b| (a.region, a.rank) == (b.region, b.rank)) {
+            let slowest = &mut regions_ns[spans[0].region].1;
+            *slowest = slowest.max(spans.iter().map(|span| end(span.until) - end(span.after)).sum());
+        }
+        Ok(Prediction { finish_ns: outcome.finish_ns, regions_ns, events: outcome.events })
     }
 }
 
 impl Profile {
-    /// A schedule that does what the job did, for the simulator. It goes as far as every rank's trace does.
-    pub fn to_goal(&self) -> String {
-        let is_barrier = |event: &Event| matches!(event, Event::Wait { meets: true, .. });
-        let traces: Vec<&[Event]> =
-            self.ranks.iter().map(|rank| rank.as_ref().map_or(&[][..], |(_, events)| events)).collect();
-        let barriers = traces
-            .iter()
-            .map(|events| events.iter().filter(|event| is_barrier(event)).count())
-            .min()
-            .unwrap_or(0);
-        let (ranks, mut tag) = (traces.len(), 0);
-        let (mut inboxes, mut tags): (Vec<Vec<Incoming>>, _) =
-            (traces.iter().map(|_| Vec::new()).collect(), Vec::new());
-        let until_unmet = |events: &[Event]| {
-            let mut places = events.iter().enumerate().filter(|(_, event)| is_barrier(event));
-            places.nth(barriers).map_or(events.len(), |(place, _)| place)
+    fn first(&self) -> &Summary {
+        self.summaries().next().expect("a profile has a rank")
+    }
+
+    /// The mode that the job ran in.
+    pub fn offload(&self) -> Offload {
+        self.first().offload.parse().unwrap_or_default()
+    }
+
+    /// The transport that the job ran on. A profile of format 1 is taken to be of shared memory.
+    pub fn transport(&self) -> Transport {
+        self.first().run.transport.parse().unwrap_or(Transport::Shm)
+    }
+
+    /// The job as it was run, on a `machine`: its mode, its transport, its rings and its cores.
+    ///
+    /// # Errors
+    /// If the machine has no parameters for that mode and transport.
+    pub fn scenario(&self, machine: &Machine) -> Result<Scenario> {
+        let mut scenario =
+            Scenario::new(self.offload(), machine.parameters(self.transport(), self.offload())?);
+        let (run, ranks) = (&self.first().run, self.ranks.len());
+        let shared = (ranks.saturating_mul(run.host_cores) / run.host_ranks.max(1)).min(ranks);
+        scenario.cores = if run.coprocessor_has_core { 2 * ranks } else { shared };
+        scenario.transport = self.transport();
+        scenario.ring_bytes = if run.ring_bytes > 0 { run.ring_bytes } else { scenario.ring_bytes };
+        Ok(scenario)
+    }
+
+    /// What the job's own run took, with the profiler's cost in it.
+    pub fn measured(&self) -> Prediction {
+        let end = |rank: &Option<(Summary, Vec<_>)>| {
+            Some(rank.as_ref()?.1.last().map(|last: &amlink_profile::files::Interval| last.end)? as f64)
         };
-        let traces: Vec<&[Event]> = traces.into_iter().map(|events| &events[..until_unmet(events)]).collect();
-        for (from, events) in traces.iter().enumerate() {
-            let mut met = 0;
-            tags.push(tag);
-            for event in *events {
-                met += usize::from(is_barrier(event));
-                if let Event::Sent { at, to, count, bytes, reply_bytes } = *event {
-                    tag += 1;
-                    inboxes[to].push(Incoming { when: (met, at), from, tag, count, bytes, reply_bytes });
-                }
-            }
+        let mut regions_ns = Vec::from_iter(self.region_names().into_iter().map(|name| (name, 0f64)));
+        for times in self.summaries().flat_map(|summary| &summary.run.regions) {
+            let slowest = regions_ns.iter_mut().filter(|(name, _)| *name == times.name);
+            slowest.for_each(|(_, slowest)| *slowest = slowest.max(times.elapsed_ns as f64));
         }
-        let mut text = format!("num_ranks {ranks}\n");
-        for (rank, mut inbox) in inboxes.into_iter().enumerate() {
-            text += &format!("\nrank {rank} {{\n");
-            let mut lines = Lines { text: &mut text, labels: 0, required: Vec::new() };
-            inbox.sort_by_key(|message| message.when);
-            let handled = self.handle(rank, &inbox, &mut lines);
-            replay(traces[rank], [rank, ranks, tags[rank]], handled, &mut lines);
-            text += "}\n";
+        Prediction {
+            finish_ns: self.ranks.iter().map(|rank| end(rank).unwrap_or(0.0)).collect(),
+            regions_ns,
+            events: 0,
+        }
+    }
+
+    fn region_names(&self) -> Vec<String> {
+        let mut seen = std::collections::HashSet::new();
+        let names = self.summaries().flat_map(|summary| &summary.run.regions).map(|region| &region.name);
+        names.filter(|&name| seen.insert(name)).cloned().collect()
+    }
+
+    /// Makes a schedule that does what the job did, as far as the traces go.
+    ///
+    /// The times that were measured include the library's work. The simulator charges for that again, so it is first taken out,
+    /// by the parameters of the machine, transport and mode that the job was `measured_with`.
+    ///
+    /// # Errors
+    /// If the schedule would have more than [`crate::MAX_OPERATIONS`].
+    pub fn replay(&self, measured_with: &Parameters) -> Result<Replay> {
+        graph::build(self, measured_with)
+    }
+
+    /// The job's run in GOAL. Unlike a [`Replay`], that has no polls, and its sends and handlers keep all their measured time. If
+    /// the run is too long for a schedule, the text says so and does not parse.
+    pub fn to_goal(&self) -> String {
+        let mut text = String::new();
+        match self.replay(&Parameters::default()) {
+            Ok(Replay { schedule, teams, rounds, .. }) => {
+                let members = |round: u32| &teams[rounds[round as usize]][..];
+                schedule.write_goal(members, &mut text).expect("a string takes any text");
+            }
+            Err(error) => text = format!("// {error}\n"),
         }
         text
     }
-
-    /// Writes the handlers' work, and returns when each one-way message was sent with the label of its end.
-    fn handle(&self, rank: usize, inbox: &[Incoming], lines: &mut Lines<'_>) -> Vec<((usize, u64), usize)> {
-        let handlers = self.ranks[rank].iter().flat_map(|(summary, _)| &summary.handlers);
-        // Long records would swell the mean, and the model charges for their bytes already.
-        let each = handlers.max_by_key(|handler| handler.runs()).map_or(0, |handler| handler.time_ns[0]);
-        let mut handled = Vec::new();
-        for &Incoming { when, from, tag, count, bytes, reply_bytes } in inbox {
-            let heads = count.saturating_mul(RECORD_BYTES);
-            let arrived = lines
-                .add(format_args!("recv {}b from {from} tag {tag} cpu 1", bytes.saturating_add(heads)), &[]);
-            let run = lines
-                .add(format_args!("calc {} cpu 1", count.saturating_sub(1).saturating_mul(each)), &[arrived]);
-            match reply_bytes.map(|bytes| bytes.saturating_add(heads)) {
-                Some(bytes) => _ = lines.add(format_args!("send {bytes}b to {from} tag {tag} cpu 1"), &[run]),
-                None => handled.push((when, run)),
-            }
-        }
-        handled
-    }
-}
-
-/// Writes the program's own operations. Its messages' tags follow `tag`.
-fn replay(
-    events: &[Event],
-    [rank, ranks, mut tag]: [usize; 3],
-    handled: Vec<((usize, u64), usize)>,
-    lines: &mut Lines<'_>,
-) {
-    let (mut handled, mut replies, mut now, mut met) = (handled.into_iter().peekable(), Vec::new(), 0, 0);
-    for event in events {
-        let (Event::Sent { at, .. } | Event::Wait { start: at, .. }) = *event;
-        if at > now {
-            lines.then(format_args!("calc {}", at - std::mem::replace(&mut now, at)));
-        }
-        match *event {
-            Event::Sent { to, count, bytes, reply_bytes, .. } => {
-                let heads = count.saturating_mul(RECORD_BYTES);
-                tag += 1;
-                lines.then(format_args!("send {}b to {to} tag {tag}", bytes.saturating_add(heads)));
-                let reply = |bytes: u64| {
-                    lines.add(format_args!("recv {}b from {to} tag {tag}", bytes.saturating_add(heads)), &[])
-                };
-                replies.extend(reply_bytes.map(reply));
-            }
-            Event::Wait { end, meets, .. } => {
-                for distance in
-                    (0..).map(|round| 1 << round).take_while(|&distance| meets && distance < ranks)
-                {
-                    lines.then(format_args!("send 8b to {} tag 0", (rank + distance) % ranks));
-                    lines.then(format_args!("recv 8b from {} tag 0", (rank + ranks - distance) % ranks));
-                }
-                if !meets && replies.is_empty() {
-                    replies.extend(
-                        std::iter::from_fn(|| handled.next_if(|&(when, _)| when < (met, end)))
-                            .map(|(_, label)| label),
-                    );
-                }
-                lines.required.extend(replies.drain(..if meets { 0 } else { replies.len() }));
-                (now, met) = (end.max(now), met + usize::from(meets));
-            }
-        }
-    }
-    lines.then(format_args!("calc 0"));
 }

@@ -9,8 +9,8 @@ use std::collections::BinaryHeap;
 use rustc_hash::FxHashMap;
 
 use super::{Outcome, Progress, Queue, check_times};
-use crate::Result;
 use crate::schedule::{Kind, Operation, Schedule};
+use crate::{Error, Result};
 
 /// The parameters of LogGOPS. The default has LogGOPSim's.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -190,11 +190,14 @@ impl Run<'_> {
                 times[cpu] = time + model.overhead + bytes * model.byte_overhead;
                 times[nic] = time + model.gap + bytes * model.byte_gap;
                 self.progress.release(index, true, operation.size as f64 <= model.eager_bytes);
+                // With a new number, the message does not go ahead of older events at its receiver in a tie.
+                self.numbered += 1;
                 self.queue.push(
                     time + model.overhead + model.latency,
-                    Event { is_arrival: true, has_waited: false, ..event },
+                    Event { number: self.numbered, is_arrival: true, has_waited: false, ..event },
                 );
             }
+            Kind::Barrier => unreachable!("`simulate` refuses it"),
         }
         if event.has_waited {
             self.hand_over(event, clocks);
@@ -217,6 +220,11 @@ impl LogGops {
             self.byte_overhead,
             self.eager_bytes,
         ])?;
+        if schedule.barriers > 0 {
+            return Err(Error(
+                "LogGOPS has only messages, and this schedule goes through shared memory".into(),
+            ));
+        }
         let clocks = Clocks { times: vec![0.0; 3 * schedule.ranks], others: FxHashMap::default() };
         let (progress, queue, waiting) = (Progress::new(schedule), Queue::new(), FxHashMap::default());
         let mut run = Run { model: *self, progress, queue, clocks, waiting, numbered: 0 };

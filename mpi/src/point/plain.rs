@@ -7,6 +7,7 @@ use amlink_am::internal::worker;
 use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::profiler::CallSite;
 use amlink_engine::progress::step::keep_distance;
+use amlink_engine::progress::wait::Wait;
 
 use super::route::{Peer, Route, SendMode};
 use super::transfer::{conclude, sending};
@@ -27,7 +28,7 @@ fn send_now(rank: &Rank, route: &Route, loan: &Loan<'_>, blocks: bool, at: CallS
     let (Peer::Rank(to), Some(SendMode::Standard | SendMode::Ready)) = (route.peer, route.mode) else {
         return Ok(false);
     };
-    worker(rank).stamp(to);
+    worker(rank).note_protocol(Some(to));
     let (sent, is_behind) = sending(
         rank,
         route,
@@ -39,7 +40,7 @@ fn send_now(rank: &Rank, route: &Route, loan: &Loan<'_>, blocks: bool, at: CallS
         },
     )?;
     if sent {
-        worker(rank).note_at(at, to, loan.len(), false);
+        worker(rank).note_line(at, to, loan.len(), false);
     }
     if is_behind {
         await_room(rank, to, at)?;
@@ -61,9 +62,8 @@ pub fn try_send(rank: &Rank, route: &Route, loan: &Loan<'_>, at: CallSite) -> Re
 
 #[inline(never)]
 pub(crate) fn await_room(rank: &Rank, to: usize, at: CallSite) -> Result<()> {
-    Ok(matching::wait(rank, "room to send", Some(to), at, |_: &mut MatchingEngine, cx| {
-        (!cx.outbox.is_behind(to)).then_some(())
-    })?)
+    let wait = Wait { at, ..Wait::for_room(Some(to)) };
+    Ok(worker(rank).wait_on_engine(wait, |engine| Ok((!engine.outbox().is_behind(to)).then_some(())))?)
 }
 
 /// Receives from a process other than the null one, and sets `status`, which may show a truncation.

@@ -116,8 +116,8 @@ impl Route {
     #[inline]
     pub fn note(&self, rank: &Rank, bytes: usize, at: CallSite) {
         if let (Peer::Rank(to), Some(_)) = (self.peer, self.mode) {
-            worker(rank).stamp(to);
-            worker(rank).note_at(at, to, bytes, false);
+            worker(rank).note_protocol(Some(to));
+            worker(rank).note_line(at, to, bytes, false);
         }
     }
 

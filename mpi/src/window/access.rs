@@ -222,7 +222,8 @@ impl<'r> Untyped<'r> {
         }
         let at = target.start + from as usize;
         let is_direct = target.is_near && self.is_direct;
-        worker(self.rank()).note_at(place, target.rank, len, is_direct);
+        worker(self.rank()).note_line(place, target.rank, len, is_direct);
+        (!is_direct).then(|| worker(self.rank()).note_protocol(None));
         if is_direct && self.touch(&mut access, target, at)? {
             return Ok(None);
         }

@@ -39,7 +39,7 @@ impl Untyped<'_> {
         };
         let is_done = self.touch_run(action, target, [target.start + from, len], operands, result)?;
         if is_done {
-            worker(self.rank()).note_at(Location::caller(), target.rank, len, true);
+            worker(self.rank()).note_line(Location::caller(), target.rank, len, true);
         }
         Ok(is_done)
     }

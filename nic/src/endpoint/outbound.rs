@@ -15,6 +15,7 @@ use std::sync::atomic::fence;
 use rustc_hash::FxHashSet;
 
 use super::rings::{Rings, SendQueue};
+use super::traffic::Traffic;
 use crate::net::{Body, Network};
 use crate::node::layout::{POOL_SLOTS, SLOT_BYTES};
 use crate::node::ring_memory::RingMemory;
@@ -40,6 +41,7 @@ pub struct Outbound {
     holders: [Cell<usize>; POOL_SLOTS],
     next_slot: Cell<usize>,
     chooser: Chooser,
+    traffic: Option<Box<Traffic>>,
 }
 
 // SAFETY: its pointers, and its send queues', lead into the node segment, which it keeps alive.
@@ -78,7 +80,40 @@ impl Outbound {
             holders,
             next_slot,
             chooser,
+            traffic: None,
         }
+    }
+
+    /// Starts to count what is sent to each of the job's endpoints. Nothing may have been sent yet.
+    pub fn count_traffic(&mut self) {
+        self.traffic = Some(Box::new(Traffic::new(self.shm.node.endpoints())));
+    }
+
+    /// Gives `visit` each peer that has been sent something since the last call, with the bytes of those records. They are
+    /// counted as [`crate::ReceiveQueue::taken`] counts them.
+    #[inline]
+    pub fn take_traffic(&self, visit: impl FnMut(usize, u64)) {
+        self.traffic.iter().zip([visit]).for_each(|(traffic, visit)| traffic.take(&self.rings, visit));
+    }
+
+    /// Whether [`Self::take_traffic`] would find anything.
+    #[inline]
+    pub fn has_traffic(&self) -> bool {
+        self.traffic.as_ref().is_some_and(|traffic| !traffic.is_empty())
+    }
+
+    /// Counts bytes that the position of no ring shows.
+    #[inline(always)]
+    fn count(&self, to: usize, bytes: i64) {
+        self.traffic.iter().for_each(|traffic| traffic.add(to, bytes));
+    }
+
+    /// # Safety
+    /// As [`Rings::remove`].
+    unsafe fn remove_ring(&self, peer: usize) {
+        self.rings.get(peer).inspect(|queue| self.count(peer, queue.writer.position() as i64));
+        // SAFETY: the caller's promise.
+        unsafe { self.rings.remove(peer) };
     }
 
     /// The state of the job.
@@ -127,8 +162,8 @@ impl Outbound {
             #[inline(always)]
             |payload| fill(payload),
         );
-        // SAFETY: a send queue that takes a record is not vacant, and we keep the node segment mapped.
-        if written && unsafe { queue.bell.as_ref() }.is_armed() {
+        // SAFETY: a send queue that takes a record is not vacant, so its bell is static or in the node segment, which we keep mapped.
+        if written && unsafe { queue.bell.get().as_ref() }.is_armed() {
             self.wake_reader(queue);
         }
         written
@@ -137,7 +172,12 @@ impl Outbound {
     #[cold]
     #[inline(never)]
     fn wake_reader(&self, queue: &SendQueue) {
-        self.reader_bell(queue.peer).ring();
+        let reader = self.reader_bell(queue.peer);
+        if let Some(traffic) = &self.traffic {
+            traffic.add(queue.peer, 0);
+            queue.bell.set(reader.bell.into());
+        }
+        reader.ring();
     }
 
     fn reader_bell(&self, to: usize) -> Doorbell<'_> {
@@ -177,8 +217,9 @@ impl Outbound {
             Some(network) => network.push(to, self.lane, header, &mut fill),
             None => self.write_shared(to, header, fill),
         };
-        if written && self.rings.count(to) {
-            self.close_idle_rings();
+        if written {
+            self.count(to, ring::footprint(ring::len_of(header)) as i64);
+            self.rings.count(to).then(|| self.close_idle_rings());
         }
         written
     }
@@ -187,6 +228,8 @@ impl Outbound {
         let (before, look) = (queue.writer.position(), || queue.writer.make_room(len).then_some(()));
         let room = look().or_else(|| self.memory(queue).control().starved.find(look)).is_some();
         if queue.writer.position() != before {
+            // It has skipped the end of the ring.
+            self.count(queue.peer, before.wrapping_sub(queue.writer.position()) as i64);
             self.reader_bell(queue.peer).ring();
         }
         room
@@ -260,8 +303,10 @@ impl Outbound {
         // queue across a call that opens or closes a ring.
         unsafe {
             let writer = Writer::new(memory.ring(), 0);
-            self.rings.insert(number, SendQueue { peer: to, writer, bell: self.reader_bell(to).bell.into() });
+            let bell = Cell::new(self.reader_bell(to).bell.into());
+            self.rings.insert(number, SendQueue { peer: to, writer, bell });
         }
+        self.count(to, 0);
     }
 
     /// Takes the rings from the peers that are no longer busy, so that those peers stop polling them.
@@ -277,7 +322,7 @@ impl Outbound {
             self.other_bytes
                 .update(|sum| sum.wrapping_add(if peer < self.shm.node.endpoints() { position } else { 0 }));
             // SAFETY: as in `open_ring`.
-            unsafe { self.rings.remove(peer) };
+            unsafe { self.remove_ring(peer) };
         }
     }
 
@@ -309,7 +354,7 @@ impl Outbound {
     pub fn forget(&mut self, peer: usize) {
         self.remote_peers.remove(&peer);
         // SAFETY: nothing else borrows the lane.
-        self.has_ring(peer).then(|| unsafe { self.rings.remove(peer) });
+        self.has_ring(peer).then(|| unsafe { self.remove_ring(peer) });
     }
 
     /// Whether `to` was a peer, and has been forgotten.
@@ -326,11 +371,24 @@ impl Outbound {
     /// [`Self::push_piece`] from a slice, which a socket can take with no copy on the way.
     pub fn push_slice(&self, to: usize, tag: u64, head: &[u8], body: &[u8]) -> Option<usize> {
         match self.network_to(to).filter(|_| head.len() + body.len() > self.max_inline_bytes()) {
-            Some(network) => network.push_long(to, self.lane, tag, head, Body::Slice(body)),
+            Some(network) => self.push_long(network, to, tag, head, Body::Slice(body)),
             None => self.push_piece(to, tag, head, body.len(), |piece, copier| {
                 copier.copy(piece, &body[..piece.len()])
             }),
         }
+    }
+
+    fn push_long(
+        &self,
+        network: &dyn Network,
+        to: usize,
+        tag: u64,
+        head: &[u8],
+        body: Body<'_>,
+    ) -> Option<usize> {
+        let taken = network.push_long(to, self.lane, tag, head, body)?;
+        self.count(to, ring::footprint(head.len() + taken) as i64);
+        Some(taken)
     }
 
     /// Queues a record of `head`, a whole number of words, and as many bytes of a body as can go now: all of `body_len`, or whole
@@ -347,7 +405,7 @@ impl Outbound {
         let long = head.len() + body_len > inline;
         if let Some(network) = self.network_to(to).filter(|_| long) {
             let body = Body::Copied(body_len, &mut |piece| fill(piece, Copier::Cached));
-            return network.push_long(to, self.lane, tag, head, body);
+            return self.push_long(network, to, tag, head, body);
         }
         let mut fill = |payload: &mut [u8]| {
             let (start, rest) = payload.split_at_mut(head.len());
@@ -374,6 +432,7 @@ impl Outbound {
             state.slots[lane][slot].store(true, Relaxed);
             self.holders[slot].set(to);
             self.next_slot.set(slot + 1);
+            self.count(to, (ring::footprint(len) - ring::footprint(place.len())) as i64);
             // SAFETY: the slot's flag was clear, and we read it with acquire, so its last reader is done with it.
             fill(unsafe { self.shm.pool_slot(me, self.lane, slot, len).as_mut() });
             place.copy_from_slice(bytemuck::bytes_of(&[slot as u32, len as u32]));

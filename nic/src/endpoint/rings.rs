@@ -28,13 +28,13 @@ const NOBODY: usize = usize::MAX;
 pub struct SendQueue {
     pub peer: usize,
     pub writer: Writer,
-    /// The bell of whoever reads the ring.
-    pub bell: NonNull<Bell>,
+    /// The bell of whoever reads the ring, unless [`super::traffic`] is to learn of the next record.
+    pub bell: Cell<NonNull<Bell>>,
 }
 
 impl SendQueue {
     fn vacant() -> Self {
-        Self { peer: NOBODY, writer: Writer::new(Mapped::none(), 0), bell: NonNull::dangling() }
+        Self { peer: NOBODY, writer: Writer::new(Mapped::none(), 0), bell: NonNull::dangling().into() }
     }
 }
 

@@ -82,7 +82,7 @@ impl ReceiveQueue {
         }
     }
 
-    /// The records taken so far, and the bytes of their payloads.
+    /// The records taken so far, and their bytes with headers and padding.
     pub fn taken(&self) -> [u64; 2] {
         self.taken
     }
@@ -101,8 +101,10 @@ impl ReceiveQueue {
             Source::Ring(consumer) => consumer.reader.consume(self.header, visit),
             Source::Inbox(inbox, _) => inbox.take_run(self.header, visit),
         };
-        self.taken =
-            [self.taken[0] + count as u64, self.taken[1] + (count * ring::len_of(self.header)) as u64];
+        self.taken = [
+            self.taken[0] + count as u64,
+            self.taken[1] + (count * ring::footprint(ring::len_of(self.header))) as u64,
+        ];
         count
     }
 
@@ -119,7 +121,7 @@ impl ReceiveQueue {
                 let taken =
                     if alike < RUN_RECORDS { visit(ring::tag_of(header), payload) } else { Taken::No };
                 if taken != Taken::No {
-                    (count, bytes) = (count + 1, bytes + payload.len() as u64);
+                    (count, bytes) = (count + 1, bytes + ring::footprint(payload.len()) as u64);
                 }
                 taken
             },
@@ -136,7 +138,7 @@ impl ReceiveQueue {
     #[inline]
     pub fn take(&mut self, mut visit: impl FnMut(&[u8])) {
         let mut visit = |payload: &[u8]| {
-            self.taken = [self.taken[0] + 1, self.taken[1] + payload.len() as u64];
+            self.taken = [self.taken[0] + 1, self.taken[1] + ring::footprint(payload.len()) as u64];
             visit(payload);
         };
         match &mut self.source {

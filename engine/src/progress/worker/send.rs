@@ -5,11 +5,9 @@ use std::panic::Location;
 use super::Worker;
 use crate::Result;
 use crate::error::foreign_handle;
-use crate::profiler::handlers::clock;
-use crate::profiler::{CallSite, Way};
 use crate::progress::lane::check_short;
 use crate::progress::worker::InHandler;
-use crate::record::{Payload, Tag, kind};
+use crate::record::{Payload, Tag};
 
 impl Worker {
     /// Sends two words of the library's own. The slow path takes them by value, so that the fast path can keep them in registers.
@@ -20,32 +18,12 @@ impl Worker {
         #[inline(never)]
         #[track_caller]
         fn slowly(worker: &Worker, to: usize, tag: Tag, first: u64, second: u64) -> Result<()> {
-            worker.post_slowly(worker.key.get(), to, tag, Payload::words(&[first, second]))
+            worker.post_any_way(worker.key.get(), to, tag, Payload::words(&[first, second]))
         }
         if self.lane.push(to, tag, Payload::words(&words)) {
             Ok(())
         } else {
             slowly(self, to, tag, words[0], words[1])
-        }
-    }
-
-    /// Lets the profiler, if there is one, time a message that a protocol is about to send.
-    #[inline(always)]
-    pub fn stamp(&self, to: usize) {
-        if self.shared.profiler.is_some() {
-            self.send_stamp(to);
-        }
-    }
-
-    /// Tells the profiler, if there is one, of a message or an access that a protocol makes.
-    #[inline(always)]
-    pub fn note_at(&self, at: CallSite, to: usize, bytes: usize, is_direct: bool) {
-        if let Some(profiler) = &self.shared.profiler {
-            if is_direct {
-                profiler.note_direct(at, to, bytes)
-            } else {
-                profiler.note(at, to, bytes, Way::Sent)
-            }
         }
     }
 
@@ -57,20 +35,34 @@ impl Worker {
     #[inline(always)]
     #[track_caller]
     pub fn post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
-        if self.push(key, to, tag, payload) { Ok(()) } else { self.post_slowly(key, to, tag, payload) }
+        #[cold]
+        #[inline(never)]
+        #[track_caller]
+        fn slowly(worker: &Worker, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+            worker.post_slowly(key, to, tag, payload)
+        }
+        if self.push(key, to, tag, payload) { Ok(()) } else { slowly(self, key, to, tag, payload) }
+    }
+
+    /// For a record that [`Self::push`] has refused. Under the profiler that is every record of the program's, so the caller
+    /// inlines this into a function of its own that knows the payload's length.
+    #[inline(always)]
+    #[track_caller]
+    pub fn post_slowly(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+        if key == self.shared.job.key && self.shared.profiler.is_some() {
+            self.note(Location::caller(), to, payload.len());
+            if self.key.get() != 0 && self.lane.push(to, tag, payload) {
+                return Ok(());
+            }
+        }
+        self.post_any_way(key, to, tag, payload)
     }
 
     #[cold]
     #[inline(never)]
     #[track_caller]
-    pub fn post_slowly(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
+    fn post_any_way(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
         self.check_key(key)?;
-        if self.shared.profiler.is_some() && key == self.shared.job.key {
-            self.note(to, payload.len(), if tag.kind() == kind::CALL { Way::Called } else { Way::Sent });
-            if self.key.get() != 0 && self.lane.push(to, tag, payload) {
-                return Ok(());
-            }
-        }
         if let Some(outbox) = &mut *self.lent_outbox.borrow_mut() {
             return self.shared.job.check_send(to, 0).and_then(|()| outbox.send(to, tag, payload));
         }
@@ -86,40 +78,15 @@ impl Worker {
         let len = payload.len();
         check_short(len, self.lane.max_inline_bytes())?;
         if InHandler::now() {
-            return self.post_slowly(key, to, tag, payload).map(|()| true);
+            return self.post(key, to, tag, payload).map(|()| true);
         }
         let sent = self.lane.push_if_room(to, tag, payload);
-        if let Some(profiler) = self.shared.profiler.as_ref().filter(|_| sent) {
-            profiler.note(Location::caller(), to, len, Way::Sent);
+        if sent {
+            self.note_line(Location::caller(), to, len, false);
+            self.note_protocol(None);
         }
         self.poll("`try_send`")?;
         Ok(sent)
-    }
-
-    /// Tells the profiler of a record that is about to be sent, and now and then sends its time ahead of it.
-    #[track_caller]
-    pub fn note(&self, to: usize, bytes: usize, way: Way) {
-        let Some(profiler) = &self.shared.profiler else { return };
-        profiler.note(Location::caller(), to, bytes, way);
-        if self.is_stamp_due(to) {
-            self.lane.push_if_room(to, Tag::STAMP, Payload::words(&[clock()]));
-        }
-    }
-
-    /// Now and then sends the time ahead of a record that a protocol is about to send.
-    #[cold]
-    fn send_stamp(&self, to: usize) {
-        if self.is_stamp_due(to) {
-            // This send fails only if the job has ended, which the protocol's own send then reports.
-            let _ = self.engine().outbox_mut().send(to, Tag::STAMP, Payload::words(&[clock()]));
-        }
-    }
-
-    /// Only ranks on one host share a clock.
-    fn is_stamp_due(&self, to: usize) -> bool {
-        self.shared.profiler.as_ref().is_some_and(|profiler| profiler.is_stamp_due())
-            && !InHandler::now()
-            && self.shared.job.neighbours.ranks.binary_search(&to).is_ok()
     }
 
     pub fn check_key(&self, key: u32) -> Result<()> {

@@ -1,4 +1,5 @@
-//! How long a blocked rank idles before it wakes the co-processor of a rank that computes. It reads no clock.
+//! How long a blocked rank idles before it wakes the co-processor of a rank that computes. It reads no clock, so the
+//! simulator follows the same policy as the runtime.
 //!
 //! A wake-up takes time from the computation on that core, and takes a while to bring an answer. It is a loss if the peer
 //! was about to call the library, or if this rank would only have gone on to wait for something else. Ranks that work in
@@ -21,6 +22,22 @@ const LONG_IDLE: Duration = Duration::from_micros(500);
 const LAST_TRIAL: u32 = 4;
 /// The trials start again from the first after this long with no wake-up, or when waiting has earned all the credit it can.
 const TRIAL_MEMORY: Duration = Duration::from_millis(20);
+
+/// How often a co-processor looks at a rank that has a core to itself, while records do not wake it.
+pub const TICK: Duration = Duration::from_millis(4);
+/// How often a request for progress is passed on along a chain of handlers that forward.
+pub const HOPS: u8 = 3;
+
+/// The longest series of requests that a co-processor lingers for. It then takes about five times as long as the wake-up.
+pub fn max_follow_ups(has_network: bool) -> u8 {
+    if has_network { 10 } else { 48 }
+}
+
+/// How long a rank asks for no progress after a series that has outlasted the peer's co-processor, unless the peer answers by
+/// itself. A series with no end, such as a loop that reads a remote flag, would otherwise take half of the peer's core.
+pub fn pause_after(series: Duration) -> Duration {
+    (12 * series).min(Duration::from_millis(4))
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Episode {
