@@ -6,12 +6,17 @@ use crate::{Case, Metric, Record, Workload, measured_ns, predict};
 use amlink_am::{Offload, Rules, Transport};
 use amlink_logp::{Parameters, Scenario};
 
-const MEDIUM_BYTES: usize = 4 << 10;
+/// It is no multiple of the page size, since copies of exactly such sizes are erratic on some processors.
+const MEDIUM_BYTES: usize = 3000;
+const STAGED_BYTES: usize = 256;
 const COMBINED_BYTES: usize = 256 << 10;
-/// The data that is in use where `byte_gap` is measured, and where each of its factors is.
-const IN_USE: usize = 4 << 20;
-const FACTORS: [(&str, usize); 3] =
-    [("factor_128k", 128 << 10), ("factor_1m", 1 << 20), ("factor_32m", 32 << 20)];
+/// The runs that measure `byte_gap` and then each of its factors. `stream` has a window of messages in use at once.
+const COPIES: [(&str, Workload, usize); 4] = [
+    ("byte_gap", Workload::Stream, (4 << 20) / WINDOW),
+    ("factor_2k", Workload::Fanin, 2 << 10),
+    ("factor_32k", Workload::Fanin, 32 << 10),
+    ("factor_32m", Workload::Stream, (32 << 20) / WINDOW),
+];
 /// The ranks that share two cores where `switch` is measured.
 const CROWD: usize = 4;
 
@@ -42,7 +47,7 @@ pub struct Calibration {
 
 impl Calibration {
     /// The most runs that a sample takes.
-    pub const RUNS: usize = 14;
+    pub const RUNS: usize = 15;
 
     /// Takes a sample. `run` gives no record in a process that is not rank 0.
     pub fn sample<E>(self, mut run: impl FnMut(Trial) -> Result<Option<Record>, E>) -> Result<Parameters, E> {
@@ -61,16 +66,12 @@ impl Calibration {
         let rest = |measured: f64, known: f64| (measured - known).max(0.0);
 
         (found.send, found.occupancy) = (time(Case::new(Burst))?, time(Case::new(Fanin))?);
-        let each_ns = found.send.max(found.occupancy);
-        let mut byte_cost = |in_use: usize| {
-            let (bytes, measured) = (in_use / WINDOW, time(sized(Stream, in_use / WINDOW))?);
+        for (name, bench, bytes) in COPIES {
+            let measured = time(sized(bench, bytes))?;
             // Messages whose own overheads seem to take all their time still have to be copied.
-            Ok(rest(measured, each_ns).max(measured / 2.0) / bytes as f64)
-        };
-        found.byte_gap = byte_cost(IN_USE)?;
-        for (name, in_use) in FACTORS {
-            *found.named(name).expect("it is a parameter") =
-                byte_cost(in_use)? / found.byte_gap.max(f64::MIN_POSITIVE);
+            let byte_ns = rest(measured, found.occupancy).max(measured / 2.0) / bytes as f64;
+            let unit = Some(found.byte_gap).filter(|&gap| gap > 0.0).unwrap_or(1.0);
+            *found.named(name).expect("it is a parameter") = byte_ns / unit;
         }
         let word_ns = 8.0 * found.byte_cost(8.0);
         (found.send, found.occupancy) = (rest(found.send, word_ns), rest(found.occupancy, word_ns));
@@ -91,11 +92,14 @@ impl Calibration {
             ("call", Case::new(Barrier), Rules::Mpich),
             ("combine", sized(Allreduce, COMBINED_BYTES), Rules::Mpich),
             ("round", Case::new(Barrier), Rules::Default),
-            ("stage", sized(Alltoall, MEDIUM_BYTES), Rules::Default),
+            ("stage_start", sized(Allreduce, STAGED_BYTES), Rules::Default),
+            ("stage", sized(Allreduce, COMBINED_BYTES), Rules::Default),
             ("switch", Case { ranks: CROWD, ..Case::new(Barrier) }, Rules::Default),
         ];
         for (name, case, rules) in solved {
-            if (name == "stage" && transport == Transport::Tcp) || (name == "switch" && !self.may_crowd) {
+            if (name.starts_with("stage") && transport == Transport::Tcp)
+                || (name == "switch" && !self.may_crowd)
+            {
                 continue;
             }
             *found.named(name).expect("it is a parameter") =

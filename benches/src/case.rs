@@ -125,6 +125,7 @@ impl Workload {
             Self::Pingpong => &[MeanNs, P50Ns, P99Ns],
             Self::Stream => &[BytesPerS],
             Self::Busy => &[MeanNs, P50Ns, P99Ns, ComputeSlowdown],
+            Self::Overlap => &[MeanNs, P50Ns],
             Self::Update | Self::Gather => &[OpsPerS],
             Self::Floor => &[MeanNs, MsgsPerS],
             _ => &[MeanNs],

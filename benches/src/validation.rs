@@ -74,9 +74,7 @@ pub fn predict(case: &Case, rules: Rules, scenario: &Scenario) -> Result<f64> {
     let (collective, element_bytes) = match case.bench {
         Workload::Pingpong => return Ok(costs.one_way(bytes)),
         Workload::Stream => {
-            return Ok(
-                costs.send.max(costs.occupancy) + bytes as f64 * costs.byte_cost((WINDOW * bytes) as f64)
-            );
+            return Ok(costs.occupancy + bytes as f64 * costs.byte_cost((WINDOW * bytes) as f64));
         }
         Workload::Fanin => return Ok(costs.many_to_one(ranks - 1, bytes, case.handler_ns as f64, cores)),
         Workload::Busy => {

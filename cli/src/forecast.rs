@@ -34,8 +34,8 @@ pub fn time_of(prediction: &Prediction, region: Option<&str>) -> Option<f64> {
 }
 
 /// How a time differs from a `measured` one.
-pub fn error(time_ns: f64, measured_ns: f64) -> String {
-    format!("{:+.0}%", 100.0 * (time_ns / measured_ns.max(1.0) - 1.0))
+fn error(time_ns: f64, measured_ns: f64) -> String {
+    format!("{:+}%", (100.0 * (time_ns / measured_ns.max(1.0) - 1.0)).round() as i64)
 }
 
 /// A job like the profile's, in each of some modes, on the cores that it had unless its co-processors had their own.

@@ -77,8 +77,8 @@ fn name(case: &Case, rules: &str) -> String {
 
 /// Whether the model names the faster mode, if the two differ.
 fn is_right([off, auto]: &[Check; 2]) -> Option<bool> {
-    let differ = off.measured_ns.max(auto.measured_ns) > DIFFERENT * off.measured_ns.min(auto.measured_ns);
-    differ.then_some((off.measured_ns < auto.measured_ns) == (off.predicted_ns < auto.predicted_ns))
+    let differ = auto.over_off.max(1.0 / auto.over_off) > DIFFERENT;
+    differ.then_some((auto.over_off > 1.0) == (off.predicted_ns < auto.predicted_ns))
 }
 
 impl Totals {
@@ -147,7 +147,7 @@ fn table(pairs: &[[Check; 2]]) -> Table {
 
 fn page(pairs: &[[Check; 2]], findings: Vec<String>) -> Result<String> {
     const TEXT: &str = "Calibration used none of these. Times are medians, and an error is that of the median ratio of a \
-        prediction to the measurement after it. A program is replayed in both modes from one profile with offload off.";
+        prediction to the measurement after it. A program is replayed in both modes from one profile with offload auto.";
     let chart = |(mode, caption): (usize, &str)| {
         let line = |time: fn(&Check) -> f64| pairs.iter().map(|pair| exact(time(&pair[mode]))).collect();
         let (points, series) = (

@@ -18,7 +18,6 @@ use crate::collective::{CollectiveEngine, Team, Teams, connect_leaders};
 use crate::error::system_error;
 use crate::job::binding::{Neighbours, Placement, bindings};
 use crate::job::context::JobContext;
-use crate::locks::lock;
 use crate::profiler::writer::Writer;
 use crate::profiler::{CallSite, Profiler};
 
@@ -52,7 +51,10 @@ impl Runtime {
 
     fn new(job: &Arc<JobContext>, first: impl Protocol) -> Result<Self> {
         let (segments, settings) = (Segments::new(job.shm.clone(), job.rank), &job.settings);
-        let profiler = settings.profile.as_ref().map(|_| Arc::new(Profiler::new(job.rank, job.ranks)));
+        let profiler = settings
+            .profile
+            .as_ref()
+            .map(|_| Arc::new(Profiler::new(job.rank, job.ranks, settings.offload != Offload::On)));
         let worker = Worker::new(job.clone(), segments.clone(), profiler.clone())?;
         {
             let engine = &mut *worker.engine();
@@ -116,7 +118,7 @@ impl Runtime {
         self.worker.shared.alone.store((pinned || !is_test) && binding.rank_alone && !in_the_way, Relaxed);
         self.worker.shared.crowded.store(!binding.rank_alone, Relaxed);
         if let Some(profiler) = &self.worker.shared.profiler {
-            let records = &mut *lock(&profiler.records);
+            let records = &mut *profiler.records();
             let cores = BTreeSet::from_iter(masks.iter().flatten().map(|cpu| cpu.id));
             records.timeline.yields_in_waits = !binding.rank_alone || in_the_way;
             records.run = Run {

@@ -12,7 +12,7 @@ const FORMAT: u32 = 2;
 const PIECE_BYTES: f64 = 16384.0;
 
 /// The amounts of data in use at which G is measured, each as its logarithm.
-const SIZES: [f64; 4] = [17.0, 20.0, 22.0, 25.0];
+const SIZES: [f64; 4] = [11.0, 15.0, 22.0, 25.0];
 
 /// What a parameter is while a file that lacks it is being read.
 fn absent() -> f64 {
@@ -79,18 +79,20 @@ parameters! {
     combine = 0.0,
     /// X: the time to pass a core from one rank to another.
     switch = 0.0,
-    /// What G is multiplied by while 128 KiB of data are in use.
-    factor_128k = 1.0,
-    /// The same for 1 MiB.
-    factor_1m = 1.0,
+    /// What G is multiplied by for up to 2 KiB, which go through a ring.
+    factor_2k = 1.0,
+    /// The same for 32 KiB, which go through a pool and stay in the caches.
+    factor_32k = 1.0,
     /// The same for 32 MiB.
     factor_32m = 1.0,
     /// I: what a wake-up of its co-processor takes from a rank that computes on the same core.
     interrupt = 0.0,
     /// R: the time for a round of collective flags between two ranks.
     round = 0.0,
-    /// S: the time to copy a byte into or out of a collective's staging buffer.
+    /// S: the time to write a byte into a collective's staging buffer, or to read or combine one there.
     stage = 0.0,
+    /// F: what each pass over a staging buffer takes before its first byte.
+    stage_start = 0.0,
 }
 
 impl Parameters {
@@ -98,10 +100,10 @@ impl Parameters {
     /// interpolated on a logarithmic scale.
     pub fn byte_cost(&self, in_use: f64) -> f64 {
         if in_use <= SIZES[0].exp2() {
-            return self.byte_gap * self.factor_128k;
+            return self.byte_gap * self.factor_2k;
         }
         let (size, factors) =
-            (in_use.log2().min(SIZES[3]), [self.factor_128k, self.factor_1m, 1.0, self.factor_32m]);
+            (in_use.log2().min(SIZES[3]), [self.factor_2k, self.factor_32k, 1.0, self.factor_32m]);
         let above = SIZES.partition_point(|&known| known < size).max(1);
         let share = (size - SIZES[above - 1]) / (SIZES[above] - SIZES[above - 1]);
         self.byte_gap * (factors[above - 1] + share * (factors[above] - factors[above - 1]))
@@ -115,12 +117,13 @@ impl Parameters {
     /// Gives the parameters that format 1 lacks the values that its model implied.
     fn upgrade(&mut self) {
         let implied = [
-            ("factor_128k", 1.0),
-            ("factor_1m", 1.0),
+            ("factor_2k", 1.0),
+            ("factor_32k", 1.0),
             ("factor_32m", 1.0),
             ("interrupt", 0.0),
             ("round", self.send + self.flight(0.0) + self.occupancy),
             ("stage", self.byte_gap),
+            ("stage_start", 0.0),
         ];
         for (name, value) in implied {
             self.named(name).into_iter().filter(|field| field.is_nan()).for_each(|field| *field = value);
@@ -139,7 +142,8 @@ impl Parameters {
     /// The time for each message when `senders` flood one rank, whose handler takes `handler_ns`, on so many `cores`.
     pub fn many_to_one(&self, senders: usize, bytes: usize, handler_ns: f64, cores: usize) -> f64 {
         let copy = self.copy(bytes as f64);
-        let (send, receive) = (self.send + copy, self.occupancy + copy + handler_ns);
+        // In a flood, a send takes no longer than the gap between messages.
+        let (send, receive) = (self.send.min(self.occupancy) + copy, self.occupancy + copy + handler_ns);
         // Ranks are dealt to cores in turn, so these senders are on the receiver's.
         let beside = (senders / cores.max(1)) as f64;
         (receive + send * beside / senders as f64).max(send / senders.min(cores).max(1) as f64)

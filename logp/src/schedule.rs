@@ -26,7 +26,7 @@ pub enum Kind {
 pub enum Library {
     /// It starts a collective.
     Starts,
-    /// It copies the operation's bytes into or out of a staging buffer.
+    /// It passes over the operation's bytes in a staging buffer.
     Stages,
     /// It combines the operation's bytes.
     Combines,

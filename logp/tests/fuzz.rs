@@ -1,6 +1,6 @@
-//! GOAL text that is damaged, or made up of the language's words at random. `PROPTEST_CASES` sets how much.
+//! GOAL text that is damaged, or made up of the language's words at random; and profiles with wrong numbers. `PROPTEST_CASES` sets how much.
 
-use amlink_logp::{LogGops, Offload, Parameters, Scenario, Schedule};
+use amlink_logp::{LogGops, Offload, Parameters, Profile, Scenario, Schedule};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -70,5 +70,30 @@ proptest! {
     #[test]
     fn so_is_a_block_of_words_at_random(words in vec(word(), 0..12), joint in "[ \t\n]?") {
         check(&format!("num_ranks 2 rank 0 {{ {} }}", words.join(&joint)))?;
+    }
+
+    #[test]
+    fn a_profile_with_wrong_numbers_or_lost_lines_is_replayed_or_refused(
+        format in 1..=2,
+        edits in vec((0..2, any::<Index>(), proptest::sample::select(&[0, 1, 2, 3, 1000, u64::MAX][..]), any::<bool>()), 1..6),
+    ) {
+        let (from, to) = (format!("{}/tests/stored/{format}/profile", env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
+        for name in ["rank-0.json", "rank-1.json", "rank-0.trace", "rank-1.trace"] {
+            let mut text = std::fs::read_to_string(format!("{from}/{name}")).unwrap();
+            for (_, at, number, loses_line) in edits.iter().filter(|edit| name == format!("rank-{}.trace", edit.0)) {
+                let is_inside = |letter: char| if *loses_line { letter != '\n' } else { letter.is_ascii_digit() };
+                let Some(start) = text[..at.index(text.len())].rfind(is_inside) else { continue };
+                let start = text[..start].rfind(|letter| !is_inside(letter)).map_or(0, |before| before + 1);
+                let end = start + text[start..].find(|letter| !is_inside(letter)).unwrap();
+                text.replace_range(start..end, &if *loses_line { String::new() } else { number.to_string() });
+            }
+            std::fs::write(to.path().join(name), text).unwrap();
+        }
+        if let Ok(profile) = Profile::read(to.path()) {
+            let replay = profile.replay(&Parameters::default()).unwrap();
+            for offload in [Offload::Off, Offload::Auto] {
+                prop_assert!(replay.simulate(&Scenario::new(offload, Parameters::default())).unwrap().last_ns().is_finite());
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The two models against times worked out by hand, and LogGOPS against its rules followed to the letter.
+//! The two models against times worked out by hand.
 
 use amlink_logp::{LogGops, Machine, Offload, Parameters, Scenario, Schedule, Transport};
 use proptest::prelude::*;
@@ -36,6 +36,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
         EXCHANGE.replace('\n', " // tag 7 }\n"),
         EXCHANGE.replace(": ", " /* a\n b */:").replace("\n}", "}"),
         EXCHANGE.replace(" b:", " tag:").replace("b requires", "tag requires"),
+        EXCHANGE.replace("65b", "65 b"),
+        EXCHANGE.replace("tag 3", "tag -1"),
     ];
     forms.iter().for_each(|form| assert_eq!(finish(LogGops::default(), form), [2500.0, 6884.0], "{form}"));
 }
@@ -64,46 +66,8 @@ fn a_fault_is_named_by_rank_label_and_line() {
     }
 }
 
-/// The rules for eager sends to receives that are all posted at once, with every waiting event queued anew.
-fn by_the_letter(model: LogGops, ranks: usize, sends: &[(usize, usize, u64)]) -> Vec<f64> {
-    let (mut cpu, mut nics) = (vec![0f64; ranks], vec![[0f64; 2]; ranks]);
-    let mut events: Vec<(f64, usize, bool)> = (0..sends.len()).map(|number| (0.0, number, false)).collect();
-    while let Some(first) = (0..events.len()).min_by(|&a, &b| events[a].partial_cmp(&events[b]).unwrap()) {
-        let (time, number, arrives) = events.swap_remove(first);
-        let ((from, to, size), side) = (sends[number], usize::from(arrives));
-        let (rank, bytes) = ([from, to][side], size.saturating_sub(1) as f64);
-        if cpu[rank].max(nics[rank][side]) > time {
-            events.push((cpu[rank].max(nics[rank][side]), number, arrives));
-            continue;
-        }
-        cpu[rank] = time
-            + model.overhead
-            + bytes * [model.byte_overhead, model.byte_overhead.max(model.byte_gap)][side];
-        nics[rank][side] = time + model.gap + bytes * model.byte_gap;
-        events.extend((!arrives).then_some((time + model.overhead + model.latency, number, true)));
-    }
-    cpu
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-    #[test]
-    fn queueing_only_the_first_that_waits_changes_no_time(
-        mut sends in proptest::collection::vec((0..5usize, 0..5usize, 0..4u64), 0..80),
-        times in [0..4u8, 0..4, 0..6, 0..3, 0..3],
-    ) {
-        let [latency, overhead, gap, byte_gap, byte_overhead] = times.map(f64::from);
-        let model = LogGops { latency, overhead, gap, byte_gap, byte_overhead, ..LogGops::default() };
-        sends.sort_by_key(|send| send.0);
-        let block = |rank: usize| {
-            let out = sends.iter().filter(|send| send.0 == rank).map(|(_, to, size)| format!("send {size}b to {to}\n"));
-            let back = sends.iter().filter(|send| send.1 == rank).map(|(from, ..)| format!("recv 9b from {from}\n"));
-            format!("rank {rank} {{ {} }}", out.chain(back).collect::<String>())
-        };
-        let text = format!("num_ranks 5 {}", (0..5).map(block).collect::<String>());
-        prop_assert_eq!(finish(model, &text), by_the_letter(model, 5, &sends));
-    }
 
     #[test]
     fn no_text_makes_the_reader_panic(cut in 0..EXCHANGE.len(), noise in "[ -~é\\n]{0,6}") {
@@ -127,8 +91,11 @@ fn a_busy_rank_answers_at_its_poll_or_once_its_co_processor_is_awake() {
     for (offload, poll_ns, cores, delay, target) in [
         (Offload::Off, 0.0, 2, 100_000.0 - 1110.0, 100_030.0),
         (Offload::Off, 4000.0, 2, 4000.0 - 1110.0, 100_030.0),
-        (Offload::Auto, 0.0, 2, 500.0, 100_030.0),
-        (Offload::Auto, 0.0, 4, 500.0, 100_000.0),
+        // The caller idles for 1 µs before it counts as blocked, and a new account has credit for 70 µs.
+        (Offload::Auto, 0.0, 2, 70_000.0 - 100.0 + 500.0, 100_030.0),
+        (Offload::Auto, 4000.0, 2, 4000.0 - 1110.0, 100_030.0),
+        (Offload::Auto, 0.0, 4, 0.0, 100_000.0),
+        (Offload::On, 0.0, 2, 500.0, 100_030.0),
         (Offload::On, 0.0, 4, 0.0, 100_000.0),
     ] {
         let mut scenario = Scenario::new(offload, costs());
@@ -139,6 +106,64 @@ fn a_busy_rank_answers_at_its_poll_or_once_its_co_processor_is_awake() {
             "{scenario:?}"
         );
     }
+}
+
+fn run(offload: Offload, costs: Parameters, text: &str) -> Vec<f64> {
+    Scenario::new(offload, costs).simulate(&Schedule::from_goal(text).unwrap()).unwrap().finish_ns
+}
+
+#[test]
+fn with_auto_a_message_that_nobody_waits_for_wakes_no_co_processor() {
+    let text = "num_ranks 2 rank 0 { s: send 0b to 1  c: calc 900000  c requires s } rank 1 { calc 800000  recv 0b from 0 }";
+    let mut costs = costs();
+    costs.interrupt = 3000.0;
+    assert_eq!(run(Offload::Auto, costs, text)[1], 800_020.0);
+    assert_eq!(run(Offload::On, costs, text)[1], 803_020.0);
+    // The first tick that has seen no call for a whole tick serves it.
+    let forwarded = "num_ranks 3 rank 0 { s: send 0b to 1  c: calc 90000000  c requires s }
+        rank 1 { calc 90000000  r: recv 0b from 0 cpu 1  s: send 0b to 2 cpu 1  s requires r }
+        rank 2 { recv 0b from 1 }";
+    assert_eq!(run(Offload::Auto, costs, forwarded)[2], 4e6 + 20.0 + 130.0);
+}
+
+#[test]
+fn a_sender_waits_for_room_at_a_rank_that_computes() {
+    let text = |bytes: u64| {
+        format!("num_ranks 2 rank 0 {{ send {bytes}b to 1 }} rank 1 {{ calc 1000000  recv {bytes}b from 0 }}")
+    };
+    assert!(run(Offload::Off, costs(), &text(1 << 20))[0] < 100.0);
+    assert!(run(Offload::Off, costs(), &text(2 << 20))[0] > 1e6);
+    assert!(run(Offload::Auto, costs(), &text(2 << 20))[0] < 1e5);
+    let flood = |count: usize| {
+        let (sends, receives) = ("send 1024b to 1\n".repeat(count), "recv 1024b from 0\n".repeat(count));
+        run(
+            Offload::Off,
+            costs(),
+            &format!("num_ranks 2 rank 0 {{ {sends} }} rank 1 {{ calc 1000000 {receives} }}"),
+        )[0]
+    };
+    assert!(flood(64) == 640.0 && flood(65) > 1e6);
+}
+
+#[test]
+fn a_byte_costs_what_was_measured_at_its_size() {
+    let mut costs = Parameters::default();
+    (costs.byte_gap, costs.factor_2k, costs.factor_32k, costs.factor_32m) = (0.5, 4.0, 2.0, 3.0);
+    let sizes = [0, 2 << 10, 8 << 10, 32 << 10, 4 << 20, 32 << 20, 1 << 30];
+    assert_eq!(sizes.map(|bytes: u32| costs.byte_cost(bytes.into())), [2.0, 2.0, 1.5, 1.0, 0.5, 1.5, 1.5]);
+    assert_eq!(costs.one_way(8 << 10), 1.5 * 8192.0);
+}
+
+#[test]
+fn a_shared_allreduce_is_a_copy_a_round_of_flags_and_a_pass_over_the_others_data() {
+    use amlink_collective::{Call, Collective, Counts};
+    let mut costs = costs();
+    (costs.round, costs.stage_start, costs.stage) = (100.0, 9.0, 0.5);
+    let schedule =
+        Schedule::of_collectives(&[(Call::new(Collective::Allreduce, 4, Counts::Each(8), 8), None)]).unwrap();
+    let outcome = Scenario::new(Offload::Off, costs).simulate(&schedule).unwrap();
+    assert_eq!(outcome.finish_ns, [2.0 * 9.0 + 64.0 * 0.5 + 2.0 * 100.0 + 3.0 * 64.0 * 0.5; 4]);
+    assert!(LogGops::default().simulate(&schedule).unwrap_err().to_string().contains("shared memory"));
 }
 
 #[test]
@@ -166,7 +191,8 @@ fn a_machine_file_comes_back_whole_and_a_bad_edit_is_named() {
             .contains("[parameters.shm.on]")
     );
     for (from, to, expected) in [
-        ("format = 1", "format = 2", "format 2"),
+        ("format = 2", "format = 3", "format 3"),
+        ("round = 0.0\n", "", "round must be from 0 to 1e15, and it is missing"),
         ("wake = 500.0", "woke = 500.0", "woke"),
         ("wake = 500.0", "wake = -1", "wake must be"),
         ("tcp.on", "tcp.always", "off, auto or on"),

@@ -7,7 +7,6 @@ use std::sync::OnceLock;
 
 use amlink_engine::collective::barrier::{CallSignature, Purpose};
 use amlink_engine::error::system_error;
-use amlink_engine::locks::lock;
 use amlink_engine::profiler::place;
 use amlink_engine::record::MAX_HANDLERS;
 use amlink_engine::rma::flush_all_lanes;
@@ -254,7 +253,7 @@ impl Team<'_> {
         })??;
         let types = types.trim_start_matches("amlink_am::handlers::handle::");
         if let Some(profiler) = &team.worker.shared.profiler {
-            lock(&profiler.records).handlers.name(id, &format!("{} {types}", place(at)));
+            profiler.records().handlers.name(id, &format!("{} {types}", place(at)));
         }
         let detail = format_args!("number {id}, a `{types}` of build {build:016x}");
         team.agree(CallSignature::hashed(Purpose::Register, (id, types, at, build), detail))

@@ -1,7 +1,7 @@
 //! Large transfers into lent buffers.
 
 use super::{Outcome, compute, timed};
-use crate::{Case, Metric};
+use crate::{Case, Metric, Spread};
 use amlink_am::{Landing, Rank, Result, State};
 use std::time::{Duration, Instant};
 
@@ -33,10 +33,10 @@ impl Ends {
         Ok(Self { data, buffer, landing })
     }
 
-    fn finish(self, rank: &Rank, metric: Metric, value: f64) -> Result<Outcome> {
+    fn finish(self, rank: &Rank, figures: &[(Metric, f64)]) -> Result<Outcome> {
         rank.barrier()?;
         let verified = rank.id() != 1 || rank.take(self.buffer)? == self.data;
-        Ok(Outcome::new(verified, Vec::from_iter((rank.id() == 0).then_some((metric, value)))))
+        Ok(Outcome::new(verified, if rank.id() == 0 { figures } else { &[] }))
     }
 }
 
@@ -48,11 +48,11 @@ pub fn stream(rank: &Rank, case: &Case) -> Result<Outcome> {
         }
         rank.complete()
     })?;
-    ends.finish(rank, Metric::BytesPerS, (WINDOW * case.bytes) as f64 * case.count as f64 / seconds)
+    ends.finish(rank, &[(Metric::BytesPerS, (WINDOW * case.bytes) as f64 * case.count as f64 / seconds)])
 }
 
 pub fn overlap(rank: &Rank, case: &Case) -> Result<Outcome> {
-    let (ends, mut waited) = (Ends::new(rank, case.bytes)?, Duration::ZERO);
+    let (ends, mut waited) = (Ends::new(rank, case.bytes)?, Vec::new());
     for _ in 0..case.count {
         rank.barrier()?;
         compute(Duration::from_micros(if rank.id() == 1 { 5000 } else { 100 }));
@@ -60,8 +60,10 @@ pub fn overlap(rank: &Rank, case: &Case) -> Result<Outcome> {
             let start = Instant::now();
             rank.put_into(ends.landing, &ends.data)?;
             rank.complete()?;
-            waited += start.elapsed();
+            waited.push(start.elapsed().as_nanos() as f64);
         }
     }
-    ends.finish(rank, Metric::MeanNs, waited.as_nanos() as f64 / case.count as f64)
+    let (mean, median) =
+        (waited.iter().sum::<f64>() / case.count as f64, Spread::of(waited).map_or(0.0, |all| all.median));
+    ends.finish(rank, &[(Metric::MeanNs, mean), (Metric::P50Ns, median)])
 }

@@ -80,9 +80,9 @@ impl Part {
         Spread::of(self.pairs.iter().map(|pair| pair[mode].seconds)).expect("a part has a pair")
     }
 
-    /// The median time with `off` of its slowest rank. For the whole program, that leaves out the start of its processes.
+    /// The median time with `auto` of its slowest rank. For the whole program, that leaves out the start of its processes.
     pub fn ranks_ns(&self) -> Option<f64> {
-        let slowest = |[off, _]: &[Sample; 2]| off.ranks.values().map(|totals| totals.elapsed_ns).max();
+        let slowest = |[_, auto]: &[Sample; 2]| auto.ranks.values().map(|totals| totals.elapsed_ns).max();
         Spread::of(self.pairs.iter().filter_map(slowest).map(|time| time as f64)).map(|spread| spread.median)
     }
 
@@ -188,7 +188,7 @@ impl Study<'_> {
         Ok(series)
     }
 
-    /// Profiles a run in each mode. The prediction is made from the one with `off`.
+    /// Profiles a run in each mode. The prediction is made from the one with `auto`.
     fn explain(
         &mut self,
         ranks: Option<usize>,
@@ -196,7 +196,7 @@ impl Study<'_> {
     ) -> Result<(Option<Explanation>, Option<Forecast>)> {
         self.bar.set_message("profiling");
         let [off, auto] = MODES.map(|mode| self.run(ranks, mode, true, "the profiled run"));
-        let Some(((profile, off), (_, auto))) = off?.profile.zip(auto?.profile) else {
+        let Some(((_, off), (profile, auto))) = off?.profile.zip(auto?.profile) else {
             self.warn(
                 "The program left no profile. Either it does not use amlink, or its ranks cannot write to this host's files."
                     .into(),

@@ -21,8 +21,11 @@ fn grid(
 ) -> Picture {
     let height = (480 / rows).clamp(7, 28);
     let (right, bottom) = (MARGIN + columns * width, 20 + rows * height);
-    let mut svg =
-        format!(r#"<svg width="{0}" viewBox="0 0 {0} {1}" font-size="12">"#, right + 40, bottom + 2);
+    let mut svg = format!(
+        r#"<svg style="max-width:{0}px;min-width:0" width="{0}" viewBox="0 0 {0} {1}" font-size="12">"#,
+        right + 40,
+        bottom + 2
+    );
     for row in 0..rows {
         let y = 20 + row * height;
         if row.is_multiple_of(14usize.div_ceil(height)) {

@@ -12,6 +12,8 @@ use crate::failure::{Failure, Result};
 use crate::runner::Runner;
 
 pub const MODES: [Offload; 2] = [Offload::Off, Offload::Auto];
+/// The place there of the mode that programs are profiled in, which is the default one.
+const PROFILED: usize = 1;
 /// A sample of the parameters is taken for each run, so its own runs are short.
 const CALIBRATION_MS: u64 = 5;
 
@@ -28,6 +30,8 @@ pub struct Check {
     pub error: f64,
     /// The same for the measurements that were made before the predictions, in the place of those.
     pub drift: f64,
+    /// The median ratio of a measurement in this mode to the one with `off` beside it.
+    pub over_off: f64,
     /// For a program: its time under the profiler, over its time without.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profiled: Option<f64>,
@@ -112,12 +116,14 @@ impl Checker<'_> {
                 measured_ns: median(of(2)),
                 error: error(1),
                 drift: error(0),
+                over_off: median(
+                    rounds
+                        .iter()
+                        .flat_map(|(times, _)| [0, 2].map(|which| times[mode][which] / times[0][which])),
+                ),
                 profiled: (is_replayed(&case) && mode == PROFILED)
                     .then(|| median(rounds.iter().map(|round| round.1))),
             }
         }))
     }
 }
-
-/// The place in [`MODES`] of the mode that programs are profiled in.
-const PROFILED: usize = 0;

@@ -60,6 +60,24 @@ fn lines(text: &str) -> Vec<Value> {
 }
 
 #[test]
+fn a_machine_file_adds_a_prediction_that_is_marked_as_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let machine = concat!(env!("CARGO_MANIFEST_DIR"), "/../logp/tests/stored/2/machine.toml");
+    std::fs::copy(machine, folder.path().join("m.toml")).unwrap();
+    let lines =
+        lines(&output(of_test(&mut compare(&folder, "-n 2 --repeat 1 --json --machine m.toml"), "program")));
+    assert!(
+        lines.iter().all(|line| line["predicted_s"]["spare"].as_array().unwrap().len() == 2),
+        "{lines:?}"
+    );
+    let page = read(&folder, "amlink-report.html");
+    assert!(
+        page.contains("predicted, not measured") && page.contains("timed runs") && !page.contains("<script")
+    );
+    fails(of_test(&mut compare(&folder, "--machine none.toml"), "program"), 2, "none.toml");
+}
+
+#[test]
 fn json_has_a_line_for_each_count_and_region_and_the_programs_text_stays_text() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = compare(&folder, "-n 3,2 --repeat 2 --json --csv out.csv --out out.html");

@@ -29,6 +29,9 @@ fn a_collective_simulates_as_its_goal_file_does_and_a_sweep_is_charted() {
     assert!(fs::read_to_string(folder.path().join("s.html")).unwrap().contains("<svg"));
     fails(&mut within(&folder, "simulate b.goal --poll 5"), 2, "no parameter `poll`");
     fails(&mut within(&folder, "simulate b.goal -L -5"), 2, "not -5");
+    fails(&mut within(&folder, "simulate b.goal -n 64"), 2, "-n is 64, but b.goal has 4 ranks");
+    fails(&mut within(&folder, "simulate b.goal --bytes 64"), 2, "--bytes is for a collective");
+    fails(&mut within(&folder, "simulate ."), 2, "holds no profile");
     fails(&mut within(&folder, "simulate none.goal"), 2, "none.goal");
     fails(&mut within(&folder, "simulate alltoall -n 100000 --bytes 1MiB"), 2, "operations");
 }
@@ -87,9 +90,52 @@ fn a_report_keeps_names_as_text_and_reads_a_torn_trace() {
         last_line(&mut within(&folder, "simulate p/schedule.goal --model offload --json"))["model"],
         "offload"
     );
-    edit("rank-0.json", &|text| text.replace("\"format\":1", "\"format\":2"));
-    fails(&mut within(&folder, "report p"), 2, "format 2");
+    edit("rank-0.json", &|text| text.replace("\"format\":2", "\"format\":3"));
+    fails(&mut within(&folder, "report p"), 2, "format 3");
     fails(&mut within(&folder, "report ."), 2, "holds no profile");
+}
+
+#[test]
+fn a_profile_is_predicted_in_each_mode_and_compared_with_another() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../logp/tests/stored/2/machine.toml"),
+        folder.path().join("m.toml"),
+    )
+    .unwrap();
+    for (name, count) in [("a", 10), ("b", 30)] {
+        output(&mut within(
+            &folder,
+            &format!("bench neighbour --count {count} --offload auto --repeat 1 --profile {name}"),
+        ));
+    }
+    let text = output(&mut within(&folder, "simulate b --machine m.toml"));
+    assert!(
+        text.contains("predicted, not measured") && text.contains("spare") && text.contains(" ms"),
+        "{text}"
+    );
+    let line = last_line(&mut within(&folder, "simulate b --machine m.toml --offload auto,off --json"));
+    let steps = |cores: &str, mode: &str| line["cores"][cores][mode]["regions_ns"]["steps"].as_f64().unwrap();
+    assert!(
+        steps("spare", "auto") < steps("shared", "off") && line["finish_ns"] == line["modes"]["auto"],
+        "{line}"
+    );
+    let swept = last_line(&mut within(&folder, "simulate b --machine m.toml --sweep L=1e9 --json"));
+    assert!(swept["finish_ns"][0].as_f64().unwrap() > 55e9, "{swept}");
+    assert_eq!(last_line(&mut within(&folder, "simulate b --model loggops --json"))["model"], "loggops");
+    fails(&mut within(&folder, "simulate b -n 64"), 2, "the profile has 2 ranks");
+    fs::rename(folder.path().join("m.toml"), folder.path().join("b/machine.toml")).unwrap();
+    assert_eq!(output(&mut within(&folder, "simulate b")), text);
+
+    let is_call = |line: &&Value| {
+        line["remote_operations"] == 20 && line["place"].as_str().unwrap().contains("neighbour.rs:")
+    };
+    let report = last_line(&mut within(&folder, "report a --json"));
+    let place = report["lines"].as_array().unwrap().iter().find(is_call).unwrap()["place"].clone();
+    let changes = last_line(&mut within(&folder, "report a b --json"));
+    let change = changes["lines"].as_array().unwrap().iter().find(|line| line["name"] == place).unwrap();
+    assert_eq!([&change["before"]["remote_operations"], &change["after"]["remote_operations"]], [20, 60]);
+    assert!(output(&mut within(&folder, "report a b")).contains(place.as_str().unwrap()));
 }
 
 #[test]

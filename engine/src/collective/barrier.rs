@@ -20,7 +20,6 @@ use super::relay::{Summary, relay};
 use super::signature::Signature;
 use crate::health::probe::Subject;
 use crate::job::context::JobContext;
-use crate::locks::lock;
 use crate::profiler::Awaits;
 use crate::progress::step::Engine;
 use crate::progress::wait::{Role, Wait, Waiter};
@@ -236,7 +235,7 @@ impl Barrier {
         let Some(profiler) = &worker.shared.profiler else { return 0 };
         *self.profiled_team.get_or_init(|| {
             let is_job = self.spans_nodes || self.ranks().len() == worker.ranks;
-            lock(&profiler.records).timeline.team(self.ranks().filter(|_| !is_job).collect())
+            profiler.records().timeline.team(self.ranks().filter(|_| !is_job).collect())
         })
     }
 

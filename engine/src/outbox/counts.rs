@@ -38,6 +38,11 @@ impl LaneCounters {
         self.messages.get()
     }
 
+    /// The messages and their bytes.
+    pub fn totals(&self) -> [u64; 2] {
+        [self.messages.get(), self.bytes.get()]
+    }
+
     pub fn stalled(&self) {
         self.stalls.set(self.stalls.get() + 1);
     }

@@ -8,8 +8,7 @@ use amlink_nic::{Outbound, ReceiveQueue, host_clock_ns};
 use amlink_profile::files::{HANDLERS_LANE, HandlerTimes, STEP_LANE};
 use hdrhistogram::Histogram;
 
-use super::{Profiler, Records, SLOW_EVENT_NS, Sampler};
-use crate::locks::lock;
+use super::{Profiler, Records};
 use crate::record::{Tag, kind};
 
 /// Further handlers are counted together.
@@ -19,6 +18,9 @@ const RECENT: usize = 64;
 /// batch with them, which counts for the batch's first handler.
 const QUICK_NS: f64 = 200.0;
 const RUNS_APART: u64 = 4096;
+/// After a short batch that was timed, about this much of the same work goes untimed, unless it is more batches than this.
+const UNTIMED_NS: u64 = 4000;
+const MOST_UNTIMED: u64 = 61;
 /// The estimate of a record's time follows about this many of the last that were timed.
 const REMEMBERED_RECORDS: f64 = 256.0;
 
@@ -87,7 +89,8 @@ struct Sort {
     /// Its kind and its handler. No record has 0.
     key: u64,
     entry: usize,
-    batches: Sampler<61>,
+    /// The batches that are still to go untimed.
+    untimed: u64,
     runs: u64,
     /// The time and the number of its timed records, with the older ones counting less.
     timed: [f64; 2],
@@ -96,12 +99,29 @@ struct Sort {
 
 /// How things stood before a batch.
 pub struct Batch {
-    sort: usize,
+    key: u64,
+    from: usize,
+    lane: u8,
     start: Option<u64>,
     taken: [u64; 2],
     delay_ns: Option<u64>,
     /// Records for other handlers may run in the same batch.
     pub may_mix: bool,
+}
+
+#[inline(always)]
+fn key_of(tag: Tag) -> u64 {
+    let has_handler = (kind::SEND..=kind::HANDLER_CALL).contains(&tag.kind());
+    u64::from(tag.kind()) + 17 * if has_handler { u64::from(tag.target()) } else { 0 }
+}
+
+impl Batch {
+    /// Whether the next record of a queue belongs to it too.
+    #[inline(always)]
+    pub fn takes(&self, tag: Tag, queue: &ReceiveQueue) -> bool {
+        self.from == queue.sender()
+            && (self.key == key_of(tag) || (self.may_mix && self.key % 17 == u64::from(tag.kind())))
+    }
 }
 
 /// The part of the profiler that is under the engine's lock.
@@ -125,7 +145,7 @@ impl StepProfiler {
     #[inline]
     pub fn begin_step(&self, lane: &Outbound) {
         if lane.has_traffic() {
-            let timeline = &mut lock(&self.profiler.records).timeline;
+            let timeline = &mut self.profiler.records().timeline;
             lane.take_traffic(|to, bytes| timeline.add_sent(to, HANDLERS_LANE, bytes));
         }
     }
@@ -137,21 +157,18 @@ impl StepProfiler {
         queue: &ReceiveQueue,
         name: impl FnOnce() -> RecordName,
     ) -> Batch {
-        let has_handler = (kind::SEND..=kind::HANDLER_CALL).contains(&tag.kind());
-        let key = u64::from(tag.kind()) + 17 * if has_handler { u64::from(tag.target()) } else { 0 };
+        let key = key_of(tag);
         let sort = &mut self.sorts[key as usize % RECENT];
         if sort.key != key {
-            *sort = Sort {
-                key,
-                entry: lock(&self.profiler.records).handlers.place_of(name()),
-                ..Sort::default()
-            };
+            *sort = Sort { key, entry: self.profiler.records().handlers.place_of(name()), ..Sort::default() };
         }
         let is_here = |&mut (from, lane, _): &mut _| (from, lane) == (queue.sender(), queue.lane() as u8);
         let sent = self.stamp.take_if(is_here).map(|(.., sent)| sent);
-        let start = (sort.batches.next() || sent.is_some() || queue.is_long()).then(host_clock_ns);
+        let start = (sort.untimed == 0 || sent.is_some() || queue.is_long()).then(host_clock_ns);
         Batch {
-            sort: key as usize % RECENT,
+            key,
+            from: queue.sender(),
+            lane: queue.lane() as u8,
             start,
             taken: queue.taken(),
             delay_ns: start.zip(sent).map(|(start, sent)| start.saturating_sub(sent)),
@@ -161,9 +178,10 @@ impl StepProfiler {
 
     #[inline]
     pub fn end_batch(&mut self, batch: Batch, queue: &ReceiveQueue, lane: &Outbound, by_coprocessor: bool) {
-        let (end, sort) = (batch.start.map(|_| host_clock_ns()), &mut self.sorts[batch.sort]);
+        let (end, sort) =
+            (batch.start.map(|_| host_clock_ns()), &mut self.sorts[batch.key as usize % RECENT]);
         let [count, bytes] = [0, 1].map(|which| queue.taken()[which] - batch.taken[which]);
-        let Records { timeline, handlers, .. } = &mut *lock(&self.profiler.records);
+        let Records { timeline, handlers, .. } = &mut *self.profiler.records();
         let entry = &mut handlers.entries[sort.entry];
         let time = match batch.start.zip(end).map(|(start, end)| timeline.between(start, end)) {
             Some(time) if count > 0 => {
@@ -176,13 +194,17 @@ impl StepProfiler {
             }
             _ => (sort.each_ns * count as f64) as u64,
         };
-        if time >= SLOW_EVENT_NS / 2 {
-            sort.batches.restart();
-        }
+        sort.untimed = match end {
+            _ if sort.runs < MOST_UNTIMED => 0,
+            Some(_) => (UNTIMED_NS / time.max(1)).min(MOST_UNTIMED),
+            None if time > UNTIMED_NS => 0,
+            None => sort.untimed - 1,
+        };
         sort.runs += count;
         entry.runs[usize::from(by_coprocessor)] += count;
         entry.total_ns += time;
-        let (from, in_lane) = (queue.sender(), queue.lane() as u8);
+        timeline.coprocessor_ns += if by_coprocessor { time } else { 0 };
+        let (from, in_lane) = (batch.from, batch.lane);
         let Some(received) = handlers.received.get_mut(from) else { return };
         *received = [received[0] + count, received[1] + bytes];
         timeline.add_handled(
@@ -198,12 +220,13 @@ impl StepProfiler {
     #[cold]
     pub fn end_own_work(&self, start: u64, lane: &Outbound, by_coprocessor: bool) {
         let (end, rank, mut sent) = (host_clock_ns(), self.profiler.rank, 0);
-        let timeline = &mut lock(&self.profiler.records).timeline;
+        let timeline = &mut self.profiler.records().timeline;
         lane.take_traffic(|to, bytes| {
             timeline.add_caused(rank, STEP_LANE, to, bytes);
             sent += bytes;
         });
         let counts = [0, sent.max(1), timeline.between(start, end)];
+        timeline.coprocessor_ns += if by_coprocessor { counts[2] } else { 0 };
         timeline.add_handled(rank, STEP_LANE, counts, self.profiler.delays_program(by_coprocessor));
     }
 }
@@ -212,6 +235,6 @@ impl Profiler {
     /// Whether a step that runs now is a poll's. What a co-processor takes from the program shows in the thread's run delay.
     #[inline]
     fn delays_program(&self, by_coprocessor: bool) -> bool {
-        !by_coprocessor && !self.is_waiting.load(Relaxed)
+        !by_coprocessor && !self.events.is_waiting.load(Relaxed)
     }
 }

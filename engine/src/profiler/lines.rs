@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
 use amlink_nic::MAX_ENDPOINTS;
 use amlink_profile::files::{CodeAddress, SourceLine};
 use amlink_profile::sources::{LIBRARY, is_library_source};
 
-use super::{SLOW_EVENT_NS, add};
+use super::add;
 use crate::locks::lock;
 
 /// Where in the program a call was made.
@@ -23,6 +23,8 @@ pub static LOCATE: OnceLock<fn(usize) -> Option<CodeAddress>> = OnceLock::new();
 /// Further source lines are counted together, in the last.
 const MAX_LINES: usize = 4096;
 const RECENT: usize = 64;
+/// The first waits of each line are all timed.
+const TIMED_WAITS: u64 = 16;
 
 /// A number of things, and their total size.
 #[derive(Default)]
@@ -46,8 +48,9 @@ struct LineCounts {
     /// The remote ones, and the local ones.
     operations: [Pair; 2],
     waits: Pair,
-    /// The last short wait that was timed: of those that ended at once, and of the others.
-    typical_ns: [AtomicU64; 2],
+    /// The moving average of the short waits that were timed: of those that ended at once, and of the others.
+    typical_ns: [AtomicU32; 2],
+    is_ours: AtomicBool,
 }
 
 /// Direct accesses of one line, owner and size, which are cheaper to count together and add up later.
@@ -144,14 +147,27 @@ impl Lines {
             by_address.insert(address, named.len());
             let others = || SourceLine { place: "(other lines)".into(), ..SourceLine::default() };
             named.push(if named.len() < MAX_LINES - 1 { name(at, address) } else { others() });
+            self.counts[named.len() - 1].is_ours.store(named[named.len() - 1].place == LIBRARY, Relaxed);
         }
         by_address.get(&address).copied().unwrap_or(MAX_LINES - 1)
     }
 
-    /// Counts an operation that goes by a record, or through a collective's shared memory.
+    /// Counts an operation that goes by a record, or through a collective's shared memory. Returns its line.
     #[inline(always)]
-    pub fn count_sent(&self, at: CallSite, to: usize, bytes: usize) {
-        self.counts[self.line(at)].operations[usize::from(to == self.rank)].add([1, bytes as u64]);
+    pub fn count_sent(&self, at: CallSite, to: usize, bytes: usize) -> usize {
+        let line = self.line(at);
+        self.add_sent(line, to == self.rank, [1, bytes as u64]);
+        line
+    }
+
+    #[inline(always)]
+    pub(super) fn add_sent(&self, line: usize, is_local: bool, counts: [u64; 2]) {
+        self.counts[line].operations[usize::from(is_local)].add(counts);
+    }
+
+    #[inline(always)]
+    pub(super) fn operations(&self, line: usize) -> u64 {
+        self.counts[line].operations.iter().map(|pair| pair.get()[0]).sum()
     }
 
     /// Counts a direct access to a rank that exists.
@@ -182,15 +198,36 @@ impl Lines {
             + self.streaks.iter().map(|streak| streak.count.load(Relaxed)).sum::<u64>()
     }
 
-    /// Counts a wait, and returns its time. Unless that was `measured`, it is that of the last short wait like it.
+    /// A call that is passed as a function, as in `map(Pending::wait)`, has only the library's line. Such a wait counts at the line
+    /// of the last `sender`.
     #[inline]
-    pub(super) fn count_wait(&self, line: usize, has_waited: bool, measured: Option<u64>) -> u64 {
+    pub(super) fn line_of_wait(&self, at: CallSite, sender: Option<usize>) -> usize {
+        let line = self.line(at);
+        sender.filter(|_| self.counts[line].is_ours.load(Relaxed)).unwrap_or(line)
+    }
+
+    #[inline]
+    pub(super) fn is_new(&self, line: usize) -> bool {
+        self.counts[line].waits.0[0].load(Relaxed) < TIMED_WAITS
+    }
+
+    /// Counts a wait, and returns its time. Unless that was `measured`, it is the typical time of a short wait like it.
+    #[inline]
+    pub(super) fn count_wait(
+        &self,
+        line: usize,
+        has_waited: bool,
+        measured: Option<u64>,
+        is_long: bool,
+    ) -> u64 {
         let LineCounts { waits, typical_ns, .. } = &self.counts[line];
-        let typical = &typical_ns[usize::from(has_waited)];
-        measured.filter(|&time| time < SLOW_EVENT_NS).inspect(|&time| typical.store(time, Relaxed));
-        let time = measured.unwrap_or(typical.load(Relaxed));
-        waits.add([1, time]);
-        time
+        let (typical_ns, typical) =
+            (&typical_ns[usize::from(has_waited)], typical_ns[usize::from(has_waited)].load(Relaxed).into());
+        if let Some(time) = measured.filter(|_| !is_long).map(|time| time.min(2 * super::LONG_WAIT_NS)) {
+            typical_ns.store(if typical == 0 { time } else { (7 * typical + time) / 8 } as u32, Relaxed);
+        }
+        waits.add([1, measured.unwrap_or(typical)]);
+        measured.unwrap_or(typical)
     }
 
     pub(super) fn count_waiting(&self, line: usize, time: u64) {

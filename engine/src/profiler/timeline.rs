@@ -1,14 +1,17 @@
 //! Cutting a rank's run into the intervals of its trace. It reads no clock of its own.
 //!
-//! A *segment* runs from one reading of the clock to the next. One that is at least as long as the *grain* becomes an interval by
+//! A *segment* runs from one mark to the next. One that is at least as long as the *grain* becomes an interval by
 //! itself, and shorter ones are added up. The grain doubles as the trace grows, so a trace covers a run of any length.
 
 use std::borrow::Cow;
 
-use amlink_profile::files::{HANDLERS_LANE, Handled, Interval, LANES, Need, RegionTimes, STEP_LANE};
-use rustc_hash::FxHashMap;
+use amlink_profile::files::{HANDLERS_LANE, Interval, LANES, RegionTimes, STEP_LANE};
+
+use super::tally::{Count, Stream, Tally, split, stream};
 
 const FIRST_GRAIN_NS: u64 = 1 << 16;
+/// Short segments are added up for about this many grains.
+const GRAINS: u64 = 4;
 const INTERVALS_PER_GRAIN: u64 = 10_000;
 /// A region that is entered more often than this no longer ends an interval each time.
 const EXACT_ENTRIES: u64 = 1000;
@@ -52,84 +55,10 @@ pub(super) struct Costs {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counted {
     pub operations: u64,
+    pub in_bursts: u64,
     pub polls: u64,
-}
-
-/// A sender times the number of lanes, plus the lane.
-type Stream = u32;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-enum Key {
-    /// The bytes that the program sent; here the stream has the receiver.
-    Sent(Stream),
-    /// Records, bytes, time and batches.
-    Handled(Stream),
-    /// The bytes that those records made this rank send to another.
-    Caused(Stream, u32),
-    /// Rounds and bytes.
-    Need(Stream),
-    Barriers(u32),
-}
-
-/// What has happened in a segment, or in several.
-#[derive(Default)]
-struct Tally {
-    /// Its lists stay empty until the interval ends.
-    interval: Interval,
-    longest_wait_ns: u64,
-    counts: FxHashMap<Key, [u64; 4]>,
-}
-
-impl Tally {
-    #[inline]
-    fn add(&mut self, key: Key, more: [u64; 4]) {
-        self.counts.entry(key).or_default().iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
-    }
-
-    /// Empties a `later` tally into this one.
-    fn absorb(&mut self, later: &mut Self) {
-        later.counts.drain().for_each(|(key, more)| self.add(key, more));
-        let (sum, more) = (&mut self.interval, std::mem::take(&mut later.interval));
-        sum.after = if more.operations > 0 { more.after } else { sum.after + more.computed };
-        sum.computed += more.computed;
-        sum.waited += more.waited;
-        sum.unexplained += more.unexplained;
-        sum.operations += more.operations;
-        sum.polls += more.polls;
-        sum.waits += more.waits;
-        sum.rounds += more.rounds;
-        let longest = std::mem::take(&mut later.longest_wait_ns);
-        if !more.what.is_empty() && longest >= self.longest_wait_ns {
-            (self.longest_wait_ns, sum.line, sum.what) = (longest, more.line, more.what);
-        }
-    }
-
-    fn take(&mut self) -> Interval {
-        let mut counts = Vec::from_iter(self.counts.drain());
-        counts.sort_unstable_by_key(|&(key, _)| key);
-        let mut interval = std::mem::take(self).interval;
-        let split =
-            |stream: Stream| (stream as usize / usize::from(LANES), (stream % u32::from(LANES)) as u8);
-        for (key, [first, bytes, time, batches]) in counts {
-            match key {
-                Key::Sent(stream) => interval.sent.push((split(stream).0, split(stream).1, bytes)),
-                Key::Handled(stream) => {
-                    let ((from, lane), sent) = (split(stream), Vec::new());
-                    interval.handled.push(Handled { from, lane, records: first, batches, bytes, time, sent });
-                }
-                Key::Caused(stream, to) => {
-                    let cause = interval.handled.partition_point(|one| (one.from, one.lane) < split(stream));
-                    interval.handled[cause].sent.push((to as usize, bytes));
-                }
-                Key::Need(stream) => {
-                    let (from, lane) = split(stream);
-                    interval.needs.push(Need { from, lane, rounds: first, bytes });
-                }
-                Key::Barriers(team) => interval.barriers.push((team as usize, first)),
-            }
-        }
-        interval
-    }
+    /// When the last operation that was timed was sent.
+    pub operation_ns: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -156,9 +85,10 @@ pub struct Timeline {
     /// In this segment: the time that handlers took from the program's, and the batches and waits that were recorded.
     handlers_ns: u64,
     recorded: u64,
-    /// The counts at the last boundary, and whether that was an operation.
+    /// The time of the co-processor's batches since an interval last ended.
+    pub(super) coprocessor_ns: u64,
+    /// The counts at the last mark.
     counted: Counted,
-    began_with_operation: bool,
     /// The thread's run delay and its direct accesses, at the end of the last interval.
     outside: (u64, u64),
     /// The number of rounds so far, and that of operations when the last began.
@@ -176,11 +106,6 @@ pub struct Timeline {
     count: u64,
 }
 
-#[inline]
-fn stream(rank: usize, lane: u8) -> Stream {
-    rank as u32 * u32::from(LANES) + u32::from(lane)
-}
-
 impl Timeline {
     pub(super) fn new(rank: usize, ranks: usize, origin: u64, run_delay_ns: u64, costs: Costs) -> Self {
         let (earlier, segment, counted, listed, regions, teams, intervals) = Default::default();
@@ -196,8 +121,8 @@ impl Timeline {
             segment,
             handlers_ns: 0,
             recorded: 0,
+            coprocessor_ns: 0,
             counted,
-            began_with_operation: false,
             outside: (run_delay_ns, 0),
             round: 1,
             round_operations: 0,
@@ -216,10 +141,10 @@ impl Timeline {
         (end - start).saturating_sub(self.costs.clock_ns as u64)
     }
 
-    /// The time of a wait whose start has been marked, without that marking.
+    /// The time of a wait whose start has been marked.
     pub(super) fn time_wait(&mut self, start: u64, end: u64) -> u64 {
         self.wait_ended = end;
-        end.saturating_sub(start.max(self.marked) + self.costs.mark_ns as u64)
+        end.saturating_sub(start.max(self.marked) + self.costs.clock_ns as u64)
     }
 
     /// The number of the team with these members.
@@ -230,7 +155,7 @@ impl Timeline {
 
     #[inline]
     pub fn add_sent(&mut self, to: usize, lane: u8, bytes: u64) {
-        self.segment.add(Key::Sent(stream(to, lane)), [0, bytes, 0, 0]);
+        self.segment.add(Count::Sent, stream(to, lane), 0, [bytes]);
     }
 
     /// Counts a batch of records. Its time `delays_program` if it was taken from the program's own.
@@ -242,7 +167,7 @@ impl Timeline {
         if !std::mem::replace(&mut arrivals.is_listed, true) {
             self.listed.push(stream);
         }
-        self.segment.add(Key::Handled(stream), [counts[0], counts[1], counts[2], 1]);
+        self.segment.add(Count::Handled, stream, 0, [counts[1], counts[0], counts[2], 1]);
         if delays_program {
             (self.handlers_ns, self.recorded) = (self.handlers_ns + counts[2], self.recorded + 1);
         }
@@ -251,7 +176,7 @@ impl Timeline {
     /// Counts what a batch has sent. [`Self::add_handled`] must count that batch under the same holding of the lock.
     #[inline]
     pub(super) fn add_caused(&mut self, from: usize, lane: u8, to: usize, bytes: u64) {
-        self.segment.add(Key::Caused(stream(from, lane), to as u32), [0, bytes, 0, 0]);
+        self.segment.add(Count::Caused, stream(from, lane), to, [bytes]);
     }
 
     /// Makes the current round depend on all that has come in a stream. False if nothing has since the last such claim.
@@ -261,7 +186,7 @@ impl Timeline {
             return false;
         };
         let is_new = std::mem::replace(&mut arrivals.round, self.round) != self.round;
-        self.segment.add(Key::Need(stream), [is_new.into(), std::mem::take(&mut arrivals.unclaimed), 0, 0]);
+        self.segment.add(Count::Need, stream, 0, [std::mem::take(&mut arrivals.unclaimed), is_new.into()]);
         true
     }
 
@@ -269,7 +194,7 @@ impl Timeline {
     fn claim_all(&mut self, wanted: impl Fn(usize, u8) -> bool) -> bool {
         let (mut listed, mut has_claimed) = (std::mem::take(&mut self.listed), false);
         listed.retain(|&stream| {
-            let is_wanted = wanted(stream as usize / usize::from(LANES), (stream % u32::from(LANES)) as u8);
+            let is_wanted = wanted(split(stream).0, split(stream).1);
             has_claimed |= is_wanted && self.claim(stream);
             self.arrivals[stream as usize].is_listed = !is_wanted;
             !is_wanted
@@ -311,7 +236,7 @@ impl Timeline {
         (interval.waits, self.recorded) = (interval.waits + 1, self.recorded + 1);
         match awaits {
             Awaits::Room => return interval.polls += 1,
-            Awaits::Barrier(team) => return self.segment.add(Key::Barriers(team), [1, 0, 0, 0]),
+            Awaits::Barrier(team) => return self.segment.add(Count::Barriers, team, 0, [1]),
             _ if std::mem::replace(&mut self.round_operations, operations) == operations => {}
             _ => (self.round, interval.rounds) = (self.round + 1, interval.rounds + 1),
         }
@@ -328,61 +253,98 @@ impl Timeline {
         self.segment.interval.unexplained += if is_explained { 0 } else { time };
     }
 
-    /// Ends a segment, and returns the mean time between its events. `outside` gives the thread's run delay and its direct
-    /// accesses so far. It and the `clock` are used only if an interval ends.
+    /// Ends a segment, and returns the start of the next. `last_call` has the time of the last poll or wait, and the count of
+    /// operations then. `outside` gives the thread's run delay and its direct accesses so far; it and the `clock` are used only
+    /// if an interval ends.
     pub(super) fn mark(
         &mut self,
         now: u64,
         boundary: Boundary,
-        mut counted: Counted,
+        counted: Counted,
+        [called, operations]: [u64; 2],
         outside: impl FnOnce() -> (u64, u64),
         clock: impl FnOnce() -> u64,
     ) -> u64 {
         let now = if boundary == Boundary::WaitEnds { self.wait_ended } else { now }.max(self.marked);
-        let (span, grain) = (now - self.marked, self.grain());
-        counted.operations -= u64::from(boundary == Boundary::Operation);
-        let (segment, before) = (&mut self.segment.interval, std::mem::replace(&mut self.counted, counted));
-        segment.operations = counted.operations - before.operations;
-        segment.polls += counted.polls - before.polls;
-        let events = (segment.operations + segment.polls + segment.waits).max(1);
-        let own = self.costs.mark_ns
-            + self.costs.count_ns * (segment.operations + segment.polls) as f64
-            + self.costs.record_ns * std::mem::take(&mut self.recorded) as f64;
-        self.overhead_ns += own;
-        let taken = segment.waited + std::mem::take(&mut self.handlers_ns) + own as u64;
-        if boundary != Boundary::WaitEnds {
-            segment.computed = span.saturating_sub(taken);
+        let grain = self.grain();
+        // A long gap after some short calls is a segment of its own. The sends are divided as the operations were.
+        if boundary != Boundary::WaitEnds && called > self.marked && now.saturating_sub(called) >= grain {
+            let all = counted.operations - self.counted.operations;
+            let later = self
+                .segment
+                .split_off_sent(counted.operations.saturating_sub(operations) as f64 / all.max(1) as f64);
+            let (operations, polls) = (
+                operations.min(counted.operations),
+                counted.polls.saturating_sub((boundary == Boundary::Poll).into()),
+            );
+            // The last poll's handlers ran after its time was read.
+            let later_ns = self.handlers_ns.saturating_sub(called - self.marked);
+            self.end_segment(
+                called,
+                Boundary::Poll,
+                Counted { operations, polls, operation_ns: 0, ..counted },
+            );
+            self.earlier.absorb(&mut self.segment);
+            (self.segment, self.marked, self.handlers_ns) = (later, called, later_ns);
         }
-        let began_with_operation =
-            std::mem::replace(&mut self.began_with_operation, boundary == Boundary::Operation);
-        segment.after = if began_with_operation && segment.operations == 1 { segment.computed } else { 0 };
+        self.end_segment(now, boundary, counted);
         // Ranks that leave barriers together then end their intervals at the same ones.
         let is_due = match boundary {
-            Boundary::WaitEnds => now / grain != self.start / grain,
+            Boundary::WaitEnds => now / (GRAINS * grain) != self.start / (GRAINS * grain),
             Boundary::Forced => true,
-            _ => now - self.start >= 2 * grain,
+            _ => now - self.start >= 2 * GRAINS * grain,
         };
-        if span < grain && !is_due {
+        let is_long = now - self.marked >= grain;
+        if !is_long && !is_due {
             self.earlier.absorb(&mut self.segment);
             self.marked = now;
-            return span / events;
+            return now;
         }
         let (outside, mut waited) = (outside(), 0);
-        if span >= grain && self.marked > self.start {
+        if is_long && self.marked > self.start {
             waited = self.end_interval(self.marked).waited;
         }
         self.earlier.absorb(&mut self.segment);
         let (run_delay, accesses) = (outside.0.saturating_sub(self.outside.0), outside.1 - self.outside.1);
         let (yields, counting) = (self.yields_in_waits, self.costs.count_ns * accesses as f64);
+        let coprocessor_ns = std::mem::take(&mut self.coprocessor_ns);
         let interval = self.end_interval(now);
         let delayed = run_delay.saturating_sub(if yields { waited + interval.waited } else { 0 });
         interval.computed = interval.computed.saturating_sub(delayed + counting as u64);
         interval.after = interval.after.min(interval.computed);
+        // A batch's time may include a turn of another rank's on the core.
+        let had_core =
+            (interval.end - interval.start + coprocessor_ns).saturating_sub(run_delay + interval.computed);
+        let handlers_ns: u64 = interval.handled.iter().map(|handled| handled.time).sum();
+        for handled in interval.handled.iter_mut().filter(|_| yields && handlers_ns > had_core) {
+            handled.time = (handled.time as f64 * had_core as f64 / handlers_ns as f64) as u64;
+        }
         // All this was the profiler's own work, and belongs to no segment.
         (self.outside, self.marked) = (outside, clock().max(now));
         self.overhead_ns += counting + (self.marked - now) as f64;
         self.start = self.marked;
-        span / events
+        self.marked
+    }
+
+    /// Works out how much of the segment was the program's own time.
+    fn end_segment(&mut self, now: u64, boundary: Boundary, counted: Counted) {
+        let (segment, before) = (&mut self.segment.interval, std::mem::replace(&mut self.counted, counted));
+        let (Costs { clock_ns, count_ns, record_ns, mark_ns }, polls) =
+            (self.costs, counted.polls - before.polls);
+        (segment.operations, segment.polls) =
+            (counted.operations.saturating_sub(before.operations), segment.polls + polls);
+        let own = mark_ns
+            + count_ns * segment.operations.saturating_sub(counted.in_bursts - before.in_bursts) as f64
+            + clock_ns * (polls + segment.waits) as f64
+            + record_ns * std::mem::take(&mut self.recorded) as f64;
+        self.overhead_ns += own;
+        let taken = segment.waited + std::mem::take(&mut self.handlers_ns) + own as u64;
+        if boundary != Boundary::WaitEnds {
+            segment.computed = (now - self.marked).saturating_sub(taken);
+        }
+        if counted.operation_ns > 0 {
+            segment.after = now.saturating_sub(counted.operation_ns).min(segment.computed);
+        }
     }
 
     fn end_interval(&mut self, end: u64) -> &mut Interval {

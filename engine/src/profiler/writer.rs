@@ -14,7 +14,6 @@ use amlink_profile::files::{FORMAT, Run, Summary, summary_path, trace_path};
 
 use super::{Profiler, Records};
 use crate::error::{system_error, warn};
-use crate::locks::lock;
 use crate::{Error, Offload, Result};
 
 const PERIOD: Duration = Duration::from_millis(250);
@@ -36,7 +35,7 @@ fn give_up(rank: usize, folder: &Path, error: &io::Error) {
 impl Profiler {
     fn write(&self, folder: &Path, offload: Offload, trace: &mut BufWriter<File>) -> io::Result<()> {
         let (intervals, summary) = {
-            let Records { timeline, handlers, run, finished } = &mut *lock(&self.records);
+            let Records { timeline, handlers, run, finished } = &mut *self.records();
             let (now, teams) = (host_clock_ns(), timeline.teams.clone());
             let (regions, overhead_ns) =
                 (timeline.regions([now, self.waited_ns()]), timeline.overhead_ns as u64);

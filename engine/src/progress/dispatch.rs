@@ -39,12 +39,15 @@ impl DispatchState {
         assembly: &mut Assembly,
     ) -> Result<bool> {
         let (start, lane) = (queue.position(), queue.lane());
-        let (always, mut is_mixed) = (lane == Lane::Handlers, false);
+        let (always, mut is_mixed, mut ends_long, mut batch) =
+            (lane == Lane::Handlers, false, false, None::<Batch>);
         while (always || !outbox.is_congested()) && queue.position().wrapping_sub(start) < SHARE_BYTES {
             let Some(tag) = queue.peek().map(Tag) else { break };
             let (sender, long, sent, mut outcome) =
                 (queue.sender(), queue.is_long(), outbox.counters.messages(), Ok(()));
-            let batch = if self.profiler.is_some() { self.begin_batch(tag, queue, outbox) } else { None };
+            if self.profiler.is_some() && !batch.as_ref().is_some_and(|batch| batch.takes(tag, queue)) {
+                self.next_batch(&mut batch, Some(tag), queue, outbox);
+            }
             match tag.kind() {
                 kind::STAMP => self.take_stamp(queue),
                 kind::CONGESTION => {
@@ -96,14 +99,15 @@ impl DispatchState {
             if outbox.is_congested() && always && outbox.counters.messages() != sent {
                 outbox.note_feeder(sender);
             }
-            if let Some(batch) = batch {
-                self.end_batch(batch, queue, outbox);
-            }
             if long || outbox.status().has_failed() {
-                return Ok(long);
+                ends_long = long;
+                break;
             }
         }
-        Ok(false)
+        if batch.is_some() {
+            self.next_batch(&mut batch, None, queue, outbox);
+        }
+        Ok(ends_long)
     }
 
     #[inline]
@@ -141,20 +145,26 @@ impl DispatchState {
         self.profiler.iter_mut().for_each(|profiler| profiler.note_stamp(queue, sent));
     }
 
+    /// Ends the profiler's batch if one is open, and begins one for the record with this tag.
     #[inline(never)]
-    fn begin_batch(&mut self, tag: Tag, queue: &ReceiveQueue, outbox: &mut Outbox) -> Option<Batch> {
+    fn next_batch(
+        &mut self,
+        batch: &mut Option<Batch>,
+        tag: Option<Tag>,
+        queue: &ReceiveQueue,
+        outbox: &mut Outbox,
+    ) {
+        let Some(profiler) = &mut self.profiler else { return };
+        if let Some(batch) = batch.take() {
+            profiler.end_batch(batch, queue, outbox.outbound(), self.by_coprocessor);
+        }
+        let Some(tag) = tag.filter(|&tag| tag != Tag::STAMP) else { return };
         let name = || match (tag.kind(), self.protocols.of_kind(tag.kind(), outbox, &mut self.state)) {
             (_, Ok((protocol, _))) => protocol.record_name(tag),
             (kind::REPLY, _) => (None, "(replies)"),
             (kind::FRAGMENT, _) => (None, "(pieces of long messages, and their handlers)"),
             _ => (None, "(news of congestion)"),
         };
-        Some(self.profiler.as_mut().filter(|_| tag != Tag::STAMP)?.begin_batch(tag, queue, name))
-    }
-
-    #[inline(never)]
-    fn end_batch(&mut self, batch: Batch, queue: &ReceiveQueue, outbox: &Outbox) {
-        let profiler = self.profiler.as_mut().expect("it began the batch");
-        profiler.end_batch(batch, queue, outbox.outbound(), self.by_coprocessor);
+        *batch = Some(profiler.begin_batch(tag, queue, name));
     }
 }

@@ -7,9 +7,9 @@ use super::lane::Lane;
 use super::shared::SharedState;
 use super::step::InHandler;
 use super::worker::Worker;
-use crate::locks::{lock, try_lock};
+use crate::locks::try_lock;
 use crate::profiler::{Boundary, CallSite, Profiler};
-use crate::record::Tag;
+use crate::record::{Payload, Tag};
 
 impl SharedState {
     /// Ends a segment of the timeline, with all that the program has sent in it. `lane` is the program's. If the engine is taken,
@@ -32,34 +32,72 @@ impl SharedState {
     /// Counts a poll by the rank's own thread, before its step.
     #[inline(always)]
     pub(super) fn note_poll(&self, lane: &Lane) {
-        if let Some(profiler) = self.profiler.as_deref().filter(|profiler| profiler.polls.next()) {
-            self.mark(profiler, lane, host_clock_ns(), Boundary::Poll);
+        if let Some(profiler) = &self.profiler {
+            self.count_poll(profiler, lane);
         }
+    }
+
+    #[inline(never)]
+    fn count_poll(&self, profiler: &Profiler, lane: &Lane) {
+        profiler.count_poll(|now| self.mark(profiler, lane, now, Boundary::Poll));
     }
 }
 
 impl Worker {
-    /// Tells the profiler, if there is one, of a record that the program is about to send in its own lane.
+    /// Sends a message of the program's under the profiler, if there is room. Otherwise it has only been counted.
     #[inline(always)]
-    pub fn note(&self, at: CallSite, to: usize, bytes: usize) {
-        if let Some(profiler) = &self.shared.profiler {
-            profiler.lines.count_sent(at, to, bytes);
-            profiler.operations.next().then(|| self.time_operation(profiler, Some(to), PROGRAM_LANE));
+    pub(super) fn push_counted(
+        &self,
+        profiler: &Profiler,
+        at: CallSite,
+        to: usize,
+        tag: Tag,
+        payload: Payload<'_>,
+    ) -> bool {
+        let line = self.note(profiler, at, to, payload.len());
+        let is_pushed = self.key.get() != 0 && self.lane.push(to, tag, payload);
+        if is_pushed && self.burst.sample(profiler, line, to, payload.len()) {
+            self.burst.begin(self.lane.counters.totals());
+            self.key.set(self.shared.job.key);
         }
+        is_pushed
     }
 
-    /// [`Self::note`], kept out of the code of every access.
+    /// Makes the program's sends take the slow path again, if the profiler has been letting them pass.
+    #[inline(always)]
+    pub(super) fn end_burst(&self) {
+        #[cold]
+        fn slowly(worker: &Worker) {
+            worker
+                .shared
+                .profiler
+                .iter()
+                .for_each(|profiler| worker.burst.end(profiler, worker.lane.counters.totals()));
+            worker.key.set(worker.shared.job.unborrowed_key());
+        }
+        self.burst.is_on().then(|| slowly(self));
+    }
+
+    #[inline(always)]
+    fn note(&self, profiler: &Profiler, at: CallSite, to: usize, bytes: usize) -> usize {
+        self.end_burst();
+        let line = profiler.lines.count_sent(at, to, bytes);
+        profiler.count_operation().then(|| self.time_operation(profiler, Some(at), Some(to), PROGRAM_LANE));
+        line
+    }
+
+    /// Tells the profiler, if there is one, of an access that is about to be sent in the program's lane.
     #[inline(never)]
     pub(crate) fn note_access(&self, at: CallSite, to: usize, bytes: usize) {
-        self.note(at, to, bytes);
+        self.shared.profiler.as_deref().map(|profiler| self.note(profiler, at, to, bytes));
     }
 
     /// The same for a message that a protocol is about to send, or for a collective. Its line is counted by [`Self::note_line`].
     #[inline(always)]
     pub fn note_protocol(&self, to: Option<usize>) {
-        if let Some(profiler) = self.shared.profiler.as_deref().filter(|profiler| profiler.operations.next())
+        if let Some(profiler) = self.shared.profiler.as_deref().filter(|profiler| profiler.count_operation())
         {
-            self.time_operation(profiler, to, HANDLERS_LANE);
+            self.time_operation(profiler, None, to, HANDLERS_LANE);
         }
     }
 
@@ -68,16 +106,24 @@ impl Worker {
     pub fn note_line(&self, at: CallSite, to: usize, bytes: usize, is_direct: bool) {
         match &self.shared.profiler {
             Some(profiler) if is_direct => profiler.lines.count_direct(at, to, bytes),
-            Some(profiler) => profiler.lines.count_sent(at, to, bytes),
+            Some(profiler) => _ = profiler.lines.count_sent(at, to, bytes),
             None => {}
         }
     }
 
-    /// Reads the clock, and sends the time ahead of the record if its receiver has the same clock.
     #[cold]
     #[inline(never)]
-    fn time_operation(&self, profiler: &Profiler, to: Option<usize>, lane: u8) {
-        self.shared.mark(profiler, &self.lane, host_clock_ns(), Boundary::Operation);
+    fn time_operation(&self, profiler: &Profiler, at: Option<CallSite>, to: Option<usize>, lane: u8) {
+        let now = host_clock_ns();
+        if profiler.time_operation(at, now) {
+            self.shared.mark(profiler, &self.lane, now, Boundary::Operation);
+            self.send_stamp(to, lane);
+        }
+        profiler.end_timed_operation(now);
+    }
+
+    /// Sends the time ahead of a record, if its receiver has the same clock.
+    fn send_stamp(&self, to: Option<usize>, lane: u8) {
         let is_near = |to: &usize| self.shared.job.neighbours.ranks.binary_search(to).is_ok();
         let Some(to) = to.filter(|to| is_near(to) && !InHandler::now()) else { return };
         let engine = (lane == HANDLERS_LANE).then(|| self.engine());
@@ -92,9 +138,10 @@ impl Worker {
     /// Tells the profiler, if there is one, that a region begins or ends.
     pub fn note_region(&self, region: usize, name: &str) {
         let Some(profiler) = &self.shared.profiler else { return };
-        let (now, is_exact) = (host_clock_ns(), lock(&profiler.records).timeline.is_region_exact(region));
+        self.end_burst();
+        let (now, is_exact) = (host_clock_ns(), profiler.records().timeline.is_region_exact(region));
         is_exact.then(|| self.shared.mark(profiler, &self.lane, now, Boundary::Forced));
-        lock(&profiler.records).timeline.toggle_region(region, name, [now, profiler.waited_ns()]);
+        profiler.records().timeline.toggle_region(region, name, [now, profiler.waited_ns()]);
     }
 
     /// Ends an interval of the trace, once the job has started or once it is quiet.

@@ -266,7 +266,7 @@ impl<'h> Waiter<'h> {
                 shared.health.check_for_dead_ranks();
             }
             if self.profiled.is_some() && self.hold.steps.is_multiple_of(profiled::STEPS_PER_LOOK) {
-                self.profile_progress();
+                self.profile_progress(false);
             }
             if self.hold.steps > CLOSE_STEPS.into()
                 && self.hold.engine.as_ref().is_some_and(|engine| engine.is_close_behind())
@@ -302,7 +302,9 @@ impl<'h> Waiter<'h> {
     #[inline(never)]
     fn idle(&mut self, advice: Advice) {
         let missed = std::mem::take(&mut self.hold.missed);
-        self.profile_progress();
+        if self.profiled.is_some() {
+            self.profile_progress(advice != Advice::Spin);
+        }
         if self.idler.idle_for() >= BLOCKED_AFTER || advice == Advice::Sleep {
             let was_blocked = std::mem::replace(&mut self.is_blocked, true);
             if let Some(peer) = self.wait.peer.filter(|&peer| !was_blocked && self.shared.job.is_near(peer)) {

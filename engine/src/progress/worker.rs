@@ -21,7 +21,7 @@ use crate::locks::lock;
 use crate::outbox::Outbox;
 use crate::outbox::counts::Counts;
 use crate::profiler::handlers::StepProfiler;
-use crate::profiler::{Awaits, Profiler};
+use crate::profiler::{Awaits, Burst, Profiler};
 use crate::protocol::{Protocol, ProtocolContext, ProtocolState};
 use crate::record::MAX_HANDLERS;
 use crate::{Error, ErrorKind, Result};
@@ -33,13 +33,14 @@ const POLLS_PER_CHECK: u8 = 16;
 pub struct Worker {
     pub lane: Lane,
     /// The job context's key. It is zero while state is borrowed, which turns every fast path away. Under the profiler it is
-    /// one more than that key, which turns away the program's own sends.
+    /// one more than that key, which turns away the program's own sends, except in a [`Burst`].
     pub(crate) key: Cell<u32>,
     pub id: usize,
     pub ranks: usize,
     pub shared: Arc<SharedState>,
     /// The handlers' lane, while state is borrowed.
     lent_outbox: RefCell<Option<Box<Outbox>>>,
+    pub(super) burst: Burst,
     pub(super) tickets: RefCell<Tickets>,
     polls: Cell<u8>,
     /// The blocking accesses so far, of which each 256th polls.
@@ -113,6 +114,7 @@ impl Worker {
             ranks,
             shared,
             lent_outbox,
+            burst: Burst::default(),
             tickets,
             polls,
             accesses,
@@ -157,6 +159,7 @@ impl Worker {
     #[inline]
     pub fn poll(&self, what: &str) -> Result<bool> {
         self.may_wait(what)?;
+        self.end_burst();
         self.polls.set(self.polls.get().wrapping_add(1));
         if self.polls.get().is_multiple_of(POLLS_PER_CHECK) {
             self.shared.health.check_for_dead_ranks();
@@ -199,6 +202,7 @@ impl Worker {
     /// Waits until `ready` gives a value, or the job fails. The caller has checked that it may wait.
     #[inline]
     pub fn wait<T>(&self, wait: Wait, ready: impl FnMut(&mut Waiter<'_>) -> Result<Option<T>>) -> Result<T> {
+        self.end_burst();
         self.shared.wait(&self.lane, wait, ready)
     }
 
@@ -277,6 +281,7 @@ impl Worker {
 
     #[inline]
     pub(crate) fn borrow<'a>(&'a self, home: Option<&'a mut Option<Box<Outbox>>>) -> Borrow<'a> {
+        self.end_burst();
         Borrow { worker: self, key: self.key.replace(0), home, _marked: InHandler::enter() }
     }
 
@@ -298,6 +303,7 @@ impl Worker {
     /// What the rank has sent. With `reset`, it then counts from zero.
     pub fn counts(&self, reset: bool) -> Result<Counts> {
         self.may_wait("reading the counts")?;
+        self.end_burst();
         let mut counts = Counts::default();
         self.lane.counters.report(&mut counts, reset);
         self.engine().outbox().counters.report(&mut counts, reset);

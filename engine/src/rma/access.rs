@@ -54,8 +54,9 @@ impl<'r> Rma<'r> {
     #[inline(always)]
     #[track_caller]
     fn is_direct(self, owner: usize, bytes: usize, is_counted: bool) -> bool {
+        // In this order, no branch depends on the owner while all ranks share a node.
         let is_direct =
-            owner == self.worker.id || (self.memory.is_node_direct && self.memory.node.has(owner));
+            (self.memory.is_node_direct && self.memory.node.has(owner)) || owner == self.worker.id;
         match &self.worker.shared.profiler {
             Some(profiler) if is_counted && is_direct => {
                 profiler.lines.count_direct(Location::caller(), owner, bytes)
@@ -82,7 +83,7 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn put_by_protocol(self, to: usize, tag: Tag, words: &[u64], data: &[u8]) -> Result<()> {
         self.memory.mark_unflushed(to);
-        self.worker.note(Location::caller(), to, data.len());
+        self.worker.note_access(Location::caller(), to, data.len());
         self.ship(to, tag, words, data)
     }
 

@@ -66,7 +66,7 @@ impl<'r> Rma<'r> {
 
     #[track_caller]
     fn flush(self, to: usize) -> Result<Call<'r>> {
-        self.worker.note(Location::caller(), to, 0);
+        self.worker.note_access(Location::caller(), to, 0);
         request(self.worker, to, Service::Flush as u32, &[])
     }
 

@@ -20,6 +20,8 @@ pub struct Replay {
     rounds: Vec<usize>,
     regions: Vec<String>,
     spans: Vec<Span>,
+    /// The model's o and c, as far as the measured times include them.
+    included_ns: [f64; 2],
 }
 
 /// One stay of a rank in a region, between the ends of two operations.
@@ -56,6 +58,11 @@ impl Replay {
     /// # Errors
     /// For a negative parameter.
     pub fn simulate(&self, scenario: &Scenario) -> Result<Prediction> {
+        let mut scenario = *scenario;
+        let (costs, [send, occupancy]) = (&mut scenario.parameters, self.included_ns);
+        // A negative one is left as it is, to be refused.
+        costs.send -= send.min(costs.send.abs());
+        costs.occupancy -= occupancy.min(costs.occupancy.abs());
         let (outcome, ends_ns) = scenario.run(&self.schedule)?;
         let end = |operation: Option<u32>| operation.map_or(0.0, |operation| ends_ns[operation as usize]);
         let mut regions_ns = Vec::from_iter(self.regions.iter().map(|name| (name.clone(), 0f64)));
@@ -122,8 +129,8 @@ impl Profile {
 
     /// Makes a schedule that does what the job did, as far as the traces go.
     ///
-    /// The times that were measured include the library's work. The simulator charges for that again, so it is first taken out,
-    /// by the parameters of the machine, transport and mode that the job was `measured_with`.
+    /// The times that were measured include the library's work. So that the simulator does not charge for it again, this
+    /// takes the parameters of the machine, transport and mode that the job was `measured_with`.
     ///
     /// # Errors
     /// If the schedule would have more than [`crate::MAX_OPERATIONS`].

@@ -37,42 +37,35 @@ fn by_messages(
     }));
 }
 
-/// The bytes that a rank writes before a round of flags; and those that it reads after it, with how many of them it combines.
-fn shared_rounds(call: &Call<'_>, rank: usize) -> Vec<[usize; 3]> {
+/// The bytes that a rank writes before each round of flags, and those of the others' that it reads or combines after it.
+fn shared_rounds(call: &Call<'_>, rank: usize) -> Vec<[usize; 2]> {
     let (ranks, bytes) = (call.ranks, call.bytes());
     let (share, others) = (|bytes: usize| bytes / ranks, |bytes: usize| bytes - bytes / ranks);
     let chunks =
         (0..bytes.div_ceil(STAGING_BYTES)).map(|chunk| STAGING_BYTES.min(bytes - chunk * STAGING_BYTES));
     match call.collective {
-        Collective::Allreduce if bytes * ranks <= REDUNDANT_BYTES => {
-            vec![[bytes, bytes * (ranks - 1), bytes * (ranks - 1)]]
+        Collective::Allreduce if bytes * ranks <= REDUNDANT_BYTES => vec![[bytes, bytes * (ranks - 1)]],
+        Collective::Allreduce => {
+            chunks.flat_map(|len| [[others(len); 2], [share(len), others(len)]]).collect()
         }
-        Collective::Allreduce => chunks
-            .flat_map(|len| [[others(len), others(len), others(len)], [share(len), others(len), 0]])
-            .collect(),
-        Collective::Bcast => {
-            chunks.map(|len| if rank == call.root { [len, 0, 0] } else { [0, len, 0] }).collect()
-        }
-        Collective::ReduceScatter => vec![[bytes, others(bytes), others(bytes)]],
-        Collective::Alltoall => vec![[others(bytes), others(bytes), 0]],
-        _ => vec![[share(bytes), others(bytes), 0]],
+        Collective::Bcast => chunks.map(|len| if rank == call.root { [len, 0] } else { [0, len] }).collect(),
+        Collective::ReduceScatter => vec![[bytes, others(bytes)]],
+        Collective::Alltoall => vec![[others(bytes); 2]],
+        _ => vec![[share(bytes), others(bytes)]],
     }
 }
 
 fn through_shared_memory(call: &Call<'_>, rank: u32, rounds: &mut u32, entries: &mut Vec<Entry>) {
-    let work = |library, bytes: usize| {
-        (bytes > 0)
-            .then(|| Operation { library: Some(library), ..Operation::new(Kind::Calc, rank, bytes as u64) })
+    let work = |bytes: usize| {
+        (bytes > 0).then(|| Operation {
+            library: Some(Library::Stages),
+            ..Operation::new(Kind::Calc, rank, bytes as u64)
+        })
     };
-    for [written, read, combined] in shared_rounds(call, rank as usize) {
+    for [written, read] in shared_rounds(call, rank as usize) {
         let round =
             Operation { peer: call.ranks as u32, tag: *rounds, ..Operation::new(Kind::Barrier, rank, 0) };
-        let steps = [
-            work(Library::Stages, written),
-            Some(round),
-            work(Library::Stages, read),
-            work(Library::Combines, combined),
-        ];
+        let steps = [work(written), Some(round), work(read)];
         entries.extend(steps.into_iter().flatten().flat_map(|operation| [None, Some(operation)]));
         *rounds += 1;
     }

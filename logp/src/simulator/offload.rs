@@ -137,26 +137,39 @@ impl Run<'_> {
         let (operation, detail, costs) =
             (self.progress.operation(index), self.detail(index), self.scenario.parameters);
         let (size, records) = (operation.size as f64, f64::from(detail.records));
-        let pieces = || f64::from(self.channels.pieces(&operation, &detail).0);
+        let pieces: f64 = if operation.kind == Kind::Send {
+            self.channels.pieces(&operation, &detail).0.into()
+        } else {
+            1.0
+        };
         if let Task::Arrival(..) = task {
             return Some(
-                (records * costs.occupancy + costs.copy(size) + f64::from(detail.handlers_ns)) / pieces(),
+                (records * costs.occupancy
+                    + records * costs.copy(size / records)
+                    + f64::from(detail.handlers_ns))
+                    / pieces,
             );
+        }
+        if operation.cpu == 0 && matches!(operation.kind, Kind::Send | Kind::Barrier) {
+            self.ranks[operation.rank as usize].more_repeats = f64::from(detail.repeats) - 1.0;
         }
         let time = match (operation.kind, operation.library) {
             (Kind::Send, _) => {
-                let (pieces, repeats) = (pieces(), f64::from(detail.repeats));
+                let repeats = f64::from(detail.repeats);
                 let arrival = self.now + costs.send + repeats * costs.flight(size / pieces.max(records));
                 let arrival = self.enter_channel(task, index, arrival)?;
                 self.later(arrival, Event::Arrives(index, piece));
-                Some((records * costs.send + costs.copy(size)) / pieces)
+                // A stream of records over TCP shares its system calls.
+                let is_batched = self.scenario.transport == Transport::Tcp;
+                let further = if is_batched { costs.send.min(costs.occupancy) } else { costs.send };
+                Some((costs.send + (records - 1.0) * further + records * costs.copy(size / records)) / pieces)
             }
             (Kind::Barrier, _) => {
-                self.post(index, operation, detail);
-                None
+                // The last to post reads the others' flags at once, and keeps its core.
+                self.post(index, operation, detail)
             }
             (_, Some(Library::Starts)) => Some(costs.call),
-            (_, Some(Library::Stages)) => Some(size * costs.stage),
+            (_, Some(Library::Stages)) => Some(costs.stage_start + size * costs.stage),
             (_, Some(Library::Combines)) => Some(size * costs.combine),
             (_, None) => Some(size),
         };
@@ -167,15 +180,22 @@ impl Run<'_> {
     }
 
     /// A round of flags ends for all members at once, and needs no handler.
-    fn post(&mut self, index: u32, Operation { rank, peer: members, tag, .. }: Operation, detail: Detail) {
+    fn post(
+        &mut self,
+        index: u32,
+        Operation { rank, peer: members, tag, .. }: Operation,
+        detail: Detail,
+    ) -> Option<f64> {
         let posts = &mut self.posts[tag as usize];
-        posts.push(index);
         self.ranks[rank as usize].is_in_barrier = true;
-        if posts.len() == members as usize {
-            let time =
-                self.scenario.parameters.round * f64::from(members).log2().ceil() * f64::from(detail.repeats);
-            std::mem::take(posts).into_iter().for_each(|post| self.later(self.now + time, Event::Ends(post)));
+        if posts.len() + 1 < members as usize {
+            posts.push(index);
+            return None;
         }
+        let time =
+            self.scenario.parameters.round * f64::from(members).log2().ceil() * f64::from(detail.repeats);
+        std::mem::take(posts).into_iter().for_each(|post| self.later(self.now + time, Event::Ends(post)));
+        Some(time)
     }
 
     fn complete(&mut self, task: Task) {

@@ -49,13 +49,10 @@ impl Worker {
     #[inline(always)]
     #[track_caller]
     pub fn post_slowly(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<()> {
-        if key == self.shared.job.key && self.shared.profiler.is_some() {
-            self.note(Location::caller(), to, payload.len());
-            if self.key.get() != 0 && self.lane.push(to, tag, payload) {
-                return Ok(());
-            }
+        match self.shared.profiler.as_deref().filter(|_| key == self.shared.job.key) {
+            Some(profiler) if self.push_counted(profiler, Location::caller(), to, tag, payload) => Ok(()),
+            _ => self.post_any_way(key, to, tag, payload),
         }
-        self.post_any_way(key, to, tag, payload)
     }
 
     #[cold]
@@ -73,6 +70,7 @@ impl Worker {
     #[cold]
     #[track_caller]
     pub fn try_post(&self, key: u32, to: usize, tag: Tag, payload: Payload<'_>) -> Result<bool> {
+        self.end_burst();
         self.check_key(key)?;
         self.shared.job.check_send(to, payload.len())?;
         let len = payload.len();

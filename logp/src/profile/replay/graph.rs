@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::steps::{self, Resolution, Step, Team};
 use super::{Replay, Span};
 use crate::schedule::{Dependant, Detail, Kind, MAX_OPERATIONS, Operation, Schedule, too_large};
-use crate::{Parameters, Profile, Result};
+use crate::{Parameters, Profile, Result, Transport};
 
 /// About as many rounds, batches, barriers or parts of sends as a schedule should have, of each. It is simulated in a second.
 const BUDGET: u64 = 300_000;
@@ -170,9 +170,9 @@ impl<'p> Graph<'p> {
         index
     }
 
-    /// What the model charges the sender for the next so many bytes of a stream.
-    fn sending_ns(&self, stream: usize, bytes: f64) -> f64 {
-        self.streams[stream].records_in(bytes) * self.costs.send + self.costs.copy(bytes)
+    /// What the model charges the sender to copy the next so many bytes of a stream.
+    fn copying_ns(&self, stream: usize, bytes: f64) -> f64 {
+        bytes * self.costs.byte_cost(bytes / self.streams[stream].records_in(bytes))
     }
 
     /// Adds a message, whose send is the program's next operation unless it has its own `required` ones.
@@ -187,7 +187,7 @@ impl<'p> Graph<'p> {
         let (stream, tag) = (&self.streams[number], self.replay.schedule.operations.len() as u32);
         let (from, to, end) = (stream.from as u32, stream.to as u32, stream.sent() + bytes);
         let detail = Detail { records: stream.records_in(bytes) as f32, repeats, ..Detail::PLAIN };
-        let operation = Operation { peer: to, tag, ..Operation::new(Kind::Send, from, bytes.ceil() as u64) };
+        let operation = Operation { peer: to, tag, ..Operation::new(Kind::Send, from, bytes.round() as u64) };
         let send = match required {
             Some(required) => {
                 self.add(Operation { cpu: 1, ..operation }, detail, required.iter().flatten().copied())
@@ -231,15 +231,16 @@ impl<'p> Graph<'p> {
         self.programs[to].anchors[1] = Some(message.send + 1);
         let entry = stream.entries.get(stream.entry).map(|entry| (entry.start, entry.handled));
         let entry_end = entry.map_or(f64::INFINITY, |(start, handled)| start + handled.bytes as f64);
-        // Positions are sums of fractions, so ends that are within a byte of each other are the same.
-        let (ends_entry, ends_message) = (message.end > entry_end - 1.0, message.end < entry_end + 1.0);
+        // Positions are sums of fractions, so ends that are within half a byte of each other are the same.
+        let (ends_entry, ends_message) = (message.end >= entry_end - 0.5, message.end <= entry_end + 0.5);
         let before = std::mem::replace(&mut stream.handled, message.end.min(entry_end));
         stream.message += usize::from(ends_message);
         if let Some((start, handled)) = entry {
             let (bytes, whole) = (stream.handled - before, handled.bytes.max(1) as f64);
-            let records_ns = handled.records as f64 * self.costs.occupancy;
-            let size = self.replay.schedule.operations[message.send as usize].size as f64;
-            let beyond_ns = (handled.time as f64 - records_ns) / whole - self.costs.byte_cost(size);
+            let Schedule { operations, details, .. } = &self.replay.schedule;
+            let (size, records) =
+                (operations[message.send as usize].size as f64, details[message.send as usize].records);
+            let beyond_ns = handled.time as f64 / whole - self.costs.byte_cost(size / f64::from(records));
             self.replay.schedule.details[message.send as usize].handlers_ns += (bytes * beyond_ns) as f32;
             // Handlers that feed each other send once for each batch, or their messages would be cut ever finer.
             let (share, batches) = ((stream.handled - start) / whole, self.resolution.batches(handled));
@@ -267,7 +268,7 @@ impl<'p> Graph<'p> {
         };
         for &(to, bytes) in handled.sent.iter().filter(|_| more > 0.0) {
             let (output, bytes) = (self.stream(rank, to, HANDLERS_LANE), more * bytes as f64);
-            let sending_ns = self.sending_ns(output, bytes) as f32;
+            let sending_ns = self.copying_ns(output, bytes) as f32;
             cause.inspect(|&cause| self.replay.schedule.details[cause as usize].handlers_ns -= sending_ns);
             let message = self.send(output, bytes, repeats, time, Some(&[cause.map(|send| send + 1)]));
             if to == handled.from {
@@ -278,7 +279,8 @@ impl<'p> Graph<'p> {
 
     fn force_output(&mut self, number: usize, time: u64) {
         let stream = &self.streams[number];
-        let share = stream.output + 1.0 / self.resolution.batches(stream.entries[stream.entry].handled);
+        let batches = self.resolution.batches(stream.entries[stream.entry].handled);
+        let share = if stream.lane == HANDLERS_LANE { stream.output + 1.0 / batches } else { 1.0 };
         self.send_output(number, share.min(1.0), stream.messages.last().map(|message| message.send), time);
     }
 
@@ -290,7 +292,7 @@ impl<'p> Graph<'p> {
         let mut sending_ns = 0.0;
         for &(to, lane, bytes) in &interval.sent {
             let stream = self.stream(rank, to, lane);
-            sending_ns += self.sending_ns(stream, bytes as f64);
+            sending_ns += self.copying_ns(stream, bytes as f64);
         }
         let program = &mut self.programs[rank];
         program.steps.extend(steps::steps(interval, sending_ns, self.resolution, &mut program.teams));
@@ -380,7 +382,7 @@ impl<'p> Graph<'p> {
             .iter()
             .map(|&(to, bytes)| (self.stream(rank, to, HANDLERS_LANE), share * bytes as f64));
         let sent = Vec::from_iter(sent);
-        let sending_ns: f64 = sent.iter().map(|&(stream, bytes)| self.sending_ns(stream, bytes)).sum();
+        let sending_ns: f64 = sent.iter().map(|&(stream, bytes)| self.copying_ns(stream, bytes)).sum();
         let work = Operation::new(Kind::Calc, rank as u32, (share * handled.time as f64 - sending_ns) as u64);
         let mut last = self.add(
             Operation { cpu: 1, ..work },
@@ -425,7 +427,13 @@ impl<'p> Graph<'p> {
         self.programs[rank].awaits = None;
         if let Some(&step) = self.programs[rank].steps.front() {
             if !self.take_step(rank, step, is_forced) {
-                return self.queue(Actor::Program(rank), step.0, true);
+                // A barrier is given up only when nothing else is left to give up.
+                let is_barrier = matches!(step.1, Step::Barrier { .. });
+                return self.queue(
+                    Actor::Program(rank),
+                    if is_barrier { step.0 | 1 << 63 } else { step.0 },
+                    true,
+                );
             }
             self.programs[rank].steps.pop_front();
         }
@@ -501,10 +509,14 @@ pub fn build(profile: &Profile, costs: &Parameters) -> Result<Replay> {
     let (schedule, barriers) =
         (Schedule::new(profile.ranks.len() as u64)?, teams.iter().map(|_| Barriers::default()).collect());
     let (rounds, spans, edges, streams, stream_numbers, ready, blocked, turns) = Default::default();
+    // Over TCP, a send's share of a system call is mostly spent in a wait, and so is not among the times that are kept.
+    let send =
+        if profile.transport() == Transport::Tcp { costs.send.min(costs.occupancy) } else { costs.send };
+    let included_ns = [send, costs.occupancy];
     let mut graph = Graph {
         costs,
         resolution: Resolution::within(BUDGET, intervals),
-        replay: Replay { schedule, teams, rounds, regions, spans },
+        replay: Replay { schedule, teams, rounds, regions, spans, included_ns },
         edges,
         programs,
         streams,

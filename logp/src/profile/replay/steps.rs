@@ -106,11 +106,12 @@ pub fn steps<'p>(
     });
     let mut turns = Vec::from_iter(turns);
     turns.sort_by(|a, b| a.0.total_cmp(&b.0));
-    // What goes to a rank that is waited for goes just before each such wait.
+    // If a round sends to only some ranks, what goes to a rank that is waited for goes just before each such wait.
+    let takes_turns = real > 1 && interval.operations < real.saturating_mul(interval.sent.len() as u64);
     let leader = |to: usize| {
         let needs =
             interval.needs.iter().enumerate().filter(|(_, need)| need.from == to && need.lane != STEP_LANE);
-        needs.max_by_key(|(_, need)| need.rounds).map(|(index, _)| index).filter(|_| real > 1)
+        needs.max_by_key(|(_, need)| need.rounds).map(|(index, _)| index).filter(|_| takes_turns)
     };
     let (mut led, mut others) = (vec![Vec::new(); interval.needs.len()], Vec::new());
     for &sent in &interval.sent {
@@ -144,13 +145,14 @@ pub fn steps<'p>(
     }
 
     // With no wait among them, the last of the other sends is where it was seen to be.
-    let (most_parts, parts) = (parts, interval.operations.clamp(1, parts).max(kept).max(barriers));
+    let (most_parts, parts) =
+        (parts, interval.operations.clamp(1, parts).next_multiple_of(kept.max(barriers).max(1)));
     let is_alone = kept.max(barriers) <= 1 && interval.computed > 0;
     let span = if is_alone { 1.0 - (interval.after as f64 / interval.computed as f64).min(1.0) } else { 1.0 };
     for (to, lane, bytes) in others {
         // Other threads' sends are not counted as operations, and no record is shorter than a word.
         let parts = if lane == THREADS_LANE { most_parts } else { parts }.min(bytes.div_ceil(8));
-        let step = Step::Send { to, lane, bytes: bytes as f64 / parts as f64, repeats: 1.0 };
+        let step = Step::Send { to, lane, bytes: bytes as f64 / parts as f64, repeats: repeats.max(1.0) };
         placed.extend((0..parts).map(|part| (span * at(part, parts), step)));
     }
 

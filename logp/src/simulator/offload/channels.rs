@@ -83,7 +83,7 @@ impl Run<'_> {
         channel.last_arrival_ns = channel.last_arrival_ns.max(arrival_ns);
         let (arrival_ns, next) = (channel.last_arrival_ns, channel.admit());
         next.inspect(|&task| self.assign(task));
-        self.note_send(send, operation);
+        self.note_send(operation);
         Some(arrival_ns)
     }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use amlink_profile::account::{WakeAccount, pause_after};
 
 use super::channels::Key;
+use super::threads::Rank;
 use super::{Event, Run};
 use crate::schedule::Operation;
 
@@ -27,8 +28,6 @@ struct Waiter {
     requests: i32,
     /// When it last woke a co-processor.
     woke_ns: f64,
-    /// How many waits the current one stands for, less one.
-    more_repeats: f64,
     has_backlog: bool,
 }
 
@@ -66,13 +65,13 @@ fn duration(nanoseconds: f64) -> Duration {
 
 impl Waiter {
     /// Brings the account up to now. A wait in a barrier counts as idle time, but begins no episode.
-    fn settle(&mut self, now: f64, is_in_barrier: bool) {
+    fn settle(&mut self, now: f64, rank: &Rank) {
         let Some(since_ns) = self.idle_since_ns.replace(now) else { return };
-        let (idle_ns, repeats) = (now - since_ns, 1.0 + self.more_repeats);
+        let (idle_ns, repeats) = (now - since_ns, rank.repeats());
         if self.due_ns.is_none() && idle_ns / repeats < BLOCKED_AFTER_NS - 1.0 {
             return;
         }
-        if self.due_ns.is_none() && !is_in_barrier {
+        if self.due_ns.is_none() && !rank.is_in_barrier {
             self.due_ns = Some(self.account.begin().as_nanos() as f64 * repeats);
         }
         self.account.idled(duration(idle_ns / repeats));
@@ -82,8 +81,8 @@ impl Waiter {
 
 impl Run<'_> {
     /// For a piece that has just been sent. A co-processor that forwards passes the request for progress on.
-    pub(super) fn note_send(&mut self, send: u32, Operation { rank, peer, cpu, .. }: Operation) {
-        let (repeats, Some(demand)) = (self.detail(send).repeats, &mut self.demand) else { return };
+    pub(super) fn note_send(&mut self, Operation { rank, peer, cpu, .. }: Operation) {
+        let Some(demand) = &mut self.demand else { return };
         let waiter = &mut demand.waiters[rank as usize];
         if waiter.unread.len() > waiter.sweep_at {
             waiter.unread.sort_unstable();
@@ -91,9 +90,7 @@ impl Run<'_> {
             waiter.unread.retain(|&key| self.channels.is_open(key));
             waiter.sweep_at = 2 * waiter.unread.len() + 4;
         }
-        if cpu == 0 {
-            waiter.more_repeats = f64::from(repeats) - 1.0;
-        } else if self.ranks[rank as usize].is_interrupted && self.ranks[peer as usize].is_absent() {
+        if cpu != 0 && self.ranks[rank as usize].is_interrupted && self.ranks[peer as usize].is_absent() {
             self.wake(peer);
         }
     }
@@ -103,7 +100,7 @@ impl Run<'_> {
         let waiter = &mut demand.waiters[rank as usize];
         waiter.idle_since_ns = Some(self.now);
         let left_ns = waiter.due_ns.map_or(0.0, |due_ns| due_ns - waiter.idle_ns);
-        let time = self.now + left_ns.max(BLOCKED_AFTER_NS * (1.0 + waiter.more_repeats));
+        let time = self.now + left_ns.max(BLOCKED_AFTER_NS * self.ranks[rank as usize].repeats());
         if !self.ranks[rank as usize].is_in_barrier {
             self.later(time, Event::Asks(rank, plans));
         }
@@ -112,7 +109,7 @@ impl Run<'_> {
     pub(super) fn end_idling(&mut self, rank: u32) {
         let Some(demand) = &mut self.demand else { return };
         let waiter = &mut demand.waiters[rank as usize];
-        waiter.settle(self.now, self.ranks[rank as usize].is_in_barrier);
+        waiter.settle(self.now, &self.ranks[rank as usize]);
         waiter.idle_since_ns = None;
         if std::mem::take(&mut waiter.requests) > 0 {
             waiter.due_ns = Some(waiter.idle_ns + self.scenario.follow_up_ns());
@@ -131,7 +128,7 @@ impl Run<'_> {
             return;
         };
         let (now, waiter) = (self.now, &mut demand.waiters[rank as usize]);
-        waiter.settle(now, false);
+        waiter.settle(now, &self.ranks[rank as usize]);
         waiter.unread.retain(|&key| self.channels.is_open(key));
         let peers = Vec::from_iter(waiter.unread.iter().map(|&(_, peer, _)| peer));
         if peers.iter().any(|&peer| self.has_outlasted(peer)) {
@@ -140,7 +137,8 @@ impl Run<'_> {
         }
         let mut left_ns = waiter.due_ns.map_or(0.0, |due_ns| due_ns - waiter.idle_ns);
         let mut backlogs = Vec::new();
-        if left_ns < 1.0 {
+        // Late in a very long run, a short time no longer moves the clock.
+        if now + left_ns <= now + 1.0 || left_ns < now * f64::EPSILON {
             backlogs = std::mem::take(&mut demand.backlogs);
             let absent = peers.iter().chain(&backlogs).filter(|&&peer| self.ranks[peer as usize].is_absent());
             let absent = Vec::from_iter(absent.copied());

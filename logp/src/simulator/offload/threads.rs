@@ -3,7 +3,7 @@
 //! A rank that waits runs handlers. One that computes runs them at its polls, or lets its co-processor do so once that has been
 //! woken. A co-processor on its rank's core is modelled as that rank's own thread, which stops computing meanwhile.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use amlink_profile::account::{TICK, max_follow_ups};
 
@@ -13,6 +13,8 @@ use crate::{Offload, Transport};
 
 /// How long Linux lets a rank compute while another is ready to run on its core.
 const SLICE_NS: f64 = 3e6;
+/// How long a rank that waits on a shared core keeps yielding it, before it sleeps.
+const YIELDING_NS: f64 = 300e3;
 /// A co-processor that has its own core leaves the handlers to a rank that polls at least this often.
 const POLLING_PERIOD_NS: f64 = 40e3;
 /// How long a co-processor stays for the next piece of a transfer, beyond the time for a follow-up.
@@ -23,10 +25,10 @@ const ROUNDING_NS: f64 = 1.0;
 #[derive(Default)]
 pub struct Core {
     holder: Option<u32>,
-    /// The last rank that it ran, and since when.
+    /// The last rank that it ran; and since when it has, or since when it has had none.
     last: Option<u32>,
     since_ns: f64,
-    ready: VecDeque<u32>,
+    ready: BTreeSet<u32>,
 }
 
 /// A calc of the program's that has begun.
@@ -88,12 +90,18 @@ pub struct Rank {
     /// The last piece that it handled was not the end of its message.
     pub is_expecting: bool,
     pub is_in_barrier: bool,
+    /// How many its last send or barrier stood for, less one.
+    pub more_repeats: f64,
     pub finish_ns: f64,
 }
 
 impl Rank {
     fn has_handlers_work(&self) -> bool {
         !self.outputs.is_empty() || !self.arrivals.is_empty()
+    }
+
+    pub fn repeats(&self) -> f64 {
+        1.0 + self.more_repeats
     }
 
     /// Whether its own thread would not run a handler that is due.
@@ -152,23 +160,43 @@ impl Run<'_> {
     }
 
     fn take_core(&mut self, rank: u32) {
-        let (now, switch, core) = (self.now, self.scenario.parameters.switch, self.core(rank));
+        let (now, core) = (self.now, self.core(rank));
         if let Some(holder) = core.holder {
-            core.ready.push_back(rank);
+            core.ready.insert(rank);
             self.plan(rank, State::Ready, None);
             return self.changed.push(holder);
         }
-        (core.holder, core.since_ns) = (Some(rank), now);
-        match core.last.replace(rank) {
-            Some(last) if last != rank => _ = self.plan(rank, State::Busy(None), Some(now + switch)),
-            _ => self.go_on(rank),
+        let (last, free_ns) = (core.last.replace(rank), now - std::mem::replace(&mut core.since_ns, now));
+        core.holder = Some(rank);
+        match last.map_or(0.0, |last| self.switching_ns(last, rank, free_ns)) {
+            0.0 => self.go_on(rank),
+            time => _ = self.plan(rank, State::Busy(None), Some(now + time)),
+        }
+    }
+
+    /// The time until a core runs `rank`, if `last` left it so long ago. Ranks that wait yield to each other in a circle, so the
+    /// core passes through all those in between, until they have gone to sleep.
+    fn switching_ns(&self, last: u32, rank: u32, free_ns: f64) -> f64 {
+        let (cores, switch) = (self.cores.len() as u32, self.scenario.parameters.switch);
+        let (sharing, own) =
+            ((self.ranks.len() as u32 - rank % cores).div_ceil(cores), &self.ranks[rank as usize]);
+        if sharing == 1 || switch == 0.0 {
+            return 0.0;
+        }
+        let places = f64::from((rank / cores + sharing - last / cores) % sharing);
+        match free_ns > YIELDING_NS || own.calc.is_some() {
+            true => switch,
+            false => (places * switch - free_ns).rem_euclid(f64::from(sharing) * switch) * own.repeats(),
         }
     }
 
     fn leave_core(&mut self, rank: u32) {
-        let core = self.core(rank);
-        core.holder = None;
-        core.ready.pop_front().inspect(|&next| self.take_core(next));
+        let (now, core) = (self.now, self.core(rank));
+        (core.holder, core.since_ns) = (None, now);
+        if let Some(&next) = core.ready.range(rank..).chain(&core.ready).next() {
+            core.ready.remove(&next);
+            self.take_core(next);
+        }
     }
 
     /// Whether handlers may run on the rank's own core now.
@@ -240,7 +268,7 @@ impl Run<'_> {
     /// When a rank that has been computing since some time will stop, as things stand.
     fn next_stop(&mut self, rank: u32, since_ns: f64) -> (f64, Cause) {
         let (now, core) = (self.now, self.core(rank));
-        let slice = (!core.ready.is_empty()).then_some(((core.since_ns + SLICE_NS).max(now), Cause::Slice));
+        let contested_ns = (!core.ready.is_empty()).then_some(core.since_ns);
         let coprocessor = self.coprocessor_starts(rank, since_ns);
         let own = &self.ranks[rank as usize];
         let Calc { left_ns, poll_ns, .. } = own.calc.expect("it computes");
@@ -249,6 +277,10 @@ impl Run<'_> {
             let time = first_ns + ((now - first_ns) / poll_ns).ceil().max(0.0) * poll_ns;
             // A poll at the very end of the calc is within it.
             (if (time - end_ns).abs() < ROUNDING_NS { end_ns } else { time }.max(now), Cause::Poll)
+        });
+        // A calc of many slices takes longer ones, or simulating it would take as long.
+        let slice = contested_ns.map(|since_ns| {
+            ((since_ns + SLICE_NS.max(left_ns / 16.0).max(now / 1e9)).max(now), Cause::Slice)
         });
         let stops = [poll, Some((end_ns, Cause::End)), coprocessor, slice].into_iter().flatten();
         stops.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a calc has an end")
