@@ -89,7 +89,7 @@ impl Request {
         self.bytes.unwrap_or(8)
     }
 
-    /// Refuses these flags for a `subject` that is no collective, and has so many `ranks`.
+    /// For a `subject` that is no collective: refuses any number but its own `ranks`, and warns of the other flags.
     pub fn refuse_for(&self, subject: &str, ranks: usize) -> Result {
         if let Some(asked) = self.ranks.filter(|&asked| asked != ranks as u64) {
             return Err(Failure::usage(format!(
@@ -102,10 +102,12 @@ impl Request {
             self.root.map(|_| "root"),
             self.element_bytes.map(|_| "element-bytes"),
         ];
-        match others.into_iter().chain([self.operation.as_ref().map(|_| "operation")]).flatten().next() {
-            Some(flag) => Err(Failure::usage(format!("--{flag} is for a collective, and not for {subject}"))),
-            None => Ok(()),
+        for flag in others.into_iter().chain([self.operation.as_ref().map(|_| "operation")]).flatten() {
+            crate::failure::warn(format_args!(
+                "--{flag} is for a collective, and has no effect on {subject}"
+            ));
         }
+        Ok(())
     }
 
     fn check_rank(&self, rank: usize) -> Result {

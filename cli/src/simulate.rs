@@ -120,7 +120,6 @@ impl Args {
         let (usual, mut plain) = (LogGops::default(), Parameters::default());
         (plain.latency, plain.send, plain.occupancy, plain.byte_gap) =
             (usual.latency, usual.overhead, usual.gap, usual.byte_gap);
-        (plain.round, plain.stage) = (plain.one_way(0), plain.byte_gap);
         let parameters =
             |mode| machine.as_ref().map_or(Ok(plain), |machine| machine.parameters(transport, mode));
         let offload = |&mode: &Offload| {
@@ -156,10 +155,8 @@ impl Args {
         {
             return Ok(machine);
         }
-        eprintln!(
-            "With no --machine, this host is calibrated first. The result is kept in {}",
-            own.display()
-        );
+        let keeping = if path.is_none() { "The result is kept in" } else { "A transport is missing from" };
+        eprintln!("With no --machine, this host is calibrated first. {keeping} {}", own.display());
         let machine = crate::calibrate::measure(&Runner::new(self.flags.clone())?, transports, SAMPLES)?;
         if path.is_none() {
             save(&own, &machine.to_toml()).unwrap_or_else(warn);
@@ -251,10 +248,17 @@ pub fn main(args: Args) -> Result {
 
 /// Runs a subject once, or once for each value of the sweep.
 fn show(args: &Args, mut setups: Vec<Setup>, subject: &Subject) -> Result {
+    let complete = |mut setup: Setup| {
+        if let (Setup::Offload(scenario), Subject::Schedule(_), None) = (&mut setup, subject, &args.machine) {
+            scenario.parameters.imply_flags();
+        }
+        setup
+    };
     let (names, is_exact) =
         (setups.iter().map(Setup::name).collect::<Vec<_>>(), setups[0].scenario().is_none());
-    let run =
-        |setups: &[Setup]| setups.iter().map(|setup| subject.simulate(setup)).collect::<Result<Vec<_>>>();
+    let run = |setups: &[Setup]| {
+        setups.iter().map(|setup| subject.simulate(&complete(*setup))).collect::<Result<Vec<_>>>()
+    };
     let show =
         |time: f64| if is_exact { format!("{time:.0} ns") } else { Spread::show_one(time, Metric::MeanNs) };
     let heading = |first: &str| Table::new([first.to_owned()].iter().chain(&names));

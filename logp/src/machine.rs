@@ -14,19 +14,18 @@ const PIECE_BYTES: f64 = 16384.0;
 /// The amounts of data in use at which G is measured, each as its logarithm.
 const SIZES: [f64; 4] = [11.0, 15.0, 22.0, 25.0];
 
-/// What a parameter is while a file that lacks it is being read.
-fn absent() -> f64 {
-    f64::NAN
+fn one() -> f64 {
+    1.0
 }
 
 macro_rules! parameters {
-    ($($(#[$doc:meta])* $name:ident = $default:literal,)*) => {
+    ($($(#[$attribute:meta])* $name:ident = $default:literal,)*) => {
         /// What things cost, in one mode on one transport.
         #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         #[non_exhaustive]
         pub struct Parameters {
-            $($(#[$doc])* #[serde(default = "absent")] pub $name: f64,)*
+            $($(#[$attribute])* pub $name: f64,)*
         }
 
         /// Nothing costs anything, and G does not depend on the size.
@@ -80,18 +79,25 @@ parameters! {
     /// X: the time to pass a core from one rank to another.
     switch = 0.0,
     /// What G is multiplied by for up to 2 KiB, which go through a ring.
+    #[serde(default = "one")]
     factor_2k = 1.0,
     /// The same for 32 KiB, which go through a pool and stay in the caches.
+    #[serde(default = "one")]
     factor_32k = 1.0,
     /// The same for 32 MiB.
+    #[serde(default = "one")]
     factor_32m = 1.0,
     /// I: what a wake-up of its co-processor takes from a rank that computes on the same core.
+    #[serde(default)]
     interrupt = 0.0,
     /// R: the time for a round of collective flags between two ranks.
+    #[serde(default)]
     round = 0.0,
     /// S: the time to write a byte into a collective's staging buffer, or to read or combine one there.
+    #[serde(default)]
     stage = 0.0,
     /// F: what each pass over a staging buffer takes before its first byte.
+    #[serde(default)]
     stage_start = 0.0,
 }
 
@@ -114,20 +120,10 @@ impl Parameters {
         bytes * self.byte_cost(bytes)
     }
 
-    /// Gives the parameters that format 1 lacks the values that its model implied.
-    fn upgrade(&mut self) {
-        let implied = [
-            ("factor_2k", 1.0),
-            ("factor_32k", 1.0),
-            ("factor_32m", 1.0),
-            ("interrupt", 0.0),
-            ("round", self.send + self.flight(0.0) + self.occupancy),
-            ("stage", self.byte_gap),
-            ("stage_start", 0.0),
-        ];
-        for (name, value) in implied {
-            self.named(name).into_iter().filter(|field| field.is_nan()).for_each(|field| *field = value);
-        }
+    /// Gives R and S the values of a machine whose collectives go by messages, as those of format 1 did.
+    #[doc(hidden)]
+    pub fn imply_flags(&mut self) {
+        (self.round, self.stage) = (self.one_way(0), self.byte_gap);
     }
 
     pub(crate) fn flight(&self, bytes: f64) -> f64 {
@@ -203,12 +199,10 @@ impl Machine {
                 if !["shm", "tcp"].contains(&&**transport) || !["off", "auto", "on"].contains(&&**mode) {
                     return Err(Error(format!("{table} must name shm or tcp, and then off, auto or on")));
                 }
-                (format == 1).then(|| parameters.upgrade());
+                (format == 1).then(|| parameters.imply_flags());
                 let mut values = Parameters::NAMES.iter().zip(parameters.values());
                 if let Some((name, value)) = values.find(|(_, value)| !(0.0..=1e15).contains(value)) {
-                    let found =
-                        if value.is_nan() { "and it is missing".into() } else { format!("not {value}") };
-                    return Err(Error(format!("in {table}, {name} must be from 0 to 1e15, {found}")));
+                    return Err(Error(format!("in {table}, {name} must be from 0 to 1e15, not {value}")));
                 }
             }
         }

@@ -192,7 +192,7 @@ fn a_machine_file_comes_back_whole_and_a_bad_edit_is_named() {
     );
     for (from, to, expected) in [
         ("format = 2", "format = 3", "format 3"),
-        ("round = 0.0\n", "", "round must be from 0 to 1e15, and it is missing"),
+        ("wake = 500.0\n", "", "missing field `wake`"),
         ("wake = 500.0", "woke = 500.0", "woke"),
         ("wake = 500.0", "wake = -1", "wake must be"),
         ("tcp.on", "tcp.always", "off, auto or on"),

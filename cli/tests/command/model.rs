@@ -30,7 +30,16 @@ fn a_collective_simulates_as_its_goal_file_does_and_a_sweep_is_charted() {
     fails(&mut within(&folder, "simulate b.goal --poll 5"), 2, "no parameter `poll`");
     fails(&mut within(&folder, "simulate b.goal -L -5"), 2, "not -5");
     fails(&mut within(&folder, "simulate b.goal -n 64"), 2, "-n is 64, but b.goal has 4 ranks");
-    fails(&mut within(&folder, "simulate b.goal --bytes 64"), 2, "--bytes is for a collective");
+    let barrier = |flags: &str| {
+        last_line(&mut within(&folder, &format!("simulate barrier -n 8 --model offload --json {flags}")))
+    };
+    assert_eq!(
+        [
+            barrier("-L 6 -o 2 -g 4")["finish_ns"][0].clone(),
+            barrier("-o 2 -g 4 --sweep L=1,94")["finish_ns"][0].clone()
+        ],
+        [36, 300]
+    );
     fails(&mut within(&folder, "simulate ."), 2, "holds no profile");
     fails(&mut within(&folder, "simulate none.goal"), 2, "none.goal");
     fails(&mut within(&folder, "simulate alltoall -n 100000 --bytes 1MiB"), 2, "operations");

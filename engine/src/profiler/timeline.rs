@@ -269,14 +269,13 @@ impl Timeline {
         let grain = self.grain();
         // A long gap after some short calls is a segment of its own. The sends are divided as the operations were.
         if boundary != Boundary::WaitEnds && called > self.marked && now.saturating_sub(called) >= grain {
-            let all = counted.operations - self.counted.operations;
+            // The end of a wait that was not timed is a guess, and may lie after operations that followed it.
+            let operations = operations.max(self.counted.operations).min(counted.operations);
+            let all = counted.operations.saturating_sub(self.counted.operations);
             let later = self
                 .segment
                 .split_off_sent(counted.operations.saturating_sub(operations) as f64 / all.max(1) as f64);
-            let (operations, polls) = (
-                operations.min(counted.operations),
-                counted.polls.saturating_sub((boundary == Boundary::Poll).into()),
-            );
+            let polls = counted.polls.saturating_sub((boundary == Boundary::Poll).into());
             // The last poll's handlers ran after its time was read.
             let later_ns = self.handlers_ns.saturating_sub(called - self.marked);
             self.end_segment(

@@ -483,9 +483,13 @@ fn teams(profile: &Profile) -> (Vec<Vec<usize>>, Vec<Vec<Team>>) {
             members[number].push(summary.rank);
             of_ranks[summary.rank].push(Team { number, stride: 1, passed: 0 });
         }
-        for &(team, count) in trace.iter().flat_map(|interval| &interval.barriers) {
+        // Each barrier that is kept comes with a part of what its interval sends.
+        let barriers = trace
+            .iter()
+            .flat_map(|one| one.barriers.iter().map(|&barriers| (barriers, one.sent.len() as u64)));
+        for ((team, count), sends) in barriers {
             let sum = &mut posts[of_ranks[summary.rank][team].number];
-            *sum = sum.saturating_add(count);
+            *sum = sum.saturating_add(count.saturating_mul(1 + sends));
         }
     }
     let share = (BUDGET / members.len().max(1) as u64).max(1);

@@ -70,7 +70,9 @@ impl Resolution {
                 .map(|need| need.rounds)
                 .fold(0, u64::saturating_add)
                 .max(interval.rounds);
-            turns = batches.chain([rounds]).fold(turns, u64::saturating_add);
+            // A round has a part of what goes to each rank, unless there are too few operations for that.
+            let parts = interval.rounds.saturating_mul(interval.sent.len() as u64).min(interval.operations);
+            turns = batches.chain([rounds.max(parts)]).fold(turns, u64::saturating_add);
             sends += interval.sent.len() as u64;
         }
         Self { stride: turns.div_ceil(budget).max(1), parts: (budget / sends.max(1)).clamp(1, PARTS) }
