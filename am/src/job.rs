@@ -94,6 +94,11 @@ impl Job {
         self.set("AMLINK_TRANSPORT", transport)
     }
 
+    /// What [`Transport::Auto`] uses between hosts: [`Transport::Tcp`], which is the default, or [`Transport::Ofi`].
+    pub fn network(self, network: Transport) -> Self {
+        self.set("AMLINK_NETWORK", network)
+    }
+
     /// How TCP's sends and receives reach the kernel.
     pub fn tcp_backend(self, backend: TcpBackend) -> Self {
         self.set("AMLINK_TCP_BACKEND", backend)

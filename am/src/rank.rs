@@ -101,9 +101,9 @@ impl Rank {
         self.worker().shared.offload
     }
 
-    /// [`Transport::Shm`] if all ranks share memory, and otherwise [`Transport::Tcp`].
+    /// [`Transport::Shm`] if all ranks share memory, and otherwise [`Transport::Tcp`] or [`Transport::Ofi`].
     pub fn transport(&self) -> Transport {
-        if self.job().spans_nodes() { Transport::Tcp } else { Transport::Shm }
+        self.job().transport()
     }
 
     /// Whether `rank` is reached through shared memory.
@@ -119,7 +119,7 @@ impl Rank {
 
     /// What this rank's TCP runs on, if the job uses TCP. It is never [`TcpBackend::Auto`].
     pub fn tcp_backend(&self) -> Option<TcpBackend> {
-        let network = self.job().node_network()?;
+        let network = self.job().node_network().filter(|_| self.transport() == Transport::Tcp)?;
         Some(if network.back_end() == "io-uring" { TcpBackend::IoUring } else { TcpBackend::Sockets })
     }
 

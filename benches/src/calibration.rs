@@ -97,8 +97,7 @@ impl Calibration {
             ("switch", Case { ranks: CROWD, ..Case::new(Barrier) }, Rules::Default),
         ];
         for (name, case, rules) in solved {
-            if (name.starts_with("stage") && transport == Transport::Tcp)
-                || (name == "switch" && !self.may_crowd)
+            if (name.starts_with("stage") && transport.is_network()) || (name == "switch" && !self.may_crowd)
             {
                 continue;
             }

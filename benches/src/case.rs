@@ -195,7 +195,7 @@ impl Case {
             Workload::Steal => slice_ns.saturating_add(5000).saturating_mul(8 * ranks),
         };
         let each_ns = match self.bench {
-            _ if transport != Transport::Tcp => each_ns,
+            _ if !transport.is_network() => each_ns,
             Workload::Fanin | Workload::Stream | Workload::Em3d => each_ns.saturating_mul(3),
             Workload::Update | Workload::Gather => 5 * each_ns,
             Workload::Randperm => 20 * each_ns,

@@ -86,7 +86,7 @@ fn microbenchmarks(sizes: &[usize], transport: Transport) -> Vec<Sweep> {
             (format!("{ranks} ranks"), Case { ranks, ..Case::new(Em3d) })
         }),
     ];
-    if transport == Transport::Tcp {
+    if transport.is_network() {
         sweeps.insert(4, Sweep::new("Sender's time for each send", "message size", &[8, 256], sized(Burst)));
     }
     sweeps

@@ -36,10 +36,8 @@ pub fn checks(transport: Transport) -> Vec<(Case, Rules)> {
     ];
     let shared = [case(Barrier, 6, 8), case(Allreduce, 2, 8 << 10), case(Allreduce, 4, 64 << 10)];
     let applications = Workload::ALL.iter().map(|&bench| Case::new(bench)).filter(is_replayed);
-    let usual = others
-        .into_iter()
-        .chain(shared.into_iter().filter(|_| transport != Transport::Tcp))
-        .chain(applications);
+    let usual =
+        others.into_iter().chain(shared.into_iter().filter(|_| !transport.is_network())).chain(applications);
     let all = by_messages
         .into_iter()
         .map(|case| (case, Rules::Mpich))
@@ -91,7 +89,7 @@ pub fn predict(case: &Case, rules: Rules, scenario: &Scenario) -> Result<f64> {
     };
     let len = if collective == Collective::Barrier { 0 } else { bytes / element_bytes };
     // Between hosts, only the barrier has a form that needs no handlers.
-    let has_flags = scenario.transport != Transport::Tcp || collective == Collective::Barrier;
+    let has_flags = !scenario.transport.is_network() || collective == Collective::Barrier;
     let policy = Policy { shared_memory: rules == Rules::Default && has_flags, ..Policy::default() };
     let call = |turn: usize| {
         let (call, is_bcast) =

@@ -111,9 +111,9 @@ pub fn measure(runner: &Runner, transports: &[Transport], repeat: usize) -> Resu
 }
 
 pub fn main(args: Args) -> Result {
-    let runner = Runner::new(args.flags)?;
+    let (network, runner) = (args.flags.resolve()?.network, Runner::new(args.flags)?);
     let transports = match runner.transport()? {
-        Transport::Auto => vec![Transport::Shm, Transport::Tcp],
+        Transport::Auto => vec![Transport::Shm, network],
         one => vec![one],
     };
     runner.speaks().then(|| check_writable(&args.out)).transpose()?;

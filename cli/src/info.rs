@@ -1,10 +1,13 @@
 //! `amlink info`.
 
+use std::net::IpAddr;
+
 use amlink_am::{Job, Offload, TcpBackend, Transport};
 use amlink_engine::job::binding;
 use amlink_engine::job::notation::show_size;
 use amlink_engine::job::settings::SETTINGS;
 use amlink_engine::record;
+use amlink_nic::net::ofi;
 use amlink_profile::show_cores;
 
 use crate::failure::{Result, print};
@@ -29,6 +32,24 @@ fn transports(wanted: TcpBackend) -> String {
     }
 }
 
+/// libfabric's providers for a rank at `address`, and what comes of a job on the first.
+fn libfabric(address: IpAddr, network: Transport) -> String {
+    let providers = match ofi::providers(address) {
+        Ok(providers) => providers,
+        Err(error) => return format!("libfabric cannot be used: {error}."),
+    };
+    let names =
+        Vec::from_iter(providers.iter().map(|provider| format!("{} on {}", provider.name, provider.domain)));
+    let outcome = match trial(Job::threads(2).transport(Transport::Ofi).interface("auto")) {
+        Err(error) => format!(" A job on it does not work ({error})."),
+        Ok(_) if providers[0].is_hardware && network != Transport::Ofi => {
+            " It drives a network card, so try --network ofi.".into()
+        }
+        Ok(_) => String::new(),
+    };
+    format!("Providers of libfabric: {}. The transport ofi would use the first.{outcome}", names.join(", "))
+}
+
 pub fn main(args: OneJob) -> Result {
     let settings = args.flags().resolve()?;
     args.flags().warn_of_idle_flags(&settings);
@@ -44,7 +65,10 @@ pub fn main(args: OneJob) -> Result {
     print(format_args!("amlink {}", env!("CARGO_PKG_VERSION")))?;
     print(format_args!("Cores: {}. CPU quota: {quota}. Pinning {pinning}.", show_cores(&mask)))?;
     print(format_args!("Transports: {}.", transports(settings.tcp_backend)))?;
-    let offer = settings.interface.offer()?.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let offer = settings.interface.offer()?;
+    let address = offer.first().map_or_else(|| settings.interface.loopback(), |subnet| Ok(subnet.addr()))?;
+    print(libfabric(address, settings.network))?;
+    let offer = offer.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     print(format_args!("Addresses for other hosts: {}.\n", if offer.is_empty() { "none" } else { &offer }))?;
 
     let mut placement = Table::new(["Rank", "Cores", "Co-processor"]);

@@ -102,6 +102,7 @@ impl Flags {
             ("offload-cores", !settings.pins && !is_off, "pinning off"),
             ("cores-per-rank", !settings.pins, "pinning off"),
             ("tcp-backend", is_shm, "the transport shm"),
+            ("network", settings.transport != Transport::Auto, "a transport other than auto"),
         ] {
             if is_idle && self.has(flag) {
                 warn(format_args!("--{flag} has no effect with {cause}"));

@@ -182,7 +182,7 @@ pub fn main(args: Args) -> Result {
     }
     check_writable(&args.out)?;
     runner.applications_use_handlers = true;
-    let transport = if runner.transport()? == Transport::Tcp { Transport::Tcp } else { Transport::Shm };
+    let transport = Some(runner.transport()?).filter(|one| one.is_network()).unwrap_or(Transport::Shm);
     let (mut cases, mut pairs) = (checks(transport), Vec::new());
     if let Some(unknown) =
         args.only.iter().find(|&name| cases.iter().all(|(case, _)| case.bench.name() != name))

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use amlink_offload::{Claims, Coprocessor, CoprocessorSettings, Pinned, Policy, pin};
-use amlink_profile::Transport;
 use amlink_profile::account::TICK;
 use amlink_profile::files::Run;
 
@@ -122,7 +121,7 @@ impl Runtime {
             let cores = BTreeSet::from_iter(masks.iter().flatten().map(|cpu| cpu.id));
             records.timeline.yields_in_waits = !binding.rank_alone || in_the_way;
             records.run = Run {
-                transport: if job.spans_nodes() { Transport::Tcp } else { Transport::Shm }.to_string(),
+                transport: job.transport().to_string(),
                 host_cores: cores.len(),
                 host_ranks: near.len(),
                 coprocessor_has_core: binding.coprocessor_on_spare_core,

@@ -196,8 +196,11 @@ impl Machine {
         for (transport, modes) in &mut machine.parameters {
             for (mode, parameters) in modes {
                 let table = format!("[parameters.{transport}.{mode}]");
-                if !["shm", "tcp"].contains(&&**transport) || !["off", "auto", "on"].contains(&&**mode) {
-                    return Err(Error(format!("{table} must name shm or tcp, and then off, auto or on")));
+                if !["shm", "tcp", "ofi"].contains(&&**transport) || !["off", "auto", "on"].contains(&&**mode)
+                {
+                    return Err(Error(format!(
+                        "{table} must name shm, tcp or ofi, and then off, auto or on"
+                    )));
                 }
                 (format == 1).then(|| parameters.imply_flags());
                 let mut values = Parameters::NAMES.iter().zip(parameters.values());
@@ -223,7 +226,7 @@ impl Machine {
         format!("# amlink's model of a machine, in nanoseconds. The parameters may be edited.\n{text}")
     }
 
-    /// The parameters for a mode. Any transport but TCP counts as shared memory.
+    /// The parameters for a mode. [`Transport::Auto`] counts as shared memory.
     ///
     /// # Errors
     /// If it has none for them.
@@ -258,5 +261,9 @@ impl Machine {
 }
 
 fn name(transport: Transport) -> &'static str {
-    if transport == Transport::Tcp { "tcp" } else { "shm" }
+    match transport {
+        Transport::Tcp => "tcp",
+        Transport::Ofi => "ofi",
+        _ => "shm",
+    }
 }

@@ -179,7 +179,8 @@ impl Endpoint {
         let second = network.descriptor(takes_requests).filter(|_| is_wanted);
         let mut watched =
             [own, second.unwrap_or(own)].map(|one| PollFd::from_borrowed_fd(one, PollFlags::IN));
-        let limit = limit.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP).try_into().ok();
+        let nap = (is_wanted && !takes_requests).then(|| network.prepare_to_sleep()).flatten();
+        let limit = [limit, nap].into_iter().flatten().fold(LONGEST_SLEEP, Duration::min).try_into().ok();
         let mut woken = poll(&mut watched[..1 + usize::from(second.is_some())], limit.as_ref()) != Ok(0);
         if takes_requests && !watched[1].revents().is_empty() {
             match network.take_progress_request() {

@@ -58,6 +58,11 @@ impl Secret {
         blake3::keyed_hash(&self.0, b"wake")
     }
 
+    /// What every datagram of libfabric's must show. Whoever can read the job's traffic can copy it.
+    pub(crate) fn datagram_token(&self) -> [u8; 16] {
+        *blake3::keyed_hash(&self.0, b"datagram").as_bytes().first_chunk().expect("a hash is longer")
+    }
+
     /// The dialler's proof and the acceptor's. Hashes compare in constant time.
     fn proofs(&self, challenge: &Token, response: &Response, acceptor: usize) -> [blake3::Hash; 2] {
         [b"response", b"welcome "].map(|role| {

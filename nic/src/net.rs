@@ -4,6 +4,7 @@
 //! [`Network`], so batching needs no flush call, and there is one dynamic call for each batch. A network also carries
 //! *control messages*, which need no handler. The layer above builds its barriers from them.
 
+pub mod ofi;
 pub mod sim;
 mod stream;
 pub mod tcp;
@@ -56,7 +57,7 @@ pub enum Fault {
     Told { culprit: usize, code: u32, cause: String },
     /// A connection ended or could not be made. `TimedOut` means that the link timeout has passed.
     Lost { peer: usize, address: String, error: io::Error },
-    /// The kernel refuses this endpoint's listener.
+    /// The kernel refuses this endpoint's listener, or its provider has stopped working.
     CannotAccept(io::Error),
 }
 
@@ -147,6 +148,8 @@ pub trait Network: Send + Sync {
     fn take_progress_request(&self) -> Option<ProgressRequest>;
     /// What becomes readable when `exchange` has work; or else, `for_requests`, when a request for progress has come.
     fn descriptor(&self, for_requests: bool) -> Option<BorrowedFd<'_>>;
+    /// For a thread that is about to sleep until `exchange` has work: how long it may, if the descriptor might not tell it.
+    fn prepare_to_sleep(&self) -> Option<Duration>;
 
     /// Takes a [`Connection`] to a process of another job, as that of `peer`. If `peer` has one already, this one is only read.
     fn adopt(&self, peer: usize, connection: OwnedFd) -> io::Result<()>;

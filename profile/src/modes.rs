@@ -22,13 +22,24 @@ pub enum Offload {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transport {
-    /// Shared memory within a host, and TCP between hosts.
+    /// Shared memory within a host, and between hosts TCP, or libfabric if `AMLINK_NETWORK` is `ofi`.
     #[default]
     Auto,
     /// Shared memory. A job that spans hosts is refused.
     Shm,
     /// TCP, even within a host.
     Tcp,
+    /// libfabric, even within a host. `FI_PROVIDER` can pick its provider.
+    #[doc(alias = "libfabric")]
+    Ofi,
+}
+
+impl Transport {
+    /// Whether no two ranks share memory on it.
+    #[doc(hidden)]
+    pub fn is_network(self) -> bool {
+        matches!(self, Self::Tcp | Self::Ofi)
+    }
 }
 
 /// How TCP's sends and receives reach the kernel.
@@ -83,5 +94,5 @@ macro_rules! spelled {
 
 spelled!(Offload, "AMLINK_OFFLOAD", "offload", "auto, on or off", Auto "auto", On "on", Off "off");
 spelled!(Rules, "AMLINK_RULES", "rules", "default or mpich", Default "default", Mpich "mpich");
-spelled!(Transport, "AMLINK_TRANSPORT", "transport", "auto, shm or tcp", Auto "auto", Shm "shm", Tcp "tcp");
+spelled!(Transport, "AMLINK_TRANSPORT", "transport", "auto, shm, tcp or ofi", Auto "auto", Shm "shm", Tcp "tcp", Ofi "ofi");
 spelled!(TcpBackend, "AMLINK_TCP_BACKEND", "tcp-backend", "auto, io-uring or sockets", Auto "auto", IoUring "io-uring", Sockets "sockets");

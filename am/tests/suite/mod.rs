@@ -169,7 +169,7 @@ pub fn is_simulated() -> bool {
 pub fn over_network() -> bool {
     is_simulated()
         || std::env::var(HOSTS).is_ok()
-        || std::env::var("AMLINK_TRANSPORT").is_ok_and(|transport| transport == "tcp")
+        || std::env::var("AMLINK_TRANSPORT").is_ok_and(|transport| transport == "tcp" || transport == "ofi")
 }
 
 /// The next rank round the job.

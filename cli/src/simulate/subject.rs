@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use amlink_am::Transport;
 use amlink_collective::{Collective, choose};
 use amlink_logp::{Outcome, Prediction, Profile, Replay, Schedule};
 use amlink_profile::files::summary_path;
@@ -60,7 +59,7 @@ impl Subject {
         let (mut offsets, settings) = (Vec::new(), args.flags.resolve()?);
         let call = args.request.call(collective, &mut offsets)?;
         let is_shared = has_flags
-            && settings.transport != Transport::Tcp
+            && !settings.transport.is_network()
             && settings.policy.shares_memory(collective, call.ranks, call.bytes()).is_some();
         let algorithm = (!is_shared).then(|| choose(&call, &settings.policy).algorithm);
         Ok(Self::Schedule(Schedule::of_collectives(&[(call, algorithm)])?))

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use amlink_collective::Hosts;
 use amlink_launch::{CallersAllGather, Client, ProcessManager};
 use amlink_nic::net::Directory;
-use amlink_nic::net::{Listener, sim, tcp};
+use amlink_nic::net::{Listener, ofi, sim, tcp};
 use amlink_nic::{Endpoint, Geometry, Node, NodeSegment, Secret, host_memory_bytes};
 use amlink_profile::{TcpBackend, Transport};
 use exchange::Exchange;
@@ -107,6 +107,10 @@ fn create(settings: &Settings, node: Node) -> Result<Arc<NodeSegment>> {
 }
 
 fn listen(settings: &Settings, address: IpAddr) -> Result<Listening> {
+    if settings.network == Transport::Ofi {
+        let listener = ofi::listen(address, settings.offload == Offload::Auto);
+        return Ok((listener.map_err(|error| system_error("use libfabric", &error))?, Some(address)));
+    }
     if settings.tcp_backend == TcpBackend::IoUring {
         let action = "use io_uring, which AMLINK_TCP_BACKEND (--tcp-backend) asks for";
         tcp::io_uring_works().map_err(|error| system_error(action, &error))?;
@@ -119,13 +123,25 @@ fn listen(settings: &Settings, address: IpAddr) -> Result<Listening> {
     Ok((listener.map_err(|error| system_error(&format!("listen at {address}"), &error))?, Some(address)))
 }
 
+/// In libfabric 2.6, this provider crashes when several endpoints of one process talk to each other.
+fn refuse_shm_provider(settings: &Settings, address: IpAddr) -> Result<()> {
+    let providers = (settings.network == Transport::Ofi).then(|| ofi::providers(address));
+    if providers.is_some_and(|providers| providers.is_ok_and(|providers| providers[0].name == "shm")) {
+        let cause = std::io::Error::other(
+            "it needs ranks that are processes, so start the program with `amlink run`",
+        );
+        return Err(system_error("use libfabric's provider shm", &cause));
+    }
+    Ok(())
+}
+
 /// The ranks of a job that lives in this process. With a `simulation`, they are spread over its hosts.
 pub fn join_threads(settings: &Settings, simulation: Option<sim::Plan>) -> Result<Vec<Arc<JobContext>>> {
     amlink_nic::register_membarrier();
     let (ranks, neighbours) = (settings.ranks, Arc::new(Neighbours::of_threads(settings.ranks)));
     let nodes = Arc::new(match simulation {
         Some(plan) => Hosts::new(plan.placement(ranks)),
-        None if settings.transport == Transport::Tcp => Hosts::new(0..ranks),
+        None if settings.transport.is_network() => Hosts::new(0..ranks),
         None => Hosts::new((0..ranks).map(|_| 0)),
     });
     let count = nodes.firsts().len();
@@ -145,6 +161,7 @@ pub fn join_threads(settings: &Settings, simulation: Option<sim::Plan>) -> Resul
         Some(plan) => plan.listeners(ranks).into_iter().map(|listener| (listener, None)).collect(),
         None => {
             let loopback = settings.interface.loopback()?;
+            refuse_shm_provider(settings, loopback)?;
             (0..ranks).map(|_| listen(settings, loopback)).collect::<Result<_>>()?
         }
     };

@@ -12,6 +12,7 @@ use amlink_launch::{Abort, ProcessManager};
 use amlink_nic::net::Directory;
 use amlink_nic::net::{Config, Listener, Network};
 use amlink_nic::{Endpoint, NodeSegment, Secret, Sleeper};
+use amlink_profile::Transport;
 
 use crate::error::no_such_rank;
 use crate::job::binding::Neighbours;
@@ -73,6 +74,11 @@ impl JobContext {
             program_sends: self.settings.offload != Offload::On,
             report: Box::new(move |fault| failure_state.abort_for_fault(rank, fault, link_timeout)),
         })
+    }
+
+    /// Shared memory if the job has one node, and otherwise what connects the nodes.
+    pub fn transport(&self) -> Transport {
+        if self.spans_nodes() { self.settings.network } else { Transport::Shm }
     }
 
     /// Whether the job has several nodes.

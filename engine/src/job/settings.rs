@@ -30,6 +30,7 @@ pub struct Choices {
     ring_bytes: Option<usize>,
     overflow_bytes: Option<usize>,
     transport: Option<Transport>,
+    network: Option<Transport>,
     tcp_backend: Option<TcpBackend>,
     interface: Option<Interface>,
     link_seconds: Option<u64>,
@@ -63,7 +64,7 @@ fn set<T>(slot: &mut Option<T>, value: Option<T>) -> Option<()> {
 }
 
 /// Every setting.
-pub static SETTINGS: [Setting; 17] = [
+pub static SETTINGS: [Setting; 18] = [
     Setting {
         flag: "ranks",
         variable: "AMLINK_RANKS",
@@ -135,9 +136,17 @@ pub static SETTINGS: [Setting; 17] = [
         flag: "transport",
         variable: "AMLINK_TRANSPORT",
         help: "How ranks reach each other",
-        values: "auto, shm or tcp",
+        values: "auto, shm, tcp or ofi",
         apply: |to, text| set(&mut to.transport, text.parse().ok()),
         show: |settings| settings.transport.to_string(),
+    },
+    Setting {
+        flag: "network",
+        variable: "AMLINK_NETWORK",
+        help: "What the transport auto uses between hosts",
+        values: "tcp or ofi",
+        apply: |to, text| set(&mut to.network, text.parse().ok().filter(|one: &Transport| one.is_network())),
+        show: |settings| settings.network.to_string(),
     },
     Setting {
         flag: "tcp-backend",
@@ -150,7 +159,7 @@ pub static SETTINGS: [Setting; 17] = [
     Setting {
         flag: "interface",
         variable: "AMLINK_INTERFACE",
-        help: "The network between hosts",
+        help: "The interface between hosts",
         values: "an interface such as ib0, a subnet such as 10.1.0.0/16 or fd00::/64, or auto",
         apply: |to, text| set(&mut to.interface, Interface::parse(text)),
         show: |settings| settings.interface.to_string(),
@@ -255,6 +264,8 @@ pub struct Settings {
     pub ring_bytes: Option<usize>,
     pub overflow_bytes: usize,
     pub transport: Transport,
+    /// How ranks that share no memory reach each other: by TCP or by libfabric.
+    pub network: Transport,
     pub tcp_backend: TcpBackend,
     pub interface: Interface,
     pub link_timeout: Duration,
@@ -288,6 +299,11 @@ impl Settings {
             ring_bytes: choices.ring_bytes,
             overflow_bytes: choices.overflow_bytes.unwrap_or((memory / 2 / ranks.clamp(2, 16)) >> 20 << 20),
             transport: choices.transport.unwrap_or_default(),
+            network: choices
+                .transport
+                .filter(|one| one.is_network())
+                .or(choices.network)
+                .unwrap_or(Transport::Tcp),
             tcp_backend: choices.tcp_backend.unwrap_or_default(),
             interface: choices.interface.unwrap_or_default(),
             link_timeout: Duration::from_secs(choices.link_seconds.unwrap_or(DEFAULT_LINK_SECONDS)),

@@ -160,7 +160,7 @@ impl Run<'_> {
                 let arrival = self.enter_channel(task, index, arrival)?;
                 self.later(arrival, Event::Arrives(index, piece));
                 // A stream of records over TCP shares its system calls.
-                let is_batched = self.scenario.transport == Transport::Tcp;
+                let is_batched = self.scenario.transport.is_network();
                 let further = if is_batched { costs.send.min(costs.occupancy) } else { costs.send };
                 Some((costs.send + (records - 1.0) * further + records * costs.copy(size / records)) / pieces)
             }

@@ -67,6 +67,10 @@ pub trait Streams: Send {
     fn poll(&mut self, events: &mut Vec<Event>);
     /// Does the work that goes by the clock, which may find dead links.
     fn check_timers(&mut self, events: &mut Vec<Event>);
+    /// As [`Network::prepare_to_sleep`].
+    fn prepare_to_sleep(&mut self) -> Option<Duration> {
+        None
+    }
     /// Runs at most [`BATCH`] operations, each on an open stream of its own. A `guess` will probably find nothing.
     fn run(&mut self, ops: &mut dyn Iterator<Item = Op<'_>>, is_guess: bool) -> Outcomes;
     /// Says whether `poll` is to report that a stream is writable.
@@ -218,6 +222,10 @@ impl Network for StreamNetwork {
         if for_requests { self.requests.as_ref()?.descriptor() } else { Some(self.poller.as_fd()) }
     }
 
+    fn prepare_to_sleep(&self) -> Option<Duration> {
+        self.table().streams.prepare_to_sleep()
+    }
+
     fn adopt(&self, peer: usize, connection: OwnedFd) -> io::Result<()> {
         self.table().adopt(peer, connection)
     }
@@ -243,7 +251,9 @@ impl Network for StreamNetwork {
                 return table.close_all();
             }
             if !table.transmit() {
-                let limit = (start.elapsed() / 8).min(FAILURE_LINGER / 4).try_into().ok();
+                let limit = (start.elapsed() / 8).min(FAILURE_LINGER / 4);
+                let limit =
+                    table.streams.prepare_to_sleep().map_or(limit, |nap| nap.min(limit)).try_into().ok();
                 // However it ends, the loop looks again.
                 let _ = poll(&mut [PollFd::new(&self.poller, PollFlags::IN)], limit.as_ref());
             }

@@ -9,6 +9,8 @@ mod streams;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use backend::Backend;
 pub use connector::connector;
@@ -16,9 +18,10 @@ use manager::ConnectionManager;
 use requests::Datagrams;
 use streams::Sockets;
 
+use super::stream::{Requests, Streams};
 use super::{Address, Config, Listener, Network, stream};
 
-struct Listening {
+pub(super) struct Listening {
     listener: Option<TcpListener>,
     /// Where its co-processor takes requests for progress.
     requests: Option<UdpSocket>,
@@ -37,9 +40,31 @@ pub fn listen(
     takes_requests: bool,
     io_uring: bool,
 ) -> io::Result<Box<dyn Listener>> {
-    let listener = address.map(socket::listen).transpose()?;
-    let requests = address.filter(|_| takes_requests).map(requests::bind).transpose()?;
-    Ok(Box::new(Listening { listener, requests, io_uring }))
+    Ok(Box::new(Listening::new(address, takes_requests, io_uring)?))
+}
+
+/// The streams, what is readable when they have an event, and what carries requests for progress.
+type Parts = (Box<dyn Streams>, Arc<OwnedFd>, Option<Box<dyn Requests>>);
+
+impl Listening {
+    pub(super) fn new(address: Option<IpAddr>, takes_requests: bool, io_uring: bool) -> io::Result<Self> {
+        let listener = address.map(socket::listen).transpose()?;
+        let requests = address.filter(|_| takes_requests).map(requests::bind).transpose()?;
+        Ok(Self { listener, requests, io_uring })
+    }
+
+    pub(super) fn into_parts(self, config: &Config) -> io::Result<Parts> {
+        let mut manager = ConnectionManager::new(self.listener, config.link_timeout)?;
+        (manager.endpoint, manager.endpoints) = (config.endpoint, config.shm.node.endpoints());
+        (manager.secret, manager.directory) = (config.secret, config.directory.clone());
+        let requests = self
+            .requests
+            .map(|socket| Box::new(Datagrams::new(socket, config.secret, config.directory.clone())) as _);
+        let (poller, backend) =
+            (manager.poller.clone(), self.io_uring.then(Backend::io_uring).and_then(Result::ok));
+        let sockets = Sockets::new(manager, backend.unwrap_or_default(), config.connections);
+        Ok((Box::new(sockets), poller, requests))
+    }
 }
 
 /// An address is that of the listener, a space, and that for requests, if there is one. This reads the part with this `index`.
@@ -57,15 +82,7 @@ impl Listener for Listening {
     }
 
     fn start(self: Box<Self>, config: Config) -> io::Result<Box<dyn Network>> {
-        let mut manager = ConnectionManager::new(self.listener, config.link_timeout)?;
-        (manager.endpoint, manager.endpoints) = (config.endpoint, config.shm.node.endpoints());
-        (manager.secret, manager.directory) = (config.secret, config.directory.clone());
-        let requests = self
-            .requests
-            .map(|socket| Box::new(Datagrams::new(socket, config.secret, config.directory.clone())) as _);
-        let (poller, backend) =
-            (manager.poller.clone(), self.io_uring.then(Backend::io_uring).and_then(Result::ok));
-        let sockets = Sockets::new(manager, backend.unwrap_or_default(), config.connections);
-        Ok(stream::network(config, Box::new(sockets), poller, requests))
+        let (sockets, poller, requests) = self.into_parts(&config)?;
+        Ok(stream::network(config, sockets, poller, requests))
     }
 }

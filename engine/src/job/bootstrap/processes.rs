@@ -125,7 +125,7 @@ pub fn join(
         machine: digest(&locality.machine),
         network: digest(&locality.network),
         processes: digest(&locality.processes),
-        shares_memory: settings.transport != Transport::Tcp,
+        shares_memory: !settings.transport.is_network(),
         quotas: amlink_nic::cpu_quotas().iter().map(|quota| (quota.group, quota.cores)).collect(),
         cores: show_cores(&affinity()),
         rank,
@@ -148,9 +148,7 @@ pub fn join(
     let neighbours = Arc::new(Neighbours::of_lists(near.map(|record| (record.rank, &*record.cores)), quota));
     let shares_with = |record: &&AddressRecord| {
         record.rank == rank
-            || (record.network == same_network
-                && record.shares_memory
-                && settings.transport != Transport::Tcp)
+            || (record.network == same_network && record.shares_memory && !settings.transport.is_network())
     };
     let (members, processes): (Vec<_>, Vec<_>) =
         visible.filter(shares_with).map(|record| (record.rank, record.process)).unzip();

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::steps::{self, Resolution, Step, Team};
 use super::{Replay, Span};
 use crate::schedule::{Dependant, Detail, Kind, MAX_OPERATIONS, Operation, Schedule, too_large};
-use crate::{Parameters, Profile, Result, Transport};
+use crate::{Parameters, Profile, Result};
 
 /// About as many rounds, batches, barriers or parts of sends as a schedule should have, of each. It is simulated in a second.
 const BUDGET: u64 = 300_000;
@@ -514,8 +514,7 @@ pub fn build(profile: &Profile, costs: &Parameters) -> Result<Replay> {
         (Schedule::new(profile.ranks.len() as u64)?, teams.iter().map(|_| Barriers::default()).collect());
     let (rounds, spans, edges, streams, stream_numbers, ready, blocked, turns) = Default::default();
     // Over TCP, a send's share of a system call is mostly spent in a wait, and so is not among the times that are kept.
-    let send =
-        if profile.transport() == Transport::Tcp { costs.send.min(costs.occupancy) } else { costs.send };
+    let send = if profile.transport().is_network() { costs.send.min(costs.occupancy) } else { costs.send };
     let included_ns = [send, costs.occupancy];
     let mut graph = Graph {
         costs,

@@ -6,7 +6,6 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use super::{Run, Scenario, Task};
-use crate::Transport;
 use crate::schedule::{Detail, Operation};
 
 /// Long records go through a pool of this size. A connection's window is about the same.
@@ -40,11 +39,8 @@ fn key(send: &Operation) -> Key {
 
 impl Channels {
     pub fn new(scenario: &Scenario) -> Self {
-        let ring_bytes = if scenario.transport == Transport::Tcp {
-            POOL_BYTES
-        } else {
-            scenario.ring_bytes.max(256) as f64
-        };
+        let ring_bytes =
+            if scenario.transport.is_network() { POOL_BYTES } else { scenario.ring_bytes.max(256) as f64 };
         Self { ring_bytes, open: FxHashMap::default() }
     }
 

@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, VecDeque};
 use amlink_profile::account::{TICK, max_follow_ups};
 
 use super::{Event, Run, Scenario, Task};
+use crate::Offload;
 use crate::schedule::Kind;
-use crate::{Offload, Transport};
 
 /// How long Linux lets a rank compute while another is ready to run on its core.
 const SLICE_NS: f64 = 3e6;
@@ -117,7 +117,7 @@ impl Rank {
 impl Scenario {
     /// How soon after an answer the next request of a series arrives, if there is one.
     pub(super) fn follow_up_ns(&self) -> f64 {
-        if self.transport == Transport::Tcp { 50e3 } else { 5e3 }
+        if self.transport.is_network() { 50e3 } else { 5e3 }
     }
 }
 
@@ -294,7 +294,7 @@ impl Run<'_> {
             return None;
         }
         let linger_ns = self.scenario.follow_up_ns() + if own.is_expecting { NEXT_PIECE_NS } else { 0.0 };
-        let may_follow = own.is_expecting || own.follow_ups < max_follow_ups(transport == Transport::Tcp);
+        let may_follow = own.is_expecting || own.follow_ups < max_follow_ups(transport.is_network());
         if may_follow && own.served_ns.is_some_and(|served| now <= served + linger_ns) {
             return Some((now, Cause::Coprocessor { lingered: true }));
         }
@@ -334,7 +334,7 @@ impl Run<'_> {
     /// Whether a rank's co-processor has left in the middle of a series that was too long for it.
     pub(super) fn has_outlasted(&mut self, rank: u32) -> bool {
         let (most, own) =
-            (max_follow_ups(self.scenario.transport == Transport::Tcp), &mut self.ranks[rank as usize]);
+            (max_follow_ups(self.scenario.transport.is_network()), &mut self.ranks[rank as usize]);
         let has_outlasted = own.follow_ups >= most;
         if has_outlasted {
             (own.follow_ups, own.served_ns) = (0, None);
