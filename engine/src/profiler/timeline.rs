@@ -19,7 +19,7 @@ const EXACT_ENTRIES: u64 = 1000;
 /// What ends a wait. A replay makes the wait depend on that.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Awaits {
-    /// What protocols and handlers send, such as a reply or an MPI message.
+    /// What protocols and handlers send, such as a reply, or a message for a posted receive.
     Answers,
     /// Any record, or a write to memory.
     Anything,
