@@ -11,6 +11,6 @@ mod team_parts;
 pub use address::{Access, Address, Shape, Target};
 pub use chunks::chunk_number;
 pub use loan::{Loan, Strided};
-pub use scope::{Lease, Scope, Scopes};
+pub use scope::{Lease, Scope, ScopeName, Scopes};
 pub use segments::Segments;
 pub use team_parts::TeamParts;

@@ -11,6 +11,7 @@
 //! | [`record`] | What a record's tag means |
 //! | [`profiler`] | Counting and timing what a rank does |
 //! | [`buffer`] | Memory that a program lends to the engine |
+//! | [`rdma`] | Lending buffers to the network |
 //! | [`outbox`] | Sending without waiting |
 //! | [`completion`] | Learning that an operation has ended |
 //! | [`protocol`] | The table of protocols, by record kind |
@@ -36,6 +37,7 @@ pub mod peer_map;
 pub mod profiler;
 pub mod progress;
 pub mod protocol;
+pub mod rdma;
 pub mod record;
 pub mod remote;
 pub mod rma;

@@ -9,7 +9,7 @@ mod table;
 use std::ops::Range;
 
 use amlink_nic::{ReceiveQueue, Taken};
-pub use context::{ProtocolContext, ProtocolState};
+pub use context::{ProtocolContext, ProtocolState, RDMA_BIT};
 pub use table::Protocols;
 
 use crate::Result;

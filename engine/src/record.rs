@@ -128,6 +128,12 @@ impl Tag {
         (self.0 >> PART_SHIFT) as u8 % 16
     }
 
+    /// The bits that follow its part.
+    #[inline(always)]
+    pub fn low(self) -> u64 {
+        self.0 % (1 << PART_SHIFT)
+    }
+
     #[inline(always)]
     pub fn kind(self) -> u8 {
         (self.0 >> KIND_SHIFT) as u8 % kind::COUNT as u8

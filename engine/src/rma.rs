@@ -1,5 +1,5 @@
-//! Put, get, atomics and flush. An access goes by loads and stores if its target is on this node, and otherwise by messages to
-//! the target's [`Server`] protocol.
+//! Put, get, atomics and flush. An access goes by loads and stores if its target is on this node. Otherwise a [`long`] one may go
+//! by RDMA, and the rest go by messages to the target's [`Server`] protocol.
 //!
 //! A program exposes memory as a *segment*, which has a part at every rank of the job or of a team, and checked addresses, or as a *window*,
 //! which may be the program's own memory. A rank keeps its segments in two tables. The [`Initiator`]'s serves the program's own
@@ -10,6 +10,8 @@ pub mod allocation;
 pub mod atomic;
 pub mod checked;
 mod flush;
+mod keys;
+pub mod long;
 mod phase;
 mod remote_chunks;
 mod scattered;
@@ -26,6 +28,7 @@ use amlink_nic::Node;
 
 pub use access::not_local;
 pub use flush::flush_all_lanes;
+pub use keys::{Object, await_rdma};
 pub use target::Server;
 
 use crate::buffer::{Address, chunk_number};

@@ -5,9 +5,13 @@
 //! receive answers with a clear to send (CTS), and then the data follows in pieces. So what a rank keeps is bounded by the
 //! credit and by the requests that its peers have pending, and no message waits behind one that nobody wants yet.
 //!
+//! Between nodes, a CTS for long data may carry the key of the receiver's buffer. The sender then writes the data there by RDMA, if it
+//! can, and says when that is done.
+//!
 //! The protocol does the matching, so it gives eager messages and RTS records their tags and their first words. The other
 //! records have the protocol's first kind and a part below [`PARTS`], and it passes those to [`Transfers::accept`].
 
+mod by_rdma;
 mod credit;
 
 use std::collections::VecDeque;
@@ -17,15 +21,16 @@ use credit::Credit;
 pub use credit::Limits;
 use slab::Slab;
 
-use crate::Result;
-use crate::buffer::Loan;
+use crate::buffer::{Lease, Loan};
 use crate::completion::Completion;
 use crate::protocol::ProtocolContext;
+use crate::rdma::ClaimId;
 use crate::record::{Tag, split_words};
+use crate::{Result, rdma};
 
 /// The payload is the credit that is returned.
 const CREDIT: u8 = 0;
-/// The payload is the sender's request, the receiver's, and the bytes that the receiver wants.
+/// The payload is the sender's request, the receiver's, the bytes that the receiver wants, and perhaps a key.
 const CTS: u8 = 1;
 /// The payload is the receiver's request, and then the next piece of its data.
 const DATA: u8 = 2;
@@ -33,14 +38,22 @@ const DATA: u8 = 2;
 const CANCEL: u8 = 3;
 /// The answer to a cancellation, with the same payload: the RTS was still unmatched, and is now gone.
 const CANCELLED: u8 = 4;
+/// RDMA has moved all the data of the request that the label names. There is no payload.
+const MOVED: u8 = 5;
 /// The first part that is the protocol's own.
-pub const PARTS: u8 = 5;
+pub const PARTS: u8 = 6;
 
 /// The pieces for each peer in one step.
 const PIECES: usize = 2;
 
 /// Names a send or a receive at its own rank.
 pub type RequestId = usize;
+
+/// What a protocol keeps in each of its requests.
+pub trait RequestData {
+    /// The data, if it is one run of bytes. While the network has it, an empty lease is in its place.
+    fn contiguous(&mut self) -> Option<&mut Lease>;
+}
 
 /// What a protocol does with the data of its requests. `T` is what it keeps in each.
 pub trait Buffers<T> {
@@ -109,9 +122,17 @@ enum Stage {
         done: usize,
         len: usize,
     },
+    /// The data of a send is going by RDMA.
+    Writing {
+        to: usize,
+        theirs: RequestId,
+        claim: ClaimId,
+    },
+    /// It has a claim while its data may come by RDMA.
     Receiving {
         done: usize,
         len: usize,
+        claim: Option<ClaimId>,
     },
 }
 
@@ -131,7 +152,7 @@ pub struct Transfers<T> {
     spare: Vec<VecDeque<RequestId>>,
 }
 
-impl<T> Transfers<T> {
+impl<T: RequestData> Transfers<T> {
     pub fn new(ranks: usize, limits: Limits) -> Self {
         Self {
             requests: Slab::new(),
@@ -172,7 +193,7 @@ impl<T> Transfers<T> {
     /// [`Buffers::complete`] is not called.
     pub fn expect(&mut self, id: RequestId, len: usize, cx: &mut ProtocolContext<'_>) {
         let request = &mut self.requests[id];
-        request.stage = Stage::Receiving { done: 0, len };
+        request.stage = Stage::Receiving { done: 0, len, claim: None };
         cx.state.incoming_bytes += len;
         if len == 0 && request.completion.complete() {
             self.requests.remove(id);
@@ -188,7 +209,10 @@ impl<T> Transfers<T> {
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
         self.expect(id, len, cx);
-        cx.signal(sender, Tag::of_part(cx.kind, CTS, 0), &[theirs as u64, id as u64, len as u64])
+        let key = rdma::is_usable(&cx.outbox.job, sender, len).then(|| self.register(id, cx)).flatten();
+        let [address, name] = key.map_or([0; 2], bytemuck::cast);
+        let words = [theirs as u64, id as u64, len as u64, address, name];
+        cx.signal(sender, Tag::of_part(cx.kind, CTS, 0), &words[..if key.is_some() { 5 } else { 3 }])
     }
 
     #[inline(always)]
@@ -252,12 +276,16 @@ impl<T> Transfers<T> {
         remove_rts: impl FnOnce(RequestId) -> Option<usize>,
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
+        if tag.part() == MOVED {
+            return self.end_rdma(tag.low() as RequestId, buffers, cx);
+        }
         let ([first], rest) = split_words(payload);
         let id = first as usize;
         match tag.part() {
             CREDIT => self.credit.regain(sender, first as usize),
             CTS => match split_words(rest).0.map(|word| word as usize) {
                 [_, 0] => self.complete(id, false, buffers),
+                [theirs, len] if self.write(id, (sender, theirs), len, &rest[16..], cx) => {}
                 [theirs, len] => {
                     self.requests[id].stage = Stage::Sending { to: sender, theirs, done: 0, len };
                     let place = self.outgoing.iter().position(|(to, _)| *to == sender).unwrap_or_else(|| {
@@ -290,9 +318,12 @@ impl<T> Transfers<T> {
     ) -> Result<()> {
         /// This much data would only push other data out of the caches.
         const UNCACHED_BYTES: usize = 16 << 20;
-        let Request { data, stage: Stage::Receiving { done, len }, .. } = &mut self.requests[id] else {
+        let Request { data, stage: Stage::Receiving { done, len, claim }, .. } = &mut self.requests[id]
+        else {
             unreachable!("data comes only when it has been asked for")
         };
+        // A sender that sends pieces does not use the key.
+        by_rdma::take_back(claim.take(), data, cx);
         buffers.write(data, *done, piece, cx.state.incoming_bytes >= UNCACHED_BYTES, cx)?;
         *done += piece.len();
         if done == len {

@@ -15,10 +15,12 @@ use std::ops::Range;
 
 use amlink_am::internal::worker;
 use amlink_am::{Rank, Result};
+use amlink_engine::buffer::Lease;
 use amlink_engine::completion::Completion;
 use amlink_engine::profiler::CallSite;
 use amlink_engine::progress::wait::Wait;
 use amlink_engine::protocol::{Protocol, ProtocolContext};
+use amlink_engine::rdma::RemoteKey;
 use amlink_engine::record::{Tag, split_words};
 use amlink_engine::transfer;
 use amlink_engine::transfer::{Buffers, Limits, Piece, RequestId, Transfers};
@@ -49,6 +51,12 @@ impl RequestData {
     #[inline(always)]
     fn new(held: Held, status: Status) -> Self {
         Self { held, status, posted: None, orphan_of: None, buffered: 0 }
+    }
+}
+
+impl transfer::RequestData for RequestData {
+    fn contiguous(&mut self) -> Option<&mut Lease> {
+        self.held.shape.is_dense().then_some(&mut self.held.lease)
     }
 }
 
@@ -167,6 +175,11 @@ impl MatchingEngine {
         let id = self.transfers.insert(RequestData::new(held, Status { bytes, ..Status::EMPTY }));
         self.transfers.expect(id, bytes, cx);
         id
+    }
+
+    /// Starts to fill such a request by RDMA. True if it did.
+    pub fn read(&mut self, id: RequestId, peer: usize, key: RemoteKey, cx: &mut ProtocolContext<'_>) -> bool {
+        self.transfers.read(id, peer, key, cx)
     }
 
     #[inline(never)]

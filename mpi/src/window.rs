@@ -19,7 +19,7 @@ use amlink_engine::buffer::Loan;
 use amlink_engine::rma::Server;
 use amlink_engine::rma::shared_memory::{MemoryKey, SharedWindowMemory, Unit};
 use amlink_engine::rma::update::Sum;
-use amlink_engine::rma::window::Memory;
+use amlink_engine::rma::window::{self, Memory};
 use bytemuck::Zeroable;
 use epoch::Epochs;
 use targets::{Sizes, Target, Targets};
@@ -103,7 +103,11 @@ impl<'r> Untyped<'r> {
             _ => Memory::Private(BTreeMap::new()),
         };
         worker(rank).with(|server: &mut Server, _| {
-            server.windows.insert::<access::Action>(communicator.context(), memory)
+            server.windows.insert::<access::Action>(
+                communicator.context(),
+                memory,
+                (!is_dynamic).then_some((bytes, unit)),
+            )
         })?;
         worker(rank).with(|matching: &mut MatchingEngine, _| {
             matching.windows.insert(communicator.context(), Exposure::default())
@@ -212,10 +216,10 @@ impl<'r> Untyped<'r> {
     /// Collective. Ends it, and gives back the memory that it was given. Nothing else may be done with it afterwards.
     #[track_caller]
     pub fn free(&self) -> Result<Option<Loan<'static>>> {
-        self.fence(false)?;
         let (worker, context) = (worker(self.rank()), self.communicator.context());
+        let memory = window::free(worker, context, || self.fence(false))?;
         worker.with(|matching: &mut MatchingEngine, _| matching.windows.remove(&context))?;
-        Ok(match worker.with(|server: &mut Server, _| server.windows.remove(context))? {
+        Ok(match memory {
             Some(Memory::Private(mut parts)) if !self.is_dynamic => parts.remove(&0),
             _ => None,
         })

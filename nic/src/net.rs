@@ -5,6 +5,7 @@
 //! *control messages*, which need no handler. The layer above builds its barriers from them.
 
 pub mod ofi;
+pub mod rdma;
 pub mod sim;
 mod stream;
 pub mod tcp;
@@ -15,6 +16,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rdma::Rdma;
 pub(crate) use stream::frame::PIECE_BYTES;
 
 use crate::queue::consumer::RingConsumer;
@@ -151,13 +153,17 @@ pub trait Network: Send + Sync {
     /// For a thread that is about to sleep until `exchange` has work: how long it may, if the descriptor might not tell it.
     fn prepare_to_sleep(&self) -> Option<Duration>;
 
+    /// Lends `visit` the network's RDMA, if it has any.
+    fn with_rdma(&self, visit: &mut dyn FnMut(&mut dyn Rdma));
+
     /// Takes a [`Connection`] to a process of another job, as that of `peer`. If `peer` has one already, this one is only read.
     fn adopt(&self, peer: usize, connection: OwnedFd) -> io::Result<()>;
     /// Ends the connection to such a peer, after all that is in its ring.
     fn disconnect(&self, peer: usize);
     /// Forgets one such peer whose connection has ended and whose records have all been consumed, and returns it.
     fn take_ended(&self, receive_queues: &mut Vec<ReceiveQueue>) -> Option<Ended>;
-    /// Ends every connection, once all that was sent on it has arrived. If the job has failed, it waits only briefly.
+    /// Ends every connection, once all that was sent on it has arrived. If the job has failed, it waits only briefly. After this, the
+    /// network touches no memory by RDMA.
     fn close(&self, receive_queues: &mut Vec<ReceiveQueue>);
 }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::*;
 use std::sync::atomic::fence;
 
 use amlink_engine::buffer::Access;
+use amlink_engine::profiler::CallSite;
 use amlink_engine::progress::call::Call;
 use amlink_engine::progress::worker::Worker;
 use amlink_engine::rma::not_local;
@@ -26,13 +27,23 @@ pub struct Get<'r, T> {
 /// A buffer that is being filled from global memory.
 #[must_use = "wait for the buffer"]
 #[derive(Debug)]
-pub struct GetSlice<'r, T>(Get<'r, Vec<T>>);
+pub struct GetSlice<'r, T> {
+    get: Get<'r, Vec<T>>,
+    /// The network has the buffer, which comes back with the reply.
+    is_lent: bool,
+}
 
 /// The reply to an atomic operation is a whole word, whose low bytes come first.
 #[inline]
 #[track_caller]
 pub(super) fn collect(pending: Call<'_>, into: &mut [u8]) -> Result<()> {
-    pending.wait_with(|bytes| {
+    collect_at(pending, into, std::panic::Location::caller())
+}
+
+/// The same for a caller that a closure hides.
+#[inline]
+pub(super) fn collect_at(pending: Call<'_>, into: &mut [u8], at: CallSite) -> Result<()> {
+    pending.wait_at(at, |bytes| {
         amlink_nic::copy_short(into, &bytes[..into.len()]);
         Ok(())
     })
@@ -49,11 +60,11 @@ impl<T: std::fmt::Debug> std::fmt::Debug for Get<'_, T> {
 
 impl<'r, T> GetSlice<'r, T> {
     fn worker(&self) -> &'r Worker {
-        self.0.worker
+        self.get.worker
     }
 
     fn end(&self) -> impl Future<Output = Result<()>> {
-        self.0.end()
+        self.get.end()
     }
 }
 
@@ -103,17 +114,20 @@ impl<T: Pod> Get<'_, T> {
 impl<T: Pod> GetSlice<'_, T> {
     /// Returns whether the buffer is full, so that waiting would not wait.
     pub fn test(&self) -> Result<bool> {
-        self.0.test()
+        self.get.test()
     }
 
     /// Waits for the buffer.
     #[track_caller]
     pub fn wait(self) -> Result<Vec<T>> {
-        let Get { mut value, pending, .. } = self.0;
-        if let Some(pending) = pending {
-            collect(pending, bytemuck::cast_slice_mut(&mut value))?;
+        let Get { mut value, pending, .. } = self.get;
+        match pending {
+            Some(pending) if self.is_lent => {
+                Ok(pending.wait_for_loan()?.into_vec().expect("it was made of one"))
+            }
+            Some(pending) => collect(pending, bytemuck::cast_slice_mut(&mut value)).map(|()| value),
+            None => Ok(value),
         }
-        Ok(value)
     }
 }
 
@@ -177,9 +191,10 @@ impl Rank {
 
     /// Starts to read a range as long as `buffer`, which comes back full.
     #[track_caller]
-    pub fn get_slice<T: Pod>(&self, from: GlobalPtr<T>, mut buffer: Vec<T>) -> Result<GetSlice<'_, T>> {
-        let pending = self.rma().get(from.address(), &mut buffer)?;
-        Ok(GetSlice(Get { worker: self.worker(), value: buffer, pending }))
+    pub fn get_slice<T: Pod>(&self, from: GlobalPtr<T>, buffer: Vec<T>) -> Result<GetSlice<'_, T>> {
+        let (pending, buffer) = self.rma().get_owned(from.address(), buffer)?;
+        let (is_lent, value) = (buffer.is_none(), buffer.unwrap_or_default());
+        Ok(GetSlice { get: Get { worker: self.worker(), value, pending }, is_lent })
     }
 
     /// Reads a value, and waits for it.
@@ -196,7 +211,7 @@ impl Rank {
     #[inline]
     #[track_caller]
     pub fn read_slice<T: Pod>(&self, from: GlobalPtr<T>, into: &mut [T]) -> Result<()> {
-        if let Some(pending) = self.rma().get(from.address(), into)? {
+        if let Some(pending) = self.rma().read(from.address(), into)? {
             collect(pending, bytemuck::cast_slice_mut(into))?;
         }
         fence(Acquire);

@@ -1,19 +1,27 @@
 //! Gets into borrowed slices.
 
+use std::panic::Location;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
+use amlink_engine::buffer::Scope;
 use amlink_engine::progress::call::Call;
 use bytemuck::Pod;
 
-use super::access::collect;
+use super::access::collect_at;
 use crate::{GlobalPtr, Rank, Result};
 
 /// The gets of one [`Rank::with_gets`]. Their slices stay borrowed until that returns.
-#[derive(Debug)]
 pub struct Gets<'r, 'env> {
     rank: &'r Rank,
+    scope: &'r Scope<'env>,
     pending: Vec<(Call<'r>, &'env mut [u8])>,
+}
+
+impl std::fmt::Debug for Gets<'_, '_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Gets").field("pending", &self.pending.len()).finish_non_exhaustive()
+    }
 }
 
 impl<'env> Gets<'_, 'env> {
@@ -21,8 +29,7 @@ impl<'env> Gets<'_, 'env> {
     #[inline]
     #[track_caller]
     pub fn get<T: Pod>(&mut self, from: GlobalPtr<T>, into: &'env mut [T]) -> Result<()> {
-        let pending = self.rank.rma().get(from.address(), into)?;
-        self.pending.extend(pending.map(|call| (call, bytemuck::cast_slice_mut(into))));
+        self.pending.extend(self.rank.rma().get_borrowed(from.address(), into, self.scope)?);
         Ok(())
     }
 }
@@ -42,11 +49,17 @@ impl Rank {
     /// ```
     #[track_caller]
     pub fn with_gets<'env, R>(&self, body: impl FnOnce(&mut Gets<'_, 'env>) -> Result<R>) -> Result<R> {
-        let mut gets = Gets { rank: self, pending: Vec::new() };
-        let value = body(&mut gets)?;
-        for (call, into) in gets.pending {
-            collect(call, into)?;
-        }
+        let at = Location::caller();
+        let value = self.worker().scope(|scope| {
+            let mut gets = Gets { rank: self, scope, pending: Vec::new() };
+            let value = body(&mut gets);
+            // A get with no bytes to copy is one that the network is filling, which cannot be given up.
+            for (call, into) in gets.pending.into_iter().filter(|(_, into)| value.is_ok() || into.is_empty())
+            {
+                collect_at(call, into, at)?;
+            }
+            value
+        })?;
         fence(Acquire);
         self.worker().keep_moving();
         Ok(value)

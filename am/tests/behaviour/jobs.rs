@@ -10,6 +10,21 @@ fn id(rank: &Rank) -> Result<usize> {
 }
 
 #[test]
+fn joining_a_job_leaves_the_signal_handlers_alone() {
+    let caught = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+        // The C library takes two real-time signals when it starts a thread.
+        u64::from_str_radix(mask.trim(), 16).unwrap() % (1 << 31)
+    };
+    let before = caught();
+    suite(2).processes().modes(&[amlink_am::Offload::Auto]).passes(|rank| {
+        assert_eq!(caught(), before);
+        rank.barrier()
+    });
+}
+
+#[test]
 fn jobs_run_side_by_side_and_a_failed_assertion_fails_only_its_own() {
     let outcomes = std::thread::scope(|scope| {
         let run = |bad: usize| {

@@ -6,6 +6,7 @@ mod failures;
 mod flow;
 mod futures;
 mod jobs;
+mod long_accesses;
 mod memory;
 mod messages;
 mod offload;

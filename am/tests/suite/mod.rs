@@ -95,7 +95,9 @@ impl Suite {
 
     fn each(&self, body: impl Fn(&Rank) -> Result<()> + Sync, judge: impl Fn(String, Option<String>)) {
         let wanted = std::env::var(JOB_NUMBER).ok();
-        let form = std::env::var(FORM).ok().filter(|_| self.forms.len() > 1 || is_simulated());
+        let form = std::env::var(FORM).ok().filter(|_| {
+            self.forms.len() > 1 || is_simulated() || is_on_strict_provider() || is_on_shm_provider()
+        });
         for &processes in &self.forms {
             for (&mode, &direct) in
                 self.modes.iter().flat_map(|mode| self.routes.iter().map(move |route| (mode, route)))
@@ -163,6 +165,16 @@ pub fn itself() -> Command {
 
 pub fn is_simulated() -> bool {
     std::env::var(FORM).is_ok_and(|form| form == "simulated")
+}
+
+/// That provider of libfabric's joins only ranks that are threads.
+pub fn is_on_strict_provider() -> bool {
+    std::env::var("AMLINK_TEST_OFI").is_ok_and(|mode| mode == "strict")
+}
+
+/// That one joins only ranks that are processes.
+fn is_on_shm_provider() -> bool {
+    over_network() && std::env::var("FI_PROVIDER").is_ok_and(|provider| provider == "shm")
 }
 
 /// Whether the suite's jobs use a network.

@@ -27,6 +27,11 @@ pub struct Strided {
     pub stride: isize,
 }
 
+struct Items<T>(Vec<T>);
+
+// SAFETY: plain data is only its bytes, which any thread may have.
+unsafe impl<T: Pod> Send for Items<T> {}
+
 // SAFETY: it stands for a slice of plain data or a vector of it, which are `Send`.
 unsafe impl Send for Loan<'_> {}
 
@@ -55,15 +60,15 @@ impl<'a> Loan<'a> {
     }
 
     /// A loan that keeps its vector until [`Loan::into_vec`].
-    pub fn owning<T: Pod + Send>(mut items: Vec<T>) -> Self {
+    pub fn owning<T: Pod>(mut items: Vec<T>) -> Self {
         // SAFETY: moving a vector leaves its items in place, and nothing touches it until the loan is consumed.
         let loan = unsafe { Self::raw(items.as_mut_ptr().cast(), size_of_val(&*items), true) };
-        Self { owner: Some(Box::new(items)), ..loan }
+        Self { owner: Some(Box::new(Items(items))), ..loan }
     }
 
     /// The vector, if it keeps one of this type.
     pub fn into_vec<T: 'static>(self) -> Option<Vec<T>> {
-        self.owner?.downcast().ok().map(|items| *items)
+        self.owner?.downcast::<Items<T>>().ok().map(|items| items.0)
     }
 
     /// Its length in bytes.

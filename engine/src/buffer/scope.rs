@@ -9,15 +9,15 @@ use std::marker::PhantomData;
 use super::loan::Loan;
 use crate::{Error, ErrorKind, Result};
 
-/// The key of a scope's rank, and the scope's number at that rank.
-type Name = (u32, u64);
+/// The key of a scope's rank, and the scope's number at that rank. Of two scopes that are open, the inner has the greater name.
+pub type ScopeName = (u32, u64);
 
 /// No rank's key is zero.
-const FOREVER: Name = (0, 0);
+const FOREVER: ScopeName = (0, 0);
 
 /// A part of the program's run. Buffers that are borrowed for `'env` stay valid throughout it.
 pub struct Scope<'env> {
-    name: Name,
+    name: ScopeName,
     listed: Cell<bool>,
     _env: PhantomData<&'env mut &'env ()>,
 }
@@ -25,13 +25,13 @@ pub struct Scope<'env> {
 /// A loan whose lifetime is checked at run time.
 pub struct Lease {
     loan: Loan<'static>,
-    scope: Name,
+    scope: ScopeName,
 }
 
 /// The scopes of one rank that have leases, and have not ended.
 pub struct Scopes {
     key: u32,
-    open: Vec<Name>,
+    open: Vec<ScopeName>,
 }
 
 impl Scope<'static> {
@@ -96,6 +96,27 @@ impl Lease {
     pub(crate) unsafe fn unscoped(loan: Loan<'_>) -> Self {
         // SAFETY: the caller's promise.
         Self { loan: unsafe { loan.unbound() }, scope: FOREVER }
+    }
+
+    /// # Safety
+    /// The memory must stay valid until that scope ends, or else the lease must not be opened again.
+    pub(crate) unsafe fn within(scope: ScopeName, loan: Loan<'_>) -> Self {
+        // SAFETY: the caller's promise.
+        Self { loan: unsafe { loan.unbound() }, scope }
+    }
+
+    #[inline(always)]
+    pub(crate) fn scope(&self) -> ScopeName {
+        self.scope
+    }
+
+    /// Leaves an empty one in its place.
+    pub(crate) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { loan: Loan::of::<u8>(&[]), scope: FOREVER })
+    }
+
+    pub(crate) fn is_of(&self, scope: &Scope<'_>) -> bool {
+        self.scope == scope.name
     }
 
     /// The loan, if it outlives any scope.

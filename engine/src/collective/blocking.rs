@@ -14,11 +14,11 @@ use super::run::Operands;
 use super::shared;
 use super::signature::Signature;
 use super::team::{Membership, Team};
-use crate::Result;
 use crate::profiler::CallSite;
 use crate::progress::wait::Wait;
 use crate::progress::worker::Worker;
 use crate::protocol::ProtocolContext;
+use crate::{ErrorKind, Result};
 
 /// What all the parts of one call have in common.
 pub struct Blocking<'a> {
@@ -35,7 +35,13 @@ struct TakeBack<'w>(&'w Worker, Key);
 
 impl Drop for TakeBack<'_> {
     fn drop(&mut self) {
-        let _ = self.0.engine().open::<CollectiveEngine>().map(|(collectives, _)| collectives.remove(self.1));
+        let _ = self.0.engine().open::<CollectiveEngine>().map(|(collectives, cx)| {
+            if collectives.has_transfers(self.1) {
+                // This also takes the operands from the network.
+                cx.outbox.job.fail(ErrorKind::Failed, "left a collective that had not ended");
+            }
+            collectives.remove(self.1)
+        });
     }
 }
 

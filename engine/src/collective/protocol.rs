@@ -221,6 +221,10 @@ impl CollectiveEngine {
         run.map(|run| self.runs.recycle(run)).is_some()
     }
 
+    pub fn has_transfers(&self, key: Key) -> bool {
+        self.runs.live.get(&key).is_some_and(|run| run.round.transfers > 0)
+    }
+
     /// Removes a run, finished or not.
     pub fn remove(&mut self, key: Key) {
         self.runs.remove(key);

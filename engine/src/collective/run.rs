@@ -9,12 +9,12 @@ use super::operation::{Combine, Combiner, Reducer};
 use super::prepared::Prepared;
 use super::protocol::Key;
 use super::signature::Signature;
-use crate::buffer::{Lease, Loan};
+use crate::buffer::{Lease, Loan, ScopeName};
 use crate::completion::Completion;
 use crate::protocol::ProtocolContext;
 use crate::record::{Payload, Tag, kind, split_words};
-use crate::transfer::Transfers;
-use crate::{Error, ErrorKind, Result, transfer};
+use crate::transfer::{RequestData, Transfers};
+use crate::{Error, ErrorKind, Result, rdma, transfer};
 
 /// The part of a record whose data is a whole message.
 pub const EAGER: u8 = transfer::PARTS;
@@ -67,6 +67,14 @@ pub struct Message {
     pub side: Option<Side>,
     /// The start of an element that the last piece ended in.
     pub torn: Vec<u8>,
+    /// Its range again, if that may go by RDMA.
+    lease: Option<Lease>,
+}
+
+impl RequestData for Message {
+    fn contiguous(&mut self) -> Option<&mut Lease> {
+        self.lease.as_mut()
+    }
 }
 
 /// An eager message or an RTS, with the length of the rest of its record.
@@ -113,6 +121,7 @@ pub struct Open<'a> {
     prepared: &'a Prepared,
     pub buffers: Buffers<'a>,
     combine: &'a Combine<'a>,
+    scope: ScopeName,
 }
 
 impl Round {
@@ -171,13 +180,14 @@ impl Run {
     pub fn open(&mut self, cx: &ProtocolContext<'_>) -> Result<(Open<'_>, &mut Round)> {
         let Operands { input, output, combine, .. } =
             self.operands.as_mut().expect("it has steps only once started");
+        let scope = input.scope().max(output.scope());
         let (input, output) = (cx.state.scopes.open(input)?, cx.state.scopes.open(output)?);
         let (input, output) = (input.bytes(0, input.len()), output.bytes_mut(0, output.len()));
         let buffers =
             Buffers { input, output, scratch: &mut self.scratch, element_bytes: self.prepared.element_bytes };
         // SAFETY: the operands own the function, or the maker of borrowed ones has promised that it outlives them.
         let combine = unsafe { &**combine };
-        Ok((Open { key: &self.key, prepared: &self.prepared, buffers, combine }, &mut self.round))
+        Ok((Open { key: &self.key, prepared: &self.prepared, buffers, combine, scope }, &mut self.round))
     }
 
     /// Takes an eager message, or an RTS. `rest` is the message, or else its length and the sender's request.
@@ -263,8 +273,9 @@ impl Open<'_> {
         if cx.outbox.is_empty() && len <= cx.outbox.max_record_bytes(to) && transfers.spend(to, len) {
             return cx.outbox.send(to, tag(EAGER), Payload::new(&head, data)).map(|()| 0);
         }
-        let id =
-            transfers.await_cts(to, Message { key: *self.key, range: *range, side: None, torn: Vec::new() });
+        let lease = lease_for_rdma(Loan::of(data), self.scope, to, cx);
+        let message = Message { key: *self.key, range: *range, side: None, torn: Vec::new(), lease };
+        let id = transfers.await_cts(to, message);
         transfers.detach(id);
         cx.send(to, tag(RTS), &head, &Loan::of(&[len, id])).map(|()| 1)
     }
@@ -292,7 +303,9 @@ impl Open<'_> {
             }
             return transfers.refund(peer, len, cx).map(|()| 0);
         }
-        let id = transfers.insert(Message { key: *self.key, range, side, torn: Vec::new() });
+        let lease = lease_for_rdma(Loan::of_mut(self.buffers.write(range)), self.scope, peer, cx);
+        let lease = lease.filter(|_| side.is_none());
+        let id = transfers.insert(Message { key: *self.key, range, side, torn: Vec::new(), lease });
         transfers.send_cts(id, (peer, theirs), len, cx)?;
         transfers.detach(id);
         Ok(usize::from(len > 0))
@@ -317,6 +330,14 @@ impl Open<'_> {
         combine(&mut range[..whole.len()], whole, side);
         torn.extend_from_slice(rest);
     }
+}
+
+/// A lease on a message's range of a run's buffers, if that may go by RDMA.
+#[inline]
+fn lease_for_rdma(range: Loan<'_>, scope: ScopeName, peer: usize, cx: &ProtocolContext<'_>) -> Option<Lease> {
+    // SAFETY: a run keeps its operands and its scratch while it has transfers, unless the job has failed. A schedule touches no range
+    // that is in a transfer, except to read one that is being sent.
+    rdma::is_usable(&cx.outbox.job, peer, range.len()).then(|| unsafe { Lease::within(scope, range) })
 }
 
 #[cold]

@@ -5,6 +5,7 @@
 
 use std::task::{Poll, Waker};
 
+use crate::buffer::Loan;
 use crate::completion::Completion;
 use crate::record::{ANSWERED, DROPPED, FAILED, MAX_CALLS, Tag, split_words};
 use crate::{Error, ErrorKind, Result};
@@ -43,6 +44,8 @@ struct Slot {
     completion: Completion,
     outcome: u32,
     bytes: Vec<u8>,
+    /// The buffer that the network has filled, if that owns its memory.
+    loan: Option<Loan<'static>>,
 }
 
 /// The replies that the step has received. They are under the engine's lock.
@@ -82,6 +85,11 @@ impl Replies {
         slot.bytes.extend_from_slice(payload);
         slot.completion.complete();
         self.watched -= usize::from(was_watched);
+    }
+
+    /// Keeps a buffer with a call's reply, and returns the one that was there.
+    pub fn keep(&mut self, ticket: u32, loan: Option<Loan<'static>>) -> Option<Loan<'static>> {
+        std::mem::replace(&mut self.slot(ticket).loan, loan)
     }
 
     fn slot(&mut self, ticket: u32) -> &mut Slot {
@@ -132,7 +140,7 @@ impl Words {
         }
         let slot = &mut replies.slots[ticket as usize];
         let value = read(slot.outcome, &slot.bytes);
-        slot.completion = Completion::default();
+        (slot.completion, slot.loan) = Default::default();
         slot.bytes.clear();
         slot.bytes.shrink_to(MAX_KEPT_BYTES);
         Some(value)

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, fence};
 use amlink_collective::Hosts;
 use amlink_launch::{Abort, ProcessManager};
 use amlink_nic::net::Directory;
+use amlink_nic::net::rdma::Rdma;
 use amlink_nic::net::{Config, Listener, Network};
 use amlink_nic::{Endpoint, NodeSegment, Secret, Sleeper};
 use amlink_profile::Transport;
@@ -141,8 +142,18 @@ impl JobContext {
         peers.into_iter().for_each(|peer| self.shm.bell(peer).wake(Sleeper::Program));
     }
 
+    /// Lends `visit` the RDMA of the network between the job's nodes, if there is any.
+    pub fn with_rdma<T>(&self, visit: impl FnOnce(&mut dyn Rdma) -> T) -> Option<T> {
+        let (mut visit, mut value) = (Some(visit), None);
+        self.node_network()?.with_rdma(&mut |rdma| value = visit.take().map(|visit| visit(rdma)));
+        value
+    }
+
+    /// Whoever gets this error may free any buffer that it has lent, so the network lets go of them first. The news leaves before that.
     #[cold]
     fn failure(&self) -> Error {
+        self.transmit();
+        self.with_rdma(|rdma| rdma.abort());
         let (rank, code, cause) = self.endpoint.status().failure().expect("the caller saw it");
         Error::of_rank(ErrorKind::of_code(code), rank, &cause)
     }
@@ -151,7 +162,6 @@ impl JobContext {
     #[cold]
     pub fn fail(&self, kind: ErrorKind, cause: &str) -> Error {
         self.failure_state.abort(self.rank, kind, cause);
-        self.transmit();
         self.failure()
     }
 

@@ -1,12 +1,15 @@
 //! Calls: records that get a reply. A ticket ties the reply to its call.
 
+use std::panic::Location;
 use std::time::{Duration, Instant};
 
 use super::step::{Engine, InHandler};
 use super::wait::Wait;
 use super::worker::Worker;
 use crate::Result;
+use crate::buffer::Loan;
 use crate::completion::replies::{self, Words, too_many_calls};
+use crate::profiler::CallSite;
 use crate::record::MAX_CALLS;
 
 /// The numbers by which replies find their calls.
@@ -43,10 +46,16 @@ impl<'w> Unsent<'w> {
         self.ticket
     }
 
+    /// Frees the ticket.
+    #[inline(always)]
+    pub fn cancel(self) {
+        self.worker.tickets.borrow_mut().free.push(self.ticket);
+    }
+
     /// The call, if its record was `sent`. Otherwise the ticket is free again.
     #[inline(always)]
     pub fn confirm(self, sent: Result<()>) -> Result<Call<'w>> {
-        sent.inspect_err(|_| self.worker.tickets.borrow_mut().free.push(self.ticket))?;
+        sent.inspect_err(|_| self.cancel())?;
         Ok(Call::of_ticket(self.worker, self.ticket, self.to))
     }
 }
@@ -176,17 +185,32 @@ impl<'w> Call<'w> {
     /// Waits for the reply, and gives it to `read`.
     #[inline(always)]
     #[track_caller]
-    pub fn wait_with<T>(self, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
+    pub fn wait_with<T>(self, read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
+        self.wait_at(Location::caller(), read)
+    }
+
+    /// The same, for the program's call `at` some line.
+    #[inline(always)]
+    pub fn wait_at<T>(self, at: CallSite, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
         self.worker.may_wait("waiting for a reply")?;
         match self.word() {
             Ok(word) => read(&word),
-            Err(call) => call.wait_on_engine(read),
+            Err(call) => call.wait_on_engine(at, read),
         }
     }
 
-    #[inline(never)]
+    /// Waits for a read by RDMA into a buffer that owns its memory, and returns that.
     #[track_caller]
-    fn wait_on_engine<T>(self, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
+    pub fn wait_for_loan(self) -> Result<Loan<'static>> {
+        let (worker, ticket) = (self.worker, self.ticket());
+        let loan = worker.wait_on_engine(Wait::on("a reply", self.peer()), |engine| {
+            Ok(worker.has_reply(engine, ticket).then(|| engine.dispatch.replies.keep(ticket, None)))
+        })?;
+        self.wait_with(|_| Ok(())).map(|()| loan.expect("the network had one"))
+    }
+
+    #[inline(never)]
+    fn wait_on_engine<T>(self, at: CallSite, mut read: impl FnMut(&[u8]) -> Result<T>) -> Result<T> {
         let (worker, ticket, peer) = (self.worker, self.ticket(), self.peer());
         let mut take = |engine: &mut Engine| {
             let words = &mut worker.tickets.borrow_mut().words;
@@ -196,7 +220,9 @@ impl<'w> Call<'w> {
         };
         let reply = match worker.glance(&mut take).flatten() {
             Some(reply) => reply,
-            None => worker.wait_on_engine(Wait::on("a reply", peer), |engine| Ok(take(engine)))?,
+            None => {
+                worker.wait_on_engine(Wait { at, ..Wait::on("a reply", peer) }, |engine| Ok(take(engine)))?
+            }
         };
         std::mem::forget(self);
         worker.tickets.borrow_mut().free.push(ticket);

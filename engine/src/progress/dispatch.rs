@@ -10,7 +10,7 @@ use crate::completion::thread_replies::ThreadReplies;
 use crate::outbox::Outbox;
 use crate::outbox::assembly::Assembly;
 use crate::profiler::handlers::{Batch, StepProfiler};
-use crate::protocol::{ProtocolContext, ProtocolState, Protocols};
+use crate::protocol::{ProtocolContext, ProtocolState, Protocols, RDMA_BIT};
 use crate::record::{Caller, Tag, WORD, kind, split_words};
 
 /// A ring's share of one step ends after this many of its bytes, or one long record.
@@ -127,6 +127,23 @@ impl DispatchState {
         };
         let (protocol, mut cx) = self.protocols.of_kind(kind, outbox, &mut self.state)?;
         protocol.accept(tag, sender, payload, &mut cx)
+    }
+
+    /// Runs the record of each read or write by RDMA that has completed. True if there were any.
+    #[inline(never)]
+    pub fn end_rdma(&mut self, outbox: &mut Outbox) -> Result<bool> {
+        let mut has_ended = false;
+        while let Some((claim, access)) = self.state.claims.take_completed(&outbox.job) {
+            if access.tag.kind() == kind::REPLY {
+                self.replies.keep(access.tag.token(), self.state.claims.end(claim, &outbox.job).end());
+            }
+            self.run(access.tag, &[], access.peer, outbox)?;
+            has_ended = true;
+        }
+        if !self.state.claims.is_busy(None) {
+            self.state.scheduled &= !RDMA_BIT;
+        }
+        Ok(has_ended)
     }
 
     /// Forgets a process of another job whose connection has ended.

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::job::context::JobContext;
 use crate::outbox::Outbox;
 use crate::outbox::assembly::Assembly;
-use crate::protocol::{Protocol, ProtocolContext};
+use crate::protocol::{Protocol, ProtocolContext, RDMA_BIT};
 use crate::record::{DROPPED, Payload, Tag};
 
 /// A step that consumes less than this has caught up with its senders.
@@ -209,8 +209,12 @@ impl Engine {
 
     /// The part of the step that advances the protocols that have asked for it. True if it did work.
     fn advance(&mut self) -> bool {
-        let scheduled = std::mem::take(&mut self.dispatch.state.scheduled);
-        self.run_each(scheduled, |protocol, cx| protocol.advance(cx))
+        let outbox = self.outbox.as_deref_mut().expect("a borrow puts it back");
+        let has_ended = self.dispatch.state.scheduled & RDMA_BIT != 0
+            && guarded(&self.job, " in a reduction", || self.dispatch.end_rdma(outbox)).unwrap_or(true);
+        let scheduled = self.dispatch.state.scheduled & !RDMA_BIT;
+        self.dispatch.state.scheduled &= RDMA_BIT;
+        self.run_each(scheduled, |protocol, cx| protocol.advance(cx)) | has_ended
     }
 
     /// For the rank's own thread: runs the protocols' deferred callbacks. True if there were any.

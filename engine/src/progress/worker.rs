@@ -82,7 +82,14 @@ impl Drop for ScopeEnd<'_, '_> {
     #[inline]
     fn drop(&mut self) {
         if self.1.has_leases() {
-            self.0.engine().dispatch.state.scopes.end(&self.1);
+            let state = &mut self.0.engine().dispatch.state;
+            state.scopes.end(&self.1);
+            if state.claims.has_lease_of(&self.1) {
+                self.0
+                    .shared
+                    .job
+                    .fail(ErrorKind::Stale, "left the scope of a buffer that the network was using");
+            }
         }
     }
 }

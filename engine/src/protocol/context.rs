@@ -6,15 +6,20 @@ use crate::Result;
 use crate::buffer::{Lease, Loan, Scope, Scopes, Segments};
 use crate::completion::Notifier;
 use crate::outbox::Outbox;
-use crate::record::{Payload, Tag};
+use crate::rdma::{Access, ClaimId, Claims};
+use crate::record::{Payload, Tag, kind};
+
+/// Stands for the RDMA that is under way. No protocol has this kind.
+pub const RDMA_BIT: u16 = 1 << kind::REPLY;
 
 /// What the engine keeps for all its protocols.
 pub struct ProtocolState {
     /// The segments that handlers can reach, and that other ranks' accesses are served from.
     pub(crate) segments: Segments,
     pub(crate) scopes: Scopes,
+    pub(crate) claims: Claims,
     pub(crate) notifier: Arc<Notifier>,
-    /// One bit for each protocol that is to be advanced, and for each that has deferred callbacks.
+    /// One bit for each protocol that is to be advanced, and for each that has deferred callbacks. The former also has [`RDMA_BIT`].
     pub(crate) scheduled: u16,
     pub(crate) deferred: u16,
     /// The program's messages that have been handled. Replies and the library's own records do not count.
@@ -26,7 +31,16 @@ pub struct ProtocolState {
 impl ProtocolState {
     pub(crate) fn new(segments: Segments, notifier: Arc<Notifier>) -> Self {
         let scopes = Scopes::new(notifier.job.key);
-        Self { segments, scopes, notifier, scheduled: 0, deferred: 0, handled: 0, incoming_bytes: 0 }
+        Self {
+            segments,
+            scopes,
+            claims: Claims::default(),
+            notifier,
+            scheduled: 0,
+            deferred: 0,
+            handled: 0,
+            incoming_bytes: 0,
+        }
     }
 }
 
@@ -65,6 +79,13 @@ impl<'p> ProtocolContext<'p> {
         'p: 'a,
     {
         Ok(self.state.scopes.open(lease)?.reborrow())
+    }
+
+    /// Starts a read or a write by RDMA, which takes the lease unless the network refuses it.
+    pub(crate) fn start_rdma(&mut self, lease: &mut Lease, access: Access) -> Option<ClaimId> {
+        let claim = self.state.claims.start(lease, access, &self.state.scopes, &self.outbox.job)?;
+        self.state.scheduled |= RDMA_BIT;
+        Some(claim)
     }
 
     /// Sends a record with all of a loan, which is copied if it has to wait.

@@ -2,12 +2,13 @@
 
 use std::panic::Location;
 
+use amlink_nic::net::rdma::Direction;
 use amlink_nic::{Sleeper, Span};
 use bytemuck::Pod;
 
 use super::target::Service;
 use super::{Rma, target};
-use crate::buffer::{Access, Address};
+use crate::buffer::{Access, Address, Loan};
 use crate::outbox::fragments::Fragments;
 use crate::progress::call::Call;
 use crate::progress::worker::Worker;
@@ -29,6 +30,20 @@ impl<'r> Rma<'r> {
         is_counted: bool,
         access: impl FnOnce(Span<'_>) -> R,
     ) -> Result<Option<R>> {
+        self.check(ptr, count, needs, [is_counted, true], access)
+    }
+
+    /// [`Self::reach`], for an access that [`Self::complete`] has to wait for only if it `needs_flush`.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn check<T, R>(
+        self,
+        ptr: Address<T>,
+        count: usize,
+        needs: Access,
+        [is_counted, needs_flush]: [bool; 2],
+        access: impl FnOnce(Span<'_>) -> R,
+    ) -> Result<Option<R>> {
         let table = self.memory.segments.borrow();
         match table
             .region(ptr.segment, ptr.rank(), needs)
@@ -38,17 +53,18 @@ impl<'r> Rma<'r> {
                 if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), is_counted) {
                     return Ok(Some(access(span)));
                 }
-                self.memory.mark_unflushed(ptr.rank());
-                Ok(None)
             }
             _ => {
                 check_remote(self.worker, self.memory, ptr.target(count), needs)?;
                 if is_counted {
                     self.worker.note_access(Location::caller(), ptr.rank(), count * size_of::<T>());
                 }
-                Ok(None)
             }
         }
+        if needs_flush {
+            self.memory.mark_unflushed(ptr.rank());
+        }
+        Ok(None)
     }
 
     #[inline(always)]
@@ -92,12 +108,14 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn put<T: Pod>(self, to: Address<T>, items: &[T]) -> Result<()> {
         let bytes = bytemuck::cast_slice(items);
-        match self.reach(to, items.len(), Access::Write, true, |span| span.write(0, bytes))? {
-            Some(()) => Ok(()),
-            None => {
-                self.ship(to.rank(), Service::Put.tag(to.segment), &[to.index * size_of::<T>() as u64], bytes)
-            }
+        let is_done = match self.is_long(to, bytes.len()) {
+            true => self.copy_long(to, Direction::Write, Loan::of(bytes))?,
+            false => self.reach(to, items.len(), Access::Write, true, |span| span.write(0, bytes))?.is_some(),
+        };
+        if is_done {
+            return Ok(());
         }
+        self.ship(to.rank(), Service::Put.tag(to.segment), &[to.index * size_of::<T>() as u64], bytes)
     }
 
     /// A put that then adds its length in bytes to `counter`, a word at the same rank that only this rank's stores
@@ -121,8 +139,12 @@ impl<'r> Rma<'r> {
             Ok(Some(Ok(()))) => return Ok(()),
             Ok(Some(Err(error))) | Err(error) => return Err(self.refuse_store(to, items.len(), error)),
         }
-        self.reach(to, items.len(), Access::Write, true, |_| ())?;
         let words = [u64::from(counter.segment) << 32 | counter.index, to.index * size_of::<T>() as u64];
+        if !self.is_long(to, bytes.len()) {
+            self.reach(to, items.len(), Access::Write, true, |_| ())?;
+        } else if self.copy_long(to, Direction::Write, Loan::of(bytes))? {
+            return self.ship(to.rank(), Service::Count.tag(0), &[words[0], bytes.len() as u64], &[]);
+        }
         self.ship(to.rank(), Service::Store.tag(to.segment), &words, bytes)
     }
 
@@ -143,12 +165,26 @@ impl<'r> Rma<'r> {
         {
             return Ok(None);
         }
-        let (offset, bytes) = (from.index * size_of::<T>() as u64, size_of_val(into) as u64);
-        Ok(Some(Call::of_ticket(
-            self.worker,
-            ask(self.worker, from.rank(), from.segment, offset, bytes)?,
-            from.rank(),
-        )))
+        self.ask(from, size_of_val(into)).map(Some)
+    }
+
+    /// [`Self::get`] for a caller that is about to wait for it. RDMA may then do it at once.
+    #[inline(always)]
+    #[track_caller]
+    pub fn read<T: Pod>(self, from: Address<T>, into: &mut [T]) -> Result<Option<Call<'r>>> {
+        if !self.is_long(from, size_of_val(into)) {
+            return self.get(from, into);
+        }
+        let is_done = self.copy_long(from, Direction::Read, Loan::of_mut(into))?;
+        if is_done { Ok(None) } else { self.ask(from, size_of_val(into)).map(Some) }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn ask<T>(self, from: Address<T>, bytes: usize) -> Result<Call<'r>> {
+        let offset = from.index * size_of::<T>() as u64;
+        let ticket = ask(self.worker, from.rank(), from.segment, offset, bytes as u64)?;
+        Ok(Call::of_ticket(self.worker, ticket, from.rank()))
     }
 }
 

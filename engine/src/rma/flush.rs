@@ -6,9 +6,9 @@ use std::sync::atomic::fence;
 
 use amlink_nic::Span;
 
-use super::Rma;
 use super::access::{not_local, request};
 use super::target::Service;
+use super::{Rma, await_rdma};
 use crate::Result;
 use crate::buffer::{Access, Address};
 use crate::error::no_such_rank;
@@ -43,6 +43,9 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn is_complete(self) -> Result<bool> {
         self.worker.poll("`poll`")?;
+        if self.worker.shared.job.spans_nodes() && self.worker.engine().dispatch.state.claims.is_busy(None) {
+            return Ok(false);
+        }
         self.flush_all(|ticket| self.worker.has_reply(&mut self.worker.engine(), ticket))?;
         fence(SeqCst);
         Ok(self.memory.flushing.borrow().is_empty())
@@ -64,8 +67,12 @@ impl<'r> Rma<'r> {
         }
     }
 
+    /// A record could overtake a get by RDMA, so those end first.
     #[track_caller]
     fn flush(self, to: usize) -> Result<Call<'r>> {
+        if !self.worker.shared.job.is_near(to) {
+            await_rdma(self.worker, to)?;
+        }
         self.worker.note_access(Location::caller(), to, 0);
         request(self.worker, to, Service::Flush as u32, &[])
     }

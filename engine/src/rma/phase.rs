@@ -3,13 +3,13 @@
 //! Each member completes what it has shipped and restricts its initiator's table before it says so, and nobody goes on until all have.
 //! For the whole job, that is a barrier which compares the segment's number and the purpose exactly. A team's barrier could be imitated
 //! by a mismatched program, so its members also say it in the spare words of their parts. Only the members on a node can touch the
-//! memory there, and all others go through the owner's table for handlers.
+//! memory there, and all others go through the owner's table for handlers, or hold one of its [`keys`].
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use amlink_nic::Region;
 
-use super::Rma;
+use super::{Object, Rma, Server, keys};
 use crate::buffer::{Access, Target};
 use crate::collective::Team;
 use crate::collective::barrier::{CallSignature, Purpose};
@@ -73,8 +73,15 @@ impl Rma<'_> {
             table.region(id, me, Access::Write).ok_or_else(|| table.explain(whole, Access::Write))?.clone();
         table.allow(id, left);
         drop(table);
+        let (job, object) = (&self.worker.shared.job, Object::Segment(id));
+        if job.spans_nodes() {
+            keys::give_back(self.worker, object, left)?;
+        }
         self.meet(team, id, purpose)?;
-        self.worker.engine().dispatch.state.segments.allow(id, left);
+        self.worker.with(|server: &mut Server, cx| {
+            cx.state.segments.allow(id, left);
+            server.keys.withdraw(object, left, job)
+        })??;
         if left == Access::None {
             let is_unread = |_: &mut _| Ok((region.clones() == HOLDERS).then_some(()));
             self.worker.wait_on_engine(Wait::new("the replies that read a segment"), is_unread)?;

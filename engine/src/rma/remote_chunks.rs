@@ -25,7 +25,6 @@ pub(super) fn check_remote(worker: &Worker, memory: &Initiator, ptr: Target, acc
     let refuse = |error: Error| Err(Error::new(error.kind(), format!("{error} (in the access at {at})")));
     worker.may_wait("an access to remote memory")?;
     if memory.segments.borrow().team_allows(ptr, access) {
-        memory.mark_unflushed(ptr.rank());
         return Ok(());
     }
     let job = &worker.shared.job;
@@ -49,7 +48,6 @@ pub(super) fn check_remote(worker: &Worker, memory: &Initiator, ptr: Target, acc
     if !shape.as_ref().is_some_and(|shape| shape.holds(ptr)) {
         return refuse(memory.segments.borrow().explain_by(shape, ptr, access));
     }
-    memory.mark_unflushed(ptr.rank());
     Ok(())
 }
 

@@ -63,6 +63,10 @@ impl Unit {
         Self(0)
     }
 
+    pub(super) fn is_any(self) -> bool {
+        self.0 == 0
+    }
+
     /// What offsets and lengths must be multiples of.
     #[inline(always)]
     pub fn bytes(self) -> usize {

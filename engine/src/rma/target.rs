@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::*;
 use amlink_nic::{Copier, ReceiveQueue, Region, Sleeper, Span};
 
 use super::atomic::Operation;
+use super::keys::Keys;
 use super::window::Windows;
 use crate::buffer::Access;
 use crate::outbox::Outbox;
@@ -54,6 +55,10 @@ pub enum Service {
     FetchEach,
     /// See [`super::checked`].
     Checked,
+    /// The token is a ticket. The payload names memory whose key is wanted, or is given back. See [`super::keys`].
+    Key,
+    /// The payload is a counter as for `Store`, and the length of data that RDMA has stored.
+    Count,
 }
 
 impl Service {
@@ -74,7 +79,7 @@ impl Service {
         use Service::*;
         [
             Put, Store, Update, Fetch, Get, Flush, Window, GetWord, Describe, Gather, Scatter, FetchEach,
-            Checked,
+            Checked, Key, Count,
         ][tag.target() as usize % (1 << Self::BITS)]
     }
 }
@@ -82,7 +87,7 @@ impl Service {
 /// Whether a record is one of the program's accesses, and not the library's bookkeeping.
 #[inline(always)]
 fn is_access(tag: Tag) -> bool {
-    !matches!(Service::of(tag), Service::Flush | Service::Describe)
+    !matches!(Service::of(tag), Service::Flush | Service::Describe | Service::Key)
 }
 
 #[cold]
@@ -119,6 +124,7 @@ pub fn count(counter: Span<'_>, bytes: usize) {
 #[derive(Default)]
 pub struct Server {
     pub windows: Windows,
+    pub(super) keys: Keys,
 }
 
 impl Protocol for Server {
@@ -142,7 +148,7 @@ impl Protocol for Server {
         cx: &mut ProtocolContext<'_>,
     ) -> Result<()> {
         cx.count_handled(is_access(tag).into());
-        serve(tag, payload, sender, &cx.state.segments, &mut self.windows, cx.outbox)
+        serve(tag, payload, sender, &cx.state.segments, self, cx.outbox)
     }
 
     fn accept_run(&mut self, tag: Tag, queue: &mut ReceiveQueue, cx: &mut ProtocolContext<'_>) -> Result<()> {
@@ -189,7 +195,7 @@ impl Protocol for Server {
                 )
             }),
             _ => queue.take_run(|payload| {
-                go_on(serve(tag, payload, sender, table, &mut self.windows, outbox)) && !outbox.is_congested()
+                go_on(serve(tag, payload, sender, table, self, outbox)) && !outbox.is_congested()
             }),
         };
         cx.count_handled(count as u64 * u64::from(is_access(tag)));
@@ -203,7 +209,7 @@ fn serve(
     payload: &[u8],
     sender: usize,
     table: &Segments,
-    windows: &mut Windows,
+    server: &mut Server,
     outbox: &mut Outbox,
 ) -> Result<()> {
     let (me, token) = (outbox.job.place, tag.token());
@@ -218,8 +224,7 @@ fn serve(
         Service::Store => {
             let ([counter, offset], data) = split_words(payload);
             part(region(token, Access::Write)?, me).write(offset as usize, data);
-            count(element(table, (counter >> 32) as u32, me, counter & u64::from(u32::MAX))?, data.len());
-            outbox.job.endpoint.bell().wake(Sleeper::Program);
+            count_store(table, counter, data.len(), outbox)?;
         }
         Service::Update => {
             let ([index, operand], _) = split_words(payload);
@@ -258,11 +263,26 @@ fn serve(
         }
         Service::Flush => {
             std::sync::atomic::fence(SeqCst);
-            let fault = (!payload.is_empty()).then(|| windows.faults.remove(&sender)).flatten();
+            let fault = (!payload.is_empty()).then(|| server.windows.faults.remove(&sender)).flatten();
             outbox.send(sender, reply, Payload::body(bytemuck::cast_slice(fault.as_slice())))?;
         }
-        Service::Window => windows.serve(token, payload, sender, outbox)?,
+        Service::Window => server.windows.serve(token, payload, sender, outbox)?,
+        Service::Key => {
+            let key = server.serve_key(split_words(payload).0, sender, table, &outbox.job);
+            outbox.send(sender, reply, Payload::body(bytemuck::cast_slice(key.as_slice())))?;
+        }
+        Service::Count => {
+            let ([counter, len], _) = split_words(payload);
+            count_store(table, counter, len as usize, outbox)?;
+        }
     }
+    Ok(())
+}
+
+#[inline(always)]
+fn count_store(table: &Segments, counter: u64, bytes: usize, outbox: &Outbox) -> Result<()> {
+    count(element(table, (counter >> 32) as u32, outbox.job.place, counter & u64::from(u32::MAX))?, bytes);
+    outbox.job.endpoint.bell().wake(Sleeper::Program);
     Ok(())
 }
 

@@ -6,12 +6,14 @@
 //! the number of runs, the runs, and the operands.
 
 use std::collections::BTreeMap;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::shared_memory::SharedWindowMemory;
+use super::keys::{self, Object};
+use super::shared_memory::{SharedWindowMemory, Unit};
 use super::target::{Server, Service};
 use super::update::{Origin, Updater};
-use crate::buffer::Loan;
+use crate::buffer::{Access, Loan};
 use crate::job::context::JobContext;
 use crate::outbox::Outbox;
 use crate::progress::worker::Worker;
@@ -143,18 +145,25 @@ impl Memory {
 
 type Apply = fn(&mut Memory, (u32, bool), &[Run], &[u8], &mut Vec<u8>, &JobContext) -> Result<(), Run>;
 
+struct Exposed {
+    memory: Memory,
+    apply: Apply,
+    /// The length of this rank's part and its unit, unless the part may change.
+    fixed: Option<(usize, Unit)>,
+}
+
 /// The windows that a rank exposes, by number.
 #[derive(Default)]
 pub struct Windows {
-    exposed: BTreeMap<u64, (Memory, Apply)>,
+    exposed: BTreeMap<u64, Exposed>,
     /// For each initiator, a run that lay outside its window since that initiator's last flush.
     pub(super) faults: BTreeMap<usize, Run>,
     old: Vec<u8>,
 }
 
 impl Windows {
-    /// Exposes memory to accesses that are `A`s.
-    pub fn insert<A: Action>(&mut self, number: u64, memory: Memory) {
+    /// Exposes memory to accesses that are `A`s. RDMA may reach it only if it is `fixed`, with that length and unit.
+    pub fn insert<A: Action>(&mut self, number: u64, memory: Memory, fixed: Option<(usize, Unit)>) {
         let apply: Apply = |memory, (code, fetches), runs, operands, old, job| {
             let action = A::of_code(code);
             old.resize(
@@ -163,15 +172,24 @@ impl Windows {
             );
             memory.apply((action, fetches), runs, operands, old, job)
         };
-        self.exposed.insert(number, (memory, apply));
-    }
-
-    pub fn remove(&mut self, number: u64) -> Option<Memory> {
-        self.exposed.remove(&number).map(|(memory, _)| memory)
+        self.exposed.insert(number, Exposed { memory, apply, fixed });
     }
 
     pub fn get_mut(&mut self, number: u64) -> Option<&mut Memory> {
-        self.exposed.get_mut(&number).map(|(memory, _)| memory)
+        self.exposed.get_mut(&number).map(|exposed| &mut exposed.memory)
+    }
+
+    /// This rank's part, and the bytes in each of its units. A program's own memory is touched by plain copies, so the network may
+    /// reach that only if the program has promised not to race.
+    pub(super) fn memory_for_rdma(&mut self, number: u64) -> Option<(NonNull<[u8]>, usize)> {
+        let Exposed { memory, fixed: Some((len, unit)), .. } = self.exposed.get_mut(&number)? else {
+            return None;
+        };
+        let start = match memory {
+            Memory::Shared { memory, start, .. } => memory.address(*start),
+            Memory::Private(parts) => parts.get_mut(&0).filter(|_| unit.is_any())?.start_mut(),
+        };
+        Some((NonNull::slice_from_raw_parts(NonNull::new(start)?, *len), unit.bytes()))
     }
 
     pub(super) fn serve(
@@ -185,7 +203,7 @@ impl Windows {
         let (runs, operands) = rest.split_at(count as usize * size_of::<Run>());
         let freed =
             || Error::new(ErrorKind::Stale, format!("rank {sender} used a window after it was freed"));
-        let (memory, apply) = self.exposed.get_mut(&number).ok_or_else(freed)?;
+        let Exposed { memory, apply, .. } = self.exposed.get_mut(&number).ok_or_else(freed)?;
         if let Err(stray) = apply(
             memory,
             (code, answer != 0),
@@ -203,6 +221,21 @@ impl Windows {
             outbox.send(sender, Tag(answer), Payload::new(&[first_word], &self.old))
         }
     }
+}
+
+/// Ends a window, and returns its memory. `meet` is collective: it returns once every rank has completed its accesses and called it.
+#[track_caller]
+pub fn free<E: From<Error>>(
+    worker: &Worker,
+    number: u64,
+    meet: impl FnOnce() -> Result<(), E>,
+) -> Result<Option<Memory>, E> {
+    keys::give_back(worker, Object::Window(number), Access::None)?;
+    meet()?;
+    Ok(worker.with(|server: &mut Server, cx| {
+        server.keys.withdraw(Object::Window(number), Access::None, &cx.outbox.job)?;
+        Ok::<_, Error>(server.windows.exposed.remove(&number).map(|exposed| exposed.memory))
+    })??)
 }
 
 /// Sends one record of an access. If it has an `answer`, what it fetches comes back with that tag and behind that word.

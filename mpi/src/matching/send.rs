@@ -75,8 +75,15 @@ impl MatchingEngine {
         self.transfers.detach(request);
     }
 
-    /// Makes a send go on from a copy of its data, and end by itself.
-    pub fn detach_from_buffer(&mut self, request: usize, cx: &mut ProtocolContext<'_>) -> crate::Result<()> {
+    /// Makes a send go on from a copy of its data, and end by itself. False if the network is already reading the data.
+    pub fn detach_from_buffer(
+        &mut self,
+        request: usize,
+        cx: &mut ProtocolContext<'_>,
+    ) -> crate::Result<bool> {
+        if self.transfers.is_being_written(request) {
+            return Ok(false);
+        }
         let send = &mut self.transfers.requests[request];
         if !send.completion.is_complete() {
             let held = &mut send.data.held;
@@ -85,6 +92,6 @@ impl MatchingEngine {
                 .hold(&Scope::forever(), cx);
         }
         self.transfers.detach(request);
-        Ok(())
+        Ok(true)
     }
 }

@@ -11,6 +11,7 @@ use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::collective::Started;
 use amlink_engine::progress::step::Engine;
 use amlink_engine::progress::wait::Wait;
+use amlink_engine::protocol::ProtocolContext;
 
 use super::generalised::GeneralisedState;
 use crate::data::{Data, Held};
@@ -372,9 +373,13 @@ impl<'r> RawRequest<'r> {
         let request = if let Stage::Transfer(request) = *self.stage.borrow() { Some(request) } else { None };
         match (request, self.route.and_then(|route| route.mode)) {
             (Some(request), Some(_)) => {
-                *self.stage.borrow_mut() = Stage::Inactive;
-                worker(self.rank)
-                    .with(|matching: &mut MatchingEngine, cx| matching.detach_from_buffer(request, cx))??;
+                let stage = self.stage.replace(Stage::Inactive);
+                let detach = |matching: &mut MatchingEngine, cx: &mut ProtocolContext<'_>| {
+                    matching.detach_from_buffer(request, cx)
+                };
+                if !worker(self.rank).with(detach)?? {
+                    self.stage.replace(stage);
+                }
             }
             (Some(_), None) => self.cancel()?,
             _ if matches!(*self.stage.borrow(), Stage::Generalised(_)) => return self.cancel(),

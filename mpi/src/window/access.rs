@@ -7,8 +7,10 @@ use amlink_am::internal::worker;
 use amlink_collective::Side;
 use amlink_engine::buffer::{Loan, Scope};
 use amlink_engine::profiler::CallSite;
-use amlink_engine::rma::window;
+use amlink_engine::rdma::Direction;
+use amlink_engine::rma::long::Extent;
 use amlink_engine::rma::window::{Action as _, Effect, Run};
+use amlink_engine::rma::{Object, window};
 use amlink_engine::transfer::data_tag;
 
 use super::{Target, Untyped};
@@ -261,6 +263,13 @@ impl<'r> Untyped<'r> {
             ),
             None => None,
         };
+        if !is_direct && shape.is_dense() {
+            let object = Object::Window(self.communicator.context());
+            let extent = Extent { object, owner: target.rank, offset: at, len: shape.bytes };
+            if self.begin_by_rdma(action, extent, operands.as_mut(), slot)? {
+                return Ok(slot);
+            }
+        }
         let whole = size.max(self.unit.bytes());
         let step = if shape.is_dense() { DENSE_BYTES } else { SCATTERED_BYTES } / whole * whole;
         let (mut runs, mut packed, mut old) = (Vec::<Run>::new(), Vec::new(), Vec::new());
@@ -294,6 +303,32 @@ impl<'r> Untyped<'r> {
             result.iter_mut().for_each(|data| data.unpack(done, &old));
         }
         Ok(slot)
+    }
+
+    /// Makes a put, or starts a get, by RDMA. False if it has to go by messages.
+    #[inline]
+    #[track_caller]
+    fn begin_by_rdma(
+        &self,
+        action: Action,
+        extent: Extent,
+        operands: Option<&mut Data<'_>>,
+        slot: Option<usize>,
+    ) -> Result<bool> {
+        let (worker, owner) = (worker(self.rank()), extent.owner);
+        match (action, operands, slot) {
+            (Action::Put, Some(data), _) if data.shape.is_dense() => {
+                Ok(extent.copy(worker, Direction::Write, data.loan.reborrow())?)
+            }
+            (Action::Get, _, Some(slot)) => {
+                let Some(key) = extent.key(worker, Direction::Read)? else { return Ok(false) };
+                let is_begun =
+                    worker.with(|matching: &mut MatchingEngine, cx| matching.read(slot, owner, key, cx))?;
+                is_begun.then(|| self.note_read(owner));
+                Ok(is_begun)
+            }
+            _ => Ok(false),
+        }
     }
 
     #[track_caller]

@@ -12,7 +12,7 @@ use std::sync::atomic::fence;
 use amlink_am::internal::worker;
 use amlink_engine::progress::wait::Wait;
 use amlink_engine::protocol::ProtocolContext;
-use amlink_engine::rma::window;
+use amlink_engine::rma::{await_rdma, window};
 
 use super::lock::LockWords;
 use super::{Target, Untyped};
@@ -71,11 +71,14 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
 }
 
 /// The accesses to one target that no flush has confirmed.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Unflushed {
     /// The number of the last.
     last: u64,
     fetched_bytes: usize,
+    /// Some went by messages, and some are gets by RDMA.
+    has_records: bool,
+    has_reads: bool,
 }
 
 impl Untyped<'_> {
@@ -124,22 +127,39 @@ impl Untyped<'_> {
         self.sent.set(self.sent.get() + 1);
         let mut all = self.unflushed.borrow_mut();
         let unflushed = all.entry(to).or_default();
-        *unflushed =
-            Unflushed { last: self.sent.get(), fetched_bytes: unflushed.fetched_bytes + fetched_bytes };
+        *unflushed = Unflushed {
+            last: self.sent.get(),
+            fetched_bytes: unflushed.fetched_bytes + fetched_bytes,
+            has_records: true,
+            ..*unflushed
+        };
         unflushed.fetched_bytes > matching::credit_bytes(self.rank().ranks())
     }
 
-    /// Waits until the records sent to `ranks` have run; with `fetches_only`, until what they fetch is here. It reports an access
+    pub(super) fn note_read(&self, from: usize) {
+        self.sent.set(self.sent.get() + 1);
+        let mut all = self.unflushed.borrow_mut();
+        let unflushed = all.entry(from).or_default();
+        (unflushed.last, unflushed.has_reads) = (self.sent.get(), true);
+    }
+
+    /// Waits until the accesses to `ranks` are done; with `fetches_only`, until what they fetch is here. It reports an access
     /// that one of those ranks has found to lie outside its memory.
     #[track_caller]
     pub(super) fn confirm(&self, ranks: &[usize], fetches_only: bool) -> Result<()> {
-        let is_needed = |rank: &usize| {
-            self.unflushed.borrow().get(rank).is_some_and(|one| !fetches_only || one.fetched_bytes > 0)
-        };
-        let (ranks, sent) = (Vec::from_iter(ranks.iter().copied().filter(is_needed)), self.sent.get());
-        let fault = window::flush(worker(self.rank()), &ranks, self.is_dynamic)?;
+        let (sent, mut flushed, mut done) = (self.sent.get(), Vec::new(), Vec::new());
+        for &rank in ranks {
+            let Some(one) = self.unflushed.borrow().get(&rank).copied() else { continue };
+            if one.has_reads {
+                await_rdma(worker(self.rank()), rank)?;
+            }
+            let is_flushed = one.has_records && (!fetches_only || one.fetched_bytes > 0);
+            flushed.extend(is_flushed.then_some(rank));
+            done.extend((is_flushed || !one.has_records).then_some(rank));
+        }
+        let fault = window::flush(worker(self.rank()), &flushed, self.is_dynamic)?;
         // Another thread may have sent more meanwhile.
-        for rank in ranks {
+        for rank in done {
             if let Entry::Occupied(unflushed) = self.unflushed.borrow_mut().entry(rank)
                 && unflushed.get().last <= sent
             {

@@ -40,6 +40,29 @@ fn long_and_strided_accesses_reach_every_kind_of_window() {
 }
 
 #[test]
+fn long_gets_of_bytes_end_at_a_flush_and_a_freed_window_gives_its_keys_back() {
+    const LEN: usize = 300_000;
+    suite(2).mpi(|world| {
+        for round in 0..2 {
+            let (window, other) = (world.allocate_window::<u8>(LEN + 1)?, 1 - world.rank());
+            let (items, mut got) =
+                (Vec::from_iter((round..round + LEN).map(|at| (at % 251) as u8)), vec![0; LEN]);
+            window.lock(other, Lock::Exclusive)?;
+            window.at(other, 1).put(&items)?;
+            window.flush(other)?;
+            world.scope(|scope| {
+                let mut get = window.at(other, 1).immediate_get_into(scope, &mut got)?;
+                window.unlock(other)?;
+                get.test().map(|status| assert!(status.is_some()))
+            })?;
+            assert!(got == items);
+            window.free()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn locks_and_atomics_lose_nothing() {
     suite(4).both_routes().mpi(|world| {
         for window in [world.create_window(vec![0u32; 3])?, world.allocate_window(3)?] {

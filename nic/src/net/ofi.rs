@@ -2,14 +2,18 @@
 //!
 //! A pair's bytes travel in datagrams between reliable datagram endpoints. The pair also has a TCP connection, which carries no
 //! data: it proves that both belong to the job, and its end tells of a death or a dead link, which such endpoints need not do.
-//! Processes of other jobs are reached by TCP alone.
+//! Long data can go by RDMA instead. Processes of other jobs are reached by TCP alone.
 
 mod abi;
 mod endpoint;
 mod library;
+mod rma;
+mod sequence;
+mod signals;
 mod streams;
-#[cfg(test)]
 mod strict;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::IpAddr;

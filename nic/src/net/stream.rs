@@ -25,6 +25,7 @@ use table::ConnectionTable;
 
 use super::{Body, Config, Counters, Ended, Network, Urgency};
 use crate::net::Fault;
+use crate::net::rdma::Rdma;
 use crate::queue::consumer::RingConsumer;
 use crate::{Lane, ProgressRequest, ReceiveQueue};
 
@@ -52,7 +53,8 @@ pub enum Event {
     Readable(usize),
     Writable(usize),
     Lost(usize, io::Error),
-    CannotAccept(io::Error),
+    /// The job cannot go on, whatever the state of any stream.
+    Fault(Fault),
 }
 
 /// One endpoint's streams. Two endpoints have at most one at a time, whichever connects. No call waits for another rank.
@@ -71,6 +73,12 @@ pub trait Streams: Send {
     fn prepare_to_sleep(&mut self) -> Option<Duration> {
         None
     }
+    /// Their RDMA, if they have any.
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        None
+    }
+    /// For when every stream has been closed.
+    fn stop(&mut self) {}
     /// Runs at most [`BATCH`] operations, each on an open stream of its own. A `guess` will probably find nothing.
     fn run(&mut self, ops: &mut dyn Iterator<Item = Op<'_>>, is_guess: bool) -> Outcomes;
     /// Says whether `poll` is to report that a stream is writable.
@@ -224,6 +232,10 @@ impl Network for StreamNetwork {
 
     fn prepare_to_sleep(&self) -> Option<Duration> {
         self.table().streams.prepare_to_sleep()
+    }
+
+    fn with_rdma(&self, visit: &mut dyn FnMut(&mut dyn Rdma)) {
+        self.table().streams.rdma().map(visit);
     }
 
     fn adopt(&self, peer: usize, connection: OwnedFd) -> io::Result<()> {

@@ -16,11 +16,19 @@ macro_rules! constants {
 }
 constants! {
     FI_MSG: u64 = 1 << 1;
+    FI_RMA: u64 = 1 << 2;
+    FI_READ: u64 = 1 << 8;
+    FI_WRITE: u64 = 1 << 9;
     FI_RECV: u64 = 1 << 10;
     FI_SEND: u64 = 1 << 11;
+    FI_REMOTE_READ: u64 = 1 << 12;
+    FI_REMOTE_WRITE: u64 = 1 << 13;
+    FI_COMPLETION: u64 = 1 << 24;
+    FI_DELIVERY_COMPLETE: u64 = 1 << 28;
     FI_CONTEXT2: u64 = 1 << 52;
     FI_CONTEXT: u64 = 1 << 59;
     FI_ADDR_UNSPEC: u64 = u64::MAX;
+    FI_MR_BASIC: c_int = 1;
     FI_MR_LOCAL: c_int = 1 << 2;
     FI_MR_VIRT_ADDR: c_int = 1 << 4;
     FI_MR_ALLOCATED: c_int = 1 << 5;
@@ -94,6 +102,7 @@ structures! {
         resource_mgmt: c_int,
         av_type: c_int,
         mr_mode: c_int,
+        mr_key_size: usize,
     }
     FabricAttr = "fi_fabric_attr", whole: false { fabric: *mut Fabric, name: *mut c_char, prov_name: *mut c_char, }
     AvAttr = "fi_av_attr", whole: true {
@@ -149,7 +158,7 @@ structures! {
         readfrom: usize,
         readerr: unsafe extern "C" fn(*mut Cq, *mut CqError, u64) -> isize,
     }
-    Ep = "fid_ep", whole: false { fid: Fid, ops: usize, cm: *const CmOps, msg: *const MsgOps, }
+    Ep = "fid_ep", whole: false { fid: Fid, ops: usize, cm: *const CmOps, msg: *const MsgOps, rma: *const RmaOps, }
     CmOps = "fi_ops_cm", whole: false {
         size: usize,
         setname: usize,
@@ -165,6 +174,20 @@ structures! {
         sendmsg: usize,
         inject: unsafe extern "C" fn(*mut Ep, *const c_void, usize, u64) -> isize,
     }
+    RmaOps = "fi_ops_rma", whole: false {
+        size: usize,
+        read: usize,
+        readv: usize,
+        readmsg: unsafe extern "C" fn(*mut Ep, *const RmaMessage, u64) -> isize,
+        write: usize,
+        writev: usize,
+        writemsg: unsafe extern "C" fn(*mut Ep, *const RmaMessage, u64) -> isize,
+    }
+    RmaMessage = "fi_msg_rma", whole: true {
+        msg_iov: *const libc::iovec, desc: *mut *mut c_void, iov_count: usize, addr: u64,
+        rma_iov: *const RmaRange, rma_iov_count: usize, context: Context, data: u64,
+    }
+    RmaRange = "fi_rma_iov", whole: true { addr: u64, len: usize, key: u64, }
 }
 
 pub type OpenFabric = unsafe extern "C" fn(*mut FabricAttr, *mut *mut Fabric, Context) -> c_int;
@@ -188,7 +211,7 @@ mod tests {
             };
             checks.extend(fields.iter().map(at));
         }
-        let headers = ["stddef", "rdma/fi_cm", "rdma/fi_endpoint", "rdma/fi_errno"]
+        let headers = ["stddef", "rdma/fi_cm", "rdma/fi_endpoint", "rdma/fi_errno", "rdma/fi_rma"]
             .map(|name| format!("#include <{name}.h>\n"));
         let source = headers.concat()
             + &String::from_iter(

@@ -1,31 +1,41 @@
 //! A reliable datagram endpoint of libfabric's, behind a safe face. Datagrams arrive once, in any order.
 //!
-//! All data passes through one registered region of slots, and each slot has a context of 64 bytes. That meets the modes
+//! All datagrams pass through one registered region of slots, and each operation has a context of 64 bytes. That meets the modes
 //! `FI_MR_LOCAL`, `FI_MR_ENDPOINT`, `FI_CONTEXT` and `FI_CONTEXT2`. Any call may be refused with `FI_EAGAIN`.
 
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{NonNull, null_mut};
 
 use super::abi::*;
+use super::rma::{MOST_POSTED, Registrar, Rma, Traits, Workspace, close};
 
-const SLOT_BYTES: usize = 64 << 10;
-const SEND_SLOTS: usize = 32;
+/// `ofi_rxm` copies a datagram of up to 128 KiB at both ends, and sends a longer one from where it is.
+const SLOT_BYTES: usize = 256 << 10;
+const SEND_SLOTS: usize = 16;
 /// Each is a posted receive of its own, since multi-receive buffers have lost messages on some cards.
-const RECEIVE_SLOTS: usize = 32;
+const RECEIVE_SLOTS: usize = 16;
 const SLOTS: usize = SEND_SLOTS + RECEIVE_SLOTS;
 const MAX_NAME_BYTES: usize = 256;
 
 /// Where a peer's endpoint is, as the provider numbers it.
 #[derive(Clone, Copy)]
-pub struct FabricAddress(u64);
+pub struct FabricAddress(pub(super) u64);
 
-pub enum Completion<'a> {
-    Received(&'a [u8]),
+/// A datagram that has arrived. It keeps its slot until it is given to [`FabricEndpoint::release`].
+pub struct Datagram {
+    slot: usize,
+    len: usize,
+}
+
+pub enum Completion {
+    Received(Datagram),
     /// A send that was [`Sent::Started`] has ended, with the number that it was given.
     Sent(usize, io::Result<()>),
+    /// A read or a write of this peer's memory has failed.
+    RmaFailed(usize, io::Error),
 }
 
 /// What has become of a send.
@@ -37,13 +47,16 @@ pub enum Sent {
     Started,
 }
 
+/// What lies before the contexts is registered.
 #[repr(C, align(4096))]
 struct Slots {
     data: [[u8; SLOT_BYTES]; SLOTS],
+    scratch: [u8; 64],
     contexts: [OperationContext; SLOTS],
+    rma_contexts: [OperationContext; MOST_POSTED],
 }
 
-/// The objects that are open, in the order of their closing; and the memory that they may use until then.
+/// The objects that are open, in the order of their opening; and the memory that they may use until they are closed.
 struct Objects {
     fids: Vec<*mut Fid>,
     slots: NonNull<Slots>,
@@ -52,8 +65,7 @@ struct Objects {
 impl Drop for Objects {
     fn drop(&mut self) {
         // SAFETY: each was opened, and is closed once, after all that depend on it.
-        let is_closed = self.fids.iter().all(|&fid| unsafe { ((*(*fid).ops).close)(fid) } == 0);
-        if is_closed {
+        if self.fids.iter().rev().all(|&fid| unsafe { close(fid) }) {
             // SAFETY: it came from a box, and the provider no longer knows it.
             drop(unsafe { Box::from_raw(self.slots.as_ptr().cast::<MaybeUninit<Slots>>()) });
         }
@@ -65,8 +77,14 @@ pub struct FabricEndpoint {
     fabric: *mut Fabric,
     av: *mut Av,
     cq: *mut Cq,
+    /// It is null once the endpoint has been stopped.
     ep: *mut Ep,
+    registrar: Registrar,
+    /// The slots' region and its descriptor, if the provider wants them.
+    region: Option<*mut Mr>,
     descriptor: *mut c_void,
+    /// Absent if the provider has no RMA, and once the endpoint has been stopped.
+    pub rma: Option<Rma>,
     wait_fd: Option<RawFd>,
     name: Vec<u8>,
     max_bytes: usize,
@@ -74,7 +92,7 @@ pub struct FabricEndpoint {
     /// The send slots that are free, and the number of each that is not.
     free: Vec<usize>,
     numbers: [usize; SEND_SLOTS],
-    /// The receive slots that the provider does not have.
+    /// The receive slots that are free, and that the provider does not have.
     unposted: Vec<usize>,
 }
 
@@ -82,7 +100,7 @@ pub struct FabricEndpoint {
 unsafe impl Send for FabricEndpoint {}
 
 /// libfabric's own codes lie above those of the kernel.
-fn error(code: c_int) -> io::Error {
+pub fn error(code: c_int) -> io::Error {
     if code < 256 {
         io::Error::from_raw_os_error(code)
     } else {
@@ -90,7 +108,7 @@ fn error(code: c_int) -> io::Error {
     }
 }
 
-fn check(call: &str, result: c_int) -> io::Result<()> {
+pub fn check(call: &str, result: c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::other(format!("{call} failed: {}", error(-result)))) } else { Ok(()) }
 }
 
@@ -99,7 +117,7 @@ impl Objects {
     fn open<T>(&mut self, call: &str, open: impl FnOnce(*mut *mut T) -> c_int) -> io::Result<*mut T> {
         let mut object = null_mut();
         check(call, open(&raw mut object))?;
-        self.fids.insert(0, object.cast());
+        self.fids.push(object.cast());
         Ok(object)
     }
 }
@@ -107,22 +125,24 @@ impl Objects {
 impl FabricEndpoint {
     /// # Safety
     /// `info` must be an answer of the library that has `open_fabric`, and no other thread may use it meanwhile.
-    pub unsafe fn open(open_fabric: OpenFabric, info: *mut Info) -> io::Result<Self> {
-        let slots = NonNull::from(Box::leak(Box::<Slots>::new_uninit())).cast();
+    pub unsafe fn open(open_fabric: OpenFabric, info: *mut Info, traits: Traits) -> io::Result<Self> {
+        let slots = NonNull::from(Box::leak(Box::<Slots>::new_uninit())).cast::<Slots>();
         let mut objects = Objects { fids: Vec::new(), slots };
-        // SAFETY: each call gets objects that are open and attributes that are whole, in the order that the manual gives.
+        // SAFETY: each call gets objects that are open and attributes that are whole, in the order that the manual gives. The slots
+        // outlive every object, and `stop` ends the use of the registrar and of the workspace.
         unsafe {
             let fabric =
                 objects.open("fi_fabric", |out| open_fabric((*info).fabric_attr, out, null_mut()))?;
             let domain =
                 objects.open("fi_domain", |out| ((*(*fabric).ops).domain)(fabric, info, out, null_mut()))?;
-            let (ops, DomainAttr { av_type, mr_mode, .. }) = (&*(*domain).ops, &*(*info).domain_attr);
-            let mut attributes = AvAttr { r#type: *av_type, ..std::mem::zeroed() };
+            let (ops, domain_attributes) = (&*(*domain).ops, &*(*info).domain_attr);
+            let mut attributes = AvAttr { r#type: domain_attributes.av_type, ..std::mem::zeroed() };
             let av = objects
                 .open("fi_av_open", |out| (ops.av_open)(domain, &raw mut attributes, out, null_mut()))?;
             let mut open_cq = |wait_obj| {
+                let size = 2 * (SLOTS + MOST_POSTED);
                 let mut attributes =
-                    CqAttr { size: 4 * SLOTS, format: FI_CQ_FORMAT_MSG, wait_obj, ..std::mem::zeroed() };
+                    CqAttr { size, format: FI_CQ_FORMAT_MSG, wait_obj, ..std::mem::zeroed() };
                 objects.open("fi_cq_open", |out| (ops.cq_open)(domain, &raw mut attributes, out, null_mut()))
             };
             let (cq, mut fd) = (open_cq(FI_WAIT_FD).or_else(|_| open_cq(FI_WAIT_NONE))?, -1);
@@ -134,38 +154,38 @@ impl FabricEndpoint {
             check("fi_ep_bind", bind(ep.cast(), av.cast(), 0))?;
             check("fi_ep_bind", bind(ep.cast(), cq.cast(), FI_SEND | FI_RECV))?;
             check("fi_enable", control(ep.cast(), FI_ENABLE, null_mut()))?;
-
-            let mut descriptor = null_mut();
-            if mr_mode & FI_MR_LOCAL != 0 {
-                let (register, data, access) =
-                    ((*(*domain).mr).reg, slots.as_ptr().cast(), FI_SEND | FI_RECV);
-                let register =
-                    |out| register(domain.cast(), data, SLOTS * SLOT_BYTES, access, 0, 0, 0, out, null_mut());
-                let region = objects.open("fi_mr_reg", register)?;
-                if mr_mode & FI_MR_ENDPOINT != 0 {
-                    check("fi_mr_bind", bind(region.cast(), ep.cast(), 0))?;
-                    check("fi_mr_enable", control(region.cast(), FI_ENABLE, null_mut()))?;
-                } else {
-                    // A region that is bound to the endpoint is closed before it, and any other outlives its receives.
-                    objects.fids.swap(0, 1);
-                }
-                descriptor = (*region).mem_desc;
-            }
-
             let (mut name, mut len) = (vec![0u8; MAX_NAME_BYTES], MAX_NAME_BYTES);
             check("fi_getname", ((*(*ep).cm).getname)(ep.cast(), name.as_mut_ptr().cast(), &raw mut len))?;
             name.truncate(len);
-            let receives = RECEIVE_SLOTS.min((*(*info).rx_attr).size.max(1));
+
+            let (registrar, has_rma) =
+                (Registrar::new(domain, ep, domain_attributes), (*info).caps & FI_RMA != 0);
+            let registered = NonNull::slice_from_raw_parts(slots.cast(), offset_of!(Slots, contexts));
+            let access = FI_SEND | FI_RECV | if has_rma { FI_READ } else { 0 };
+            let region =
+                registrar.needs_descriptors().then(|| registrar.register(registered, access)).transpose()?;
+            let descriptor = region.map_or(null_mut(), |region| (*region).mem_desc);
+            let workspace = Workspace {
+                contexts: (&raw mut (*slots.as_ptr()).rma_contexts).cast(),
+                scratch: ((&raw mut (*slots.as_ptr()).scratch).cast(), descriptor),
+            };
+            // From here on, `stop` closes the endpoint.
+            objects.fids.pop();
+            let (receives, max_bytes) =
+                (RECEIVE_SLOTS.min((*(*info).rx_attr).size.max(1)), (*(*info).ep_attr).max_msg_size);
             let mut endpoint = Self {
                 objects,
                 fabric,
                 av,
                 cq,
                 ep,
+                registrar,
+                region,
                 descriptor,
+                rma: has_rma.then(|| Rma::new(registrar, workspace, traits, max_bytes)),
                 wait_fd,
                 name,
-                max_bytes: SLOT_BYTES.min((*(*info).ep_attr).max_msg_size),
+                max_bytes: SLOT_BYTES.min(max_bytes),
                 inject_bytes: (*(*info).tx_attr).inject_size,
                 free: (0..SEND_SLOTS).collect(),
                 numbers: [0; SEND_SLOTS],
@@ -173,6 +193,25 @@ impl FabricEndpoint {
             };
             endpoint.post_receives().map(|()| endpoint)
         }
+    }
+
+    /// Closes the endpoint, which is libfabric's only way to end an operation that is under way. All sends are then refused.
+    pub fn stop(&mut self) {
+        let (ep, mut rma) = (std::mem::replace(&mut self.ep, null_mut()), self.rma.take());
+        let has_loans = rma.as_ref().is_some_and(Rma::has_loans);
+        let mut close_regions = || {
+            rma.iter_mut().for_each(Rma::close_regions);
+            // SAFETY: it is open, and is now forgotten.
+            self.region.take().map(|region| unsafe { close(region) });
+        };
+        // A region that is bound to the endpoint is closed before it, and any other outlives the operations that use it.
+        self.registrar.binds().then(&mut close_regions);
+        // SAFETY: as above.
+        if !ep.is_null() && !unsafe { close(ep) } && has_loans {
+            eprintln!("amlink: libfabric cannot close an endpoint that still uses the program's memory");
+            std::process::abort();
+        }
+        close_regions();
     }
 
     pub fn name(&self) -> &[u8] {
@@ -217,7 +256,7 @@ impl FabricEndpoint {
         number: usize,
         parts: impl IntoIterator<Item = &'a [u8]>,
     ) -> io::Result<Sent> {
-        let Some(&slot) = self.free.last() else { return Ok(Sent::Refused) };
+        let Some(&slot) = self.free.last().filter(|_| !self.ep.is_null()) else { return Ok(Sent::Refused) };
         let ((data, context), mut len) = (self.slot(slot), 0);
         for part in parts {
             assert!(part.len() <= self.max_bytes - len);
@@ -245,19 +284,23 @@ impl FabricEndpoint {
         }
     }
 
+    pub fn bytes(&self, datagram: &Datagram) -> &[u8] {
+        // SAFETY: the provider has written these bytes, and has no claim on the slot until the datagram has been released.
+        unsafe { std::slice::from_raw_parts(self.slot(datagram.slot).0, datagram.len) }
+    }
+
+    /// The provider gets the slot back at the next round of progress, which keeps that call off the path of an answer.
+    pub fn release(&mut self, datagram: Datagram) {
+        self.unposted.push(datagram.slot);
+    }
+
     fn post_receives(&mut self) -> io::Result<()> {
         while let Some(&slot) = self.unposted.last() {
             let (data, context) = self.slot(slot);
             // SAFETY: as in `send`.
             let result = unsafe {
-                ((*(*self.ep).msg).recv)(
-                    self.ep,
-                    data.cast(),
-                    self.max_bytes,
-                    self.descriptor,
-                    FI_ADDR_UNSPEC,
-                    context,
-                )
+                let receive = (*(*self.ep).msg).recv;
+                receive(self.ep, data.cast(), self.max_bytes, self.descriptor, FI_ADDR_UNSPEC, context)
             };
             if result == -FI_EAGAIN as isize {
                 break;
@@ -268,14 +311,18 @@ impl FabricEndpoint {
         Ok(())
     }
 
-    /// Drives the provider, and gives `visit` a bounded number of completions. An error means that the endpoint is of no more use.
-    pub fn progress(&mut self, mut visit: impl FnMut(Completion<'_>)) -> io::Result<()> {
+    /// Drives the provider, and adds a bounded number of completions. An error means that the endpoint is of no more use.
+    pub fn progress(&mut self, completions: &mut Vec<Completion>) -> io::Result<()> {
+        if self.ep.is_null() {
+            return Ok(());
+        }
+        self.post_receives()?;
         let mut entries = [const { MaybeUninit::<CqEntry>::uninit() }; RECEIVE_SLOTS];
         // SAFETY: the queue is open, and has this format.
         let count = unsafe { ((*(*self.cq).ops).read)(self.cq, entries.as_mut_ptr().cast(), entries.len()) };
         match -count as c_int {
             FI_EAGAIN => {}
-            FI_EAVAIL => self.take_error(&mut visit),
+            FI_EAVAIL => completions.extend(self.take_error()),
             _ => check("fi_cq_read", count as c_int)?,
         }
         for entry in &entries[..count.max(0) as usize] {
@@ -283,38 +330,44 @@ impl FabricEndpoint {
             let CqEntry { op_context, len, .. } = unsafe { entry.assume_init_read() };
             match self.slot_of(op_context) {
                 Some(slot @ SEND_SLOTS..) => {
-                    // SAFETY: the provider has written these bytes, and has no claim on the slot until it is posted again.
-                    visit(Completion::Received(unsafe {
-                        std::slice::from_raw_parts(self.slot(slot).0, len.min(self.max_bytes))
-                    }));
-                    self.unposted.push(slot);
+                    completions.push(Completion::Received(Datagram { slot, len: len.min(self.max_bytes) }))
                 }
-                Some(slot) => self.end_send(slot, Ok(()), &mut visit),
-                None => {}
+                Some(slot) => completions.push(self.end_send(slot, Ok(()))),
+                None => self.rma.iter_mut().for_each(|rma| rma.end_piece(op_context)),
             }
         }
-        self.post_receives()
+        if let Some(rma) = self.rma.as_mut().filter(|rma| rma.is_busy()) {
+            rma.post_waiting(|peer, error| completions.push(Completion::RmaFailed(peer, error)));
+        }
+        Ok(())
     }
 
-    fn end_send(&mut self, slot: usize, outcome: io::Result<()>, visit: &mut impl FnMut(Completion<'_>)) {
+    fn end_send(&mut self, slot: usize, outcome: io::Result<()>) -> Completion {
         self.free.push(slot);
-        visit(Completion::Sent(self.numbers[slot], outcome));
+        Completion::Sent(self.numbers[slot], outcome)
     }
 
     /// A receive fails if its sender has died in mid-datagram, or if a stranger has sent too much. Either way it is posted again.
     #[cold]
-    fn take_error(&mut self, visit: &mut impl FnMut(Completion<'_>)) {
+    fn take_error(&mut self) -> Option<Completion> {
         // SAFETY: zeros are a valid entry, and ask the provider to keep its own details. Later versions have a longer entry, for
         // which the second leaves room.
         let (count, [entry, _]) = unsafe {
             let mut entries: [CqError; 2] = std::mem::zeroed();
             (((*(*self.cq).ops).readerr)(self.cq, entries.as_mut_ptr(), 0), entries)
         };
-        match self.slot_of(entry.op_context).filter(|_| count == 1) {
+        let context = (count == 1).then_some(entry.op_context)?;
+        match self.slot_of(context) {
             Some(slot @ SEND_SLOTS..) => self.unposted.push(slot),
-            Some(slot) => self.end_send(slot, Err(error(entry.err)), visit),
-            None => {}
+            Some(slot) => return Some(self.end_send(slot, Err(error(entry.err)))),
+            None => {
+                return Some(Completion::RmaFailed(
+                    self.rma.as_mut()?.fail_piece(context)?,
+                    error(entry.err),
+                ));
+            }
         }
+        None
     }
 
     /// What becomes readable when there may be a completion, after [`Self::may_sleep`]. Not every provider has one.
@@ -326,13 +379,24 @@ impl FabricEndpoint {
     /// False if there is something to do first.
     pub fn may_sleep(&mut self) -> bool {
         let mut cq = self.cq.cast();
+        if self.ep.is_null() || self.wait_fd.is_none() {
+            return true;
+        }
         // SAFETY: the fabric and its queue are open.
-        self.wait_fd.is_none()
-            || unsafe { ((*(*self.fabric).ops).trywait)(self.fabric, &raw mut cq, 1) } != -FI_EAGAIN
+        self.post_receives().is_ok()
+            && unsafe { ((*(*self.fabric).ops).trywait)(self.fabric, &raw mut cq, 1) } != -FI_EAGAIN
     }
 
     /// Whether it has work that the descriptor may never tell of.
     pub fn needs_polling(&self) -> bool {
-        self.free.len() < SEND_SLOTS || !self.unposted.is_empty()
+        self.free.len() < SEND_SLOTS
+            || !self.unposted.is_empty()
+            || self.rma.as_ref().is_some_and(Rma::is_busy)
+    }
+}
+
+impl Drop for FabricEndpoint {
+    fn drop(&mut self) {
+        self.stop();
     }
 }

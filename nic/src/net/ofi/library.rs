@@ -4,17 +4,24 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io;
 use std::net::IpAddr;
 use std::ptr::{null, null_mut};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use super::abi::*;
 use super::endpoint::FabricEndpoint;
-use crate::with_signals_blocked;
+use super::rma::Traits;
+use super::signals::keeping_signal_handlers;
+use super::strict;
+use crate::net::rdma::LEAST_BYTES;
 
 const LIBRARY: &CStr = c"libfabric.so.1";
 /// The providers that drive a network card, and then those on the kernel's sockets, each from the most wanted. Any other, such
 /// as `shm`, is used only if `FI_PROVIDER` leaves none of these.
 const HARDWARE: [&str; 6] = ["cxi", "efa", "verbs", "opx", "psm2", "psm3"];
 const SOFTWARE: [&str; 4] = ["tcp", "net", "udp", "sockets"];
+/// Without a card, an operation waits for a round trip through the kernel and for its target to call the provider.
+const LEAST_SOFTWARE_BYTES: usize = 128 << 10;
+/// For tests: `basic` asks for the registration mode `FI_MR_BASIC`, and `strict` puts [`strict`] in libfabric's place.
+const TEST_VARIABLE: &str = "AMLINK_TEST_OFI";
 
 /// A provider of libfabric's, on one network interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +32,19 @@ pub struct Provider {
     pub domain: String,
     /// Whether it drives a network card.
     pub is_hardware: bool,
+}
+
+impl Provider {
+    /// `verbs` and `cxi` leave RMA to the card, whose packets hold whole words. Others may copy it in software, in pieces of any
+    /// length. `verbs` takes the flag `FI_DELIVERY_COMPLETE`, and does nothing for it.
+    fn traits(&self) -> Traits {
+        let is_like_verbs = matches!(&*self.name, "verbs;ofi_rxm" | strict::NAME);
+        Traits {
+            least_bytes: if self.is_hardware || is_like_verbs { LEAST_BYTES } else { LEAST_SOFTWARE_BYTES },
+            keeps_words_whole: is_like_verbs || self.name == "cxi",
+            needs_read_after_write: is_like_verbs,
+        }
+    }
 }
 
 struct Library {
@@ -44,30 +64,6 @@ struct Offer {
 unsafe impl Send for Offer {}
 // SAFETY: as above.
 unsafe impl Sync for Offer {}
-
-/// Some providers install handlers for signals when they are loaded, and others when they open an endpoint. This puts the
-/// program's back. Threads that a provider starts get no signals.
-fn keeping_signal_handlers<T>(work: impl FnOnce() -> T) -> T {
-    static ALONE: Mutex<()> = Mutex::new(());
-    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
-    let action = |signal| {
-        // SAFETY: an action is plain integers, and the call only writes it.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, null(), &raw mut action);
-            action
-        }
-    };
-    let before = Vec::from_iter((1..=libc::SIGSYS).map(|signal| (signal, action(signal))));
-    let result = with_signals_blocked(work);
-    for (signal, before) in
-        before.into_iter().filter(|(signal, before)| action(*signal).sa_sigaction != before.sa_sigaction)
-    {
-        // SAFETY: the kernel gave this action for this signal.
-        unsafe { libc::sigaction(signal, &raw const before, null_mut()) };
-    }
-    result
-}
 
 /// # Safety
 /// `text` must be null or a C string.
@@ -108,6 +104,12 @@ impl Offer {
 
 impl Library {
     fn load() -> Result<Self, String> {
+        let test = std::env::var(TEST_VARIABLE).unwrap_or_default();
+        if test == "strict" {
+            // SAFETY: it is whole, and is never freed.
+            let offer = unsafe { Offer::of(strict::info()) };
+            return Ok(Self { open_fabric: strict::open_fabric, offers: vec![offer] });
+        }
         type GetInfo = unsafe extern "C" fn(
             u32,
             *const c_char,
@@ -138,18 +140,28 @@ impl Library {
                 std::mem::transmute::<*mut c_void, OpenFabric>(symbol(c"fi_fabric", c"FABRIC_1.1")?),
             )
         };
-        let (mut offers, mut info) = (Vec::new(), null_mut());
-        // SAFETY: duplicating nothing gives zeroed hints with all their attributes. Neither they nor the answer are ever freed.
+        let mut offers = Vec::new();
+        // SAFETY: duplicating nothing gives zeroed hints with all their attributes. Neither they nor the answers are ever freed.
         unsafe {
             let hints = duplicate_info(null()).as_mut().ok_or("libfabric has no memory")?;
-            (hints.caps, hints.mode, (*hints.ep_attr).r#type) = (FI_MSG, FI_CONTEXT | FI_CONTEXT2, FI_EP_RDM);
+            (hints.mode, (*hints.ep_attr).r#type) = (FI_CONTEXT | FI_CONTEXT2, FI_EP_RDM);
             let domain = &mut *hints.domain_attr;
             (domain.threading, domain.resource_mgmt) = (FI_THREAD_DOMAIN, FI_RM_ENABLED);
-            domain.mr_mode =
-                FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-            if get_info(VERSION, null(), null(), 0, hints, &raw mut info) == 0 {
+            let modes = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+            domain.mr_mode = if test == "basic" { FI_MR_BASIC } else { modes };
+            for (caps, flags) in [(FI_MSG | FI_RMA, FI_DELIVERY_COMPLETE), (FI_MSG, 0)] {
+                let mut info = null_mut();
+                (hints.caps, (*hints.tx_attr).op_flags) = (caps, flags);
+                if !offers.is_empty() || get_info(VERSION, null(), null(), 0, hints, &raw mut info) != 0 {
+                    continue;
+                }
                 while !info.is_null() {
-                    offers.push(Offer::of(info));
+                    // Only writes ask for that flag, since it would slow sends.
+                    (*(*info).tx_attr).op_flags &= !FI_DELIVERY_COMPLETE;
+                    // This fabric's datagrams are shorter than the one limit that it gives. The fabric `efa` drives the same cards.
+                    if text((*(*info).fabric_attr).name) != "efa-direct" {
+                        offers.push(Offer::of(info));
+                    }
                     info = (*info).next;
                 }
             }
@@ -199,6 +211,8 @@ pub fn open(address: IpAddr) -> io::Result<FabricEndpoint> {
     let library = Library::get()?;
     let Offer { provider, info, .. } = library.usable(address)?[0];
     // SAFETY: the library has given this `Info`, and no other thread uses it meanwhile.
-    let opened = keeping_signal_handlers(|| unsafe { FabricEndpoint::open(library.open_fabric, *info) });
+    let opened = keeping_signal_handlers(|| unsafe {
+        FabricEndpoint::open(library.open_fabric, *info, provider.traits())
+    });
     opened.map_err(|error| io::Error::other(format!("{} on {}: {error}", provider.name, provider.domain)))
 }

@@ -4,10 +4,11 @@
 //! of the frames above bound it. A stream opens and ends with its *control* connection. An end that finishes in good order first
 //! sends one byte there, so its peer knows that datagrams may still be on their way.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
-use std::io::Read;
+use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,17 +18,21 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::endpoint::{Completion, FabricAddress, FabricEndpoint, Sent};
+use super::endpoint::{Completion, Datagram, FabricAddress, FabricEndpoint, Sent};
+use super::rma::Rma;
+use super::sequence::Sequence;
+use crate::net::rdma::{Operation, Purpose, Rdma, RemoteKey};
 use crate::net::stream::{BATCH, Event, Op, Outcomes, Streams};
 use crate::net::{Config, Directory, Fault};
 
 /// The sends that one peer may have under way, so that a peer that makes no call cannot hold every slot.
-const SENDS_PER_PEER: usize = 8;
+const SENDS_PER_PEER: usize = 4;
 /// The control connections are looked at this often, which keeps a system call out of most polls.
 const CONTROL_PERIOD: Duration = Duration::from_micros(50);
 /// How long a thread sleeps if the provider cannot wake it.
 const NAP: Duration = Duration::from_micros(500);
-/// A provider's descriptor that is readable before this many sleeps in a row, with no completion meanwhile, is given up.
+/// A provider's descriptor that is readable before this many sleeps in a row, with no datagram meanwhile, is left alone until
+/// it is quiet.
 const FALSE_ALARMS: u32 = 32;
 /// The byte that an end sends on the control connection before it finishes. No frame of TCP's is this short.
 const FINISHED: [u8; 1] = [0xf1];
@@ -60,25 +65,11 @@ struct Peer {
     link: Link,
     sent: u32,
     sending: usize,
-    expected: u32,
-    early: BTreeMap<u32, Vec<u8>>,
-    arrived: VecDeque<u8>,
+    arrived: Sequence,
     is_listed: bool,
 }
 
 impl Peer {
-    fn accept(&mut self, sequence: u32, data: &[u8]) {
-        if sequence != self.expected {
-            return drop(self.early.insert(sequence, data.into()));
-        }
-        self.arrived.extend(data);
-        self.expected = self.expected.wrapping_add(1);
-        while let Some(data) = self.early.remove(&self.expected) {
-            self.arrived.extend(data);
-            self.expected = self.expected.wrapping_add(1);
-        }
-    }
-
     fn has_data(&self) -> bool {
         !self.arrived.is_empty() && !self.link.is_finished
     }
@@ -125,9 +116,12 @@ pub struct FabricStreams {
     control_due: Instant,
     events: Vec<Event>,
     poller: Arc<OwnedFd>,
-    /// The sleeps in a row that the provider's descriptor has prevented, until that is given up.
-    false_alarms: Option<u32>,
-    fault: Option<io::Error>,
+    /// The sleeps in a row that the provider's descriptor has prevented; and whether the poller watches that descriptor.
+    false_alarms: u32,
+    is_watching: bool,
+    completions: Vec<Completion>,
+    fault: Option<Fault>,
+    is_aborted: bool,
 }
 
 fn errno(error: &io::Error) -> Errno {
@@ -147,7 +141,10 @@ impl FabricStreams {
             epoll::add(&*poller, source, EventData::new_u64(0), EventFlags::IN)?;
         }
         let streams = Self {
-            false_alarms: endpoint.descriptor().map(|_| 0),
+            false_alarms: 0,
+            is_watching: true,
+            completions: Vec::new(),
+            is_aborted: false,
             endpoint,
             control,
             peers: Peers::default(),
@@ -168,26 +165,44 @@ impl FabricStreams {
     }
 
     fn progress(&mut self) {
-        let (peers, token, endpoints) =
-            (&mut self.peers, u128::from_ne_bytes(self.header.token), self.endpoints);
-        let false_alarms = &mut self.false_alarms;
-        let outcome = self.endpoint.progress(|completion| match completion {
-            Completion::Received(datagram) => {
-                *false_alarms = false_alarms.map(|_| 0);
-                let Some((header, data)) = datagram.split_at_checked(size_of::<Header>()) else { return };
-                let header: Header = bytemuck::pod_read_unaligned(header);
-                if u128::from_ne_bytes(header.token) == token && (header.from as usize) < endpoints {
-                    peers.list(header.from as usize).accept(header.sequence, data);
+        if let Err(error) = self.endpoint.progress(&mut self.completions) {
+            self.fault.get_or_insert(Fault::CannotAccept(io::Error::other(format!("libfabric: {error}"))));
+        }
+        if self.completions.is_empty() {
+            return;
+        }
+        let mut completions = std::mem::take(&mut self.completions);
+        for completion in completions.drain(..) {
+            match completion {
+                Completion::Received(datagram) => self.accept(datagram),
+                Completion::Sent(to, outcome) => {
+                    let peer = self.peers.list(to);
+                    peer.sending -= 1;
+                    peer.link.end = peer.link.end.or(outcome.err().map(|error| Err(errno(&error))));
+                }
+                Completion::RmaFailed(peer, error) => {
+                    self.fault.get_or_insert(self.control.fault(peer, error));
                 }
             }
-            Completion::Sent(to, outcome) => {
-                let peer = peers.list(to);
-                peer.sending -= 1;
-                peer.link.end = peer.link.end.or(outcome.err().map(|error| Err(errno(&error))));
-            }
-        });
-        self.fault =
-            self.fault.take().or(outcome.err().map(|error| io::Error::other(format!("libfabric: {error}"))));
+        }
+        self.completions = completions;
+    }
+
+    fn accept(&mut self, datagram: Datagram) {
+        self.false_alarms = 0;
+        let is_ours = |header: &Header| {
+            u128::from_ne_bytes(header.token) == u128::from_ne_bytes(self.header.token)
+                && (header.from as usize) < self.endpoints
+        };
+        let header = self.endpoint.bytes(&datagram).get(..size_of::<Header>());
+        let Some(header) = header.map(bytemuck::pod_read_unaligned).filter(is_ours) else {
+            return self.endpoint.release(datagram);
+        };
+        let peer = self.peers.list(header.from as usize);
+        peer.arrived.accept(header.sequence, datagram, size_of::<Header>(), &mut self.endpoint);
+        if !peer.link.is_open || peer.link.is_finished {
+            peer.arrived.leave_slots(&mut self.endpoint);
+        }
     }
 
     fn open(&mut self, stream: usize) -> io::Result<()> {
@@ -233,7 +248,7 @@ impl FabricStreams {
     }
 
     /// Sends as much of `parts` as the provider takes.
-    fn send(&mut self, to: usize, parts: &[&[u8]]) -> Result<usize, Errno> {
+    fn send(&mut self, to: usize, parts: &[impl Deref<Target = [u8]>]) -> Result<usize, Errno> {
         let peer = self.peers.all.get_mut(&to).expect("only an open stream is used");
         let (address, room) =
             (peer.address.expect("it is open"), self.endpoint.max_bytes() - size_of::<Header>());
@@ -262,7 +277,7 @@ impl FabricStreams {
     fn receive(&mut self, from: usize, room: &mut [u8]) -> Result<usize, Errno> {
         let peer = self.peers.all.get_mut(&from).expect("only an open stream is used");
         match peer.has_data() {
-            true => Ok(peer.arrived.read(room).expect("it is in memory")),
+            true => Ok(peer.arrived.read(room, &mut self.endpoint)),
             false => peer.end().unwrap_or(Err(Errno::AGAIN)),
         }
     }
@@ -287,7 +302,7 @@ impl Streams for FabricStreams {
 
     fn poll(&mut self, events: &mut Vec<Event>) {
         self.progress();
-        events.extend(self.fault.take().map(Event::CannotAccept));
+        events.extend(self.fault.take().map(Event::Fault));
         let now = Instant::now();
         if now >= self.control_due {
             self.control.poll(&mut self.events);
@@ -317,8 +332,7 @@ impl Streams for FabricStreams {
     fn check_timers(&mut self, events: &mut Vec<Event>) {
         self.control.check_timers(&mut self.events);
         self.translate(events);
-        for (&stream, peer) in &mut self.peers.all {
-            peer.arrived.is_empty().then(|| peer.arrived.shrink_to(0));
+        for (&stream, peer) in &self.peers.all {
             let is_overdue = peer.link.peer_finished.is_some_and(|said| said.elapsed() > self.link_timeout);
             if is_overdue
                 && peer.link.is_open
@@ -335,24 +349,31 @@ impl Streams for FabricStreams {
     fn prepare_to_sleep(&mut self) -> Option<Duration> {
         self.control_due = Instant::now();
         let Peers { all, listed, blocked } = &self.peers;
-        if listed.iter().any(|stream| all[stream].is_readable()) {
+        let has_completed = self.endpoint.rma.as_ref().is_some_and(|rma| !rma.completed.is_empty());
+        if has_completed || self.fault.is_some() || listed.iter().any(|stream| all[stream].is_readable()) {
             return Some(Duration::ZERO);
         }
+        let may_sleep = self.endpoint.may_sleep();
         let needs_polling = self.endpoint.needs_polling() || !blocked.is_empty();
-        let Some(alarms) = self.false_alarms else { return Some(NAP) };
-        let (may_sleep, descriptor) =
-            (self.endpoint.may_sleep(), self.endpoint.descriptor().expect("it is watched"));
-        if may_sleep
-            && poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
-        {
-            self.false_alarms = Some(0);
-            return needs_polling.then_some(NAP);
+        let Some(descriptor) = self.endpoint.descriptor() else { return Some(NAP) };
+        let is_quiet = may_sleep
+            && poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&Timespec::default())) == Ok(0);
+        self.false_alarms =
+            if is_quiet { 0 } else { self.false_alarms.saturating_add((!needs_polling).into()) };
+        let watches = self.false_alarms < FALSE_ALARMS;
+        if std::mem::replace(&mut self.is_watching, watches) != watches {
+            let flags = if watches { EventFlags::IN } else { EventFlags::empty() };
+            epoll::modify(&*self.poller, descriptor, EventData::new_u64(0), flags).expect("it was added");
         }
-        self.false_alarms = Some(alarms + u32::from(!needs_polling)).filter(|&alarms| alarms < FALSE_ALARMS);
-        if self.false_alarms.is_none() {
-            epoll::delete(&*self.poller, descriptor).expect("it was added");
-        }
-        Some(Duration::ZERO)
+        if is_quiet { needs_polling.then_some(NAP) } else { Some(if watches { Duration::ZERO } else { NAP }) }
+    }
+
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        self.endpoint.rma.is_some().then_some(self)
+    }
+
+    fn stop(&mut self) {
+        self.endpoint.stop();
     }
 
     fn run(&mut self, ops: &mut dyn Iterator<Item = Op<'_>>, is_guess: bool) -> Outcomes {
@@ -366,7 +387,7 @@ impl Streams for FabricStreams {
                     self.control.run(&mut [op].into_iter(), is_guess)[0]
                 }
                 Op::Send(to, bytes) => self.send(to, &[bytes]),
-                Op::Gather(to, parts) => self.send(to, &Vec::from_iter(parts.iter().map(|part| &**part))),
+                Op::Gather(to, parts) => self.send(to, parts),
                 Op::Receive(from, room) => self.receive(from, room),
             };
         }
@@ -387,14 +408,19 @@ impl Streams for FabricStreams {
     }
 
     fn finish(&mut self, stream: usize) {
-        self.peers.list(stream).link.is_finished = true;
+        let peer = self.peers.list(stream);
+        peer.link.is_finished = true;
+        peer.arrived.leave_slots(&mut self.endpoint);
         // The socket is empty, so this fails only if the connection has ended, which the next look at it finds.
         let _ = self.control.run(&mut [Op::Send(stream, &FINISHED)].into_iter(), true);
         self.control.finish(stream);
     }
 
     fn close(&mut self, stream: usize) {
-        self.link(stream).map(std::mem::take);
+        if let Some(peer) = self.peers.all.get_mut(&stream) {
+            peer.link = Link::default();
+            peer.arrived.leave_slots(&mut self.endpoint);
+        }
         self.control.close(stream);
     }
 
@@ -404,5 +430,52 @@ impl Streams for FabricStreams {
 
     fn fault(&self, to: usize, error: io::Error) -> Fault {
         self.control.fault(to, error)
+    }
+}
+
+impl FabricStreams {
+    /// The endpoint's RMA, unless nothing more may be started.
+    fn live_rma(&mut self) -> Option<&mut Rma> {
+        self.endpoint.rma.as_mut().filter(|_| !self.is_aborted)
+    }
+}
+
+impl Rdma for FabricStreams {
+    fn least_bytes(&self) -> usize {
+        self.endpoint.rma.as_ref().map_or(usize::MAX, |rma| rma.traits.least_bytes)
+    }
+
+    fn keeps_words_whole(&self) -> bool {
+        self.endpoint.rma.as_ref().is_some_and(|rma| rma.traits.keeps_words_whole)
+    }
+
+    unsafe fn register(&mut self, memory: NonNull<[u8]>, purpose: Purpose) -> Option<(usize, RemoteKey)> {
+        // SAFETY: the caller's promise.
+        unsafe { self.live_rma()?.register(memory, purpose) }
+    }
+
+    fn deregister(&mut self, registration: usize) {
+        self.endpoint.rma.iter_mut().for_each(|rma| rma.deregister(registration));
+    }
+
+    unsafe fn start(&mut self, operation: Operation) -> bool {
+        let address = self.peers.all.get(&operation.peer).and_then(|peer| peer.address);
+        let Some((rma, address)) = self.live_rma().zip(address) else { return false };
+        // SAFETY: the caller's promise.
+        let (is_started, mut failed) = (unsafe { rma.start(operation, address) }, None);
+        rma.post_waiting(|peer, error| failed = Some((peer, error)));
+        self.fault = self.fault.take().or(failed.map(|(peer, error)| self.control.fault(peer, error)));
+        is_started
+    }
+
+    fn take_completed(&mut self) -> Option<usize> {
+        self.endpoint.rma.as_mut()?.completed.pop_front()
+    }
+
+    fn abort(&mut self) {
+        self.is_aborted = true;
+        if self.endpoint.rma.as_ref().is_some_and(Rma::has_loans) {
+            self.endpoint.stop();
+        }
     }
 }

@@ -18,7 +18,7 @@ use super::inboxes::Inboxes;
 use super::peer::{LinkState, Peer};
 use super::{Event, Shared, Streams};
 use crate::ReceiveQueue;
-use crate::net::{Counters, Ended, Fault};
+use crate::net::{Counters, Ended};
 
 /// For each lane, up to 32 peers together can make a rank keep this much. So can each process of another job, since neither
 /// end knows the other's settings.
@@ -237,7 +237,7 @@ impl ConnectionTable {
                 let index = place(stream);
                 self.lose(index, error);
             }
-            Event::CannotAccept(error) => (self.shared.config.report)(Fault::CannotAccept(error)),
+            Event::Fault(fault) => (self.shared.config.report)(fault),
         }
         None
     }
@@ -290,5 +290,6 @@ impl ConnectionTable {
             self.streams.close(self.peers[index].stream);
             self.set_link(index, LinkState::Down);
         }
+        self.streams.stop();
     }
 }

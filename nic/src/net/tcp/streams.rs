@@ -46,7 +46,7 @@ impl Sockets {
                 .adopt(peer, socket)
                 .map_or_else(|error| Event::Lost(peer, error), |()| Event::Connected(peer)),
             Outcome::Unreachable(peer, error) => Event::Lost(peer, error),
-            Outcome::CannotAccept(error) => Event::CannotAccept(error),
+            Outcome::CannotAccept(error) => Event::Fault(Fault::CannotAccept(error)),
         }
     }
 }
