@@ -1,4 +1,4 @@
-//! `amlink run`, which is also installed as `mpiexec` and `mpirun`.
+//! `amlink run`, which is also installed as `mpiexec`, `mpirun` and `oshrun`.
 
 mod args;
 mod hosts;

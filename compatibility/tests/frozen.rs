@@ -1,4 +1,4 @@
-//! Runs the first release's examples, unchanged. Each checks its own answer. `mpi-c`'s tests run the C program beside them.
+//! Runs the first release's examples, unchanged. Each checks its own answer. `capi`'s tests run the C program beside them.
 
 use amlink_launch::{Launcher, Outcome};
 use std::process::Command;

@@ -8,7 +8,7 @@ mod scope;
 mod segments;
 mod team_parts;
 
-pub use address::{Access, Address, Shape, Target};
+pub use address::{Access, Address, Element, Shape, Target, Untyped};
 pub use chunks::chunk_number;
 pub use loan::{Loan, Strided};
 pub use scope::{Lease, Scope, ScopeName, Scopes};

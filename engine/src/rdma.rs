@@ -48,8 +48,9 @@ enum Use {
 #[derive(Default)]
 pub struct Claims {
     claims: Slab<(Lease, Use)>,
-    /// The number of operations that have not completed, for each peer that has any.
-    under_way: FxHashMap<usize, usize>,
+    /// The number of operations that have not completed; and that of the reads, for each peer that has any.
+    under_way: usize,
+    reads: FxHashMap<usize, usize>,
 }
 
 /// The first `len` bytes of a lease, unless its scope has ended.
@@ -91,7 +92,10 @@ impl Claims {
         let operation = Operation { peer, direction, local, remote, number: self.claims.vacant_key() };
         // SAFETY: as in `register`.
         job.with_rdma(|rdma| unsafe { rdma.start(operation) })?.then_some(())?;
-        *self.under_way.entry(peer).or_default() += 1;
+        self.under_way += 1;
+        if direction == Direction::Read {
+            *self.reads.entry(peer).or_default() += 1;
+        }
         Some(self.insert(lease, Use::Started(access)))
     }
 
@@ -101,9 +105,11 @@ impl Claims {
         let Use::Started(access) = std::mem::replace(&mut self.claims[number].1, Use::Completed) else {
             unreachable!("an operation completes once")
         };
-        self.under_way.entry(access.peer).and_modify(|count| *count -= 1);
-        if self.under_way[&access.peer] == 0 {
-            self.under_way.remove(&access.peer);
+        self.under_way -= 1;
+        if access.direction == Direction::Read
+            && *self.reads.entry(access.peer).and_modify(|count| *count -= 1).or_default() == 0
+        {
+            self.reads.remove(&access.peer);
         }
         Some((ClaimId(number as u32), access))
     }
@@ -118,9 +124,13 @@ impl Claims {
         self.claims.remove(number as usize).0
     }
 
-    /// Whether an operation is under way: on the memory of `peer`, or of any rank.
-    pub fn is_busy(&self, peer: Option<usize>) -> bool {
-        peer.map_or(!self.under_way.is_empty(), |peer| self.under_way.contains_key(&peer))
+    pub(crate) fn is_busy(&self) -> bool {
+        self.under_way > 0
+    }
+
+    /// Whether a read is under way: of the memory of `peer`, or of any rank.
+    pub fn is_reading(&self, peer: Option<usize>) -> bool {
+        peer.map_or(!self.reads.is_empty(), |peer| self.reads.contains_key(&peer))
     }
 
     /// Whether the network has a buffer of this scope.

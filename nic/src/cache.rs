@@ -69,8 +69,12 @@ pub unsafe fn move_short(from: *const u8, to: *mut u8, len: usize) {
         let mut words = [Word(0); N];
         // SAFETY: all lie within the copy, and are read before any is written.
         unsafe {
-            (0..N).for_each(|word| words[word] = from.add(offsets[word]).cast::<Word>().read_volatile());
-            (0..N).for_each(|word| to.add(offsets[word]).cast::<Word>().write(words[word]));
+            for word in 0..N {
+                words[word] = from.add(offsets[word]).cast::<Word>().read_volatile();
+            }
+            for word in 0..N {
+                to.add(offsets[word]).cast::<Word>().write(words[word]);
+            }
         }
     }
     // SAFETY: the caller's promise.

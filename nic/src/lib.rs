@@ -36,7 +36,7 @@ pub use node::layout::{
     POOL_BYTES, ProgressRequest, WIRE_VERSION,
 };
 pub use node::members::Node;
-pub use node::region::{Region, Span, unit_bytes};
+pub use node::region::{Region, Span, UNTYPED, unit_bytes};
 pub use node::segment::NodeSegment;
 pub use node::status::{Note, Status};
 pub use os::cgroup::{CpuQuota, cpu_quotas, host_memory_bytes};

@@ -10,7 +10,7 @@ const CRATES: [(&str, &str); 6] = [
     ("splitc-rt", "splitc-rt"),
     ("containers", "amlink-containers"),
     ("mpi", "amlink-mpi"),
-    ("mpi-c", "amlink-mpi-c"),
+    ("capi", "amlink-capi"),
 ];
 
 /// Whether the compiler would give this name to a file of amlink's or of Rust's standard library.

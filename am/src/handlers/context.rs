@@ -128,6 +128,18 @@ impl<'a> Context<'a> {
         reply.answered();
     }
 
+    #[inline]
+    pub(crate) fn reply_with_bytes(&mut self, bytes: &[u8]) {
+        if let Some(ticket) = self.ticket.take() {
+            self.post(
+                self.outbox.job.key,
+                self.sender,
+                Tag::reply(ANSWERED, ticket),
+                Ok(Payload::body(bytes)),
+            );
+        }
+    }
+
     #[cold]
     pub(super) fn post_failure(&mut self, caller: usize, ticket: u32, error: &Error) {
         self.post(

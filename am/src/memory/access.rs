@@ -29,7 +29,7 @@ pub struct Get<'r, T> {
 #[derive(Debug)]
 pub struct GetSlice<'r, T> {
     get: Get<'r, Vec<T>>,
-    /// The network has the buffer, which comes back with the reply.
+    /// The engine has the buffer, which comes back with the reply.
     is_lent: bool,
 }
 

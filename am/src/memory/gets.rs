@@ -53,7 +53,7 @@ impl Rank {
         let value = self.worker().scope(|scope| {
             let mut gets = Gets { rank: self, scope, pending: Vec::new() };
             let value = body(&mut gets);
-            // A get with no bytes to copy is one that the network is filling, which cannot be given up.
+            // A get with no bytes to copy is one that the engine is filling, which cannot be given up.
             for (call, into) in gets.pending.into_iter().filter(|(_, into)| value.is_ok() || into.is_empty())
             {
                 collect_at(call, into, at)?;

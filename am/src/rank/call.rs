@@ -21,7 +21,7 @@ use crate::{Handler, Result, SliceHandler};
 #[derive(Debug)]
 #[doc(alias("request", "future"))]
 pub struct Pending<'r, R> {
-    call: Call<'r>,
+    pub(crate) call: Call<'r>,
     _type: PhantomData<fn() -> R>,
 }
 

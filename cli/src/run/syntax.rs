@@ -31,8 +31,10 @@ pub enum Dialect {
 impl Dialect {
     /// That of a command with this name and first argument, if it is the launcher; and how many words say so.
     pub fn of(name: &str, first: Option<&OsString>) -> Option<(Self, usize)> {
-        let mpi =
-            ["mpiexec", "mpirun"].into_iter().find(|&known| known == name).map(|name| (Self::Mpi(name), 1));
+        let mpi = ["mpiexec", "mpirun", "oshrun"]
+            .into_iter()
+            .find(|&known| known == name)
+            .map(|name| (Self::Mpi(name), 1));
         mpi.or(first.filter(|&word| word == "run").map(|_| (Self::Run, 2)))
     }
 

@@ -5,6 +5,23 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+/// What a segment's elements can be.
+pub trait Element {
+    /// What a caller's buffer holds.
+    type Item: Pod;
+}
+
+impl<T: Pod> Element for T {
+    type Item = T;
+}
+
+/// An element of an untyped segment, which is a byte. Its size is [`amlink_nic::UNTYPED`], so it fits no other segment.
+pub struct Untyped;
+
+impl Element for Untyped {
+    type Item = u8;
+}
+
 /// An element of type `T` in a segment at some rank. Nothing about it has been checked.
 pub struct Address<T> {
     pub segment: u32,
@@ -22,6 +39,15 @@ impl<T> Clone for Address<T> {
 impl<T> Copy for Address<T> {}
 
 impl<T> Address<T> {
+    /// The bytes from one element to the next.
+    pub const STRIDE: usize = if size_of::<T>() == 0 { 1 } else { size_of::<T>() };
+
+    /// The bytes before it in its part.
+    #[inline(always)]
+    pub fn offset(self) -> u64 {
+        self.index * Self::STRIDE as u64
+    }
+
     #[inline(always)]
     pub fn rank(self) -> usize {
         self.rank as usize

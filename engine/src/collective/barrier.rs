@@ -113,9 +113,16 @@ impl<'a> CallSignature<'a> {
 
 impl std::fmt::Display for CallSignature<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &*self.detail.to_string() {
-            "" => write!(f, "{} at {}", self.purpose.name(), self.at),
-            detail => write!(f, "{} ({detail}) at {}", self.purpose.name(), self.at),
+        f.write_str(self.purpose.name())?;
+        let detail = self.detail.to_string();
+        if !detail.is_empty() {
+            write!(f, " ({detail})")?;
+        }
+        // A C program's call has a place only in our own source.
+        if amlink_profile::sources::is_library_source(self.at.file()) {
+            Ok(())
+        } else {
+            write!(f, " at {}", self.at)
         }
     }
 }

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -156,6 +157,7 @@ impl CollectiveEngine {
         let (mut run, Prepared { signature, schedule, element_bytes, is_deferred }) =
             (self.runs.take(key), &**prepared);
         if run.operands.is_some() {
+            self.runs.live.insert(key, run);
             return Err(disagreement("two teams have been given the same number".into()));
         }
         run.agree(*signature, cx.outbox.job.rank)?;
@@ -178,7 +180,10 @@ impl CollectiveEngine {
             }
         }
         run.operands = Some(operands(cx));
+        // An error or a panic here ends the job. Until then the network may have the run's buffers, so they are leaked.
+        let mut run = ManuallyDrop::new(run);
         run.advance(&mut self.transfers, false, cx)?;
+        let mut run = ManuallyDrop::into_inner(run);
         if run.is_at_end() && blocks {
             self.runs.recycle(run);
             return Ok(true);

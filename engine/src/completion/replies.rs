@@ -5,7 +5,7 @@
 
 use std::task::{Poll, Waker};
 
-use crate::buffer::Loan;
+use crate::buffer::{Lease, Scopes};
 use crate::completion::Completion;
 use crate::record::{ANSWERED, DROPPED, FAILED, MAX_CALLS, Tag, split_words};
 use crate::{Error, ErrorKind, Result};
@@ -44,8 +44,8 @@ struct Slot {
     completion: Completion,
     outcome: u32,
     bytes: Vec<u8>,
-    /// The buffer that the network has filled, if that owns its memory.
-    loan: Option<Loan<'static>>,
+    /// The buffer of a long get, unless the network has it.
+    lease: Option<Lease>,
 }
 
 /// The replies that the step has received. They are under the engine's lock.
@@ -88,8 +88,21 @@ impl Replies {
     }
 
     /// Keeps a buffer with a call's reply, and returns the one that was there.
-    pub fn keep(&mut self, ticket: u32, loan: Option<Loan<'static>>) -> Option<Loan<'static>> {
-        std::mem::replace(&mut self.slot(ticket).loan, loan)
+    pub fn keep(&mut self, ticket: u32, lease: Option<Lease>) -> Option<Lease> {
+        std::mem::replace(&mut self.slot(ticket).lease, lease)
+    }
+
+    /// Copies a fragment into the buffer of the long get that it answers, if there is one. That get's reply is then empty.
+    #[inline]
+    pub fn land(&mut self, fragment: &[u8], scopes: &Scopes) -> Option<Result<()>> {
+        let ([tag, len, offset], data) = split_words(fragment);
+        let tag = Some(Tag(tag)).filter(|&tag| tag == Tag::reply(ANSWERED, tag.token()))?;
+        let lease = self.slots.get_mut(tag.token() as usize)?.lease.as_mut()?;
+        let landed = scopes.open(lease).map(|buffer| buffer.copy_in(offset as usize, data));
+        if offset + data.len() as u64 == len {
+            self.accept(tag, &[]);
+        }
+        Some(landed)
     }
 
     fn slot(&mut self, ticket: u32) -> &mut Slot {
@@ -140,7 +153,7 @@ impl Words {
         }
         let slot = &mut replies.slots[ticket as usize];
         let value = read(slot.outcome, &slot.bytes);
-        (slot.completion, slot.loan) = Default::default();
+        (slot.completion, slot.lease) = Default::default();
         slot.bytes.clear();
         slot.bytes.shrink_to(MAX_KEPT_BYTES);
         Some(value)

@@ -7,7 +7,7 @@ use super::step::{Engine, InHandler};
 use super::wait::Wait;
 use super::worker::Worker;
 use crate::Result;
-use crate::buffer::Loan;
+use crate::buffer::{Lease, Loan};
 use crate::completion::replies::{self, Words, too_many_calls};
 use crate::profiler::CallSite;
 use crate::record::MAX_CALLS;
@@ -199,14 +199,14 @@ impl<'w> Call<'w> {
         }
     }
 
-    /// Waits for a read by RDMA into a buffer that owns its memory, and returns that.
+    /// Waits for a long get into a buffer that owns its memory, and returns that.
     #[track_caller]
     pub fn wait_for_loan(self) -> Result<Loan<'static>> {
         let (worker, ticket) = (self.worker, self.ticket());
         let loan = worker.wait_on_engine(Wait::on("a reply", self.peer()), |engine| {
             Ok(worker.has_reply(engine, ticket).then(|| engine.dispatch.replies.keep(ticket, None)))
         })?;
-        self.wait_with(|_| Ok(())).map(|()| loan.expect("the network had one"))
+        self.wait_with(|_| Ok(())).map(|()| loan.and_then(Lease::end).expect("the get had one"))
     }
 
     #[inline(never)]

@@ -54,8 +54,10 @@ impl DispatchState {
                     queue.take(|news| bytemuck::cast_slice(news).iter().for_each(|&news| outbox.learn(news)))
                 }
                 kind::FRAGMENT => queue.take(|fragment| {
-                    outcome = assembly
-                        .add((sender, lane), fragment, |tag, whole| self.run(tag, whole, sender, outbox));
+                    outcome = self.replies.land(fragment, &self.state.scopes).unwrap_or_else(|| {
+                        assembly
+                            .add((sender, lane), fragment, |tag, whole| self.run(tag, whole, sender, outbox))
+                    });
                 }),
                 kind::REPLY if tag.target() == WORD => {
                     queue.take_run(
@@ -135,12 +137,12 @@ impl DispatchState {
         let mut has_ended = false;
         while let Some((claim, access)) = self.state.claims.take_completed(&outbox.job) {
             if access.tag.kind() == kind::REPLY {
-                self.replies.keep(access.tag.token(), self.state.claims.end(claim, &outbox.job).end());
+                self.replies.keep(access.tag.token(), Some(self.state.claims.end(claim, &outbox.job)));
             }
             self.run(access.tag, &[], access.peer, outbox)?;
             has_ended = true;
         }
-        if !self.state.claims.is_busy(None) {
+        if !self.state.claims.is_busy() {
             self.state.scheduled &= !RDMA_BIT;
         }
         Ok(has_ended)

@@ -4,6 +4,7 @@ mod send;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use amlink_nic::{Guard, Outbound};
 
@@ -24,10 +25,13 @@ use crate::profiler::handlers::StepProfiler;
 use crate::profiler::{Awaits, Burst, Profiler};
 use crate::protocol::{Protocol, ProtocolContext, ProtocolState};
 use crate::record::MAX_HANDLERS;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Offload, Result};
 
 /// A loop of polls looks for dead ranks after this many.
 const POLLS_PER_CHECK: u8 = 16;
+
+/// A wait for memory looks this often before it runs a step. That takes less than a microsecond.
+const LOOKS_BEFORE_STEP: usize = 256;
 
 /// What only the rank's own thread uses.
 pub struct Worker {
@@ -66,12 +70,20 @@ impl Drop for Borrow<'_> {
     fn drop(&mut self) {
         self.worker.key.set(self.key);
         if let Some(home) = &mut self.home {
-            **home = self.worker.lent_outbox.take();
-            // The co-processor may be asleep, unaware of what now waits in the overflow.
-            if home.as_ref().is_some_and(|outbox| !outbox.is_empty()) {
-                self.worker.shared.start_progress(false, true);
-            }
+            self.worker.return_outbox(home);
         }
+    }
+}
+
+/// [`Worker::lend`] for a caller that has no closure. While this lives no handler runs, and the thread counts as one.
+pub struct HandlersLocked<'a> {
+    borrow: Borrow<'a>,
+    engine: Guard<'a, Engine>,
+}
+
+impl Drop for HandlersLocked<'_> {
+    fn drop(&mut self) {
+        self.borrow.worker.return_outbox(&mut self.engine.outbox);
     }
 }
 
@@ -201,7 +213,7 @@ impl Worker {
     /// What a loop of tests should do after one that found nothing: offer a shared core to whoever it is waiting for.
     #[inline]
     pub fn relax(&self) {
-        if !self.shared.alone.load(std::sync::atomic::Ordering::Relaxed) {
+        if !self.shared.alone.load(Relaxed) {
             std::thread::yield_now();
         }
     }
@@ -250,6 +262,17 @@ impl Worker {
         mut look: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         self.may_wait(what)?;
+        // A neighbour's store is usually close behind, and a look between two steps would be late for it.
+        if self.shared.alone.load(Relaxed)
+            && self.shared.job.settings.direct
+            && !self.shared.job.spans_nodes()
+            && self.shared.profiler.is_none()
+        {
+            let _marked = InHandler::enter();
+            if let Some(value) = (0..LOOKS_BEFORE_STEP).find_map(|_| look().transpose()) {
+                return value;
+            }
+        }
         self.wait(Wait { awaits: Awaits::Anything, ..Wait::new(what) }, |waiter| {
             waiter.look_again_soon();
             let _marked = InHandler::enter();
@@ -284,6 +307,26 @@ impl Worker {
         self.lent_outbox.replace(engine.outbox.take());
         let _borrow = self.borrow(Some(&mut engine.outbox));
         visit(protocol)
+    }
+
+    pub fn lock_handlers(&self) -> Result<HandlersLocked<'_>> {
+        self.may_wait("locking the handlers out")?;
+        if self.shared.offload == Offload::Auto {
+            // A loop that only looks at state would otherwise see its messages once a tick.
+            self.keep_moving();
+        }
+        let mut engine = self.engine();
+        self.lent_outbox.replace(engine.outbox.take());
+        Ok(HandlersLocked { borrow: self.borrow(None), engine })
+    }
+
+    #[inline]
+    fn return_outbox(&self, home: &mut Option<Box<Outbox>>) {
+        *home = self.lent_outbox.take();
+        // The co-processor may be asleep, unaware of what now waits in the overflow.
+        if home.as_ref().is_some_and(|outbox| !outbox.is_empty()) {
+            self.shared.start_progress(false, true);
+        }
     }
 
     #[inline]

@@ -2,13 +2,12 @@
 
 use std::panic::Location;
 
-use amlink_nic::net::rdma::Direction;
 use amlink_nic::{Sleeper, Span};
 use bytemuck::Pod;
 
 use super::target::Service;
 use super::{Rma, target};
-use crate::buffer::{Access, Address, Loan};
+use crate::buffer::{Access, Address, Element};
 use crate::outbox::fragments::Fragments;
 use crate::progress::call::Call;
 use crate::progress::worker::Worker;
@@ -50,14 +49,16 @@ impl<'r> Rma<'r> {
             .and_then(|region| region.span(self.memory.part(ptr), ptr.index(), count, size_of::<T>()))
         {
             Some(span) if self.worker.key.get() != 0 && !self.worker.lane.status().has_failed() => {
-                if self.memory.all_direct || self.is_direct(ptr.rank(), count * size_of::<T>(), is_counted) {
+                if self.memory.all_direct
+                    || self.is_direct(ptr.rank(), count * Address::<T>::STRIDE, is_counted)
+                {
                     return Ok(Some(access(span)));
                 }
             }
             _ => {
                 check_remote(self.worker, self.memory, ptr.target(count), needs)?;
                 if is_counted {
-                    self.worker.note_access(Location::caller(), ptr.rank(), count * size_of::<T>());
+                    self.worker.note_access(Location::caller(), ptr.rank(), count * Address::<T>::STRIDE);
                 }
             }
         }
@@ -68,11 +69,20 @@ impl<'r> Rma<'r> {
     }
 
     #[inline(always)]
+    pub(super) fn reaches_directly(self, owner: usize) -> bool {
+        // In this order, no branch depends on the owner while all ranks share a node.
+        (self.memory.is_node_direct && self.memory.node.has(owner)) || owner == self.worker.id
+    }
+
+    /// Whether every access is loads and stores, which no profiler counts. A rank's place on its node is then its number.
+    pub fn is_all_direct(self) -> bool {
+        self.memory.all_direct
+    }
+
+    #[inline(always)]
     #[track_caller]
     fn is_direct(self, owner: usize, bytes: usize, is_counted: bool) -> bool {
-        // In this order, no branch depends on the owner while all ranks share a node.
-        let is_direct =
-            (self.memory.is_node_direct && self.memory.node.has(owner)) || owner == self.worker.id;
+        let is_direct = self.reaches_directly(owner);
         match &self.worker.shared.profiler {
             Some(profiler) if is_counted && is_direct => {
                 profiler.lines.count_direct(Location::caller(), owner, bytes)
@@ -106,16 +116,16 @@ impl<'r> Rma<'r> {
     /// Starts to write a range. `items` may be used again as soon as this returns.
     #[inline(always)]
     #[track_caller]
-    pub fn put<T: Pod>(self, to: Address<T>, items: &[T]) -> Result<()> {
+    pub fn put<T: Element>(self, to: Address<T>, items: &[T::Item]) -> Result<()> {
         let bytes = bytemuck::cast_slice(items);
-        let is_done = match self.is_long(to, bytes.len()) {
-            true => self.copy_long(to, Direction::Write, Loan::of(bytes))?,
+        let is_done = match self.is_long_put(to, bytes.len()) {
+            true => self.put_long(to, bytes)?,
             false => self.reach(to, items.len(), Access::Write, true, |span| span.write(0, bytes))?.is_some(),
         };
         if is_done {
             return Ok(());
         }
-        self.ship(to.rank(), Service::Put.tag(to.segment), &[to.index * size_of::<T>() as u64], bytes)
+        self.ship(to.rank(), Service::Put.tag(to.segment), &[to.offset()], bytes)
     }
 
     /// A put that then adds its length in bytes to `counter`, a word at the same rank that only this rank's stores
@@ -139,10 +149,10 @@ impl<'r> Rma<'r> {
             Ok(Some(Ok(()))) => return Ok(()),
             Ok(Some(Err(error))) | Err(error) => return Err(self.refuse_store(to, items.len(), error)),
         }
-        let words = [u64::from(counter.segment) << 32 | counter.index, to.index * size_of::<T>() as u64];
-        if !self.is_long(to, bytes.len()) {
+        let words = [u64::from(counter.segment) << 32 | counter.index, to.offset()];
+        if !self.is_long_put(to, bytes.len()) {
             self.reach(to, items.len(), Access::Write, true, |_| ())?;
-        } else if self.copy_long(to, Direction::Write, Loan::of(bytes))? {
+        } else if self.put_long(to, bytes)? {
             return self.ship(to.rank(), Service::Count.tag(0), &[words[0], bytes.len() as u64], &[]);
         }
         self.ship(to.rank(), Service::Store.tag(to.segment), &words, bytes)
@@ -157,7 +167,7 @@ impl<'r> Rma<'r> {
     /// Starts to read a range. Unless that is done at once, the reply to the call is its bytes.
     #[inline(always)]
     #[track_caller]
-    pub fn get<T: Pod>(self, from: Address<T>, into: &mut [T]) -> Result<Option<Call<'r>>> {
+    pub fn get<T: Element>(self, from: Address<T>, into: &mut [T::Item]) -> Result<Option<Call<'r>>> {
         let count = into.len();
         if self
             .reach(from, count, Access::Read, true, |span| span.read(0, bytemuck::cast_slice_mut(into)))?
@@ -165,26 +175,8 @@ impl<'r> Rma<'r> {
         {
             return Ok(None);
         }
-        self.ask(from, size_of_val(into)).map(Some)
-    }
-
-    /// [`Self::get`] for a caller that is about to wait for it. RDMA may then do it at once.
-    #[inline(always)]
-    #[track_caller]
-    pub fn read<T: Pod>(self, from: Address<T>, into: &mut [T]) -> Result<Option<Call<'r>>> {
-        if !self.is_long(from, size_of_val(into)) {
-            return self.get(from, into);
-        }
-        let is_done = self.copy_long(from, Direction::Read, Loan::of_mut(into))?;
-        if is_done { Ok(None) } else { self.ask(from, size_of_val(into)).map(Some) }
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    pub(super) fn ask<T>(self, from: Address<T>, bytes: usize) -> Result<Call<'r>> {
-        let offset = from.index * size_of::<T>() as u64;
-        let ticket = ask(self.worker, from.rank(), from.segment, offset, bytes as u64)?;
-        Ok(Call::of_ticket(self.worker, ticket, from.rank()))
+        let ticket = ask(self.worker, from.rank(), from.segment, from.offset(), size_of_val(into) as u64)?;
+        Ok(Some(Call::of_ticket(self.worker, ticket, from.rank())))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Allocating segments of the whole job, and chunks.
 
-use amlink_nic::{Allocation, DIRECTORY_ENTRIES, Extent, Region, Shortage};
+use amlink_nic::{Allocation, DIRECTORY_ENTRIES, Extent, Region, Shortage, UNTYPED};
 use bytemuck::{Pod, Zeroable};
 
 use super::Rma;
 
+use crate::buffer::Access;
 use crate::collective::Team;
 use crate::collective::barrier::{CallSignature, Purpose};
 use crate::collective::quiescence::TerminationCounters;
@@ -53,6 +54,40 @@ impl Rma<'_> {
     #[track_caller]
     pub fn allocate<T: Pod>(self, world: &Team<'_>, len: usize, what: &str) -> Result<u32> {
         const { assert!(size_of::<T>() > 0, "a segment cannot hold zero-sized elements") };
+        let name = format!("{what} of `{}`", std::any::type_name::<T>());
+        // SAFETY: it is not untyped.
+        unsafe { self.allocate_any(world, [len, size_of::<T>()], true, [what, &name]) }
+    }
+
+    /// Collective. The same for an untyped segment of `len` bytes, with this node's parts of it. Unless it `commits`, its pages get memory
+    /// only when they are touched. The region must be dropped before the segment is freed.
+    ///
+    /// # Safety
+    /// As for [`Region::map_any`].
+    #[track_caller]
+    pub unsafe fn allocate_untyped(
+        self,
+        world: &Team<'_>,
+        len: usize,
+        commits: bool,
+        what: &str,
+    ) -> Result<(u32, Region)> {
+        // SAFETY: the caller's promise.
+        let id = unsafe { self.allocate_any(world, [len, UNTYPED], commits, [what, what]) }?;
+        let region = self.memory.segments.borrow().region(id, self.worker.id, Access::Write).cloned();
+        Ok((id, region.expect("it has just been opened")))
+    }
+
+    /// # Safety
+    /// As for [`Region::map_any`].
+    #[track_caller]
+    unsafe fn allocate_any(
+        self,
+        world: &Team<'_>,
+        [len, element_bytes]: [usize; 2],
+        commits: bool,
+        [what, name]: [&str; 2],
+    ) -> Result<u32> {
         self.worker.may_wait("allocating a segment")?;
         let used_up = || {
             Error::new(
@@ -63,12 +98,12 @@ impl Rma<'_> {
         let (id, job) =
             (self.memory.segments.borrow().next_number().ok_or_else(used_up)?, &self.worker.shared.job);
         // The leader's hold lasts until the barrier below, by when every rank has its own.
-        let (extent, _reserved) =
-            self.reserve(len, size_of::<T>(), &format!("{what} of `{}`", std::any::type_name::<T>()))?;
+        let (extent, _reserved) = self.reserve(len, element_bytes, name)?;
         let mapped = job.shm.hold(extent).and_then(|memory| {
             let parts = job.shm.node().members().len();
-            memory.commit(job.place, parts)?;
-            Region::map(memory, 0..parts, len, size_of::<T>())
+            commits.then(|| memory.commit(job.place, parts)).transpose()?;
+            // SAFETY: the caller's promise.
+            unsafe { Region::map_any(memory, 0..parts, len, element_bytes) }
         });
         let region = mapped.map_err(|error| job.fail_with(&system_error("allocate a segment", &error)))?;
         self.in_both_tables(|table| table.add(id, region.clone()));
@@ -92,12 +127,13 @@ impl Rma<'_> {
     fn reserve(self, len: usize, element_bytes: usize, name: &str) -> Result<(Extent, Option<Allocation>)> {
         let (job, shape) = (&self.worker.shared.job, [len as u64, element_bytes as u64]);
         let (mut proposal, mut reserved) = (Proposal { shape, ..Proposal::zeroed() }, None);
-        let wanted =
-            format_args!("{len} elements of {element_bytes} bytes at each of {} ranks", self.worker.ranks);
+        let each =
+            if element_bytes == UNTYPED { String::new() } else { format!("elements of {element_bytes} ") };
+        let wanted = format_args!("{len} {each}bytes at each of {} ranks", self.worker.ranks);
 
         let (near, leader) = (job.shm.node().members(), job.shm.node().members()[0]);
         if self.worker.id == leader {
-            match job.shm.reserve(near.len(), len.saturating_mul(element_bytes)) {
+            match job.shm.reserve(near.len(), len.saturating_mul(element_bytes.max(1))) {
                 Ok(memory) => (proposal.extent, reserved) = (memory.extent(), Some(memory)),
                 Err(shortage) => {
                     let message = no_room(wanted, shortage).to_string();

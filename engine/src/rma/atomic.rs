@@ -15,6 +15,9 @@ use crate::record::{Tag, kind, token_of};
 pub const UNSIGNED: u32 = 0;
 pub const SIGNED: u32 = 1;
 pub const FLOAT: u32 = 2;
+/// The classes of unsigned words of an untyped segment.
+pub const WORD_4: u32 = 4;
+pub const WORD_8: u32 = 5;
 
 pub const ADD: u32 = 0;
 pub const MIN: u32 = 1;
@@ -37,12 +40,18 @@ pub struct Operation {
 impl Operation {
     #[inline(always)]
     pub fn code(self) -> u32 {
-        self.op << 2 | self.class
+        self.op << 3 | self.class
     }
 
     #[inline(always)]
     pub fn from_code(code: u32) -> Self {
-        Self { op: code >> 2, class: code & 3 }
+        Self { op: code >> 3, class: code & 7 }
+    }
+
+    /// The number of elements that it takes up.
+    #[inline(always)]
+    pub fn count(self) -> usize {
+        if self.class < WORD_4 { 1 } else { 4 << (self.class - WORD_4) }
     }
 
     #[inline(always)]
@@ -88,6 +97,7 @@ impl Operation {
                 before.into()
             }};
         }
+        let element = if self.class < WORD_4 { element } else { element.as_element() };
         element.prefetch();
         match (element.as_u64(), element.as_u32()) {
             (Some(word), _) => on!(word, u64, i64, f64),
@@ -105,7 +115,7 @@ impl<'r> Rma<'r> {
         if self
             .reach(
                 ptr,
-                1,
+                operation.count(),
                 Access::Write,
                 true,
                 #[inline(always)]
@@ -141,7 +151,7 @@ impl<'r> Rma<'r> {
     ) -> Result<(u64, Option<Call<'r>>)> {
         match self.reach(
             ptr,
-            1,
+            operation.count(),
             Access::Write,
             true,
             #[inline(always)]

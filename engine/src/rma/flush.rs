@@ -43,7 +43,8 @@ impl<'r> Rma<'r> {
     #[track_caller]
     pub fn is_complete(self) -> Result<bool> {
         self.worker.poll("`poll`")?;
-        if self.worker.shared.job.spans_nodes() && self.worker.engine().dispatch.state.claims.is_busy(None) {
+        if self.worker.shared.job.spans_nodes() && self.worker.engine().dispatch.state.claims.is_reading(None)
+        {
             return Ok(false);
         }
         self.flush_all(|ticket| self.worker.has_reply(&mut self.worker.engine(), ticket))?;
@@ -81,15 +82,16 @@ impl<'r> Rma<'r> {
     #[inline(never)]
     #[track_caller]
     fn flush_all(self, wanted: impl Fn(u32) -> bool) -> Result<()> {
-        let (mut unflushed, mut flushing) =
-            (self.memory.unflushed.borrow_mut(), self.memory.flushing.borrow_mut());
-        while let Some(&rank) = unflushed.last() {
-            flushing.push((rank, self.flush(rank)?.into_ticket()));
-            unflushed.pop();
+        let (mut flushing, next) =
+            (self.memory.flushing.borrow_mut(), || self.memory.unflushed.borrow_mut().pop());
+        // A handler that runs during any of the waits may start further accesses.
+        while let Some(rank) = next() {
             self.memory.listed.borrow_mut().take(rank);
+            flushing.push((
+                rank,
+                self.flush(rank).inspect_err(|_| self.memory.mark_unflushed(rank))?.into_ticket(),
+            ));
         }
-        // A handler that runs during the waits may start further accesses.
-        drop(unflushed);
         while let Some((rank, ticket)) = flushing.pop_if(|&mut (_, ticket)| wanted(ticket)) {
             Call::of_ticket(self.worker, ticket, rank).wait_with(|_| Ok(()))?;
         }

@@ -13,6 +13,7 @@ use amlink_nic::net::rdma::{Direction, Purpose, RemoteKey};
 
 use super::access::request;
 use super::target::{Server, Service, part};
+use super::window::Memory;
 use crate::buffer::{Access, Segments};
 use crate::job::context::JobContext;
 use crate::progress::wait::Wait;
@@ -70,7 +71,7 @@ impl Server {
             Object::Segment(number) => {
                 let needs = if direction == Direction::Read { Access::Read } else { Access::Write };
                 let region = table.region(number, job.rank, needs)?;
-                let unit_bytes = amlink_nic::unit_bytes(region.element_bytes());
+                let unit_bytes = amlink_nic::unit_bytes(region.element_bytes().max(1));
                 (part(region, job.place).as_ptr(), unit_bytes, Some(region.clone()))
             }
             Object::Window(number) => {
@@ -95,13 +96,15 @@ impl Server {
             return None;
         }
         let (memory, _region) = self.part_for_rdma(name, table, job)?;
+        // A program may free its own memory as soon as it has learnt that the job has failed.
+        let is_lent = matches!(object, Object::Window(number) if matches!(self.windows.get_mut(number), Some(Memory::Private(_))));
+        let purpose = if is_lent { Purpose::Lent } else { Purpose::Shared(name.1) };
         let registration = match self.keys.registrations.entry(name) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 // SAFETY: the memory stays until `Keys::withdraw` has passed, or the network has been closed. Until then there is no
                 // reference to it: it is touched by atomics that the network does not tear, or its maker has promised no races.
-                let registered =
-                    job.with_rdma(|rdma| unsafe { rdma.register(memory, Purpose::Shared(name.1)) });
+                let registered = job.with_rdma(|rdma| unsafe { rdma.register(memory, purpose) });
                 let (number, key) = registered??;
                 entry.insert(Registration { number, key, holders: BTreeSet::new(), _region })
             }
@@ -139,15 +142,16 @@ pub fn key(worker: &Worker, name: Name, owner: usize) -> Result<Option<RemoteKey
     Ok(key)
 }
 
-/// Waits until this rank has no RDMA of its own under way on a peer's memory.
+/// Waits until this rank has no read of a peer's memory under way. Its puts by RDMA have ended when they return.
 #[track_caller]
 pub fn await_rdma(worker: &Worker, peer: usize) -> Result<()> {
-    if !worker.engine().dispatch.state.claims.is_busy(Some(peer)) {
+    if !worker.engine().dispatch.state.claims.is_reading(Some(peer)) {
         return Ok(());
     }
     let wait = Wait::on("a read of remote memory", peer);
-    worker
-        .wait_on_engine(wait, |engine| Ok((!engine.dispatch.state.claims.is_busy(Some(peer))).then_some(())))
+    worker.wait_on_engine(wait, |engine| {
+        Ok((!engine.dispatch.state.claims.is_reading(Some(peer))).then_some(()))
+    })
 }
 
 /// Gives back this rank's keys to an object that need more than `left`, and waits until their owners know.

@@ -1,20 +1,29 @@
-//! Long puts and gets. Between nodes they go by RDMA where they can, straight from or into the caller's buffer.
+//! Long puts and gets. Between nodes they go by RDMA where they can, straight from or into the caller's buffer. If a long get
+//! goes by messages, the pieces of its reply are copied straight there.
 //!
 //! The caller of a put may use its buffer again at once, so a write by RDMA returns only when it has completed. Its data is then
 //! visible, which orders it before any signal, count or flush that follows.
 
 use amlink_nic::Span;
-use amlink_nic::net::rdma::{Direction, RemoteKey};
+use amlink_nic::net::rdma::{Direction, LEAST_BYTES, RemoteKey};
 use bytemuck::Pod;
 
 use super::keys::{Object, key};
+use super::target::Service;
 use super::{Rma, Server};
 use crate::Result;
-use crate::buffer::{Access, Address, Lease, Loan, Scope};
+use crate::buffer::{Access, Address, Element, Lease, Loan, Scope};
 use crate::progress::call::Call;
+use crate::progress::step::InHandler;
 use crate::progress::worker::Worker;
 use crate::rdma;
-use crate::record::{ANSWERED, Tag};
+use crate::record::{ANSWERED, Payload, Tag};
+
+/// A thread that counts as a handler may hold the engine, and must not wait for a key.
+#[inline(always)]
+fn may_use_rdma(worker: &Worker, owner: usize, len: usize) -> bool {
+    rdma::is_usable(&worker.shared.job, owner, len) && !InHandler::now()
+}
 
 /// Some bytes of a rank's part of a segment or a window.
 #[derive(Clone, Copy)]
@@ -27,19 +36,14 @@ pub struct Extent {
 
 impl Extent {
     fn of<T>(ptr: Address<T>, len: usize) -> Self {
-        Self {
-            object: Object::Segment(ptr.segment),
-            owner: ptr.rank(),
-            offset: ptr.index() * size_of::<T>(),
-            len,
-        }
+        Self { object: Object::Segment(ptr.segment), owner: ptr.rank(), offset: ptr.offset() as usize, len }
     }
 
     /// The key to these bytes, if they are to go by RDMA.
     #[inline]
     #[track_caller]
     pub fn key(self, worker: &Worker, direction: Direction) -> Result<Option<RemoteKey>> {
-        if !rdma::is_usable(&worker.shared.job, self.owner, self.len) {
+        if !may_use_rdma(worker, self.owner, self.len) {
             return Ok(None);
         }
         Ok(key(worker, (self.object, direction), self.owner)?.map(|key| key.at(self.offset)))
@@ -71,18 +75,19 @@ impl Extent {
         }
     }
 
-    /// Copies between these bytes and a loan, and waits until that is done. False if RDMA will not do.
+    /// Overwrites these bytes with a loan's, and waits until that is done. False if RDMA will not do.
     #[track_caller]
-    pub fn copy(self, worker: &Worker, direction: Direction, loan: Loan<'_>) -> Result<bool> {
-        if self.key(worker, direction)?.is_none() {
+    pub fn write(self, worker: &Worker, loan: Loan<'_>) -> Result<bool> {
+        if self.key(worker, Direction::Write)?.is_none() {
             return Ok(false);
         }
         let at = std::panic::Location::caller();
-        let is_done = worker.scope(|scope| match self.start(worker, direction, (loan, scope), true)? {
-            Ok(call) => call.wait_at(at, |_| Ok(true)),
-            Err(_) => Ok(false),
-        })?;
-        if is_done && direction == Direction::Write {
+        let is_done =
+            worker.scope(|scope| match self.start(worker, Direction::Write, (loan, scope), true)? {
+                Ok(call) => call.wait_at(at, |_| Ok(true)),
+                Err(_) => Ok(false),
+            })?;
+        if is_done {
             worker.lane.counters.sent(self.len);
         }
         Ok(is_done)
@@ -90,62 +95,84 @@ impl Extent {
 }
 
 impl<'r> Rma<'r> {
-    /// Whether an access of `len` bytes to this rank is one for RDMA, as far as can be told without asking.
+    /// Whether a put of `len` bytes to this rank is one for RDMA, as far as can be told without asking.
     #[inline(always)]
-    pub(super) fn is_long<T>(self, ptr: Address<T>, len: usize) -> bool {
-        rdma::is_usable(&self.worker.shared.job, ptr.rank(), len)
+    pub(super) fn is_long_put<T>(self, to: Address<T>, len: usize) -> bool {
+        may_use_rdma(self.worker, to.rank(), len)
     }
 
-    /// Checks an access that [`Self::is_long`], and does it. False if it has to be shipped after all.
+    /// Checks such a put, and does it. False if it has to be shipped after all.
     #[inline(never)]
     #[track_caller]
-    pub(super) fn copy_long<T>(self, ptr: Address<T>, direction: Direction, loan: Loan<'_>) -> Result<bool> {
-        let (len, needs) =
-            (loan.len(), if direction == Direction::Read { Access::Read } else { Access::Write });
-        self.check(ptr, len / size_of::<T>(), needs, [true, false], |_: Span<'_>| ())?;
-        let is_done = Extent::of(ptr, len).copy(self.worker, direction, loan)?;
+    pub(super) fn put_long<T>(self, to: Address<T>, bytes: &[u8]) -> Result<bool> {
+        self.check(to, bytes.len() / Address::<T>::STRIDE, Access::Write, [true, false], |_: Span<'_>| ())?;
+        if size_of::<T>() == amlink_nic::UNTYPED {
+            // Programs of untyped segments count on the order of their puts, and this one could overtake records.
+            self.start_flush(to.rank())?.map(|flush| flush.wait_with(|_| Ok(()))).transpose()?;
+        }
+        let is_done = Extent::of(to, bytes.len()).write(self.worker, Loan::of(bytes))?;
         if !is_done {
-            self.memory.mark_unflushed(ptr.rank());
+            self.memory.mark_unflushed(to.rank());
         }
         Ok(is_done)
     }
 
-    /// Starts a get by RDMA, as a call with an empty reply. If RDMA will not do, the loan's lease comes back.
+    /// Whether a get of `len` bytes from this rank lends its buffer to the engine.
+    #[inline(always)]
+    fn is_long_get<T>(self, from: Address<T>, len: usize) -> bool {
+        len >= LEAST_BYTES && !self.reaches_directly(from.rank()) && !InHandler::now()
+    }
+
+    /// Starts such a get, as a call whose reply is empty.
     #[inline(never)]
     #[track_caller]
     fn start_long_get<'e, T>(
         self,
         from: Address<T>,
         into: (Loan<'e>, &Scope<'e>),
-    ) -> Result<Result<Call<'r>, Lease>> {
-        let extent = Extent::of(from, into.0.len());
-        self.reach(from, extent.len / size_of::<T>(), Access::Read, true, |_| ())?;
-        extent.start(self.worker, Direction::Read, into, false)
+        will_wait: bool,
+    ) -> Result<Call<'r>> {
+        let (worker, extent) = (self.worker, Extent::of(from, into.0.len()));
+        self.check(from, extent.len / Address::<T>::STRIDE, Access::Read, [true, !will_wait], |_| ())?;
+        extent.start(worker, Direction::Read, into, will_wait)?.or_else(|lease| {
+            let call = worker.begin_call(extent.owner)?;
+            worker.engine().dispatch.replies.keep(call.ticket(), Some(lease));
+            let words = [from.segment.into(), from.offset(), extent.len as u64];
+            let tag = Service::Get.tag(call.ticket());
+            call.confirm(worker.post(worker.key.get(), extent.owner, tag, Payload::words(&words)))
+        })
+    }
+
+    /// [`Self::get`] for a caller that is about to wait for it. A long one is then done at once.
+    #[inline(always)]
+    #[track_caller]
+    pub fn read<T: Element>(self, from: Address<T>, into: &mut [T::Item]) -> Result<Option<Call<'r>>> {
+        if !self.is_long_get(from, size_of_val(into)) {
+            return self.get(from, into);
+        }
+        let at = std::panic::Location::caller();
+        self.worker.scope(|scope| {
+            self.start_long_get(from, (Loan::of_mut(into), scope), true)?.wait_at(at, |_| Ok(None))
+        })
     }
 
     /// [`Self::get`] into a buffer that stays borrowed until its scope ends. It returns the call, and the bytes that the reply is to be
-    /// copied to, of which there are none if the network fills the buffer. The scope must not end before that reply has come.
+    /// copied to, of which there are none if the engine fills the buffer. The scope must then not end before that reply has come.
     #[inline(always)]
     #[track_caller]
-    pub fn get_borrowed<'e, T: Pod>(
+    pub fn get_borrowed<'e, T: Element>(
         self,
         from: Address<T>,
-        into: &'e mut [T],
+        into: &'e mut [T::Item],
         scope: &Scope<'e>,
     ) -> Result<Option<(Call<'r>, &'e mut [u8])>> {
-        let len = size_of_val(into);
-        if !self.is_long(from, len) {
-            return Ok(self.get(from, into)?.map(|call| (call, bytemuck::cast_slice_mut(into))));
-        }
-        // SAFETY: the borrow lasts for `'e`, and is used again only if the lease has come back and been dropped.
-        let loan = unsafe { Loan::raw(into.as_mut_ptr().cast(), len, true) };
-        Ok(Some(match self.start_long_get(from, (loan, scope))?.ok() {
-            Some(call) => (call, &mut []),
-            None => (self.ask(from, len)?, bytemuck::cast_slice_mut(into)),
-        }))
+        Ok(match self.is_long_get(from, size_of_val(into)) {
+            true => Some((self.start_long_get(from, (Loan::of_mut(into), scope), false)?, &mut [])),
+            false => self.get(from, into)?.map(|call| (call, bytemuck::cast_slice_mut(into))),
+        })
     }
 
-    /// [`Self::get`] into a vector, which comes back unless the network fills it. Then [`Call::wait_for_loan`] gives it.
+    /// [`Self::get`] into a vector, which comes back unless the engine fills it. Then [`Call::wait_for_loan`] gives it.
     #[inline]
     #[track_caller]
     pub fn get_owned<T: Pod>(
@@ -153,13 +180,9 @@ impl<'r> Rma<'r> {
         from: Address<T>,
         mut into: Vec<T>,
     ) -> Result<(Option<Call<'r>>, Option<Vec<T>>)> {
-        let len = size_of_val(&*into);
-        if !self.is_long(from, len) {
-            return Ok((self.get(from, &mut into)?, Some(into)));
-        }
-        Ok(match self.start_long_get(from, (Loan::owning(into), &Scope::forever()))? {
-            Ok(call) => (Some(call), None),
-            Err(lease) => (Some(self.ask(from, len)?), lease.end().and_then(Loan::into_vec)),
+        Ok(match self.is_long_get(from, size_of_val(&*into)) {
+            true => (Some(self.start_long_get(from, (Loan::owning(into), &Scope::forever()), false)?), None),
+            false => (self.get(from, &mut into)?, Some(into)),
         })
     }
 }

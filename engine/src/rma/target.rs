@@ -105,10 +105,10 @@ pub(super) fn part(region: &Region, me: usize) -> Span<'_> {
 }
 
 #[inline(always)]
-fn element(table: &Segments, segment: u32, me: usize, index: u64) -> Result<Span<'_>> {
+fn element(table: &Segments, segment: u32, me: usize, index: u64, count: usize) -> Result<Span<'_>> {
     let span = table
         .region_of_token(segment, Access::Write)
-        .and_then(|region| region.span(me, index as usize, 1, region.element_bytes()));
+        .and_then(|region| region.span(me, index as usize, count, region.element_bytes()));
     span.ok_or_else(gone)
 }
 
@@ -191,7 +191,8 @@ impl Protocol for Server {
             (Service::Update, _) if !operation.wakes() => queue.take_run(|payload| {
                 let ([index, operand], _) = split_words(payload);
                 go_on(
-                    element(table, tag.token(), me, index).map(|span| _ = operation.apply(span, operand, 0)),
+                    element(table, tag.token(), me, index, operation.count())
+                        .map(|span| _ = operation.apply(span, operand, 0)),
                 )
             }),
             _ => queue.take_run(|payload| {
@@ -228,12 +229,16 @@ fn serve(
         }
         Service::Update => {
             let ([index, operand], _) = split_words(payload);
-            operation.apply(element(table, token, me, index)?, operand, 0);
+            operation.apply(element(table, token, me, index, operation.count())?, operand, 0);
             outbox.job.endpoint.bell().wake(Sleeper::Program);
         }
         Service::Fetch => {
             let ([segment, index, operand, expected], _) = split_words(payload);
-            let before = operation.apply(element(table, segment as u32, me, index)?, operand, expected);
+            let before = operation.apply(
+                element(table, segment as u32, me, index, operation.count())?,
+                operand,
+                expected,
+            );
             outbox.send(sender, reply, Payload::words(&[before]))?;
         }
         Service::Get => {
@@ -281,7 +286,7 @@ fn serve(
 
 #[inline(always)]
 fn count_store(table: &Segments, counter: u64, bytes: usize, outbox: &Outbox) -> Result<()> {
-    count(element(table, (counter >> 32) as u32, outbox.job.place, counter & u64::from(u32::MAX))?, bytes);
+    count(element(table, (counter >> 32) as u32, outbox.job.place, counter & u64::from(u32::MAX), 1)?, bytes);
     outbox.job.endpoint.bell().wake(Sleeper::Program);
     Ok(())
 }

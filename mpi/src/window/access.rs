@@ -318,7 +318,7 @@ impl<'r> Untyped<'r> {
         let (worker, owner) = (worker(self.rank()), extent.owner);
         match (action, operands, slot) {
             (Action::Put, Some(data), _) if data.shape.is_dense() => {
-                Ok(extent.copy(worker, Direction::Write, data.loan.reborrow())?)
+                Ok(extent.write(worker, data.loan.reborrow())?)
             }
             (Action::Get, _, Some(slot)) => {
                 let Some(key) = extent.key(worker, Direction::Read)? else { return Ok(false) };

@@ -38,7 +38,7 @@ pub enum Direction {
 pub enum Purpose {
     /// Peers may read it; and, with [`Direction::Write`], write it too.
     Shared(Direction),
-    /// It is a buffer that the program has lent, for one peer to fill.
+    /// It is the program's own, which peers may read and write until the job fails.
     Lent,
 }
 

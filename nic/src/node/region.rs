@@ -2,6 +2,11 @@
 //!
 //! Another process may write a region at any time, so it is only ever touched through atomics. They all have
 //! one size, the region's unit, because atomics of mixed sizes on one location are undefined.
+//!
+//! The exception is an *untyped* region, whose maker promises that no accesses race but atomic ones of one size. Its elements are bytes,
+//! and [`UNTYPED`] stands for their size.
+
+mod parts;
 
 use std::io;
 use std::ptr::NonNull;
@@ -9,8 +14,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use crate::Allocation;
 use crate::os::mapping::Mapping;
+use crate::{Allocation, move_short};
+
+/// The `element_bytes` of an untyped region.
+pub const UNTYPED: usize = 0;
 
 /// A mapped extent: an array of `len` elements for each of its owners. Clones share the mapping.
 ///
@@ -56,6 +64,32 @@ macro_rules! with_unit {
     }};
 }
 
+/// A copy that moves an aligned word by one load and one store. So a program that waits for a word sees all of it, and what it then writes there
+/// is not overwritten by a second store.
+///
+/// # Safety
+/// As for [`move_short`].
+#[inline(always)]
+unsafe fn move_once(from: *const u8, to: *mut u8, len: usize) {
+    #[repr(C, packed)]
+    #[derive(Clone, Copy)]
+    struct Unaligned<T>(T);
+    #[inline(always)]
+    unsafe fn word<T: Copy>(from: *const u8, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<Unaligned<T>>().write_volatile(from.cast::<Unaligned<T>>().read_volatile()) }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            8 => word::<u64>(from, to),
+            4 => word::<u32>(from, to),
+            2 => word::<u16>(from, to),
+            _ => move_short(from, to, len),
+        }
+    }
+}
+
 impl Region {
     /// Maps an extent that was reserved for this shape. Every endpoint must give the same `element_bytes`.
     pub fn map(
@@ -64,12 +98,24 @@ impl Region {
         len: usize,
         element_bytes: usize,
     ) -> io::Result<Self> {
+        assert!(element_bytes != UNTYPED, "a wrong shape");
+        // SAFETY: it is not untyped.
+        unsafe { Self::map_any(allocation, owners, len, element_bytes) }
+    }
+
+    /// [`Self::map`] for a region that may be untyped.
+    ///
+    /// # Safety
+    /// If it is, no accesses to it may race, unless they are all to one aligned word of up to 8 bytes.
+    pub unsafe fn map_any(
+        allocation: Allocation,
+        owners: std::ops::Range<usize>,
+        len: usize,
+        element_bytes: usize,
+    ) -> io::Result<Self> {
         let (first, parts, extent) = (owners.start, owners.len(), allocation.extent());
         let stride = extent.bytes as usize / parts;
-        assert!(
-            element_bytes > 0 && len <= stride / element_bytes && stride.is_multiple_of(8),
-            "a wrong shape"
-        );
+        assert!(len <= stride / element_bytes.max(1) && stride.is_multiple_of(8), "a wrong shape");
         let mapping = Mapping::new(allocation.shm.regions_file(), extent.offset, extent.bytes as usize)?;
         let (base, backing) = (mapping.base(), Arc::new((mapping, allocation)));
         Ok(Self { base, stride, first, parts, len, element_bytes, backing })
@@ -111,8 +157,8 @@ impl Region {
             if count == 1 { index < self.len } else { index <= self.len && count <= self.len - index };
         (inside && part < self.parts && element_bytes == self.element_bytes).then(|| Span {
             // SAFETY: the checks keep it inside the mapping.
-            start: unsafe { self.base.add(part * self.stride + index * element_bytes) },
-            bytes: count * element_bytes,
+            start: unsafe { self.base.add(part * self.stride + index * element_bytes.max(1)) },
+            bytes: count * element_bytes.max(1),
             element_bytes,
             _region: std::marker::PhantomData,
         })
@@ -148,6 +194,19 @@ impl<'r> Span<'r> {
         unsafe { std::slice::from_raw_parts(self.start.add(skip).cast().as_ptr(), len / size_of::<A>()) }
     }
 
+    #[inline(always)]
+    fn bytes_at(self, skip: usize, len: usize) -> *mut u8 {
+        assert!(skip <= self.bytes && len <= self.bytes - skip);
+        self.start.as_ptr().wrapping_add(skip)
+    }
+
+    /// All its bytes as one element. It panics unless they are an aligned word of an untyped region.
+    #[inline(always)]
+    pub fn as_element(self) -> Self {
+        assert!(self.element_bytes == UNTYPED && self.start.addr().get() & (self.bytes - 1) == 0);
+        Self { element_bytes: self.bytes, ..self }
+    }
+
     /// The `len` bytes that follow the first `skip`, as elements of one unit each, if they are whole units of this span.
     #[inline(always)]
     pub fn narrow(self, skip: usize, len: usize) -> Option<Self> {
@@ -164,6 +223,10 @@ impl<'r> Span<'r> {
     /// Fills `to` from the bytes that follow the first `skip`.
     #[inline(always)]
     pub fn read(self, skip: usize, to: &mut [u8]) {
+        if self.element_bytes == UNTYPED {
+            // SAFETY: the bytes are inside the span, and the region's maker has promised that nothing races with this.
+            return unsafe { move_once(self.bytes_at(skip, to.len()), to.as_mut_ptr(), to.len()) };
+        }
         with_unit!(self.element_bytes, Atomic, Int, {
             // SAFETY: `Atomic` is the unit.
             let units = unsafe { self.units::<Atomic>(skip, to.len()) };
@@ -176,6 +239,10 @@ impl<'r> Span<'r> {
     /// Writes `from` over the bytes that follow the first `skip`.
     #[inline(always)]
     pub fn write(self, skip: usize, from: &[u8]) {
+        if self.element_bytes == UNTYPED {
+            // SAFETY: as in `read`.
+            return unsafe { move_once(from.as_ptr(), self.bytes_at(skip, from.len()), from.len()) };
+        }
         with_unit!(self.element_bytes, Atomic, Int, {
             // SAFETY: `Atomic` is the unit.
             let units = unsafe { self.units::<Atomic>(skip, from.len()) };

@@ -6,13 +6,17 @@
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::{MaybeUninit, offset_of};
+use std::ops::RangeInclusive;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{NonNull, null_mut};
 
 use super::abi::*;
 use super::rma::{MOST_POSTED, Registrar, Rma, Traits, Workspace, close};
 
-/// `ofi_rxm` copies a datagram of up to 128 KiB at both ends, and sends a longer one from where it is.
+/// The lengths of datagram that `ofi_rxm` copies in segments, unless it is told otherwise. Version 2.6 crashes if it is closed in the
+/// middle of one, as it may be when a job fails. So we cut those ourselves.
+const SEGMENTED_BYTES: RangeInclusive<usize> = 16 << 10..=128 << 10;
+/// That provider sends a longer datagram with no copy.
 const SLOT_BYTES: usize = 256 << 10;
 const SEND_SLOTS: usize = 16;
 /// Each is a posted receive of its own, since multi-receive buffers have lost messages on some cards.
@@ -89,6 +93,7 @@ pub struct FabricEndpoint {
     name: Vec<u8>,
     max_bytes: usize,
     inject_bytes: usize,
+    segments_datagrams: bool,
     /// The send slots that are free, and the number of each that is not.
     free: Vec<usize>,
     numbers: [usize; SEND_SLOTS],
@@ -187,6 +192,7 @@ impl FabricEndpoint {
                 name,
                 max_bytes: SLOT_BYTES.min(max_bytes),
                 inject_bytes: (*(*info).tx_attr).inject_size,
+                segments_datagrams: traits.segments_datagrams,
                 free: (0..SEND_SLOTS).collect(),
                 numbers: [0; SEND_SLOTS],
                 unposted: (SEND_SLOTS..SEND_SLOTS + receives).collect(),
@@ -218,9 +224,10 @@ impl FabricEndpoint {
         &self.name
     }
 
-    /// The longest datagram.
-    pub fn max_bytes(&self) -> usize {
-        self.max_bytes
+    /// How much of `len` bytes the next datagram should have.
+    pub fn next_len(&self, len: usize) -> usize {
+        let len = len.min(self.max_bytes);
+        if self.segments_datagrams && SEGMENTED_BYTES.contains(&len) { *SEGMENTED_BYTES.start() } else { len }
     }
 
     /// `name` is another endpoint's [`Self::name`].
@@ -249,7 +256,7 @@ impl FabricEndpoint {
             .filter(|&slot| slot < SLOTS)
     }
 
-    /// Sends `parts` as one datagram, of which no more than [`Self::max_bytes`] may be given.
+    /// Sends `parts` as one datagram, of which no more than [`Self::next_len`] may be given.
     pub fn send<'a>(
         &mut self,
         to: FabricAddress,

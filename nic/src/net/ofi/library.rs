@@ -42,6 +42,7 @@ impl Provider {
         Traits {
             least_bytes: if self.is_hardware || is_like_verbs { LEAST_BYTES } else { LEAST_SOFTWARE_BYTES },
             keeps_words_whole: is_like_verbs || self.name == "cxi",
+            segments_datagrams: self.name.ends_with(";ofi_rxm"),
             needs_read_after_write: is_like_verbs,
         }
     }

@@ -28,6 +28,8 @@ pub struct Traits {
     pub keeps_words_whole: bool,
     /// It completes a write when the peer's card has the data, which may not yet be in memory. A read that follows pushes it there.
     pub needs_read_after_write: bool,
+    /// It is `ofi_rxm`, which cuts datagrams of some lengths into segments.
+    pub segments_datagrams: bool,
 }
 
 /// Registers memory in the way that a provider's modes demand.

@@ -47,7 +47,7 @@ pub fn keeping_signal_handlers<T>(work: impl FnOnce() -> T) -> T {
     let (objects, actions) =
         (loaded_objects(), Vec::from_iter((1..=libc::SIGSYS).map(|signal| (signal, action(signal)))));
     let result = with_signals_blocked(work);
-    // A program that uses another MPI library may have loaded libfabric itself.
+    // Another library of the program may have loaded libfabric already.
     let is_libfabric = |path: &CString| path.to_string_lossy().contains("/libfabric.so");
     theirs.extend(loaded_objects().into_iter().filter(|path| !objects.contains(path) || is_libfabric(path)));
     for (signal, before) in actions {

@@ -26,7 +26,7 @@ use crate::net::stream::{BATCH, Event, Op, Outcomes, Streams};
 use crate::net::{Config, Directory, Fault};
 
 /// The sends that one peer may have under way, so that a peer that makes no call cannot hold every slot.
-const SENDS_PER_PEER: usize = 4;
+const SENDS_PER_PEER: usize = 8;
 /// The control connections are looked at this often, which keeps a system call out of most polls.
 const CONTROL_PERIOD: Duration = Duration::from_micros(50);
 /// How long a thread sleeps if the provider cannot wake it.
@@ -250,12 +250,11 @@ impl FabricStreams {
     /// Sends as much of `parts` as the provider takes.
     fn send(&mut self, to: usize, parts: &[impl Deref<Target = [u8]>]) -> Result<usize, Errno> {
         let peer = self.peers.all.get_mut(&to).expect("only an open stream is used");
-        let (address, room) =
-            (peer.address.expect("it is open"), self.endpoint.max_bytes() - size_of::<Header>());
+        let address = peer.address.expect("it is open");
         let (len, mut done) = (parts.iter().map(|part| part.len()).sum::<usize>(), 0);
         while done < len && peer.sending < SENDS_PER_PEER {
-            let (header, end, mut at) =
-                (Header { sequence: peer.sent, ..self.header }, len.min(done + room), 0);
+            let room = self.endpoint.next_len(size_of::<Header>() + len - done) - size_of::<Header>();
+            let (header, end, mut at) = (Header { sequence: peer.sent, ..self.header }, done + room, 0);
             let pieces = parts.iter().map(|part| {
                 let start = at;
                 at += part.len();
@@ -476,6 +475,9 @@ impl Rdma for FabricStreams {
         self.is_aborted = true;
         if self.endpoint.rma.as_ref().is_some_and(Rma::has_loans) {
             self.endpoint.stop();
+            // The news of the failure may not have left, so peers must at least see their connections end.
+            let open = self.peers.all.iter().filter(|(_, peer)| peer.link.is_open && !peer.link.is_finished);
+            open.for_each(|(&stream, _)| self.control.finish(stream));
         }
     }
 }

@@ -1,0 +1,224 @@
+//! Error handlers, and the way from a failure to one.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::c_char;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use amlink_mpi::internal::CLASSES;
+use parking_lot::Mutex;
+
+use crate::lock;
+use crate::mpi::handle::Retained;
+use crate::mpi::prelude::*;
+use crate::runtime::abort;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+pub struct Failure(Box<Details>);
+
+struct Details {
+    /// What the call returns: a class, or what a callback of the program's returned.
+    code: Int,
+    cause: String,
+    /// Whose handler it goes to, if not that of the call's own object.
+    blamed: Option<Blamed>,
+}
+
+/// An object, and its error handler.
+#[derive(Clone)]
+pub struct Blamed {
+    object: usize,
+    handler: Retained<Errhandler>,
+    /// A handler may make calls on its communicator, even if the program has freed that.
+    _comm: Retained<Comm>,
+}
+
+impl Blamed {
+    pub fn new<H: Handle>(object: H, handler: Errhandler) -> Self {
+        let comm = if H::KIND == Comm::KIND { Comm(object.number()) } else { COMM_NULL };
+        Self { object: object.number(), handler: Retained::new(handler), _comm: Retained::new(comm) }
+    }
+}
+
+impl From<amlink_mpi::Error> for Failure {
+    #[cold]
+    fn from(error: amlink_mpi::Error) -> Self {
+        Self::coded(error.class() as Int, error.to_string())
+    }
+}
+
+impl Failure {
+    pub fn coded(code: Int, cause: String) -> Self {
+        Self(Box::new(Details { code, cause, blamed: None }))
+    }
+
+    /// The outcome of a callback.
+    pub fn of_callback(code: Int, callback: &str) -> Result<()> {
+        if code == SUCCESS { Ok(()) } else { Err(Self::coded(code, format!("{callback} returned {code}"))) }
+    }
+
+    pub fn blaming(mut self, blamed: Option<Blamed>) -> Self {
+        self.0.blamed = blamed;
+        self
+    }
+
+    /// Turns it into the error of a call that has put its code into a status.
+    pub fn into_status(mut self) -> Self {
+        self.0.code = ErrorClass::InStatus as Int;
+        self
+    }
+
+    pub fn code(&self) -> Int {
+        self.0.code
+    }
+}
+
+/// A handler of the program's, with the kind of object that it is for.
+pub struct Custom(ErrorFunction, usize);
+handle!(Errhandler(Custom), 0, ERRHANDLER_NULL, Arg, "error handler");
+
+/// The error handler of one object.
+pub struct Errors(Cell<Errhandler>);
+
+impl Errors {
+    /// That of files, until the program sets another.
+    pub const fn returning() -> Self {
+        Self(Cell::new(ERRORS_RETURN))
+    }
+
+    pub fn new(handler: Errhandler) -> Self {
+        Self(Cell::new(handler.retain()))
+    }
+
+    pub fn get(&self) -> Errhandler {
+        self.0.get()
+    }
+
+    pub fn set<H: Handle>(&self, handler: Errhandler) -> Result<()> {
+        if !handler.is_predefined() && handler.look(|custom| custom.1)? != H::KIND {
+            return Err(ErrorClass::Arg
+                .because(format_args!("the error handler is not for a {}", H::NOUN))
+                .into());
+        }
+        self.0.replace(handler.retain()).release();
+        Ok(())
+    }
+}
+
+impl Drop for Errors {
+    fn drop(&mut self) {
+        self.get().release();
+    }
+}
+
+impl Errhandler {
+    fn is_predefined(self) -> bool {
+        [ERRORS_ARE_FATAL, ERRORS_ABORT, ERRORS_RETURN].contains(&self)
+    }
+
+    pub fn create<H: Handle>(function: Option<ErrorFunction>, handler: New<Self>) -> Result<()> {
+        let function = function.ok_or_else(|| ErrorClass::Arg.because("the function is null"))?;
+        handler.checked()?.put(Self::make(Custom(function, H::KIND)))
+    }
+}
+
+/// The class of each code that the program has added; and the text of those, or the last cause of one of ours.
+static ADDED: Mutex<Vec<Int>> = Mutex::new(Vec::new());
+static TEXTS: Mutex<BTreeMap<Int, Vec<u8>>> = Mutex::new(BTreeMap::new());
+pub static LAST_CLASS: AtomicI32 = AtomicI32::new(ERR_LASTCODE);
+
+/// Runs the body of a function. If that fails, `failed` sees to its arguments and gives the call's own object.
+#[inline(always)]
+pub fn guard(name: &str, failed: impl FnOnce() -> Option<Blamed>, body: impl FnOnce() -> Result<()>) -> Int {
+    let _entered = lock::enter();
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => SUCCESS,
+        Ok(Err(failure)) => raise(name, failed(), failure),
+        Err(_) => abort(101, &format!("panicked in {name}")),
+    }
+}
+
+#[cold]
+fn raise(name: &str, object: Option<Blamed>, failure: Failure) -> Int {
+    let Details { code, cause, blamed } = *failure.0;
+    if code < ERR_LASTCODE {
+        TEXTS.lock().insert(code, format!("{name}: {cause}").into());
+    }
+    // An error with no object goes to the world; or, as in later standards, to this process's own communicator if that has
+    // been given a handler.
+    let own = || COMM_SELF.blamed().filter(|blamed| *blamed.handler != ERRORS_ARE_FATAL);
+    invoke(
+        blamed.or(object).or_else(own).or_else(|| COMM_WORLD.blamed()),
+        code,
+        &format!("failed in {name}: {cause}"),
+    );
+    code
+}
+
+pub fn invoke(blamed: Option<Blamed>, mut code: Int, cause: &str) {
+    let (mut object, handler) =
+        blamed.as_ref().map_or((0, ERRORS_ARE_FATAL), |blamed| (blamed.object, *blamed.handler));
+    match handler.with(|custom| custom.0) {
+        // SAFETY: the program gave it as an error handler for this kind of object.
+        Some(function) => lock::outside(|| unsafe { function(&mut object, &mut code) }),
+        None if handler == ERRORS_RETURN => {}
+        None => abort(1, cause),
+    }
+}
+
+fn class_of(code: Int) -> Result<Int> {
+    let added = || ADDED.lock().get(usize::try_from(code.checked_sub(ERR_LASTCODE + 1)?).ok()?).copied();
+    let class = Some(code)
+        .filter(|&code| (0..=CLASSES.len() as Int).contains(&code) || code == ERR_LASTCODE)
+        .or_else(added);
+    class.ok_or_else(|| ErrorClass::Arg.because(format_args!("{code} is no error code")).into())
+}
+
+fn add(class: Option<Int>) -> Int {
+    let mut added = ADDED.lock();
+    let code = ERR_LASTCODE + 1 + added.len() as Int;
+    added.push(class.unwrap_or(code));
+    code
+}
+
+functions! {
+    fn Errhandler_free(errhandler: Out<Errhandler>) {
+        let handler = errhandler.read()?;
+        if !handler.is_predefined() {
+            handler.look(|_| ()).map(|()| handler.release())?;
+        }
+        errhandler.put(ERRHANDLER_NULL)
+    }
+    fn Error_class(errorcode: Int, errorclass: Out<Int>) {
+        errorclass.put(class_of(errorcode)?)
+    }
+    fn Error_string(errorcode: Int, string: Out<c_char>, resultlen: Out<Int>) {
+        class_of(errorcode)?;
+        let known = TEXTS.lock().get(&errorcode).cloned();
+        let text = match (CLASSES.iter().find(|(class, ..)| *class as Int == errorcode), known) {
+            (Some((_, name, _)), Some(cause)) => [name.as_bytes(), b", last in ", &cause].concat(),
+            (Some((_, name, meaning)), None) => format!("{name}: {meaning}").into(),
+            (None, _) if errorcode == SUCCESS => "MPI_SUCCESS: there is no error".into(),
+            (None, text) => text.unwrap_or_default(),
+        };
+        resultlen.put_number(string.put_text(MAX_ERROR_STRING as usize, &text)?)
+    }
+    fn Add_error_class(errorclass: Out<Int>) {
+        errorclass.checked()?;
+        LAST_CLASS.store(add(None), Relaxed);
+        errorclass.put(LAST_CLASS.load(Relaxed))
+    }
+    fn Add_error_code(errorclass: Int, errorcode: Out<Int>) {
+        errorcode.checked()?.put(add(Some(class_of(errorclass)?)))
+    }
+    fn Add_error_string(errorcode: Int, string: In<c_char>) {
+        if class_of(errorcode).is_err() || errorcode <= ERR_LASTCODE {
+            return Err(ErrorClass::Arg.because(format_args!("{errorcode} is no code that the program has added")).into());
+        }
+        TEXTS.lock().insert(errorcode, string.bytes()?.into());
+        Ok(())
+    }
+}

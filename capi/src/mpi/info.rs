@@ -1,0 +1,104 @@
+//! Info objects: lists of hints.
+
+use std::cell::RefCell;
+use std::ffi::c_char;
+
+use crate::mpi::prelude::*;
+
+/// Keys with their values, in the order that they were first set.
+#[derive(Clone, Default)]
+pub struct Hints(RefCell<Vec<[Vec<u8>; 2]>>);
+handle!(Info(Hints), 1, INFO_NULL, Info, "info object");
+
+pub fn predefine(ranks: usize) {
+    INFO_ENV.predefine(Hints(vec![["maxprocs".into(), ranks.to_string().into()]].into()));
+}
+
+impl Hints {
+    fn place(&self, key: &[u8]) -> Option<usize> {
+        self.0.borrow().iter().position(|[known, _]| known == key)
+    }
+
+    fn value(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.place(key).map(|place| self.0.borrow()[place][1].clone())
+    }
+}
+
+impl Info {
+    /// The value of a key, where the null handle stands for no hints.
+    pub fn hint(self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        if self == INFO_NULL { Ok(None) } else { self.look(|hints| hints.value(key)) }
+    }
+}
+
+fn text<'a>(text: In<c_char>, lens: std::ops::Range<Int>, class: ErrorClass) -> Result<&'a [u8]> {
+    match text.bytes()? {
+        bytes if (lens.start as usize..lens.end as usize).contains(&bytes.len()) => Ok(bytes),
+        bytes => Err(class
+            .because(format_args!("it has {} bytes, not {} to {}", bytes.len(), lens.start, lens.end - 1))
+            .into()),
+    }
+}
+
+fn key_of<'a>(key: In<c_char>) -> Result<&'a [u8]> {
+    text(key, 1..MAX_INFO_KEY, ErrorClass::InfoKey)
+}
+
+/// Says in `flag` whether there is a value, and if so passes it on.
+fn look_up(
+    info: Info,
+    key: In<c_char>,
+    flag: Out<Int>,
+    found: impl FnOnce(Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    let key = key_of(key)?;
+    let value = info.look(|hints| hints.value(key))?;
+    flag.put(value.is_some().into())?;
+    value.map_or(Ok(()), found)
+}
+
+functions! {
+    fn Info_create(info: New<Info>) {
+        info.checked()?.put(Info::make(Hints::default()))
+    }
+    fn Info_dup(info: Info, newinfo: New<Info>) {
+        newinfo.checked()?.put(Info::make(info.look(Hints::clone)?))
+    }
+    fn Info_free(info: Out<Info>) {
+        info.read()?.get_made()?;
+        info.read()?.release();
+        info.put(INFO_NULL)
+    }
+    fn Info_set(info: Info, key: In<c_char>, value: In<c_char>) {
+        let hint: [Vec<u8>; 2] = [key_of(key)?.into(), text(value, 0..MAX_INFO_VAL + 1, ErrorClass::InfoValue)?.into()];
+        info.look(|hints| match hints.place(&hint[0]) {
+            Some(place) => hints.0.borrow_mut()[place] = hint,
+            None => hints.0.borrow_mut().push(hint),
+        })
+    }
+    fn Info_delete(info: Info, key: In<c_char>) {
+        let key = key_of(key)?;
+        let missing = || ErrorClass::InfoNokey.because(format_args!("there is no key `{}`", key.escape_ascii())).into();
+        info.look(|hints| hints.place(key).map(|place| drop(hints.0.borrow_mut().remove(place))))?.ok_or_else(missing)
+    }
+    fn Info_get(info: Info, key: In<c_char>, valuelen: Int, value: Out<c_char>, flag: Out<Int>) {
+        look_up(info, key, flag, |found| value.put_text(valuelen.natural(ErrorClass::Arg)? + 1, &found).map(drop))
+    }
+    fn Info_get_valuelen(info: Info, key: In<c_char>, valuelen: Out<Int>, flag: Out<Int>) {
+        look_up(info, key, flag, |found| valuelen.put_number(found.len()))
+    }
+    fn Info_get_string(info: Info, key: In<c_char>, buflen: Out<Int>, value: Out<c_char>, flag: Out<Int>) {
+        look_up(info, key, flag, |found| {
+            value.put_text(buflen.read()?.natural(ErrorClass::Arg)?, &found)?;
+            buflen.put_number(found.len() + 1)
+        })
+    }
+    fn Info_get_nkeys(info: Info, nkeys: Out<Int>) {
+        nkeys.put_number(info.look(|hints| hints.0.borrow().len())?)
+    }
+    fn Info_get_nthkey(info: Info, n: Int, key: Out<c_char>) {
+        let hint = info.look(|hints| hints.0.borrow().get(n as usize).cloned())?;
+        let [found, _] = hint.ok_or_else(|| ErrorClass::Arg.because(format_args!("there is no key number {n}")))?;
+        key.put_text(MAX_INFO_KEY as usize, &found).map(drop)
+    }
+}

@@ -1,0 +1,230 @@
+//! Every way to complete requests.
+
+use amlink_engine::progress::step::Engine;
+use amlink_mpi::internal::{
+    EMPTY_STATUS, {self as mpi},
+};
+
+use super::{RequestObject, SENT};
+use crate::mpi::prelude::*;
+
+/// What a handle stands for.
+enum State {
+    /// It is null or inactive.
+    Idle,
+    Sent,
+    Active(Rc<RequestObject>),
+}
+
+impl Request {
+    #[inline(always)]
+    fn state(self) -> Result<State> {
+        Ok(match self {
+            REQUEST_NULL => State::Idle,
+            SENT => State::Sent,
+            _ => Some(self.get()?).filter(|object| object.raw.is_active()).map_or(State::Idle, State::Active),
+        })
+    }
+
+    /// Whether it is active and has finished.
+    #[inline(always)]
+    fn settle(self, engine: &mut Engine) -> bool {
+        self == SENT || self.with(|object| object.raw.is_active() && object.raw.settle(engine)) == Some(true)
+    }
+}
+
+impl State {
+    /// Waits until it has finished; or, unless it `waits`, says whether it has.
+    #[inline(always)]
+    fn finish(&self, waits: bool) -> Result<bool> {
+        if let Self::Active(object) = self { object.blame(object.raw.finish(waits)) } else { Ok(true) }
+    }
+
+    /// Reports the end of one that has finished, and frees it unless it is persistent.
+    #[inline(always)]
+    fn conclude(self, request: Out<Request>, status: Out<Status>) -> Result<()> {
+        let object = match self {
+            Self::Active(object) => object,
+            Self::Idle => return report_empty(status),
+            Self::Sent => {
+                status.report(EMPTY_STATUS);
+                return request.put(REQUEST_NULL);
+            }
+        };
+        let (handle, ended) = (request.read()?, object.raw.conclude());
+        status.report(ended);
+        let outcome = object.blame(mpi::checked(ended)).map(drop);
+        if object.raw.is_persistent() {
+            return outcome;
+        }
+        request.put(REQUEST_NULL)?;
+        if let Some(callbacks) = &object.callbacks {
+            handle.release();
+            return callbacks.query(status).and(callbacks.free());
+        }
+        drop(object);
+        handle.recycle();
+        outcome
+    }
+}
+
+fn report_empty(status: Out<Status>) -> Result<()> {
+    status.report(EMPTY_STATUS);
+    status.report_error(SUCCESS);
+    Ok(())
+}
+
+/// Waits for the requests at some places in turn, and concludes them. Only if one fails do the statuses get their errors.
+#[inline(always)]
+fn conclude_each(
+    requests: Out<Request>,
+    places: impl Iterator<Item = usize>,
+    statuses: Out<Status>,
+) -> Result<()> {
+    let mut first_failure = None;
+    for (order, place) in places.enumerate() {
+        let state = requests.at(place).read()?.state()?;
+        state.finish(true)?;
+        match (state.conclude(requests.at(place), statuses.at(order)), &first_failure) {
+            (Ok(()), None) => {}
+            (Ok(()), Some(_)) => statuses.at(order).report_error(SUCCESS),
+            (Err(failure), Some(_)) => statuses.at(order).report_error(failure.code()),
+            (Err(failure), None) => {
+                (0..order).for_each(|earlier| statuses.at(earlier).report_error(SUCCESS));
+                statuses.at(order).report_error(failure.code());
+                first_failure = Some(failure.into_status());
+            }
+        }
+    }
+    first_failure.map_or(Ok(()), Err)
+}
+
+/// Refuses an array with a wrong handle, before any of its requests has been freed. Returns the first that is active.
+#[inline(always)]
+fn check(handles: &[Request]) -> Result<Option<Request>> {
+    let mut first = None;
+    for &handle in handles.iter().filter(|&&handle| handle != REQUEST_NULL) {
+        if handle == SENT || handle.look(|object| object.raw.is_active())? {
+            first = first.or(Some(handle));
+        }
+    }
+    Ok(first)
+}
+
+/// Waits until `find` gives a value, or tries once. The outer `None` says that none of the requests is active.
+#[inline(always)]
+fn look<T>(
+    handles: &[Request],
+    waits: bool,
+    mut find: impl FnMut(&mut Engine) -> Option<T>,
+) -> Result<Option<Option<T>>> {
+    let worker = amlink_am::internal::worker(crate::mpi::environment::rank()?);
+    if let Some(found) = worker.glance(&mut find).flatten() {
+        return Ok(Some(Some(found)));
+    }
+    let Some(first) = check(handles)? else { return Ok(None) };
+    if first == SENT {
+        worker.may_wait("an MPI call").map_err(amlink_mpi::Error::from)?;
+        return Ok(Some(find(&mut worker.engine())));
+    }
+    let first = first.get()?;
+    first.blame(first.raw.look(waits, find)).map(Some)
+}
+
+#[inline(always)]
+fn one(request: Out<Request>, flag: Option<Out<Int>>, status: Out<Status>) -> Result<()> {
+    let state = request.read()?.state()?;
+    let has_ended = state.finish(flag.is_none())?;
+    report(flag, has_ended)?;
+    if has_ended { state.conclude(request, status) } else { Ok(()) }
+}
+
+/// A call with a `flag` is a test, and one without it a wait.
+fn all(count: Int, requests: Out<Request>, flag: Option<Out<Int>>, statuses: Out<Status>) -> Result<()> {
+    let handles = requests.to_read().slice(count.count()?)?;
+    check(handles)?;
+    for handle in handles.iter().take_while(|_| flag.is_some()) {
+        if !handle.state()?.finish(false)? {
+            return report(flag, false);
+        }
+    }
+    report(flag, true)?;
+    conclude_each(requests, 0..count as usize, statuses)
+}
+
+fn any(
+    count: Int,
+    requests: Out<Request>,
+    index: Out<Int>,
+    flag: Option<Out<Int>>,
+    status: Out<Status>,
+) -> Result<()> {
+    let handles = requests.to_read().slice(count.count()?)?;
+    let has_ended = |handle: Request, engine: &mut Engine| handle != REQUEST_NULL && handle.settle(engine);
+    let ended =
+        look(handles, flag.is_none(), |engine| handles.iter().position(|&one| has_ended(one, engine)))?;
+    index.put_number(ended.flatten())?;
+    report(flag, ended != Some(None))?;
+    match ended {
+        Some(Some(place)) => requests.at(place).read()?.state()?.conclude(requests.at(place), status),
+        Some(None) => Ok(()),
+        None => report_empty(status),
+    }
+}
+
+fn some(
+    count: Int,
+    requests: Out<Request>,
+    waits: bool,
+    outcount: Out<Int>,
+    indices: Out<Int>,
+    statuses: Out<Status>,
+) -> Result<()> {
+    let handles = requests.to_read().slice(count.count()?)?;
+    if check(handles)?.is_some() {
+        indices.checked()?;
+    }
+    let ended = look(handles, waits, |engine| {
+        let places = (0..handles.len()).filter(|&place| handles[place].settle(engine));
+        let ended =
+            places.zip(0..).filter(|&(place, order)| indices.at(order).put(place as Int).is_ok()).count();
+        (ended > 0).then_some(ended)
+    })?;
+    outcount.put_number(ended.map(Option::unwrap_or_default))?;
+    let places = indices.to_read().slice(ended.flatten().unwrap_or(0))?;
+    conclude_each(requests, places.iter().map(|&place| place as usize), statuses)
+}
+
+#[inline(always)]
+fn report(flag: Option<Out<Int>>, has_ended: bool) -> Result<()> {
+    flag.map_or(Ok(()), |flag| flag.put(has_ended.into()))
+}
+
+functions! {
+    fn Wait(request: Out<Request>, status: Out<Status>) { one(request, None, status) }
+    fn Test(request: Out<Request>, flag: Out<Int>, status: Out<Status>) { one(request, Some(flag), status) }
+    fn Waitall(count: Int, requests: Out<Request>, statuses: Out<Status>) { all(count, requests, None, statuses) }
+    fn Testall(count: Int, requests: Out<Request>, flag: Out<Int>, statuses: Out<Status>) {
+        all(count, requests, Some(flag), statuses)
+    }
+    fn Waitany(count: Int, requests: Out<Request>, indx: Out<Int>, status: Out<Status>) {
+        any(count, requests, indx, None, status)
+    }
+    fn Testany(count: Int, requests: Out<Request>, indx: Out<Int>, flag: Out<Int>, status: Out<Status>) {
+        any(count, requests, indx, Some(flag), status)
+    }
+    fn Waitsome(incount: Int, requests: Out<Request>, outcount: Out<Int>, indices: Out<Int>, statuses: Out<Status>) {
+        some(incount, requests, true, outcount, indices, statuses)
+    }
+    fn Testsome(incount: Int, requests: Out<Request>, outcount: Out<Int>, indices: Out<Int>, statuses: Out<Status>) {
+        some(incount, requests, false, outcount, indices, statuses)
+    }
+    fn Request_get_status(request: Request, flag: Out<Int>, status: Out<Status>) {
+        let state = request.state()?;
+        flag.put(state.finish(false)?.into())?;
+        let State::Active(object) = state else { return report_empty(status) };
+        let Some(ended) = object.raw.peek() else { return Ok(()) };
+        status.report(ended);
+        object.callbacks.as_ref().map_or(Ok(()), |callbacks| callbacks.query(status))
+    }
+}

@@ -1,5 +1,0 @@
-//! Prints `mpi.h`.
-
-fn main() {
-    print!("{}", mpi_abi::header());
-}
