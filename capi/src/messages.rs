@@ -23,6 +23,8 @@ static RANK: AtomicPtr<Rank> = AtomicPtr::new(std::ptr::null_mut());
 static PLACE: [AtomicI32; 2] = [const { AtomicI32::new(0) }; 2];
 /// What `amlink_lock` holds.
 static LOCKED: Global<RefCell<Option<(HandlersLocked<'static>, Entered)>>> = Global(RefCell::new(None));
+/// How many handlers the program has registered.
+static REGISTERED: Global<Cell<usize>> = Global(Cell::new(0));
 static HAS_STARTED: Global<Cell<bool>> = Global(Cell::new(false));
 
 #[inline(always)]
@@ -77,7 +79,13 @@ extern "C" fn register(name: Option<&mut u64>, function: Option<Function>, user:
         let (rank, user) = (rank()?, user.expose_provenance());
         let function = function.ok_or_else(|| refusal(format_args!("the function is null")))?;
         let handler = rank.declare()?;
-        *result(name)? = handler_number(handler);
+        let number = handler_number(handler);
+        *result(name)? = number;
+        let place = REGISTERED.0.replace(REGISTERED.0.get() + 1) + 1;
+        if let Some(profiler) = &worker(rank).shared.profiler {
+            // A handler keeps its first name, and the one that Rust would give it is the same for all of C's.
+            profiler.records().handlers.name(number as u32, &format!("handler {place} of amlink_register"));
+        }
         rank.define_slice(handler, (), move |(), (), data: &[u8], cx| {
             let (sender, user) = (cx.sender() as c_int, std::ptr::with_exposed_provenance_mut(user));
             // SAFETY: the program has given it as a handler, with this pointer.
