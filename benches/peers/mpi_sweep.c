@@ -16,7 +16,7 @@ static const double ROW_SECONDS = 0.015, SILENCE_SECONDS = 0.003;
 
 static int me, ranks, peer, is_first, bytes;
 static char *a, *b;
-static MPI_Comm comm;
+static MPI_Comm comm, grid;
 static MPI_Datatype type;
 static MPI_Win win;
 static MPI_Request kept[2];
@@ -87,6 +87,11 @@ static void shift(void) {
   MPI_Sendrecv(a, bytes, MPI_BYTE, (me + 1) % ranks, 0, b, bytes, MPI_BYTE, (me + ranks - 1) % ranks, 0, comm, MPI_STATUS_IGNORE);
 }
 
+static void immediate_shift(void) {
+  MPI_Isendrecv(a, bytes, MPI_BYTE, (me + 1) % ranks, 0, b, bytes, MPI_BYTE, (me + ranks - 1) % ranks, 0, comm, kept);
+  MPI_Wait(kept, MPI_STATUS_IGNORE);
+}
+
 /* Starts an exchange with the peer for each of `faces` tags. */
 static void start_halo(MPI_Request *requests, int faces) {
   for (int i = 0; i < faces; i++) MPI_Irecv(b + i * bytes, bytes, MPI_BYTE, peer, i, comm, requests + i);
@@ -142,7 +147,7 @@ static void typed_row(const char *name) {
 static void point_to_point(void) {
   SIZES(8, 64, 512, 2048, 8192, 65536, MOST_BYTES) row("pingpong", pingpong);
   SIZES(8) row_less("pingpong after 3 ms of silence", after_silence, SILENCE_SECONDS);
-  SIZES(8, 1024) row("ssend", synchronous), row("probe", probed), row("sendrecv", shift);
+  SIZES(8, 1024) row("ssend", synchronous), row("probe", probed), row("sendrecv", shift), row("isendrecv", immediate_shift);
   SIZES(8, 1024, 65536) row("halo", halo), row("64 isends", window_of_isends);
   SIZES(256) row("six faces by waitany", halo_by_waitany), row("six faces by testall", halo_by_testall);
   SIZES(8) {
@@ -201,6 +206,10 @@ static void ibarrier(void) { MPI_Ibarrier(comm, kept), wait_for(kept); }
 static void iallreduce(void) { MPI_Iallreduce(a, b, bytes / 8, MPI_DOUBLE, MPI_SUM, comm, kept), wait_for(kept); }
 static void ialltoall(void) { MPI_Ialltoall(a, bytes, MPI_BYTE, b, bytes, MPI_BYTE, comm, kept), wait_for(kept); }
 
+static void neighbor_allgather(void) { MPI_Neighbor_allgather(a, bytes, MPI_BYTE, b, bytes, MPI_BYTE, grid); }
+static void neighbor_alltoall(void) { MPI_Neighbor_alltoall(a, bytes, MPI_BYTE, b, bytes, MPI_BYTE, grid); }
+static void ineighbor_alltoall(void) { MPI_Ineighbor_alltoall(a, bytes, MPI_BYTE, b, bytes, MPI_BYTE, grid, kept), wait_for(kept); }
+
 static void duplicate(void) {
   MPI_Comm made;
   MPI_Comm_dup(comm, &made), MPI_Comm_free(&made);
@@ -220,6 +229,12 @@ static void collectives(void) {
     row("allgather", allgather), row("allgatherv", allgatherv), row("alltoall", alltoall), row("alltoallv", alltoallv);
     row("iallreduce", iallreduce), row("ialltoall", ialltoall);
   }
+  MPI_Cart_create(comm, 2, (int[]){ranks / 2, 2}, (int[]){ranks > 2, 1}, 0, &grid);
+  SIZES(8, 1024, 65536) {
+    row("neighbor_allgather", neighbor_allgather), row("neighbor_alltoall", neighbor_alltoall);
+    row("ineighbor_alltoall", ineighbor_alltoall);
+  }
+  MPI_Comm_free(&grid);
 }
 
 /* Windows. The second rank of each pair makes no access, and waits in a barrier. */

@@ -20,12 +20,14 @@ mod file;
 mod group;
 mod header;
 mod info;
+mod neighbourhood;
 mod operation;
 mod partition;
 mod point;
 mod process;
 mod region;
 mod request;
+mod status;
 mod topology;
 mod window;
 

@@ -1,6 +1,7 @@
 //! From a collective's buffers, however they lie, to the dense ones that a schedule runs on.
 
 mod between;
+pub mod neighbourhood;
 mod typed;
 
 use amlink_am::internal::{untyped, worker};
@@ -35,9 +36,14 @@ pub struct Call<'a, 'e> {
     pub operation: Option<&'a Operation>,
 }
 
+/// The same shape, so many bytes further on.
+pub fn shifted(shape: Shape, bytes: i128) -> Result<Shape> {
+    shape.shift(fit(bytes)?)
+}
+
 /// The shape of blocks that are each given by their offset and shape; and the bytes of each.
 pub fn blocks(blocks: Vec<(i128, Shape)>) -> Result<(Shape, Vec<usize>)> {
-    let shapes = blocks.into_iter().map(|(at, shape)| shape.shift(fit(at)?)).collect::<Result<Vec<_>>>()?;
+    let shapes = blocks.into_iter().map(|(at, shape)| shifted(shape, at)).collect::<Result<Vec<_>>>()?;
     let counts = shapes.iter().map(|shape| shape.bytes).collect();
     Ok((Shape::join(shapes)?, counts))
 }

@@ -2,7 +2,8 @@
 
 use amlink_am::internal::untyped;
 
-pub use crate::collective::{Call, blocks};
+pub use crate::collective::neighbourhood::Neighbourhood;
+pub use crate::collective::{Call, blocks, shifted};
 pub use crate::data::{Data, allocate};
 pub use crate::datatype::basic::Basic;
 pub use crate::datatype::shape::Shape;

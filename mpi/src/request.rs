@@ -3,6 +3,7 @@
 mod future;
 pub mod generalised;
 pub mod raw;
+mod transfers;
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;

@@ -104,14 +104,17 @@ impl Graph {
     }
 }
 
-/// Fills in the zeros of `dims`, longest first and as evenly as can be, so that the grid has `ranks` places.
+/// Fills in the zeros of `dims`, longest first, so that the grid has `ranks` places. The longest and the shortest of them differ as
+/// little as they can.
 ///
 /// # Errors
 /// [`ErrorClass::Dims`] if there is no such grid, or `ranks` is over 2³¹.
 pub fn balanced_dims(ranks: usize, dims: &mut [usize]) -> Result<()> {
     /// The `parts` factors of `number` whose largest is least, then the next, and so on; from those in `divisors`.
     fn factors(number: usize, parts: usize, divisors: &[usize]) -> Option<Vec<usize>> {
-        if number == 1 || parts == 0 {
+        if divisors.first()?.saturating_pow(parts.min(64) as u32) > number {
+            return None;
+        } else if number == 1 || parts == 0 {
             return (number == 1).then(|| vec![1; parts]);
         }
         let will_do = |&(_, &first): &(usize, &usize)| {
@@ -132,7 +135,15 @@ pub fn balanced_dims(ranks: usize, dims: &mut [usize]) -> Result<()> {
         (1..=rest.isqrt()).filter(|low| rest % low == 0).flat_map(|low| [low, rest / low]).collect();
     divisors.sort_unstable();
     divisors.dedup();
-    let lens = factors(rest, dims.iter().filter(|&&dim| dim == 0).count(), &divisors).ok_or_else(refuse)?;
+    let parts = dims.iter().filter(|&&dim| dim == 0).count();
+    // Each candidate has a longer shortest axis than the one before, and for that the shortest longest axis.
+    let candidates = std::iter::successors(factors(rest, parts, &divisors), |before| {
+        let shortest = before.last()?;
+        factors(rest, parts, &divisors[divisors.partition_point(|divisor| divisor <= shortest)..])
+    });
+    let spread =
+        |lens: &Vec<usize>| lens.first().zip(lens.last()).map(|(longest, shortest)| longest - shortest);
+    let lens = candidates.min_by_key(spread).ok_or_else(refuse)?;
     dims.iter_mut().filter(|dim| **dim == 0).zip(lens).for_each(|(dim, len)| *dim = len);
     Ok(())
 }
@@ -216,6 +227,29 @@ impl Communicator<'_> {
             .expect("it has a place for all"))
     }
 
+    /// Collective, for C. Any rank may give any edges, each as its source, its destination and its weight.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn lay_out_edges(&self, edges: &[[u32; 3]], is_weighted: bool) -> Result<Self> {
+        self.require_one_group("laying out a topology")?;
+        let size = self.size();
+        let stray = edges.iter().flat_map(|edge| &edge[..2]).find(|&&rank| rank as usize >= size);
+        self.agree(stray.map_or(Ok(()), |&rank| Err(no_such(ErrorClass::Rank, rank as i32 as usize, size))))?;
+        // Each end is told whether it is the source, which rank is at the other end, and the weight.
+        let told = |&[from, to, weight]: &[u32; 3]| [(from, [1, to, weight]), (to, [0, from, weight])];
+        let (mut ends, mut counts) = (Vec::from_iter(edges.iter().flat_map(told)), vec![0; size]);
+        ends.sort_by_key(|&(rank, _)| rank);
+        ends.iter().for_each(|&(rank, _)| counts[rank as usize] += 1);
+        let (own, _) =
+            self.team.alltoallv_to_vec(&Vec::from_iter(ends.iter().map(|&(_, end)| end)), &counts)?;
+        let mut neighbours = Neighbours::default();
+        for [is_source, other, weight] in own {
+            let list = if is_source == 1 { &mut neighbours.destinations } else { &mut neighbours.sources };
+            list.push((other as usize, is_weighted.then_some(weight)));
+        }
+        self.lay_out_neighbours(neighbours, is_weighted)
+    }
+
     /// This rank's edges in such a graph.
     ///
     /// # Errors
@@ -270,5 +304,31 @@ impl Communicator<'_> {
         let mut slice = self.partition(&extents)?.into_communicator();
         slice.topology = Some(Topology::Cartesian(Cartesian { dims, periods }.into()));
         Ok(slice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn balanced<const AXES: usize>(ranks: usize) -> [usize; AXES] {
+        let mut dims = [0; AXES];
+        balanced_dims(ranks, &mut dims).unwrap();
+        dims
+    }
+
+    #[test]
+    fn no_grid_is_more_even_than_the_one_that_is_chosen() {
+        for ranks in 1..=2000usize {
+            let divisors = Vec::from_iter((1..=ranks).filter(|divisor| ranks % divisor == 0));
+            let pairs = divisors.iter().flat_map(|&a| divisors.iter().map(move |&b| (a, b)));
+            let grids = pairs.map(|(a, b)| [a, b, ranks / (a * b)]).filter(|grid| product(grid) == ranks);
+            let best = grids.filter(|[a, b, c]| a >= b && b >= c).min_by_key(|&[a, b, c]| (a - c, a, b));
+            assert_eq!(Some(balanced(ranks)), best);
+        }
+        assert_eq!(balanced(34425), [51, 27, 25]);
+        assert_eq!(balanced(6), [3, 2, 1, 1]);
+        assert_eq!(balanced(1), []);
+        assert_eq!(product(&balanced::<6>(2_095_133_040)), 2_095_133_040);
     }
 }

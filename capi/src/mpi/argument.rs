@@ -183,6 +183,11 @@ impl Out<c_char> {
 }
 
 impl Out<Status> {
+    /// One of the integers that it consists of. The others may never have been written.
+    pub fn field(self, index: usize) -> Out<Int> {
+        Out(self.0.cast::<Int>()).at(index)
+    }
+
     /// Writes all of a status but its error, unless it is to be ignored.
     #[inline(always)]
     pub fn report(self, status: amlink_mpi::Status) {
@@ -228,6 +233,10 @@ impl Out<Status> {
 }
 
 impl In<Status> {
+    pub fn field(self, index: usize) -> In<Int> {
+        Out(self.0.cast_mut()).field(index).to_read()
+    }
+
     pub fn status(self) -> Result<amlink_mpi::Status> {
         // SAFETY: as in `report_as`.
         let read = |status: *const Status| unsafe { ((*status).source, (*status).tag, (*status).internal) };

@@ -1,6 +1,9 @@
 //! Communicators.
 
+use std::cell::OnceCell;
+
 use amlink_mpi::Communicator;
+use amlink_mpi::internal::Neighbourhood;
 
 use crate::mpi::attribute::{Attributes, Name};
 use crate::mpi::error::{Blamed, Errors, invoke};
@@ -12,6 +15,7 @@ pub struct CommObject {
     pub errors: Errors,
     pub attributes: Attributes,
     pub name: Name,
+    neighbourhood: OnceCell<Neighbourhood>,
 }
 handle!(Comm(CommObject), 3, COMM_NULL, Comm, "communicator");
 
@@ -26,7 +30,21 @@ impl std::ops::Deref for CommObject {
 
 impl CommObject {
     pub fn new(inner: Communicator<'static>, handler: Errhandler, name: &str) -> Self {
-        Self { inner, errors: Errors::new(handler), attributes: Attributes::default(), name: Name::new(name) }
+        Self {
+            inner,
+            errors: Errors::new(handler),
+            attributes: Attributes::default(),
+            name: Name::new(name),
+            neighbourhood: OnceCell::new(),
+        }
+    }
+
+    /// It is worked out at its first use.
+    pub fn neighbourhood(&self) -> Result<&Neighbourhood> {
+        match self.neighbourhood.get() {
+            Some(known) => Ok(known),
+            None => Ok(Neighbourhood::of(self).map(|new| self.neighbourhood.get_or_init(|| new))?),
+        }
     }
 
     /// A handle on a communicator that was made from this one, and inherits its error handler.

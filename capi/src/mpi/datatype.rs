@@ -148,7 +148,34 @@ fn address(location: Source, address: Out<isize>) -> Result<()> {
     address.put(location.pointer().expose_provenance() as isize)
 }
 
+/// The predefined datatype whose name is `MPI_` and then `name`.
+fn named(name: &str) -> Option<Datatype> {
+    DATATYPES
+        .iter()
+        .find(|(known, ..)| known.strip_prefix("MPI_") == Some(name))
+        .map(|&(_, number, _)| Datatype(number))
+}
+
 functions! {
+    fn Type_match_size(typeclass: Int, size: Int, datatype: New<Datatype>) {
+        let class = match typeclass {
+            TYPECLASS_INTEGER => "INTEGER",
+            TYPECLASS_REAL => "REAL",
+            TYPECLASS_COMPLEX => "COMPLEX",
+            _ => return Err(ErrorClass::Arg.because(format_args!("{typeclass} is no class of types")).into()),
+        };
+        let none = || ErrorClass::Arg.because(format_args!("no {class} type has {size} bytes"));
+        datatype.put(named(&format!("{class}{size}")).ok_or_else(none)?)
+    }
+    fn Type_get_value_index(value_type: Datatype, index_type: Datatype, pair_type: New<Datatype>) {
+        value_type.get().and(index_type.get())?;
+        let pairs = [
+            ["FLOAT", "INT", "FLOAT_INT"], ["DOUBLE", "INT", "DOUBLE_INT"], ["LONG_DOUBLE", "INT", "LONG_DOUBLE_INT"],
+            ["SHORT", "INT", "SHORT_INT"], ["INT", "INT", "2INT"], ["LONG", "INT", "LONG_INT"], ["INTEGER", "INTEGER", "2INTEGER"],
+        ];
+        let found = pairs.iter().find(|[value, index, _]| (named(value), named(index)) == (Some(value_type), Some(index_type)));
+        pair_type.put(found.and_then(|[.., pair]| named(pair)).unwrap_or(DATATYPE_NULL))
+    }
     fn Type_commit(datatype: Out<Datatype>) {
         datatype.read()?.get().map(|object| object.is_committed.set(true))
     }

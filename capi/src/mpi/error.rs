@@ -125,8 +125,8 @@ impl Errhandler {
     }
 }
 
-/// The class of each code that the program has added; and the text of those, or the last cause of one of ours.
-static ADDED: Mutex<Vec<Int>> = Mutex::new(Vec::new());
+/// The class of each code that the program has added, unless it has removed that; and the text of those, or the last cause of one of ours.
+static ADDED: Mutex<Vec<Option<Int>>> = Mutex::new(Vec::new());
 static TEXTS: Mutex<BTreeMap<Int, Vec<u8>>> = Mutex::new(BTreeMap::new());
 pub static LAST_CLASS: AtomicI32 = AtomicI32::new(ERR_LASTCODE);
 
@@ -170,7 +170,7 @@ pub fn invoke(blamed: Option<Blamed>, mut code: Int, cause: &str) {
 }
 
 fn class_of(code: Int) -> Result<Int> {
-    let added = || ADDED.lock().get(usize::try_from(code.checked_sub(ERR_LASTCODE + 1)?).ok()?).copied();
+    let added = || ADDED.lock().get(usize::try_from(code.checked_sub(ERR_LASTCODE + 1)?).ok()?).copied()?;
     let class = Some(code)
         .filter(|&code| (0..=CLASSES.len() as Int).contains(&code) || code == ERR_LASTCODE)
         .or_else(added);
@@ -180,8 +180,36 @@ fn class_of(code: Int) -> Result<Int> {
 fn add(class: Option<Int>) -> Int {
     let mut added = ADDED.lock();
     let code = ERR_LASTCODE + 1 + added.len() as Int;
-    added.push(class.unwrap_or(code));
+    added.push(class.or(Some(code)));
     code
+}
+
+fn check_added(code: Int) -> Result<()> {
+    if code > ERR_LASTCODE && class_of(code).is_ok() {
+        return Ok(());
+    }
+    Err(ErrorClass::Arg.because(format_args!("{code} is no code that the program has added")).into())
+}
+
+fn remove(code: Int, as_class: bool) -> Result<()> {
+    check_added(code)?;
+    let (is_class, has_text) = (class_of(code)? == code, TEXTS.lock().contains_key(&code));
+    let mut added = ADDED.lock();
+    let why = match (is_class, as_class) {
+        (true, false) => "it is a class",
+        (false, true) => "it is not a class",
+        _ if has_text => "its string must be removed first",
+        _ if added.iter().filter(|&&class| class == Some(code)).count() > 1 => {
+            "its codes must be removed first"
+        }
+        _ => {
+            added[(code - ERR_LASTCODE - 1) as usize] = None;
+            LAST_CLASS
+                .store(added.iter().flatten().fold(ERR_LASTCODE, |last, &class| last.max(class)), Relaxed);
+            return Ok(());
+        }
+    };
+    Err(ErrorClass::Arg.because(format_args!("the error {code} cannot be removed: {why}")).into())
 }
 
 functions! {
@@ -215,10 +243,15 @@ functions! {
         errorcode.checked()?.put(add(Some(class_of(errorclass)?)))
     }
     fn Add_error_string(errorcode: Int, string: In<c_char>) {
-        if class_of(errorcode).is_err() || errorcode <= ERR_LASTCODE {
-            return Err(ErrorClass::Arg.because(format_args!("{errorcode} is no code that the program has added")).into());
-        }
+        check_added(errorcode)?;
         TEXTS.lock().insert(errorcode, string.bytes()?.into());
         Ok(())
+    }
+    fn Remove_error_class(errorclass: Int) { remove(errorclass, true) }
+    fn Remove_error_code(errorcode: Int) { remove(errorcode, false) }
+    fn Remove_error_string(errorcode: Int) {
+        check_added(errorcode)?;
+        let none = || ErrorClass::Arg.because(format_args!("the error {errorcode} has no string")).into();
+        TEXTS.lock().remove(&errorcode).map(drop).ok_or_else(none)
     }
 }

@@ -61,6 +61,11 @@ functions! {
     fn Info_create(info: New<Info>) {
         info.checked()?.put(Info::make(Hints::default()))
     }
+    fn Abi_get_info(info: New<Info>) {
+        let sizes = [("aint", size_of::<isize>()), ("count", size_of::<i64>()), ("offset", size_of::<Offset>())];
+        let hints = sizes.map(|(name, size)| [format!("mpi_{name}_size").into(), size.to_string().into()]);
+        info.checked()?.put(Info::make(Hints(hints.to_vec().into())))
+    }
     fn Info_dup(info: Info, newinfo: New<Info>) {
         newinfo.checked()?.put(Info::make(info.look(Hints::clone)?))
     }

@@ -88,6 +88,16 @@ fn exchange(routes: [Route; 2], data: [Data<'static>; 2], status: Out<Status>) -
     conclude(mpi::exchange(rank()?, routes.each_ref(), data, &Scope::forever(), Location::caller())?, status)
 }
 
+fn start_exchange(
+    comm: Comm,
+    routes: [Route; 2],
+    data: [Data<'static>; 2],
+    request: New<Request>,
+) -> Result<()> {
+    let (request, transfers) = (request.checked()?, routes.iter().zip(data));
+    request.put(Request::of(RawRequest::of_transfers(rank()?, transfers, false, &Scope::forever())?, comm))
+}
+
 /// Probes, and returns whether there was a message.
 fn probe(route: Route, waits: bool, status: Out<Status>) -> Result<Int> {
     Ok(mpi::probe(rank()?, &route, waits)?.map(|found| status.report(found)).is_some().into())
@@ -204,6 +214,20 @@ with_sends! {
         ) on comm {
             let (routes, data) = ([to(comm, dest, sendtag, Standard)?, from(comm, source, recvtag)?], buf.data(count, datatype)?);
             exchange(routes, [data.copied()?, data], status)
+        }
+        fn Isendrecv(
+            sendbuf: Source, sendcount: Count, sendtype: Datatype, dest: Int, sendtag: Int,
+            recvbuf: Target, recvcount: Count, recvtype: Datatype, source: Int, recvtag: Int, comm: Comm, request: New<Request>,
+        ) on comm {
+            let routes = [to(comm, dest, sendtag, Standard)?, from(comm, source, recvtag)?];
+            start_exchange(comm, routes, [sendbuf.data(sendcount, sendtype)?, recvbuf.data(recvcount, recvtype)?], request)
+        }
+        fn Isendrecv_replace(
+            buf: Target, count: Count, datatype: Datatype, dest: Int, sendtag: Int, source: Int, recvtag: Int, comm: Comm,
+            request: New<Request>,
+        ) on comm {
+            let (routes, data) = ([to(comm, dest, sendtag, Standard)?, from(comm, source, recvtag)?], buf.data(count, datatype)?);
+            start_exchange(comm, routes, [data.copied()?, data], request)
         }
         fn Mrecv(buf: Target, count: Count, datatype: Datatype, message: Out<Message>, status: Out<Status>) {
             let (data, (matched, comm)) = (buf.data(count, datatype)?, take(message)?);

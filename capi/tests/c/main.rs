@@ -35,6 +35,8 @@ programs! {
     counts 3 true,
     large_counts 3 true,
     queries 2 true,
+    accessors 1 true,
+    neighbours 4 true,
     extensions 6 false,
     lifetimes 2 false,
 }

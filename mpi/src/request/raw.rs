@@ -14,6 +14,7 @@ use amlink_engine::progress::wait::Wait;
 use amlink_engine::protocol::ProtocolContext;
 
 use super::generalised::GeneralisedState;
+use super::transfers::Transfers;
 use crate::data::{Data, Held};
 use crate::matching::{Begun, MatchingEngine};
 use crate::point::route::Route;
@@ -24,6 +25,7 @@ use crate::{ErrorClass, Result, matching};
 enum Stage {
     Inactive,
     Transfer(usize),
+    Transfers(Box<Transfers>),
     /// A collective, with the buffer for its result if that buffer is not dense.
     Collective(Started, Option<Box<Held>>),
     /// The program itself does the work.
@@ -38,6 +40,7 @@ const ATTACHED: &str = "a rank keeps its protocols while it has requests";
 impl Stage {
     fn settle_other(&mut self, engine: &mut Engine) -> Option<Status> {
         match self {
+            Self::Transfers(transfers) => transfers.collect(engine.open().expect(ATTACHED).0),
             Self::Generalised(generalised) => generalised.status.get().copied(),
             Self::Collective(underway, target) => underway.collect(engine).expect(ATTACHED).map(|output| {
                 if let Some(target) = target {
@@ -110,6 +113,21 @@ impl<'r> RawRequest<'r> {
         let raw = Self::new(rank, Some(route), Stage::Inactive);
         raw.follow(begun);
         raw
+    }
+
+    /// Starts sends and receives, in this order. The request ends when all have, with the status of a receive.
+    pub fn of_transfers<'a, 'e>(
+        rank: &'r Rank,
+        all: impl IntoIterator<Item = (&'a Route, Data<'e>)>,
+        is_collective: bool,
+        scope: &Scope<'e>,
+    ) -> Result<Self> {
+        let mut transfers = Box::<Transfers>::default();
+        transfers.is_collective = is_collective;
+        let added = all.into_iter().try_for_each(|(route, data)| transfers.add(rank, route, data, scope));
+        // After a failure, dropping the request lets go of those that have started.
+        let raw = Self::new(rank, None, Stage::Transfers(transfers));
+        added.map(|()| raw)
     }
 
     /// The request of an access to a window. `request` is the receive for what it fetches, if that is not here yet.
@@ -257,7 +275,10 @@ impl<'r> RawRequest<'r> {
 
     /// Whether it is a collective that is under way.
     pub fn is_collective(&self) -> bool {
-        matches!(*self.stage.borrow(), Stage::Collective(..))
+        match &*self.stage.borrow() {
+            Stage::Transfers(transfers) => transfers.is_collective,
+            stage => matches!(stage, Stage::Collective(..)),
+        }
     }
 
     pub(crate) fn data(&self) -> &Cell<Option<Data<'static>>> {
@@ -345,6 +366,7 @@ impl<'r> RawRequest<'r> {
                 Stage::Transfer(request) => {
                     engine.open::<MatchingEngine>()?.0.completion(*request).poll(waker)
                 }
+                Stage::Transfers(transfers) => transfers.poll(engine.open()?.0, waker),
                 Stage::Collective(underway, _) => underway.poll(engine, waker)?,
                 Stage::Generalised(generalised) => generalised.poll(waker),
                 Stage::Inactive | Stage::Deferred | Stage::Finished(_) => Poll::Ready(()),
@@ -392,11 +414,13 @@ impl<'r> RawRequest<'r> {
 impl Drop for RawRequest<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Stage::Transfer(request) = *self.stage.get_mut() {
-            // This fails only in a failed job or in a handler. The request then stays until the job ends.
-            let _ = worker(self.rank).with(|matching: &mut MatchingEngine, _| {
+        // This fails only in a failed job or in a handler. The request then stays until the job ends.
+        let _ = match self.stage.get_mut() {
+            &mut Stage::Transfer(request) => worker(self.rank).with(|matching: &mut MatchingEngine, _| {
                 matching.detach(request, self.route.map(|route| route.envelope.context))
-            });
-        }
+            }),
+            Stage::Transfers(transfers) => worker(self.rank).with(|matching, _| transfers.detach(matching)),
+            _ => Ok(()),
+        };
     }
 }

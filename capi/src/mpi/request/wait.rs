@@ -40,6 +40,14 @@ impl State {
         if let Self::Active(object) = self { object.blame(object.raw.finish(waits)) } else { Ok(true) }
     }
 
+    /// Reports the status of one that has finished, and leaves it as it is.
+    fn peek(&self, status: Out<Status>) -> Result<()> {
+        let Self::Active(object) = self else { return report_empty(status) };
+        let Some(ended) = object.raw.peek() else { return Ok(()) };
+        status.report(ended);
+        object.callbacks.as_ref().map_or(Ok(()), |callbacks| callbacks.query(status))
+    }
+
     /// Reports the end of one that has finished, and frees it unless it is persistent.
     #[inline(always)]
     fn conclude(self, request: Out<Request>, status: Out<Status>) -> Result<()> {
@@ -139,17 +147,39 @@ fn one(request: Out<Request>, flag: Option<Out<Int>>, status: Out<Status>) -> Re
     if has_ended { state.conclude(request, status) } else { Ok(()) }
 }
 
+fn have_all_ended(handles: &[Request]) -> Result<bool> {
+    check(handles)?;
+    for handle in handles {
+        if !handle.state()?.finish(false)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// A call with a `flag` is a test, and one without it a wait.
 fn all(count: Int, requests: Out<Request>, flag: Option<Out<Int>>, statuses: Out<Status>) -> Result<()> {
     let handles = requests.to_read().slice(count.count()?)?;
-    check(handles)?;
-    for handle in handles.iter().take_while(|_| flag.is_some()) {
-        if !handle.state()?.finish(false)? {
-            return report(flag, false);
-        }
-    }
-    report(flag, true)?;
-    conclude_each(requests, 0..count as usize, statuses)
+    let may_conclude =
+        if flag.is_some() { have_all_ended(handles)? } else { check(handles).map(|_| true)? };
+    report(flag, may_conclude)?;
+    if may_conclude { conclude_each(requests, 0..count as usize, statuses) } else { Ok(()) }
+}
+
+/// Reports the place of a request that has ended, and returns it. If none is active, the status is the empty one.
+#[inline(always)]
+fn first_ended(
+    handles: &[Request],
+    index: Out<Int>,
+    flag: Option<Out<Int>>,
+    status: Out<Status>,
+) -> Result<Option<usize>> {
+    let has_ended = |handle: Request, engine: &mut Engine| handle != REQUEST_NULL && handle.settle(engine);
+    let ended =
+        look(handles, flag.is_none(), |engine| handles.iter().position(|&one| has_ended(one, engine)))?;
+    index.put_number(ended.flatten())?;
+    report(flag, ended != Some(None))?;
+    ended.map_or_else(|| report_empty(status).map(|()| None), Ok)
 }
 
 fn any(
@@ -159,28 +189,20 @@ fn any(
     flag: Option<Out<Int>>,
     status: Out<Status>,
 ) -> Result<()> {
-    let handles = requests.to_read().slice(count.count()?)?;
-    let has_ended = |handle: Request, engine: &mut Engine| handle != REQUEST_NULL && handle.settle(engine);
-    let ended =
-        look(handles, flag.is_none(), |engine| handles.iter().position(|&one| has_ended(one, engine)))?;
-    index.put_number(ended.flatten())?;
-    report(flag, ended != Some(None))?;
-    match ended {
-        Some(Some(place)) => requests.at(place).read()?.state()?.conclude(requests.at(place), status),
-        Some(None) => Ok(()),
-        None => report_empty(status),
-    }
+    let Some(place) = first_ended(requests.to_read().slice(count.count()?)?, index, flag, status)? else {
+        return Ok(());
+    };
+    requests.at(place).read()?.state()?.conclude(requests.at(place), status)
 }
 
-fn some(
-    count: Int,
-    requests: Out<Request>,
+/// Reports the places of the requests that have ended, and returns them.
+#[inline(always)]
+fn list_ended<'a>(
+    handles: &[Request],
     waits: bool,
     outcount: Out<Int>,
     indices: Out<Int>,
-    statuses: Out<Status>,
-) -> Result<()> {
-    let handles = requests.to_read().slice(count.count()?)?;
+) -> Result<&'a [Int]> {
     if check(handles)?.is_some() {
         indices.checked()?;
     }
@@ -191,7 +213,18 @@ fn some(
         (ended > 0).then_some(ended)
     })?;
     outcount.put_number(ended.map(Option::unwrap_or_default))?;
-    let places = indices.to_read().slice(ended.flatten().unwrap_or(0))?;
+    indices.to_read().slice(ended.flatten().unwrap_or(0))
+}
+
+fn some(
+    count: Int,
+    requests: Out<Request>,
+    waits: bool,
+    outcount: Out<Int>,
+    indices: Out<Int>,
+    statuses: Out<Status>,
+) -> Result<()> {
+    let places = list_ended(requests.to_read().slice(count.count()?)?, waits, outcount, indices)?;
     conclude_each(requests, places.iter().map(|&place| place as usize), statuses)
 }
 
@@ -222,9 +255,22 @@ functions! {
     fn Request_get_status(request: Request, flag: Out<Int>, status: Out<Status>) {
         let state = request.state()?;
         flag.put(state.finish(false)?.into())?;
-        let State::Active(object) = state else { return report_empty(status) };
-        let Some(ended) = object.raw.peek() else { return Ok(()) };
-        status.report(ended);
-        object.callbacks.as_ref().map_or(Ok(()), |callbacks| callbacks.query(status))
+        state.peek(status)
+    }
+    fn Request_get_status_all(count: Int, requests: In<Request>, flag: Out<Int>, statuses: Out<Status>) {
+        let handles = requests.slice(count.count()?)?;
+        let have_ended = have_all_ended(handles)?;
+        flag.put(have_ended.into())?;
+        let mut ended = handles.iter().enumerate().filter(|_| have_ended);
+        ended.try_for_each(|(place, handle)| handle.state()?.peek(statuses.at(place)))
+    }
+    fn Request_get_status_any(count: Int, requests: In<Request>, indx: Out<Int>, flag: Out<Int>, status: Out<Status>) {
+        let handles = requests.slice(count.count()?)?;
+        first_ended(handles, indx, Some(flag), status)?.map_or(Ok(()), |place| handles[place].state()?.peek(status))
+    }
+    fn Request_get_status_some(incount: Int, requests: In<Request>, outcount: Out<Int>, indices: Out<Int>, statuses: Out<Status>) {
+        let handles = requests.slice(incount.count()?)?;
+        let mut places = list_ended(handles, false, outcount, indices)?.iter().enumerate();
+        places.try_for_each(|(order, &place)| handles[place as usize].state()?.peek(statuses.at(order)))
     }
 }
