@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 /* Collective. They can be mixed with MPI_Init and shmem_init, and with their ends, in any order that is the same at all ranks.
- * Ending waits for all messages, as amlink_quiesce does. */
+ * Once all that have started have ended, none can start. Ending waits for all messages, as amlink_quiesce does. */
 void amlink_init(void);
 void amlink_finalize(void);
 

@@ -42,8 +42,8 @@ struct Pe {
     pending: RefCell<ordering::Pending>,
     teams: RefCell<team::Teams>,
     contexts: RefCell<context::Contexts>,
-    /// Where the next search for any of several variables starts.
-    next_awaited: Cell<usize>,
+    /// How many searches for any one variable there have been.
+    searches: Cell<u64>,
 }
 
 static PE: Global<Cell<Option<&'static Pe>>> = Global(Cell::new(None));

@@ -119,7 +119,15 @@ fn non_blocking<T>(
     })
 }
 
+/// `shmem_fence` orders an atomic before a later atomic fetch. Its own release cannot keep a store before a load, on x86 or on Arm, so
+/// the fetch has the full fence, and puts do without one.
+#[inline(always)]
+fn order_after_stores() {
+    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+}
+
 pub extern "C" fn fetch<C: Context, T: Pod>(context: C, source: *const T, number: c_int, call: Call) -> T {
+    order_after_stores();
     rma::get_one(context, source, number, call)
 }
 
@@ -130,6 +138,7 @@ pub extern "C" fn fetch_nbi<C: Context, T>(
     number: c_int,
     call: Call,
 ) {
+    order_after_stores();
     rma::get_nbi::<C, 1>(context, value, source, size_of::<T>(), number, call)
 }
 

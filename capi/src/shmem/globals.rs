@@ -76,6 +76,7 @@ impl Layout {
                 layout.writable.push(start / page * page..range.end.next_multiple_of(page));
             }
         }
+        layout.constant.push(protected);
         layout
     }
 
@@ -93,7 +94,7 @@ impl Layout {
     }
 }
 
-/// Whether some bytes are constants of the program's, which hold the same at every PE.
+/// Whether some bytes are constants of the program's, which hold the same at every PE, but for the addresses in them.
 #[cold]
 pub fn is_constant(address: *const u8, len: usize) -> bool {
     Layout::get()

@@ -1,8 +1,8 @@
 //! Starting and ending, and the queries.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use amlink_am::Result;
 use amlink_am::internal::rma;
@@ -23,6 +23,7 @@ SHMEM_DEBUG           is ignored, because arguments are always checked";
 
 /// The process that is to finalise when it exits, or zero. A child that has been forked is another.
 static FINALIZER: AtomicU32 = AtomicU32::new(0);
+static HAS_EXITED_WELL: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -32,9 +33,18 @@ pub fn forget_to_finalize() {
     FINALIZER.store(0, Relaxed);
 }
 
+extern "C" fn note_exit(status: c_int, _: *mut c_void) {
+    HAS_EXITED_WELL.store(status == 0, Relaxed);
+}
+
+/// The loader calls this after the program's own exit handlers and destructors, which may still use the library.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINALIZE_AT_EXIT: extern "C" fn() = finalize_at_exit;
+
 /// Programs that begin with `start_pes` never finalise. One that exits with a failure must not wait for the others.
-extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
-    if status == 0 && FINALIZER.load(Relaxed) == std::process::id() {
+extern "C" fn finalize_at_exit() {
+    if HAS_EXITED_WELL.load(Relaxed) && FINALIZER.load(Relaxed) == std::process::id() {
         let _entered = crate::lock::enter();
         crate::report::enter(c"exit".as_ptr());
         end().unwrap_or_else(|error| runtime::abort(1, &format!("failed in exit: {error}")));
@@ -51,7 +61,7 @@ fn start(thread_level: c_int) -> Result<&'static Pe> {
         return Ok(pe);
     }
     let rank = runtime::join(thread_level == THREAD_MULTIPLE)?;
-    let (symmetric, heap, pending, contexts, next_awaited) = Default::default();
+    let (symmetric, heap, pending, contexts, searches) = Default::default();
     let teams = Teams::new(rank)?.into();
     let pe = Pe {
         rank,
@@ -63,14 +73,14 @@ fn start(thread_level: c_int) -> Result<&'static Pe> {
         pending,
         teams,
         contexts,
-        next_awaited,
+        searches,
     };
     globals::share(&pe)?;
     let pe = &*Box::leak(Box::new(pe));
     PE.0.set(Some(pe));
     FINALIZER.store(std::process::id(), Relaxed);
     // SAFETY: the function takes no notice of its argument. If there is no memory to list it, the launcher reports the exit.
-    unsafe { on_exit(finalize_at_exit, std::ptr::null_mut()) };
+    unsafe { on_exit(note_exit, std::ptr::null_mut()) };
     if rank.id() == 0 && (is_set("VERSION") || is_set("INFO")) {
         eprintln!("{NAME}, OpenSHMEM 1.5");
         is_set("INFO").then(|| eprintln!("{VARIABLES}"));

@@ -117,6 +117,8 @@ pub extern "C" fn ptr(address: *mut u8, number: c_int, call: Call) -> *mut u8 {
                 region.span(place, offset, 1, UNTYPED)?.as_ptr().as_ptr().cast()
             })
         });
-        Ok(found.unwrap_or(std::ptr::null_mut()))
+        let is_near = || pe.rma.worker.shared.job.shm.node().find(rank).is_some();
+        let constant = || (globals::is_constant(address, 1) && is_near()).then_some(address);
+        Ok(found.or_else(constant).unwrap_or(std::ptr::null_mut()))
     })
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::ffi::c_int;
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
@@ -178,7 +179,7 @@ pub extern "C" fn all<T: Copy + Ord, V: Values<T>, const WAITS: bool>(
     })
 }
 
-/// Each search starts after the last one's result, so that a series of calls returns every variable that holds.
+/// Each search starts at a pseudo-random place, so that a series of calls returns every variable that holds, whatever calls come between.
 pub extern "C" fn any<T: Copy + Ord, V: Values<T>, const WAITS: bool>(
     variables: *const T,
     count: usize,
@@ -192,9 +193,11 @@ pub extern "C" fn any<T: Copy + Ord, V: Values<T>, const WAITS: bool>(
         if set.is_empty() {
             return Ok(usize::MAX);
         }
-        let first = set.pe.next_awaited.get() % count;
+        let (search, mut hasher) = (set.pe.searches.replace(set.pe.searches.get() + 1), DefaultHasher::new());
+        hasher.write_u64(search);
+        let first = hasher.finish() as usize % count;
         let found = set.pe.look(WAITS, || (first..count).chain(0..first).find(|&index| set.holds(index)))?;
-        Ok(found.inspect(|index| set.pe.next_awaited.set(index + 1)).unwrap_or(usize::MAX))
+        Ok(found.unwrap_or(usize::MAX))
     })
 }
 

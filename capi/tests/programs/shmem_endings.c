@@ -10,12 +10,26 @@ static void misbehave(amlink_context *context, int sender, const void *data, siz
   (void)context, (void)sender, (void)data, (void)bytes, (void)user, shmem_barrier_all();
 }
 
+static void *kept;
+static void clean_up(void) { shmem_free(kept); }
+
+/* What must hold in a program that then returns without finalising. */
+static int is_right(void) {
+  static const struct { const char *name; int number; } relocated = {"three", 3};
+  static long flags[2][2];
+  int seen[2] = {0}, other = 1 - _my_pe();
+  for (int turn = 0; turn < 200; turn++) seen[turn % 2] |= 1 << shmem_long_test_any(flags[turn % 2], 2, NULL, SHMEM_CMP_EQ, 0);
+  const int *own = shmem_ptr(&relocated.number, _my_pe());
+  return seen[0] == 3 && seen[1] == 3 && shmem_int_g(&relocated.number, other) == 3 && own && *own == 3;
+}
+
 int main(int argc, char **argv) {
 #define IS(how) (argc > 1 && !strcmp(argv[1], how))
   amlink_handler handler, unset = {0};
   if (IS("early")) shmem_quiet();
+  if (IS("implicit")) atexit(clean_up);
   start_pes(0);
-  if (IS("implicit")) return shmem_long_p(word, 1, 0), 0;
+  if (IS("implicit")) return kept = shmem_malloc(8), shmem_long_p(word, 1, 0), !is_right();
   amlink_init(), amlink_register(&handler, misbehave, NULL);
   long *block = shmem_malloc(IS("sizes") ? 8 + 64 * _my_pe() : 8);
   if (_my_pe() == 1) {

@@ -46,7 +46,8 @@ RMA_TYPES(SIGNALS)
     CHECK(got[0] == 0 && got[1] == 7 && got[2] == 0 && got[3] == 1 && got[4] == 8); \
     shmem_wait_until_all_vector(words, 3, status, SHMEM_CMP_EQ, wanted); \
     shmem_wait_until_all(words, 3, status, SHMEM_CMP_GE, (T)2); \
-    CHECK(shmem_wait_until_any(words, 3, NULL, SHMEM_CMP_NE, (T)0) + shmem_test_any(words, 3, NULL, SHMEM_CMP_NE, (T)0) == 2); \
+    CHECK((shmem_wait_until_any(words, 3, NULL, SHMEM_CMP_NE, (T)0) | 2) == 2); /* Either 0 or 2 is right. */ \
+    CHECK((shmem_test_any(words, 3, NULL, SHMEM_CMP_NE, (T)0) | 2) == 2); \
     CHECK(shmem_wait_until_some(words, 3, indices, status, SHMEM_CMP_LE, (T)2) == 1 && indices[0] == 2); \
     CHECK(shmem_test_some_vector(words, 3, indices, NULL, SHMEM_CMP_EQ, wanted) == 3); \
     CHECK(shmem_wait_until_any_vector(words, 3, none, SHMEM_CMP_EQ, wanted) == SIZE_MAX); \
