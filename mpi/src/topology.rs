@@ -328,7 +328,7 @@ mod tests {
         }
         assert_eq!(balanced(34425), [51, 27, 25]);
         assert_eq!(balanced(6), [3, 2, 1, 1]);
-        assert_eq!(balanced(1), []);
+        assert!(balanced::<0>(1).is_empty());
         assert_eq!(product(&balanced::<6>(2_095_133_040)), 2_095_133_040);
     }
 }
