@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_RANKS = 64, MOST_BYTES = 1 << 20, WINDOW = 64 };
+enum { MOST_RANKS = 64, MOST_BYTES = 1 << 20, WINDOW = 64, PARTITIONS = 8 };
 static const double ROW_SECONDS = 0.015, SILENCE_SECONDS = 0.003;
 
 static int me, ranks, peer, is_first, bytes;
@@ -122,6 +122,12 @@ static void persistent(void) {
   MPI_Waitall(2, kept, MPI_STATUSES_IGNORE);
 }
 
+static void partitioned(void) {
+  MPI_Startall(2, kept);
+  for (int i = 0; i < PARTITIONS; i++) MPI_Pready(i, kept[1]);
+  MPI_Waitall(2, kept, MPI_STATUSES_IGNORE);
+}
+
 static void window_of_isends(void) {
   MPI_Request requests[WINDOW];
   for (int i = 0; i < WINDOW; i++) {
@@ -154,6 +160,12 @@ static void point_to_point(void) {
     MPI_Recv_init(b, bytes, MPI_BYTE, peer, 3, comm, kept);
     MPI_Send_init(a, bytes, MPI_BYTE, peer, 3, comm, kept + 1);
     row("persistent", persistent);
+    MPI_Request_free(kept), MPI_Request_free(kept + 1);
+  }
+  SIZES(8, 1024, 65536) {
+    MPI_Precv_init(b, PARTITIONS, bytes, MPI_BYTE, peer, 3, comm, MPI_INFO_NULL, kept);
+    MPI_Psend_init(a, PARTITIONS, bytes, MPI_BYTE, peer, 3, comm, MPI_INFO_NULL, kept + 1);
+    row("8 partitions", partitioned);
     MPI_Request_free(kept), MPI_Request_free(kept + 1);
   }
   SIZES(0) row("iprobe", iprobe);
@@ -210,6 +222,14 @@ static void neighbor_allgather(void) { MPI_Neighbor_allgather(a, bytes, MPI_BYTE
 static void neighbor_alltoall(void) { MPI_Neighbor_alltoall(a, bytes, MPI_BYTE, b, bytes, MPI_BYTE, grid); }
 static void ineighbor_alltoall(void) { MPI_Ineighbor_alltoall(a, bytes, MPI_BYTE, b, bytes, MPI_BYTE, grid, kept), wait_for(kept); }
 
+static void restart(void) { MPI_Start(kept), wait_for(kept); }
+static void persistent_row(const char *name) { row(name, restart), MPI_Request_free(kept); }
+
+static void immediate_duplicate(void) {
+  MPI_Comm made;
+  MPI_Comm_idup(comm, &made, kept), wait_for(kept), MPI_Comm_free(&made);
+}
+
 static void duplicate(void) {
   MPI_Comm made;
   MPI_Comm_dup(comm, &made), MPI_Comm_free(&made);
@@ -221,18 +241,23 @@ static void split(void) {
 }
 
 static void collectives(void) {
-  SIZES(0) row("barrier", barrier), row("ibarrier", ibarrier), row("dup", duplicate), row("split", split);
+  SIZES(0) row("barrier", barrier), row("ibarrier", ibarrier), row("dup", duplicate), row("idup", immediate_duplicate), row("split", split);
+  SIZES(0) MPI_Barrier_init(comm, MPI_INFO_NULL, kept), persistent_row("barrier_init");
   SIZES(8, 1024, 65536) {
     for (int i = 0; i < ranks; i++) counts[i] = bytes, starts[i] = i * bytes;
     row("allreduce", allreduce), row("reduce", reduce), row("scan", scan), row("reduce_scatter", reduce_scatter);
     row("bcast", bcast), row("bcast from one root", bcast_from_0), row("gather", gather), row("scatter", scatter);
     row("allgather", allgather), row("allgatherv", allgatherv), row("alltoall", alltoall), row("alltoallv", alltoallv);
     row("iallreduce", iallreduce), row("ialltoall", ialltoall);
+    MPI_Allreduce_init(a, b, bytes / 8, MPI_DOUBLE, MPI_SUM, comm, MPI_INFO_NULL, kept), persistent_row("allreduce_init");
+    MPI_Alltoall_init(a, bytes, MPI_BYTE, b, bytes, MPI_BYTE, comm, MPI_INFO_NULL, kept), persistent_row("alltoall_init");
+    MPI_Bcast_init(a, bytes, MPI_BYTE, 0, comm, MPI_INFO_NULL, kept), persistent_row("bcast_init");
   }
   MPI_Cart_create(comm, 2, (int[]){ranks / 2, 2}, (int[]){ranks > 2, 1}, 0, &grid);
   SIZES(8, 1024, 65536) {
     row("neighbor_allgather", neighbor_allgather), row("neighbor_alltoall", neighbor_alltoall);
     row("ineighbor_alltoall", ineighbor_alltoall);
+    MPI_Neighbor_alltoall_init(a, bytes, MPI_BYTE, b, bytes, MPI_BYTE, grid, MPI_INFO_NULL, kept), persistent_row("neighbor_alltoall_init");
   }
   MPI_Comm_free(&grid);
 }

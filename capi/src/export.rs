@@ -141,9 +141,9 @@ macro_rules! counted {
     };
 }
 
-/// Functions that cannot fail, need no lock, and return something else than an error code.
+/// Functions that cannot fail, or never call an error handler. They need no lock.
 macro_rules! infallible {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returns:ty $body:block)*) => {
+    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $returns:ty $body:block)*) => {
         pub const INFALLIBLE: &[$crate::export::Prototype] =
             &[$(export!(concat!("MPI_", stringify!($name)), _caller, ($($argument: $type),*) -> $returns $body)),*];
     };

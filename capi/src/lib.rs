@@ -7,6 +7,7 @@
 #[macro_use]
 mod export;
 
+mod at_exit;
 mod call;
 mod lock;
 mod messages;
@@ -17,6 +18,8 @@ mod shmem;
 mod streams;
 
 use std::path::Path;
+
+pub use mpi::coverage;
 
 /// Writes every header into a folder.
 pub fn write_headers(folder: &Path) -> std::io::Result<()> {

@@ -11,27 +11,33 @@ pub mod handle;
 mod abi;
 mod argument;
 mod attribute;
+mod buffered;
 mod collective;
 mod communicator;
 mod datatype;
 mod environment;
 pub mod error;
 mod file;
+mod fortran;
 mod group;
 mod header;
+mod hints;
 mod info;
 mod neighbourhood;
 mod operation;
 mod partition;
+mod partitioned;
 mod point;
 mod process;
 mod region;
 mod request;
+mod session;
 mod status;
+mod tool;
 mod topology;
 mod window;
 
-pub use header::header;
+pub use header::{coverage, header};
 
 /// What every chapter uses.
 pub mod prelude {

@@ -30,14 +30,24 @@ pub fn join(has_threads: bool) -> Result<&'static Rank> {
     }
     USERS.0.set(Some(users + 1));
     let rank = rank().expect("it has joined");
+    crate::report::install(rank);
+    set_threads(rank, has_threads);
+    Ok(rank)
+}
+
+/// Says whether an interface may be called by several threads at once. Once one may, all may.
+pub fn set_threads(rank: &Rank, has_threads: bool) {
     let shared = &worker(rank).shared;
     if has_threads {
         shared.global_lock.get_or_init(|| &Lock);
         OTHER_THREADS.0.set(Some(rank.thread_handle()));
     }
-    crate::report::install(rank);
     lock::set_needed(shared.global_lock.get().is_some());
-    Ok(rank)
+}
+
+/// Lets the next [`join`] begin another job, if the last has been left.
+pub fn allow_another_job() {
+    USERS.0.set(USERS.0.get().or(Some(0)));
 }
 
 /// Collective. Waits until all messages have run. The caller must have dropped all that refers to the rank.
@@ -78,7 +88,7 @@ pub fn abort_with_code(code: i32, cause: &str) -> ! {
 
 /// It may be called from a function that `exit` runs, which the C library allows and `std::process::exit` does not.
 fn exit(status: u8) -> ! {
-    crate::shmem::forget_to_finalize();
+    crate::at_exit::cancel();
     // SAFETY: it has no precondition.
     unsafe { libc::exit(status.into()) }
 }

@@ -26,7 +26,6 @@ use std::ffi::c_int;
 use amlink_am::{Rank, Result};
 use amlink_engine::rma::Rma;
 use amlink_engine::rma::atomic::{ADD, AND, OR, SWAP, XOR};
-pub use setup::forget_to_finalize;
 
 use crate::call::refusal;
 use crate::lock::Global;

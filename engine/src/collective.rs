@@ -8,6 +8,7 @@ pub mod barrier;
 mod blocking;
 mod group;
 pub mod operation;
+mod persistent;
 pub mod plan;
 mod prepared;
 mod protocol;
@@ -19,7 +20,8 @@ mod signature;
 mod start;
 mod team;
 
+pub use persistent::Persistent;
 pub(crate) use protocol::CollectiveEngine;
 pub(crate) use relay::connect as connect_leaders;
 pub use start::{Arguments, Started};
-pub use team::{Team, Teams, random_number};
+pub use team::{Team, Teams, derived_number, random_number};

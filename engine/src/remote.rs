@@ -51,6 +51,8 @@ struct Remote {
 pub(crate) struct Remotes {
     by_peer: BTreeMap<usize, Remote>,
     by_name: HashMap<Name, usize>,
+    /// In a spawned job: the peers that spawned it, until it has disconnected from all of them.
+    parents: Vec<usize>,
 }
 
 impl Remote {
@@ -107,7 +109,7 @@ pub fn peer_named(worker: &Worker, name: Name, is_fresh: bool) -> Result<Option<
     if name.job == worker.shared.job.job_id {
         return Ok(Some(name.rank));
     }
-    worker.with(|Remotes { by_peer, by_name }: &mut Remotes, _| {
+    worker.with(|Remotes { by_peer, by_name, .. }: &mut Remotes, _| {
         if is_fresh && by_name.get(&name).is_some_and(|peer| matches!(by_peer[peer].end, Some(Err(_)))) {
             by_name.remove(&name);
         }
@@ -155,6 +157,23 @@ pub(crate) fn link_failures(worker: &Worker, peer: usize) -> Result<FailureLink>
     })?
 }
 
+/// Notes which peers have spawned this job.
+pub fn set_parents(worker: &Worker, peers: impl Iterator<Item = usize>) -> Result<()> {
+    worker.with(|remotes: &mut Remotes, _| remotes.parents = peers.collect())
+}
+
+/// A launcher ends a job and those that it has spawned together. This tells it not to, once no team has any of the parents.
+fn report_disconnection(worker: &Worker) -> Result<()> {
+    let has_left = worker.with(|Remotes { by_peer, parents, .. }: &mut Remotes, _| {
+        let is_linked = |peer| by_peer.get(peer).is_some_and(|remote| Arc::strong_count(&remote.link) > 1);
+        !parents.iter().any(is_linked) && !std::mem::take(parents).is_empty()
+    })?;
+    if let Some(launcher) = worker.shared.job.failure_state.launcher.as_ref().filter(|_| has_left) {
+        launcher.with(|manager| manager.disconnect_from_parent());
+    }
+    Ok(())
+}
+
 fn is_sending_to(engine: &mut Engine, peer: usize) -> bool {
     engine.dispatch.protocols.iter_mut().any(|(_, protocol)| protocol.is_sending_to(peer))
 }
@@ -167,6 +186,8 @@ fn say_leaving(engine: &mut Engine, peer: usize, team: u64, is_last: bool) -> Re
 /// fails right afterwards takes none of them with it. If neither side has another team with the other, both forget each other.
 #[track_caller]
 pub(crate) fn disconnect(worker: &Worker, team: u64, peers: impl Iterator<Item = usize>) -> Result<()> {
+    // The launcher must know before any parent can go on, and perhaps fail.
+    report_disconnection(worker)?;
     let (mut awaited, mut closing) = (Vec::new(), Vec::new());
     for peer in peers {
         let engine = &mut *worker.engine();
@@ -178,7 +199,7 @@ pub(crate) fn disconnect(worker: &Worker, team: u64, peers: impl Iterator<Item =
         }
     }
     worker.wait_on_engine(Wait::new("another job to disconnect"), |engine| {
-        let (Remotes { by_peer, by_name }, cx) = engine.open()?;
+        let (Remotes { by_peer, by_name, .. }, cx) = engine.open()?;
         awaited.retain(|&(peer, is_last)| {
             let Some(remote) = by_peer.get_mut(&peer) else { return false };
             if !remote.has_left(team) || cx.outbox.is_behind(peer) {

@@ -109,6 +109,7 @@ impl Client {
         let Some(connection) = &mut *connection()? else { return Ok(None) };
         match connection.state {
             State::BetweenJobs => connection.manager.set_in_job(true)?,
+            State::Finalized if connection.manager.can_resume() => connection.manager.set_in_job(true)?,
             State::InJob => {
                 return Err(Error::Protocol(
                     "this process is in a launched job that has not finished".into(),

@@ -88,8 +88,8 @@ impl Launcher {
         Self { time_limit: Some(limit), ..self }
     }
 
-    /// Runs the job and those that it spawns, merging their output by whole lines. If a rank fails before it has finalized, all
-    /// end. No process is left when this returns.
+    /// Runs the job and those that it spawns, merging their output by whole lines. If a rank fails before it has finalized, its
+    /// job ends, with the parents and children that have not disconnected. No process is left when this returns.
     pub fn run(self, stdout: Sink<'_>, stderr: Sink<'_>) -> Result<Outcome, Error> {
         event_loop::run(self, [stdout, stderr])
     }

@@ -117,13 +117,21 @@ pub trait ProcessManager {
         Ok(None)
     }
 
+    /// Says that this spawned job and its parent are no longer connected, so that either may outlive the other's failure.
+    fn disconnect_from_parent(&mut self) {}
+
+    /// Whether another job may begin after [`Self::finalize`].
+    fn can_resume(&self) -> bool {
+        false
+    }
+
     /// Says whether this process is in a job. A launcher that can be told so does not end the other ranks when a process
     /// fails outside one.
     fn set_in_job(&mut self, _in_job: bool) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Says that this process has ended its last job in good order. No other call follows.
+    /// Says that this process has ended its last job in good order.
     fn finalize(&mut self) {}
 }
 

@@ -128,7 +128,7 @@ impl<T: Equivalence> BufferMut for MutView<'_, T> {
     }
 }
 
-/// A slice cut into one block for each rank, for the collectives whose blocks vary. `S` is `&[T]` or `&mut [T]`.
+/// A slice cut into one block for each rank or neighbour, for the collectives whose blocks vary. `S` is `&[T]` or `&mut [T]`.
 #[derive(Debug)]
 pub struct Blocks<'a, S> {
     pub(crate) items: S,

@@ -2,13 +2,16 @@
 
 mod between;
 pub mod neighbourhood;
+pub mod persistent;
 mod typed;
 
+use amlink_am::Rank;
 use amlink_am::internal::{untyped, worker};
-use amlink_collective::{Collective, Root};
+use amlink_collective::{Collective, Root, Schedule};
 use amlink_engine::buffer::{Loan, Scope};
-use amlink_engine::collective::Arguments;
+use amlink_engine::collective::operation::Combiner;
 use amlink_engine::collective::plan::Plan;
+use amlink_engine::collective::{Arguments, Started};
 
 use crate::data::{Data, allocate};
 use crate::datatype::shape::{Shape, fit};
@@ -37,6 +40,7 @@ pub struct Call<'a, 'e> {
 }
 
 /// The same shape, so many bytes further on.
+#[inline(always)]
 pub fn shifted(shape: Shape, bytes: i128) -> Result<Shape> {
     shape.shift(fit(bytes)?)
 }
@@ -55,6 +59,57 @@ fn zeros(len: usize) -> Result<Loan<'static>> {
 #[inline(always)]
 fn dense(data: Data<'_>) -> Result<Loan<'_>> {
     Ok(if data.shape.is_dense() { data.loan } else { data.copied()?.loan })
+}
+
+/// How a call's two buffers become the dense input and output that its schedule runs on.
+#[derive(Clone, Copy)]
+struct Staging {
+    /// For a call in place whose schedule needs two buffers: where the input starts in the receive buffer.
+    input_from: Option<usize>,
+    /// The bytes of the input and of the output.
+    lens: [usize; 2],
+    /// The schedule reads the output too.
+    reads_output: bool,
+    /// The output is this rank's result.
+    has_result: bool,
+}
+
+impl Staging {
+    /// The input and the output, and the data that the output must then be unpacked into, if any.
+    #[inline(always)]
+    fn lend<'e>(self, [send, receive]: [Option<Data<'e>>; 2]) -> Result<([Loan<'e>; 2], Option<Data<'e>>)> {
+        let (send, receive) = (send.unwrap_or_else(Data::empty), receive.unwrap_or_else(Data::empty));
+        let input = match self.input_from {
+            Some(skip) => Loan::owning(receive.extract(skip, self.lens[0])?),
+            None => dense(send)?,
+        };
+        if receive.shape.is_dense() && self.lens[1] <= receive.bytes() {
+            return Ok(([input, receive.loan.narrow(0, self.lens[1])], None));
+        }
+        let output = if self.reads_output { receive.copied()?.loan } else { zeros(self.lens[1])? };
+        Ok(([input, output], self.has_result.then_some(receive)))
+    }
+}
+
+/// All that follows from a call, apart from where its buffers are.
+struct Description<'c> {
+    plan: Plan<'c>,
+    element_bytes: usize,
+    /// That of a call on an inter-communicator.
+    schedule: Option<Schedule>,
+    staging: Staging,
+}
+
+/// The request of a collective, with the data that its output must be unpacked into, if any.
+#[inline(always)]
+fn request_for<'r, 'e>(
+    rank: &'r Rank,
+    started: Started,
+    target: Option<Data<'e>>,
+    scope: &Scope<'e>,
+) -> Result<RawRequest<'r>> {
+    let hold = |target: Data<'e>| worker(rank).with(|_: &mut MatchingEngine, cx| target.hold(scope, cx));
+    Ok(RawRequest::of_collective(rank, started, target.map(hold).transpose()?))
 }
 
 impl<'a, 'e> Call<'a, 'e> {
@@ -79,28 +134,32 @@ impl<'a, 'e> Call<'a, 'e> {
         if communicator.remote_group().is_some() {
             return self.run_between(communicator);
         }
-        let (mut order, target) = self.prepare(communicator)?;
-        let Some(mut target) = target else {
-            return Ok(untyped(&communicator.team).run_on_loans(&mut order)?);
-        };
-        let mut staged = std::mem::replace(&mut order.output, Loan::of::<u8>(&[]));
-        untyped(&communicator.team).run_on_loans(&mut Arguments { output: staged.reborrow(), ..order })?;
-        target.unpack(0, &staged.into_vec().expect("it was staged"));
+        let (buffers, combiner) = ([self.send.take(), self.receive.take()], self.combiner());
+        let Description { plan, element_bytes, staging, .. } =
+            self.describe_within(communicator, lens(&buffers))?;
+        let ([input, output], target) = staging.lend(buffers)?;
+        let mut arguments = Arguments { plan, element_bytes, input, output, combiner };
+        untyped(&communicator.team).run_on_loans(&mut arguments)?;
+        if let Some(mut target) = target {
+            target.unpack(0, &arguments.output.into_vec().expect("it was staged"));
+        }
         Ok(())
     }
 
     /// Starts it.
     pub fn start<'r>(mut self, communicator: &Communicator<'r>, scope: &Scope<'e>) -> Result<RawRequest<'r>> {
-        let rank = communicator.job_rank();
-        let (underway, target) = match communicator.remote_group() {
-            Some(_) => self.start_between(communicator, scope)?,
-            None => {
-                let (order, target) = self.prepare(communicator)?;
-                (untyped(&communicator.team).start(order, None, scope)?, target)
-            }
-        };
-        let hold = |target: Data<'e>| worker(rank).with(|_: &mut MatchingEngine, cx| target.hold(scope, cx));
-        Ok(RawRequest::of_collective(rank, underway, target.map(hold).transpose()?))
+        let (buffers, combiner) = ([self.send.take(), self.receive.take()], self.combiner());
+        let Description { plan, element_bytes, schedule, staging } =
+            self.describe(communicator, lens(&buffers))?;
+        let ([input, output], target) = staging.lend(buffers)?;
+        let arguments = Arguments { plan, element_bytes, input, output, combiner };
+        let started = untyped(&communicator.team).start(arguments, schedule.as_ref(), scope)?;
+        request_for(communicator.job_rank(), started, target, scope)
+    }
+
+    #[inline(always)]
+    fn combiner(&self) -> Option<&'a Combiner> {
+        self.operation.map(|operation| &*operation.combiner)
     }
 
     #[inline(always)]
@@ -116,9 +175,9 @@ impl<'a, 'e> Call<'a, 'e> {
     }
 
     #[inline(always)]
-    fn element_bytes(&self) -> Result<usize> {
+    fn element_bytes(&self, lens: [Option<usize>; 2]) -> Result<usize> {
         let bytes = self.operation.map_or(1, |operation| operation.element_bytes);
-        if bytes > 1 && self.send.iter().chain(&self.receive).any(|data| data.bytes() % bytes != 0) {
+        if bytes > 1 && lens.iter().flatten().any(|len| len % bytes != 0) {
             return Err(
                 ErrorClass::Count.because(format_args!("a reduction needs whole elements, of {bytes} bytes"))
             );
@@ -126,20 +185,33 @@ impl<'a, 'e> Call<'a, 'e> {
         Ok(bytes)
     }
 
-    /// Gives the order for a team, and the data that its output must then be unpacked into, if any.
+    /// `lens` has the bytes of the send buffer and of the receive buffer, if the call has those.
+    fn describe(
+        &mut self,
+        communicator: &Communicator<'_>,
+        lens: [Option<usize>; 2],
+    ) -> Result<Description<'_>> {
+        match communicator.remote_group() {
+            Some(_) => self.describe_between(communicator, lens),
+            None => self.describe_within(communicator, lens),
+        }
+    }
+
     #[inline(always)]
-    fn prepare(&mut self, communicator: &Communicator<'_>) -> Result<(Arguments<'_, 'e>, Option<Data<'e>>)> {
+    fn describe_within(
+        &mut self,
+        communicator: &Communicator<'_>,
+        lens: [Option<usize>; 2],
+    ) -> Result<Description<'_>> {
         use Collective::*;
         let (kind, me, size) = (self.kind, communicator.rank(), communicator.size());
-        let (root, element_bytes) = (self.root_among(size)?, self.element_bytes()?);
+        let (root, element_bytes) = (self.root_among(size)?, self.element_bytes(lens)?);
         let is_root = me == root;
-        let in_place = self.send.is_none() && matches!(kind, Bcast | Reduce | Allreduce | Scan);
-        if !matches!(kind, Barrier | Bcast | Allreduce) {
-            self.fill_in(me, size)?;
-        }
-        let (send, receive) =
-            (self.send.take().unwrap_or_else(Data::empty), self.receive.take().unwrap_or_else(Data::empty));
-        let (sent, received) = (send.bytes(), receive.bytes());
+        let in_place = lens[0].is_none() && matches!(kind, Bcast | Reduce | Allreduce | Scan);
+        let (input_from, [sent, received]) = match kind {
+            Barrier | Bcast | Allreduce => (None, lens.map(Option::unwrap_or_default)),
+            _ => self.fill_in(me, size, lens),
+        };
         let plan = match kind {
             _ if in_place => Plan::in_place(kind, received / element_bytes),
             Barrier | Bcast | Reduce | Allreduce | Scan | Exscan => Plan::new(kind, sent / element_bytes),
@@ -158,42 +230,42 @@ impl<'a, 'e> Call<'a, 'e> {
         };
         // In place, a reduce-scatter's buffer is longer than its result.
         let wanted = if kind == ReduceScatter {
-            self.receives.get(me).map_or(0, |len| len * element_bytes)
+            self.receives.get(me).map_or(0, |len| len * element_bytes).min(received)
         } else {
             received
         };
-        let is_unchanged = (kind == Bcast && is_root) || (kind == Exscan && me == 0);
-        let (output, target) = match receive.shape.is_dense() {
-            true => (receive.loan.narrow(0, wanted.min(received)), None),
-            false if in_place => (receive.copied()?.loan, (!is_unchanged).then_some(receive)),
-            false => (zeros(wanted.min(received))?, (!is_unchanged).then_some(receive)),
-        };
-        let combiner = self.operation.map(|operation| &*operation.combiner);
-        Ok((Arguments { plan: plan.at(root), element_bytes, input: dense(send)?, output, combiner }, target))
+        let is_unchanged = (kind == Bcast && is_root) || (kind == Exscan && me == 0) || lens[1].is_none();
+        let staging =
+            Staging { input_from, lens: [sent, wanted], reads_output: in_place, has_result: !is_unchanged };
+        Ok(Description { plan: plan.at(root), element_bytes, schedule: None, staging })
     }
 
-    /// Gives a call in place the buffer that it lacks, where the schedule needs two.
-    fn fill_in(&mut self, me: usize, size: usize) -> Result<()> {
+    /// Gives a call in place the buffer that it lacks, where the schedule needs two. Returns where in the receive buffer the input then
+    /// starts, if it is there, and the bytes of both buffers.
+    fn fill_in(&mut self, me: usize, size: usize, lens: [Option<usize>; 2]) -> (Option<usize>, [usize; 2]) {
         use Collective::*;
-        let own = |data: &Data<'_>, counts: &[usize]| match counts.get(me) {
+        let own = |all: usize, counts: &[usize]| match counts.get(me) {
             Some(&len) => (counts[..me].iter().sum(), len),
-            None => (data.bytes() / size * me, data.bytes() / size),
+            None => (all / size * me, all / size),
         };
-        match (self.kind, &self.send, &self.receive) {
-            (Scatter | Scatterv, Some(all), None) => {
-                self.receive = Some(Data::dense(zeros(own(all, &self.sends).1)?))
-            }
-            (Gather | Gatherv | Allgather | Allgatherv, None, Some(all)) => {
+        match (self.kind, lens) {
+            (Scatter | Scatterv, [Some(all), None]) => (None, [all, own(all, &self.sends).1]),
+            (Gather | Gatherv | Allgather | Allgatherv, [None, Some(all)]) => {
                 let (skip, len) = own(all, &self.receives);
-                self.send = Some(Data::dense(Loan::owning(all.extract(skip, len)?)));
+                (Some(skip), [len, all])
             }
-            (Alltoall | Alltoallv | ReduceScatter | Exscan, None, Some(all)) => {
-                (self.send, self.sends) = (Some(all.copied()?), self.receives.clone());
+            (Alltoall | Alltoallv | ReduceScatter | Exscan, [None, Some(all)]) => {
+                self.sends = self.receives.clone();
+                (Some(0), [all; 2])
             }
-            _ => {}
+            _ => (None, lens.map(Option::unwrap_or_default)),
         }
-        Ok(())
     }
+}
+
+#[inline(always)]
+fn lens([send, receive]: &[Option<Data<'_>>; 2]) -> [Option<usize>; 2] {
+    [send.as_ref().map(Data::bytes), receive.as_ref().map(Data::bytes)]
 }
 
 impl Communicator<'_> {
@@ -213,11 +285,7 @@ impl Communicator<'_> {
             .unwrap_or_default();
         team.broadcast_value(culprit, &mut failure)?;
         let (class, message) = failure;
-        let class = crate::error::CLASSES
-            .iter()
-            .find(|(known, ..)| *known as usize == class)
-            .expect("it was a class")
-            .0;
+        let class = ErrorClass::numbered(class);
         outcome.and_then(|_| Err(class.because(format_args!("rank {culprit}: {message}"))))
     }
 }

@@ -2,7 +2,10 @@
 
 pub mod attributes;
 mod create;
+pub mod from_groups;
+pub mod hardware;
 mod inter;
+pub mod numbers;
 pub mod processes;
 
 use std::cell::Cell;
@@ -13,6 +16,7 @@ use amlink_am::{Job, Rank, Team};
 use amlink_collective::RankSet;
 use attributes::Attributes;
 
+use crate::collective::neighbourhood::Neighbourhood;
 use crate::dynamic::introduction::RemoteGroup;
 use crate::matching::MatchingEngine;
 use crate::topology::Topology;
@@ -77,6 +81,11 @@ pub struct Communicator<'r> {
     local: Group,
     remote: Option<Group>,
     pub(crate) topology: Option<Topology>,
+    /// The routes of its neighbourhood collectives, from the first of those.
+    pub(crate) neighbourhood: std::cell::OnceCell<Neighbourhood>,
+    derived: numbers::Counts,
+    /// The number of the C library's session that it comes from, or 0.
+    pub(crate) session: u32,
     attributes: Attributes,
     /// Of a spawned world.
     parent: Cell<Option<RemoteGroup>>,
@@ -113,6 +122,9 @@ impl<'r> Communicator<'r> {
             local,
             remote: None,
             topology: None,
+            neighbourhood: Default::default(),
+            derived: Default::default(),
+            session: 0,
             attributes: Attributes::default(),
             parent: Cell::new(None),
             program_number: 0.into(),

@@ -65,6 +65,20 @@ impl<'a> Data<'a> {
         Self { loan: self.loan.narrow(0, self.shape.span), shape: self.shape }
     }
 
+    /// As many as it has of the `len` bytes after the first `skip`.
+    pub(crate) fn part(self, skip: usize, len: usize) -> Self {
+        let skip = skip.min(self.bytes());
+        let shape = self.shape.part(skip, len.min(self.bytes() - skip));
+        let at = if shape.bytes == 0 { 0 } else { (shape.start - self.shape.start) as usize };
+        Self { loan: self.loan.narrow(at, shape.span), shape }
+    }
+
+    /// The same shape, on another loan of as many bytes.
+    #[inline(always)]
+    pub fn with_loan(&self, lend: impl FnOnce(&Loan<'a>) -> Loan<'a>) -> Self {
+        Self::new(lend(&self.loan), self.shape.clone())
+    }
+
     /// The loan of its span.
     pub fn into_loan(self) -> Loan<'a> {
         self.loan

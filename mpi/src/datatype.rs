@@ -2,6 +2,8 @@
 
 mod array;
 pub mod basic;
+pub mod external;
+pub mod float;
 pub mod map;
 pub mod shape;
 
@@ -33,6 +35,8 @@ struct Inner {
     elements: usize,
     /// For the C library, which has several names for one kind of element.
     label: usize,
+    /// For an element whose value is shorter in `external32`: its bytes there.
+    external_bytes: Option<usize>,
 }
 
 /// How a datatype was made. Each variant holds the arguments of the constructor of that name.
@@ -111,8 +115,20 @@ impl Recipe {
 
 /// The datatype of an element, with a label that [`label`] gives back.
 pub fn named(basic: Basic, label: usize) -> Datatype {
+    narrowed(basic, label, None)
+}
+
+/// The same for an integer that may have fewer bytes in `external32`.
+pub fn narrowed(basic: Basic, label: usize, external_bytes: Option<usize>) -> Datatype {
     let (map, elements) = (basic.map().expect("an element is small"), 1 + usize::from(basic.parts().1 > 0));
-    Datatype(Arc::new(Inner { map, recipe: Recipe::Named, basic: Some(basic), elements, label }))
+    Datatype(Arc::new(Inner {
+        map,
+        recipe: Recipe::Named,
+        basic: Some(basic),
+        elements,
+        label,
+        external_bytes,
+    }))
 }
 
 /// The label of an element's datatype, or 0.
@@ -135,6 +151,7 @@ impl Datatype {
             basic: None,
             elements: 1,
             label: 0,
+            external_bytes: None,
         }))
     }
 
@@ -151,7 +168,7 @@ impl Datatype {
                 of.map_or((None, 0), |of| (of.0.basic, map.shape.bytes / of.size().max(1) * of.0.elements))
             }
         };
-        Self(Arc::new(Inner { map, recipe, basic, elements, label: 0 }))
+        Self(Arc::new(Inner { map, recipe, basic, elements, label: 0, external_bytes: None }))
     }
 
     pub(crate) fn map(&self) -> &Map {

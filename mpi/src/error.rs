@@ -80,6 +80,9 @@ classes! {
     RmaFlavor 57 "RMA_FLAVOR" "the window is of the wrong flavour",
     ProcAborted 58 "PROC_ABORTED" "a rank has failed",
     ValueTooLarge 59 "VALUE_TOO_LARGE" "a value does not fit its type",
+    Session 60 "SESSION" "a session is not valid",
+    Errhandler 61 "ERRHANDLER" "an error handler is not valid",
+    Abi 62 "ABI" "a setting of the ABI cannot be changed",
 }
 
 /// An error from MPI. Its message names the cause.
@@ -97,6 +100,11 @@ struct Details {
 }
 
 impl ErrorClass {
+    /// The class whose number another rank has sent.
+    pub(crate) fn numbered(number: usize) -> Self {
+        CLASSES.iter().find(|(known, ..)| *known as usize == number).expect("it was a class").0
+    }
+
     /// An error of this class.
     #[cold]
     pub fn because(self, message: impl fmt::Display) -> Error {

@@ -1,23 +1,26 @@
-//! Files that a communicator's ranks open together. All input and output runs on the calling thread, and never in a handler.
+//! Files that a communicator's ranks open together. Input and output never run in a handler.
 
 pub mod access;
+mod disk;
 mod gather;
-mod immediate;
+pub mod immediate;
+mod thread;
 mod view;
 
 use std::cell::{Cell, RefCell};
-use std::io;
 use std::io::{ErrorKind, SeekFrom};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
 
 use amlink_am::internal::worker;
 use amlink_nic::file;
+use disk::{Disk, refused};
+use thread::IoThread;
 use view::View;
 
-use crate::{
-    Buffer, BufferMut, Communicator, Datatype, Error, ErrorClass, Group, Lock, Op, Result, Status, Window,
-};
+use crate::{Buffer, BufferMut, Communicator, Datatype, ErrorClass, Group, Lock, Op, Result, Status, Window};
 
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +32,8 @@ pub struct Mode {
     is_exclusive: bool,
     appends: bool,
     deletes: bool,
+    /// Those of a file that is made, before the process's mask is applied.
+    pub(crate) permissions: Option<u32>,
 }
 
 impl Mode {
@@ -86,8 +91,11 @@ pub enum Pointer {
 /// [`ErrorClass::Io`]. A collective method that fails at one rank fails at all.
 pub struct File<'r> {
     communicator: Communicator<'r>,
-    file: std::fs::File,
-    path: PathBuf,
+    disk: Arc<Disk>,
+    /// Absent if any rank has no offload.
+    io_thread: Option<IoThread>,
+    /// What this rank would send in one round of a collective write. With 0, each rank writes by itself.
+    pub(crate) round_bytes: Cell<usize>,
     mode: Mode,
     view: RefCell<View>,
     pointer: Cell<u64>,
@@ -96,23 +104,6 @@ pub struct File<'r> {
     /// A rank can ask for that lock only once at a time, so its threads take turns: the turns taken, and those finished.
     turns: [Cell<u64>; 2],
     is_atomic: Cell<bool>,
-}
-
-fn refused(action: &str, path: &Path, error: &io::Error) -> Error {
-    let class = match error.kind() {
-        ErrorKind::NotFound => ErrorClass::NoSuchFile,
-        ErrorKind::PermissionDenied => ErrorClass::Access,
-        ErrorKind::AlreadyExists => ErrorClass::FileExists,
-        ErrorKind::StorageFull => ErrorClass::NoSpace,
-        ErrorKind::QuotaExceeded => ErrorClass::Quota,
-        ErrorKind::ReadOnlyFilesystem => ErrorClass::ReadOnly,
-        ErrorKind::ExecutableFileBusy | ErrorKind::ResourceBusy => ErrorClass::FileInUse,
-        ErrorKind::NotADirectory | ErrorKind::IsADirectory | ErrorKind::InvalidFilename => {
-            ErrorClass::BadFile
-        }
-        _ => ErrorClass::Io,
-    };
-    class.because(format_args!("cannot {action} {}: {error}", path.display()))
 }
 
 /// # Files
@@ -135,7 +126,8 @@ impl<'r> Communicator<'r> {
                 .read(mode.reads)
                 .write(mode.writes)
                 .create(is_first && mode.creates)
-                .create_new(is_first && mode.is_exclusive);
+                .create_new(is_first && mode.is_exclusive)
+                .mode(mode.permissions.unwrap_or(0o666));
             let opened = options.open(path).and_then(|file| match file.metadata()? {
                 found if found.is_dir() => Err(ErrorKind::IsADirectory.into()),
                 found => Ok((file, if mode.appends { found.len() } else { 0 }, std::path::absolute(path)?)),
@@ -147,9 +139,10 @@ impl<'r> Communicator<'r> {
         let (shared, view, is_atomic) =
             (communicator.allocate_window(1)?, RefCell::default(), Cell::new(false));
         let file = File {
+            io_thread: IoThread::new(&communicator)?,
             communicator,
-            file,
-            path,
+            disk: Arc::new(Disk { file, path }),
+            round_bytes: gather::ROUND_BYTES.into(),
             mode,
             view,
             pointer: Cell::new(start),
@@ -167,13 +160,16 @@ impl File<'_> {
         std::fs::remove_file(&path).map_err(|error| refused("delete", path.as_ref(), &error))
     }
 
-    fn explain<T>(&self, action: &str, outcome: io::Result<T>) -> Result<T> {
-        outcome.map_err(|error| refused(action, &self.path, &error))
+    /// The file itself, once the I/O thread has made the accesses that it was given.
+    fn disk(&self) -> &Disk {
+        self.io_thread.iter().for_each(IoThread::drain);
+        &self.disk
     }
 
     /// Collective. Lets rank 0 act, once all have come, and before any goes on.
     #[track_caller]
     fn at_first(&self, act: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.io_thread.iter().for_each(IoThread::drain);
         self.communicator.team.barrier()?;
         self.communicator.agree(if self.communicator.rank() == 0 { act() } else { Ok(()) })
     }
@@ -198,34 +194,34 @@ impl File<'_> {
 
     /// Its length in bytes.
     pub fn size(&self) -> Result<u64> {
-        self.explain("measure", self.file.metadata()).map(|found| found.len())
+        self.disk.explain("measure", self.disk().file.metadata()).map(|found| found.len())
     }
 
     /// Collective. Cuts or lengthens it.
     #[track_caller]
     pub fn set_size(&self, bytes: u64) -> Result<()> {
         self.at_first(|| {
-            self.require_writing().and_then(|()| self.explain("resize", self.file.set_len(bytes)))
+            self.require_writing().and_then(|()| self.disk.explain("resize", self.disk().file.set_len(bytes)))
         })
     }
 
     /// Collective. Makes sure that its first `bytes` have room on the disk.
     #[track_caller]
     pub fn preallocate(&self, bytes: u64) -> Result<()> {
-        let allocate = || match file::allocate(self.file.as_fd(), 0..bytes) {
+        let allocate = || match file::allocate(self.disk().file.as_fd(), 0..bytes) {
             // Without the file system's help, that reads what the file has. If it is open only for writing, the rest gets room.
             Err(error) if error.raw_os_error() == Some(libc::EBADF) => {
-                file::allocate(self.file.as_fd(), self.file.metadata()?.len()..bytes)
+                file::allocate(self.disk().file.as_fd(), self.disk().file.metadata()?.len()..bytes)
             }
             allocated => allocated,
         };
-        self.at_first(|| self.require_writing().and_then(|()| self.explain("make room in", allocate())))
+        self.at_first(|| self.require_writing().and_then(|()| self.disk.explain("make room in", allocate())))
     }
 
     /// Collective. Waits until what has been written is on the disk.
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
-        self.communicator.agree(self.explain("write", self.file.sync_data()))
+        self.communicator.agree(self.disk.explain("write", self.disk().file.sync_data()))
     }
 
     /// Collective. In atomic mode, accesses exclude each other.
@@ -356,7 +352,9 @@ impl File<'_> {
     /// Dropping it also closes it, but reports nothing, and keeps a little shared memory until the job ends.
     #[track_caller]
     pub fn close(self) -> Result<()> {
-        let Self { communicator, file, path, mode, shared, .. } = self;
+        let Self { communicator, disk, io_thread, mode, shared, .. } = self;
+        drop(io_thread);
+        let Disk { file, path } = Arc::into_inner(disk).expect("the I/O thread has ended");
         let closed = communicator.agree(file::close(file).map_err(|error| refused("close", &path, &error)));
         let deletes = mode.deletes && communicator.rank() == 0;
         let deleted = communicator.agree(if deletes { Self::delete(&path) } else { Ok(()) });
@@ -366,6 +364,9 @@ impl File<'_> {
 
 impl std::fmt::Debug for File<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("File").field("path", &self.path).field("mode", &self.mode).finish_non_exhaustive()
+        f.debug_struct("File")
+            .field("path", &self.disk.path)
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
     }
 }

@@ -3,14 +3,21 @@
 use amlink_am::internal::untyped;
 
 pub use crate::collective::neighbourhood::Neighbourhood;
+pub use crate::collective::persistent::PersistentCall;
 pub use crate::collective::{Call, blocks, shifted};
+pub use crate::communicator::{from_groups, hardware};
 pub use crate::data::{Data, allocate};
 pub use crate::datatype::basic::Basic;
 pub use crate::datatype::shape::Shape;
-pub use crate::datatype::{label, named, shape};
+pub use crate::datatype::{external, label, named, narrowed, shape};
+pub use crate::dynamic::introduction::MAX_CONNECTED;
+pub use crate::dynamic::names;
 pub use crate::error::CLASSES;
-pub use crate::file::access::{read as read_file, write as write_file};
+pub use crate::file::access::{Direction, read as read_file, write as write_file};
+pub use crate::file::immediate::start as start_file_access;
 use crate::matching::MatchingEngine;
+pub use crate::matching::buffered::BufferOwner;
+pub use crate::matching::partitioned::Lender;
 pub use crate::operation::predefined::{Op as Predefined, combiner};
 pub use crate::operation::{Operand, Operation};
 pub use crate::partition::is_chosen;
@@ -18,11 +25,13 @@ pub use crate::point::plain::{receive as receive_run, send as send_run, try_send
 pub use crate::point::probe::{Matched, probe};
 pub use crate::point::route::{COMMUNICATOR_NAMES, Peer, Route};
 pub use crate::point::transfer::{BUFFERED_OVERHEAD, exchange, receive, send};
+pub use crate::point::{buffered, partitioned};
 pub use crate::request::raw::RawRequest;
+pub use crate::request::transfers::Transfers;
 pub use crate::status::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 pub use crate::window::access::{Access, Action};
 pub use crate::window::{Backing, Untyped as Window};
-use crate::{Communicator, Result, Status, matching};
+use crate::{Communicator, File, Mode, Result, Status, matching};
 
 /// [`Communicator::disconnect`] for one that requests may still hold.
 #[track_caller]
@@ -57,4 +66,25 @@ pub fn status(source: i32, tag: i32, bytes: usize, cancelled: bool) -> Status {
 /// What keeps a communicator's messages apart from all others.
 pub fn context(communicator: &Communicator<'_>) -> u64 {
     communicator.context()
+}
+
+/// Collective, but it waits for no other rank. A duplicate that has no attributes.
+pub fn duplicate_at_once<'r>(communicator: &Communicator<'r>) -> Result<Communicator<'r>> {
+    communicator.duplicate_at_once()
+}
+
+/// Makes a communicator's buffered sends use the buffer of this session.
+pub fn set_session(communicator: &mut Communicator<'_>, session: u32) {
+    communicator.session = session;
+}
+
+/// The same mode, in which a file that is made gets these permissions.
+pub fn with_permissions(mut mode: Mode, permissions: Option<u32>) -> Mode {
+    mode.permissions = permissions;
+    mode
+}
+
+/// Sets what this rank would send in one round of a collective write. If any rank says 0, each writes by itself.
+pub fn set_round_bytes(file: &File<'_>, bytes: usize) {
+    file.round_bytes.set(bytes);
 }

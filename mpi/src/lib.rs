@@ -51,6 +51,7 @@ pub use amlink_am::{
     Sum, TcpBackend, Transport, Zeroable, bytemuck,
 };
 pub use buffer::{Blocks, Buffer, BufferMut, Equivalence, MutView, View, pack, unpack};
+pub use collective::persistent::PersistentCollective;
 pub use communicator::attributes::Key;
 pub use communicator::processes::{Port, Program};
 pub use communicator::{Communicator, run, run_job};

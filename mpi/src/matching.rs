@@ -3,7 +3,9 @@
 //! The engine's [`Transfers`] move the data, eagerly or by rendezvous. This module matches messages with receives.
 
 pub mod awaited;
+pub mod buffered;
 pub mod exposure;
+pub mod partitioned;
 pub mod queues;
 mod receive;
 mod send;
@@ -25,7 +27,9 @@ use amlink_engine::record::{Tag, split_words};
 use amlink_engine::transfer;
 use amlink_engine::transfer::{Buffers, Limits, Piece, RequestId, Transfers};
 use amlink_profile::match_queue::Number;
+use buffered::AttachedBuffers;
 use exposure::Exposure;
+use partitioned::PartitionedReceive;
 use queues::{Envelope, Matcher, UnexpectedMessage};
 use wire::{KIND, Part};
 
@@ -43,8 +47,8 @@ struct RequestData {
     posted: Option<Number>,
     /// Its communicator's context, if its request was freed and it still uses the program's buffer.
     orphan_of: Option<u64>,
-    /// What it takes of the room for buffered sends.
-    buffered: usize,
+    /// Its number among the buffered sends, or 0.
+    buffered: u64,
 }
 
 impl RequestData {
@@ -66,14 +70,7 @@ pub enum Begun {
     Pending(RequestId),
 }
 
-/// The room that the program has given for buffered sends, and what they take of it.
-#[derive(Default)]
-pub struct AttachedBuffer {
-    pub capacity: Option<usize>,
-    pub used: usize,
-}
-
-impl Buffers<RequestData> for AttachedBuffer {
+impl Buffers<RequestData> for AttachedBuffers {
     fn read(
         &mut self,
         RequestData { held, .. }: &mut RequestData,
@@ -105,7 +102,9 @@ impl Buffers<RequestData> for AttachedBuffer {
     #[inline(always)]
     fn complete(&mut self, request: &mut RequestData, is_cancelled: bool) {
         request.status.cancelled = is_cancelled;
-        self.used -= request.buffered;
+        if request.buffered != 0 {
+            self.release(request.buffered);
+        }
     }
 }
 
@@ -113,7 +112,9 @@ pub struct MatchingEngine {
     pub matcher: Matcher,
     awaited: awaited::Awaited,
     transfers: Transfers<RequestData>,
-    pub attached_buffer: AttachedBuffer,
+    pub attached_buffers: AttachedBuffers,
+    /// Each partitioned receive, by its own context.
+    pub partitioned: BTreeMap<u64, PartitionedReceive>,
     packed: Vec<u8>,
     /// The lock and epoch state of each window, by the window's context.
     pub windows: BTreeMap<u64, Exposure>,
@@ -123,12 +124,13 @@ pub struct MatchingEngine {
 
 impl MatchingEngine {
     pub fn new(ranks: usize) -> Self {
-        let (matcher, awaited, attached_buffer, packed, windows) = Default::default();
+        let (matcher, awaited, attached_buffers, partitioned, packed, windows) = Default::default();
         Self {
             matcher,
             awaited,
             transfers: Transfers::new(ranks, LIMITS),
-            attached_buffer,
+            attached_buffers,
+            partitioned,
             packed,
             windows,
             sends: 0,
@@ -164,9 +166,9 @@ impl MatchingEngine {
     /// Cancels a send or receive, if it has not been matched. It must still be collected.
     pub fn cancel(&mut self, id: RequestId, cx: &mut ProtocolContext<'_>) -> Result<()> {
         if self.transfers.requests[id].data.posted.is_some_and(|number| self.matcher.unpost(number)) {
-            self.transfers.complete(id, true, &mut self.attached_buffer);
+            self.transfers.complete(id, true, &mut self.attached_buffers);
         }
-        self.transfers.cancel(id, &mut self.attached_buffer, cx)
+        self.transfers.cancel(id, &mut self.attached_buffers, cx)
     }
 
     /// Makes a request for what an access to a window fetches.
@@ -192,10 +194,12 @@ impl MatchingEngine {
     ) -> Result<()> {
         if tag.part() < transfer::PARTS {
             let remove_rts = |theirs| self.matcher.remove_rts(sender, theirs);
-            return self.transfers.accept((tag, sender, payload), &mut self.attached_buffer, remove_rts, cx);
+            return self.transfers.accept((tag, sender, payload), &mut self.attached_buffers, remove_rts, cx);
         }
         let ([first], rest) = split_words(payload);
-        if tag.part() != Part::Rts as u8 {
+        if tag.part() == Part::Partitions as u8 {
+            return self.accept_partitions(first, split_words(rest).0.map(|word| word as usize), cx);
+        } else if tag.part() != Part::Rts as u8 {
             return self.accept_for_window(Part::of(tag), sender, first, cx);
         }
         cx.count_handled(1);
@@ -246,16 +250,16 @@ impl Protocol for MatchingEngine {
         let RequestData { held, status, .. } = &mut self.transfers.requests[id].data;
         *status = envelope.status(len, held.shape.bytes);
         held.unpack(cx, 0, &bytes[..status.bytes])?;
-        self.transfers.complete(id, false, &mut self.attached_buffer);
+        self.transfers.complete(id, false, &mut self.attached_buffers);
         self.transfers.refund(sender, len, cx)
     }
 
     fn advance(&mut self, cx: &mut ProtocolContext<'_>) -> Result<bool> {
-        self.transfers.advance(&mut self.attached_buffer, cx)
+        self.transfers.advance(&mut self.attached_buffers, cx)
     }
 
     fn lose(&mut self, peer: usize, _: &Result<(), String>, _: &mut ProtocolContext<'_>) {
-        self.transfers.lose(peer, &mut self.attached_buffer);
+        self.transfers.lose(peer, &mut self.attached_buffers);
     }
 
     fn is_sending_to(&self, peer: usize) -> bool {

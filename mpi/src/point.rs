@@ -1,5 +1,7 @@
 //! Point-to-point messages.
 
+pub mod buffered;
+pub mod partitioned;
 pub mod plain;
 pub mod probe;
 pub mod process;

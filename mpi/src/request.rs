@@ -2,8 +2,9 @@
 
 mod future;
 pub mod generalised;
+pub mod pending;
 pub mod raw;
-mod transfers;
+pub mod transfers;
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
@@ -61,7 +62,8 @@ impl std::fmt::Debug for Scope<'_, '_> {
 /// generalised one is cancelled, and anything else is waited for.
 ///
 /// # Errors
-/// Every wait and test gives [`ErrorClass::Truncate`] for a receive whose message was longer than its buffer.
+/// Every wait and test gives [`ErrorClass::Truncate`] for a receive whose message was longer than its buffer, and the errors of a
+/// [`File`](crate::File) for an access that has failed.
 #[must_use = "wait for it"]
 pub struct Request<'s, T = u8> {
     raw: RawRequest<'s>,
@@ -78,13 +80,13 @@ impl<'s, T: Equivalence> Request<'s, T> {
     #[track_caller]
     pub fn wait(&mut self) -> Result<Status> {
         self.raw.finish(true)?;
-        self.raw.conclude().checked()
+        self.raw.outcome()
     }
 
     /// Polls once, and gives its status if it has ended.
     #[track_caller]
     pub fn test(&mut self) -> Result<Option<Status>> {
-        self.raw.finish(false)?.then(|| self.raw.conclude().checked()).transpose()
+        self.raw.finish(false)?.then(|| self.raw.outcome()).transpose()
     }
 
     /// Cancels a send or a receive, unless it has been matched or sent. Its status then says which.
@@ -148,7 +150,7 @@ fn all<T>(requests: &[Request<'_, T>], waits: bool) -> Result<Option<Vec<Status>
             return Ok(None);
         }
     }
-    requests.iter().map(|request| request.raw.conclude().checked()).collect::<Result<_>>().map(Some)
+    requests.iter().map(|request| request.raw.outcome()).collect::<Result<_>>().map(Some)
 }
 
 #[track_caller]
@@ -164,11 +166,12 @@ fn some<T>(requests: &[Request<'_, T>], most: usize, waits: bool) -> Result<Vec<
         Some(Vec::from_iter(finished.map(|(place, _)| place))).filter(|places| !places.is_empty())
     })?;
     let places = places.unwrap_or_default();
-    let is_truncated =
-        |&&place: &&usize| requests[place].raw.peek().is_some_and(|status| status.checked().is_err());
     // An error is reported alone, and the others stay active, so that no status is lost.
-    let places = places.iter().find(is_truncated).map_or(&places[..], std::slice::from_ref);
-    places.iter().map(|&place| Ok((place, requests[place].raw.conclude().checked()?))).collect()
+    let places = places
+        .iter()
+        .find(|&&place| requests[place].raw.has_failed())
+        .map_or(&places[..], std::slice::from_ref);
+    places.iter().map(|&place| Ok((place, requests[place].raw.outcome()?))).collect()
 }
 
 /// Waits for all the requests, and gives their statuses. Those after one that failed stay active.

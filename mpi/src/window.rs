@@ -72,25 +72,34 @@ pub struct Untyped<'r> {
 }
 
 impl<'r> Untyped<'r> {
-    /// Collective.
+    /// Collective. With an `alignment`, new memory starts at a multiple of that, even if it would otherwise touch the part before.
     #[track_caller]
     pub fn new(
         parent: &Communicator<'r>,
         backing: Backing,
         displacement_unit: usize,
         unit: Unit,
+        alignment: Option<usize>,
     ) -> Result<Self> {
         parent.require_one_group("making a window")?;
         let (communicator, rank) = (parent.with_team(parent.peers().clone(), None)?, parent.job_rank());
+        let aligned = alignment.map(|bytes| bytes.max(PART_ALIGNMENT));
         let (kind, bytes, alignment) = match &backing {
             Backing::Given(loan) => (0, loan.len(), None),
-            Backing::Allocated(bytes) => (1, *bytes, Some(PART_ALIGNMENT)),
-            Backing::Shared(bytes) => (2, *bytes, Some(1)),
+            Backing::Allocated(bytes) => (1, *bytes, aligned.or(Some(PART_ALIGNMENT))),
+            Backing::Shared(bytes) => (2, *bytes, aligned.or(Some(1))),
             Backing::Dynamic => (3, isize::MAX as usize, None),
         };
-        let sizes = Sizes::exchange(&communicator, [kind, unit.bytes()], [bytes, displacement_unit])?;
+        let (sizes, [least, greatest]) = Sizes::exchange(
+            &communicator,
+            [kind, unit.bytes()],
+            [bytes, displacement_unit],
+            alignment.unwrap_or(1),
+        )?;
         let shares_memory = |peer| alignment.is_some() && rank.shares_memory_with(peer);
-        let targets = Targets::new(parent.peers().clone(), sizes, shares_memory, alignment.unwrap_or(1));
+        // The parts touch if any rank needs them to.
+        let targets =
+            Targets::new(parent.peers().clone(), sizes, shares_memory, if least == 1 { 1 } else { greatest });
         if matches!(backing, Backing::Shared(_)) && targets.near().count() < targets.len() {
             return Err(ErrorClass::RmaShared.because("the ranks of a shared window must all share memory"));
         }

@@ -47,7 +47,7 @@ macro_rules! handles {
         pub const HANDLES: &[&str] = &[$(stringify!($name)),*];
     };
 }
-handles!(Comm Group Datatype Op Request Message Errhandler Info Win File);
+handles!(Comm Group Datatype Op Request Message Errhandler Info Win File Session);
 
 /// Not the standard's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,6 +96,8 @@ pub type Raw = *mut c_void;
 pub type CopyFunction = unsafe extern "C" fn(usize, Int, Raw, Raw, *mut Raw, *mut Int) -> Int;
 pub type DeleteFunction = unsafe extern "C" fn(usize, Int, Raw, Raw) -> Int;
 pub type ErrorFunction = unsafe extern "C" fn(*mut usize, *mut Int, ...);
+pub type ExtentFunction = unsafe extern "C" fn(Datatype, *mut isize, Raw) -> Int;
+pub type ConversionFunction<N> = unsafe extern "C" fn(Raw, Datatype, N, Raw, i64, Raw) -> Int;
 pub type UserFunction<N> = unsafe extern "C" fn(Raw, Raw, *mut N, *mut Datatype);
 
 callbacks! {
@@ -110,6 +112,13 @@ callbacks! {
     WinDelete "MPI_Win_delete_attr_function": DeleteFunction = "int" "MPI_Win, int, void *, void *";
     WinErrors "MPI_Win_errhandler_function": ErrorFunction = "void" "MPI_Win *, int *, ...";
     FileErrors "MPI_File_errhandler_function": ErrorFunction = "void" "MPI_File *, int *, ...";
+    SessionErrors "MPI_Session_errhandler_function": ErrorFunction = "void" "MPI_Session *, int *, ...";
+    FileExtent "MPI_Datarep_extent_function": ExtentFunction = "int" "MPI_Datatype, MPI_Aint *, void *";
+    Conversion "MPI_Datarep_conversion_function": ConversionFunction<Int> = "int" "void *, MPI_Datatype, int, void *, MPI_Offset, void *";
+    ConversionWide "MPI_Datarep_conversion_function_c": ConversionFunction<i64> = "int" "void *, MPI_Datatype, MPI_Count, void *, MPI_Offset, void *";
+    EventCallback "MPI_T_event_cb_function": extern "C" fn() = "void" "MPI_T_event_instance, MPI_T_event_registration, MPI_T_cb_safety, void *";
+    EventFree "MPI_T_event_free_cb_function": extern "C" fn() = "void" "MPI_T_event_registration, MPI_T_cb_safety, void *";
+    EventDropped "MPI_T_event_dropped_cb_function": extern "C" fn() = "void" "MPI_Count, MPI_T_event_registration, int, MPI_T_cb_safety, void *";
     QueryRequest "MPI_Grequest_query_function": unsafe extern "C" fn(Raw, *mut Status) -> Int = "int" "void *, MPI_Status *";
     FreeRequest "MPI_Grequest_free_function": unsafe extern "C" fn(Raw) -> Int = "int" "void *";
     CancelRequest "MPI_Grequest_cancel_function": unsafe extern "C" fn(Raw, Int) -> Int = "int" "void *, int";
@@ -187,7 +196,29 @@ constants! {
         IDENT = 201, CONGRUENT = 202, SIMILAR = 203, UNEQUAL = 204, CART = 211, GRAPH = 212, DIST_GRAPH = 213,
         COMM_TYPE_SHARED = 221, KEYVAL_INVALID = 0, TAG_UB = 501, IO = 502, HOST = 503, WTIME_IS_GLOBAL = 504,
         APPNUM = 505, LASTUSEDCODE = 506, UNIVERSE_SIZE = 507, TYPECLASS_INTEGER = 192, TYPECLASS_REAL = 193,
-        TYPECLASS_COMPLEX = 194,
+        TYPECLASS_COMPLEX = 194, COMBINER_F90_REAL = 113, COMBINER_F90_COMPLEX = 114, COMBINER_F90_INTEGER = 115,
+        COMBINER_VALUE_INDEX = 117, COMM_TYPE_HW_UNGUIDED = 222, COMM_TYPE_HW_GUIDED = 223, COMM_TYPE_RESOURCE_GUIDED = 224,
+        MAX_STRINGTAG_LEN = 1024, MAX_PSET_NAME_LEN = 1024, F_STATUS_SIZE = 8, F_SOURCE = 0, F_TAG = 1, F_ERROR = 2,
+    }
+    Session {
+        SESSION_NULL = 0x120,
+    }
+    Int {
+        T_ERR_CANNOT_INIT = 1001, T_ERR_NOT_ACCESSIBLE = 1002, T_ERR_NOT_INITIALIZED = 1003, T_ERR_NOT_SUPPORTED = 1004,
+        T_ERR_MEMORY = 1005, T_ERR_INVALID = 1006, T_ERR_INVALID_INDEX = 1007, T_ERR_INVALID_ITEM = 1008,
+        T_ERR_INVALID_SESSION = 1009, T_ERR_INVALID_HANDLE = 1010, T_ERR_INVALID_NAME = 1011, T_ERR_OUT_OF_HANDLES = 1012,
+        T_ERR_OUT_OF_SESSIONS = 1013, T_ERR_CVAR_SET_NOT_NOW = 1014, T_ERR_CVAR_SET_NEVER = 1015, T_ERR_PVAR_NO_WRITE = 1016,
+        T_ERR_PVAR_NO_STARTSTOP = 1017, T_ERR_PVAR_NO_ATOMIC = 1018,
+        T_VERBOSITY_USER_BASIC = 0x09, T_VERBOSITY_USER_DETAIL = 0x0a, T_VERBOSITY_USER_ALL = 0x0c,
+        T_VERBOSITY_TUNER_BASIC = 0x11, T_VERBOSITY_TUNER_DETAIL = 0x12, T_VERBOSITY_TUNER_ALL = 0x14,
+        T_VERBOSITY_MPIDEV_BASIC = 0x21, T_VERBOSITY_MPIDEV_DETAIL = 0x22, T_VERBOSITY_MPIDEV_ALL = 0x24,
+        T_BIND_NO_OBJECT = 1, T_BIND_MPI_COMM = 2, T_BIND_MPI_DATATYPE = 3, T_BIND_MPI_ERRHANDLER = 4, T_BIND_MPI_FILE = 5,
+        T_BIND_MPI_GROUP = 6, T_BIND_MPI_OP = 7, T_BIND_MPI_REQUEST = 8, T_BIND_MPI_WIN = 9, T_BIND_MPI_MESSAGE = 10,
+        T_BIND_MPI_INFO = 11, T_BIND_MPI_SESSION = 12, T_SCOPE_CONSTANT = 1, T_SCOPE_READONLY = 2, T_SCOPE_LOCAL = 3,
+        T_SCOPE_GROUP = 4, T_SCOPE_GROUP_EQ = 5, T_SCOPE_ALL = 6, T_SCOPE_ALL_EQ = 7, T_PVAR_CLASS_STATE = 1,
+        T_PVAR_CLASS_LEVEL = 2, T_PVAR_CLASS_SIZE = 3, T_PVAR_CLASS_PERCENTAGE = 4, T_PVAR_CLASS_HIGHWATERMARK = 5,
+        T_PVAR_CLASS_LOWWATERMARK = 6, T_PVAR_CLASS_COUNTER = 7, T_PVAR_CLASS_AGGREGATE = 8, T_PVAR_CLASS_TIMER = 9,
+        T_PVAR_CLASS_GENERIC = 10,
     }
 }
 
@@ -215,6 +246,13 @@ pub const SPELLED: &[[&str; 2]] = &[
     ["WIN_NULL_COPY_FN", "((MPI_Win_copy_attr_function *)0)"],
     ["WIN_DUP_FN", "((MPI_Win_copy_attr_function *)1)"],
     ["WIN_NULL_DELETE_FN", "((MPI_Win_delete_attr_function *)0)"],
+    ["CONVERSION_FN_NULL", "((MPI_Datarep_conversion_function *)0)"],
+    ["CONVERSION_FN_NULL_C", "((MPI_Datarep_conversion_function_c *)0)"],
+    ["T_ENUM_NULL", "((MPI_T_enum)0)"],
+    ["T_CVAR_HANDLE_NULL", "((MPI_T_cvar_handle)0)"],
+    ["T_PVAR_SESSION_NULL", "((MPI_T_pvar_session)0)"],
+    ["T_PVAR_HANDLE_NULL", "((MPI_T_pvar_handle)0)"],
+    ["T_PVAR_ALL_HANDLES", "((MPI_T_pvar_handle)1)"],
     ["NULL_COPY_FN", "MPI_COMM_NULL_COPY_FN"],
     ["DUP_FN", "MPI_COMM_DUP_FN"],
     ["NULL_DELETE_FN", "MPI_COMM_NULL_DELETE_FN"],
@@ -275,6 +313,8 @@ pub const DATATYPES: &[(&str, usize, Basic)] = {
         ("MPI_2INT", 0x22b, I32At),
         ("MPI_SHORT_INT", 0x22c, I16At),
         ("MPI_LONG_DOUBLE_INT", 0x22d, LongDoubleAt),
+        ("MPI_2REAL", 0x230, F32Pair),
+        ("MPI_2DOUBLE_PRECISION", 0x231, F64Pair),
         ("MPI_2INTEGER", 0x232, I32At),
         ("MPI_C_BOOL", 0x238, U8),
         ("MPI_CXX_BOOL", 0x239, U8),
@@ -291,13 +331,23 @@ pub const DATATYPES: &[(&str, usize, Basic)] = {
         ("MPI_UINT32_T", 0x251, U32),
         ("MPI_INT64_T", 0x258, I64),
         ("MPI_UINT64_T", 0x259, U64),
+        ("MPI_LOGICAL1", 0x2c0, I8),
         ("MPI_INTEGER1", 0x2c1, I8),
+        ("MPI_LOGICAL2", 0x2c8, I16),
         ("MPI_INTEGER2", 0x2c9, I16),
+        ("MPI_REAL2", 0x2ca, F16),
+        ("MPI_LOGICAL4", 0x2d0, I32),
         ("MPI_INTEGER4", 0x2d1, I32),
         ("MPI_REAL4", 0x2d2, F32),
+        ("MPI_COMPLEX4", 0x2d3, Complex16),
+        ("MPI_LOGICAL8", 0x2d8, I64),
         ("MPI_INTEGER8", 0x2d9, I64),
         ("MPI_REAL8", 0x2da, F64),
         ("MPI_COMPLEX8", 0x2db, Complex32),
+        ("MPI_LOGICAL16", 0x2e0, I128),
+        ("MPI_INTEGER16", 0x2e1, I128),
+        ("MPI_REAL16", 0x2e2, F128),
         ("MPI_COMPLEX16", 0x2e3, Complex64),
+        ("MPI_COMPLEX32", 0x2eb, Complex128),
     ]
 };

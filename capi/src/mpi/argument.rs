@@ -301,6 +301,22 @@ pub trait Buffer: Copy {
     }
 }
 
+/// A buffer that a persistent request lends at each of its starts.
+pub struct Kept(Data<'static>);
+
+impl Kept {
+    pub fn new(data: Data<'static>) -> Self {
+        Self(data)
+    }
+
+    #[inline(always)]
+    pub fn lend(&self) -> Data<'static> {
+        // SAFETY: as in `Buffer::shaped`, for each start. If the bytes are the library's own, they are a collective's, whose request
+        // keeps this and cannot be freed while it is active.
+        self.0.with_loan(|loan| unsafe { loan.alias() })
+    }
+}
+
 impl Buffer for Source {
     const IS_WRITABLE: bool = false;
 

@@ -5,7 +5,7 @@ mod plain;
 use amlink_collective::{Collective, Root};
 use amlink_engine::buffer::Scope;
 use amlink_mpi::internal::{
-    Call, Data, {self as mpi},
+    Call, Data, RawRequest, {self as mpi},
 };
 
 use plain::{Items, Varying};
@@ -26,12 +26,25 @@ struct Role {
     /// It has a block of its own.
     is_member: bool,
     request: Option<Out<Request>>,
+    is_persistent: bool,
 }
 
 impl Role {
     #[inline(always)]
     fn new(handle: Comm, request: Option<Out<Request>>) -> Result<Self> {
-        Ok(Self { handle, comm: handle.get()?, root: Root::Rank(0), is_root: true, is_member: true, request })
+        Ok(Self {
+            handle,
+            comm: handle.get()?,
+            root: Root::Rank(0),
+            is_root: true,
+            is_member: true,
+            request,
+            is_persistent: false,
+        })
+    }
+
+    fn persistent(handle: Comm, request: New<Request>) -> Result<Self> {
+        Ok(Self { is_persistent: true, ..Self::new(handle, Some(request.checked()?))? })
     }
 
     #[inline(always)]
@@ -123,6 +136,18 @@ impl Role {
         let call = Call { kind, root: self.root, send, receive, sends, receives, operation };
         match self.request {
             None => Ok(call.run(&self.comm)?),
+            Some(request) if self.is_persistent => {
+                let (call, buffers) = call.persist(&self.comm)?;
+                let kept = buffers.map(|data| data.map(Kept::new));
+                let raw = RawRequest::restartable(self.comm.job_rank(), move |rank| {
+                    call.start(
+                        rank,
+                        [kept[0].as_ref().map(Kept::lend), kept[1].as_ref().map(Kept::lend)],
+                        &Scope::forever(),
+                    )
+                });
+                request.put(Request::of_collective(raw, self.handle, applied))
+            }
             Some(request) => {
                 let raw = call.start(&self.comm, &Scope::forever())?;
                 request.put(Request::of_collective(raw, self.handle, applied))
@@ -188,21 +213,28 @@ functions! {
     fn Ibarrier(comm: Comm, request: New<Request>) on comm {
         barrier(comm, Some(request.checked()?))
     }
+    fn Barrier_init(comm: Comm, _info: Info, request: New<Request>) on comm {
+        Role::persistent(comm, request)?.go(Collective::Barrier, Part::default(), Part::default(), None)
+    }
 }
 
-/// Defines each collective in its blocking and its immediate form. Its body has the rank's role under the name given. Both forms
-/// first try a function of [`plain`], if they are given one.
-macro_rules! both {
+/// Defines each collective in its blocking, its immediate and its persistent form. Its body has the rank's role under the name given.
+/// The first two forms begin by trying a function of [`plain`], if they are given one.
+macro_rules! forms {
     ($role:ident $(
-        fn $blocking:ident $immediate:ident($($argument:ident: $type:ty),* $(,)?)
+        fn $blocking:ident $immediate:ident $persistent:ident($($argument:ident: $type:ty),* $(,)?)
         $(try $plain:ident($($given:expr),*))? $body:block
     )*) => {
         counted! {$(
             fn $blocking($($argument: $type,)* comm: Comm) on comm {
-                both!(@ $role comm None, ($($argument: $type),*) $($plain($($given),*))? $body)
+                forms!(@ $role comm None, ($($argument: $type),*) $($plain($($given),*))? $body)
             }
             fn $immediate($($argument: $type,)* comm: Comm, request: New<Request>) on comm {
-                both!(@ $role comm Some(request.checked()?), ($($argument: $type),*) $($plain($($given),*))? $body)
+                forms!(@ $role comm Some(request.checked()?), ($($argument: $type),*) $($plain($($given),*))? $body)
+            }
+            fn $persistent($($argument: $type,)* comm: Comm, _info: Info, request: New<Request>) on comm {
+                let $role = Role::persistent(comm, request)?;
+                $body
             }
         )*}
     };
@@ -217,21 +249,21 @@ macro_rules! both {
     }};
 }
 
-both! {
+forms! {
     role
-    fn Bcast Ibcast(buffer: Target, count: Count, datatype: Datatype, root: Int)
+    fn Bcast Ibcast Bcast_init(buffer: Target, count: Count, datatype: Datatype, root: Int)
     try even(Collective::Bcast, root, Items::of(buffer, count, datatype), Items::of(buffer, count, datatype), None) {
         let data = (root != PROC_NULL).then(|| buffer.data(count, datatype)).transpose()?;
         role.at(root).go(Collective::Bcast, Part::default(), (data, Vec::new()), None)
     }
-    fn Gather Igather(
+    fn Gather Igather Gather_init(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
     )
     try even(Collective::Gather, root, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let role = role.at(root);
         role.go(Collective::Gather, role.own(sendbuf, sendcount, sendtype)?, role.all(recvbuf, recvcount, recvtype)?, None)
     }
-    fn Gatherv Igatherv(
+    fn Gatherv Igatherv Gatherv_init(
         sendbuf: Source, sendcount: Count, sendtype: Datatype,
         recvbuf: Target, recvcounts: In<Count>, displs: In<Displacement>, recvtype: Datatype, root: Int,
     )
@@ -240,14 +272,14 @@ both! {
         let all = role.varying(recvbuf, recvcounts, displs, recvtype)?;
         role.go(Collective::Gatherv, role.own(sendbuf, sendcount, sendtype)?, all, None)
     }
-    fn Scatter Iscatter(
+    fn Scatter Iscatter Scatter_init(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
     )
     try even(Collective::Scatter, root, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let role = role.at(root);
         role.go(Collective::Scatter, role.all(sendbuf, sendcount, sendtype)?, role.own(recvbuf, recvcount, recvtype)?, None)
     }
-    fn Scatterv Iscatterv(
+    fn Scatterv Iscatterv Scatterv_init(
         sendbuf: Source, sendcounts: In<Count>, displs: In<Displacement>, sendtype: Datatype,
         recvbuf: Target, recvcount: Count, recvtype: Datatype, root: Int,
     )
@@ -256,13 +288,13 @@ both! {
         let all = role.varying(sendbuf, sendcounts, displs, sendtype)?;
         role.go(Collective::Scatterv, all, role.own(recvbuf, recvcount, recvtype)?, None)
     }
-    fn Allgather Iallgather(
+    fn Allgather Iallgather Allgather_init(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype,
     )
     try even(Collective::Allgather, 0, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         role.go(Collective::Allgather, role.own(sendbuf, sendcount, sendtype)?, role.all(recvbuf, recvcount, recvtype)?, None)
     }
-    fn Allgatherv Iallgatherv(
+    fn Allgatherv Iallgatherv Allgatherv_init(
         sendbuf: Source, sendcount: Count, sendtype: Datatype,
         recvbuf: Target, recvcounts: In<Count>, displs: In<Displacement>, recvtype: Datatype,
     )
@@ -270,14 +302,14 @@ both! {
         let all = role.varying(recvbuf, recvcounts, displs, recvtype)?;
         role.go(Collective::Allgatherv, role.own(sendbuf, sendcount, sendtype)?, all, None)
     }
-    fn Alltoall Ialltoall(
+    fn Alltoall Ialltoall Alltoall_init(
         sendbuf: Source, sendcount: Count, sendtype: Datatype, recvbuf: Target, recvcount: Count, recvtype: Datatype,
     )
     try even(Collective::Alltoall, 0, Items::of(sendbuf, sendcount, sendtype), Items::of(recvbuf, recvcount, recvtype), None) {
         let send = unless_in_place(sendbuf, || role.all(sendbuf, sendcount, sendtype))?;
         role.go(Collective::Alltoall, send, role.all(recvbuf, recvcount, recvtype)?, None)
     }
-    fn Alltoallv Ialltoallv(
+    fn Alltoallv Ialltoallv Alltoallv_init(
         sendbuf: Source, sendcounts: In<Count>, sdispls: In<Displacement>, sendtype: Datatype,
         recvbuf: Target, recvcounts: In<Count>, rdispls: In<Displacement>, recvtype: Datatype,
     )
@@ -285,33 +317,33 @@ both! {
         let send = unless_in_place(sendbuf, || role.varying(sendbuf, sendcounts, sdispls, sendtype))?;
         role.go(Collective::Alltoallv, send, role.varying(recvbuf, recvcounts, rdispls, recvtype)?, None)
     }
-    fn Alltoallw Ialltoallw(
+    fn Alltoallw Ialltoallw Alltoallw_init(
         sendbuf: Source, sendcounts: In<Count>, sdispls: In<Displacement>, sendtypes: In<Datatype>,
         recvbuf: Target, recvcounts: In<Count>, rdispls: In<Displacement>, recvtypes: In<Datatype>,
     ) {
         let send = unless_in_place(sendbuf, || role.typed(sendbuf, sendcounts, sdispls, sendtypes))?;
         role.go(Collective::Alltoallv, send, role.typed(recvbuf, recvcounts, rdispls, recvtypes)?, None)
     }
-    fn Reduce Ireduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op, root: Int)
+    fn Reduce Ireduce Reduce_init(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op, root: Int)
     try even(Collective::Reduce, root, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
         role.at(root).reduce(Collective::Reduce, sendbuf, recvbuf, count, datatype, op)
     }
-    fn Allreduce Iallreduce(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op)
+    fn Allreduce Iallreduce Allreduce_init(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op)
     try even(Collective::Allreduce, 0, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
         role.reduce(Collective::Allreduce, sendbuf, recvbuf, count, datatype, op)
     }
-    fn Scan Iscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op)
+    fn Scan Iscan Scan_init(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op)
     try even(Collective::Scan, 0, Items::of(sendbuf, count, datatype), Items::of(recvbuf, count, datatype), Some(op)) {
         role.reduce(Collective::Scan, sendbuf, recvbuf, count, datatype, op)
     }
-    fn Exscan Iexscan(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
+    fn Exscan Iexscan Exscan_init(sendbuf: Source, recvbuf: Target, count: Count, datatype: Datatype, op: Op) {
         role.reduce(Collective::Exscan, sendbuf, recvbuf, count, datatype, op)
     }
-    fn Reduce_scatter Ireduce_scatter(sendbuf: Source, recvbuf: Target, recvcounts: In<Count>, datatype: Datatype, op: Op)
+    fn Reduce_scatter Ireduce_scatter Reduce_scatter_init(sendbuf: Source, recvbuf: Target, recvcounts: In<Count>, datatype: Datatype, op: Op)
     try reduce_scatter(sendbuf, recvbuf, recvcounts, datatype, op) {
         role.reduce_scatter(sendbuf, recvbuf, &recvcounts.counts(role.comm.size())?, datatype, op)
     }
-    fn Reduce_scatter_block Ireduce_scatter_block(sendbuf: Source, recvbuf: Target, recvcount: Count, datatype: Datatype, op: Op)
+    fn Reduce_scatter_block Ireduce_scatter_block Reduce_scatter_block_init(sendbuf: Source, recvbuf: Target, recvcount: Count, datatype: Datatype, op: Op)
     try even(Collective::ReduceScatter, 0, Items::of(sendbuf, recvcount, datatype), Items::of(recvbuf, recvcount, datatype), Some(op)) {
         role.reduce_scatter(sendbuf, recvbuf, &vec![recvcount.count()?; role.comm.size()], datatype, op)
     }

@@ -1,13 +1,14 @@
 //! Communicators.
 
-use std::cell::OnceCell;
+pub mod hardware;
 
 use amlink_mpi::Communicator;
-use amlink_mpi::internal::Neighbourhood;
+use amlink_mpi::internal::{self as mpi, BufferOwner};
 
 use crate::mpi::attribute::{Attributes, Name};
 use crate::mpi::error::{Blamed, Errors, invoke};
 use crate::mpi::group::relation;
+use crate::mpi::hints::{HintsInUse, OF_COMMUNICATORS};
 use crate::mpi::prelude::*;
 
 pub struct CommObject {
@@ -15,7 +16,9 @@ pub struct CommObject {
     pub errors: Errors,
     pub attributes: Attributes,
     pub name: Name,
-    neighbourhood: OnceCell<Neighbourhood>,
+    pub hints: HintsInUse,
+    /// The session that it comes from, or the null one.
+    pub session: Session,
 }
 handle!(Comm(CommObject), 3, COMM_NULL, Comm, "communicator");
 
@@ -29,27 +32,21 @@ impl std::ops::Deref for CommObject {
 }
 
 impl CommObject {
-    pub fn new(inner: Communicator<'static>, handler: Errhandler, name: &str) -> Self {
+    pub fn new(mut inner: Communicator<'static>, handler: Errhandler, name: &str, session: Session) -> Self {
+        mpi::set_session(&mut inner, session.0 as u32);
         Self {
             inner,
             errors: Errors::new(handler),
             attributes: Attributes::default(),
             name: Name::new(name),
-            neighbourhood: OnceCell::new(),
-        }
-    }
-
-    /// It is worked out at its first use.
-    pub fn neighbourhood(&self) -> Result<&Neighbourhood> {
-        match self.neighbourhood.get() {
-            Some(known) => Ok(known),
-            None => Ok(Neighbourhood::of(self).map(|new| self.neighbourhood.get_or_init(|| new))?),
+            hints: HintsInUse::defaults(OF_COMMUNICATORS),
+            session,
         }
     }
 
     /// A handle on a communicator that was made from this one, and inherits its error handler.
     pub fn beget(&self, made: impl Into<Option<Communicator<'static>>>) -> Comm {
-        made.into().map_or(COMM_NULL, |made| Comm::make(Self::new(made, self.errors.get(), "")))
+        made.into().map_or(COMM_NULL, |made| Comm::make(Self::new(made, self.errors.get(), "", self.session)))
     }
 
     /// The number of processes that its ranks can name.
@@ -65,9 +62,14 @@ impl CommObject {
 
 pub fn predefine(world: Communicator<'static>) -> Result<()> {
     crate::mpi::process::predefine(&world);
-    GROUP_EMPTY.predefine(world.group().include([])?);
-    COMM_SELF.predefine(CommObject::new(world.alone()?, ERRORS_ARE_FATAL, "MPI_COMM_SELF"));
-    COMM_WORLD.predefine(CommObject::new(world, ERRORS_ARE_FATAL, "MPI_COMM_WORLD"));
+    crate::mpi::group::predefine(world.group().include([])?);
+    COMM_SELF.predefine(CommObject::new(
+        world.alone()?,
+        Errhandler::initial(),
+        "MPI_COMM_SELF",
+        SESSION_NULL,
+    ));
+    COMM_WORLD.predefine(CommObject::new(world, Errhandler::initial(), "MPI_COMM_WORLD", SESSION_NULL));
     Ok(())
 }
 
@@ -86,18 +88,33 @@ impl Comm {
         out.put(object.beget(make(&object)?))
     }
 
+    /// Gives a new communicator its hints, unless it is the null one.
+    pub fn take_hints(self, info: Info) -> Result<()> {
+        self.with(|object| object.hints.update(info)).unwrap_or(Ok(()))
+    }
+
+    pub fn buffer_owner(self) -> Result<BufferOwner> {
+        self.look(|object| BufferOwner::Communicator(mpi::context(object)))
+    }
+
     pub fn free(self) -> Result<()> {
         self.get_made()?.attributes.delete_all(self)?;
+        crate::mpi::buffered::forget(self.buffer_owner()?)?;
         self.release();
         crate::mpi::process::forget(self);
         Ok(())
     }
 }
 
-fn duplicate(comm: Comm, newcomm: New<Comm>) -> Result<()> {
-    comm.derive(newcomm, |comm| Ok(comm.duplicate()?))?;
+/// With a `request`, it waits for no other rank, and that request is complete at once.
+fn duplicate(comm: Comm, info: Info, newcomm: New<Comm>, request: Option<Out<Request>>) -> Result<()> {
+    comm.derive(newcomm, |comm| {
+        Ok(if request.is_some() { mpi::duplicate_at_once(comm) } else { comm.duplicate() }?)
+    })?;
     let made = newcomm.read()?;
-    comm.get()?.attributes.copy_to(comm, (made, &made.get()?.attributes))
+    made.take_hints(info)?;
+    comm.get()?.attributes.copy_to(comm, (made, &made.get()?.attributes))?;
+    request.map_or(Ok(()), |request| request.put(crate::mpi::request::SENT))
 }
 
 fn get_errhandler(comm: Comm, errhandler: New<Errhandler>) -> Result<()> {
@@ -107,31 +124,34 @@ fn get_errhandler(comm: Comm, errhandler: New<Errhandler>) -> Result<()> {
 functions! {
     fn Comm_rank(comm: Comm, rank: Out<Int>) on comm { rank.put_number(comm.get()?.rank()) }
     fn Comm_size(comm: Comm, size: Out<Int>) on comm { size.put_number(comm.get()?.size()) }
-    fn Comm_group(comm: Comm, group: New<Group>) on comm { Group::give(comm.get()?.group().clone(), group) }
+    fn Comm_group(comm: Comm, group: New<Group>) on comm { Group::give(comm.get()?.group().clone(), comm.get()?.session, group) }
     fn Comm_test_inter(comm: Comm, flag: Out<Int>) on comm { flag.put(comm.get()?.remote_group().is_some().into()) }
     fn Comm_remote_size(comm: Comm, size: Out<Int>) on comm { size.put_number(comm.get()?.remote()?.size()) }
-    fn Comm_remote_group(comm: Comm, group: New<Group>) on comm { Group::give(comm.get()?.remote()?.clone(), group) }
+    fn Comm_remote_group(comm: Comm, group: New<Group>) on comm {
+        Group::give(comm.get()?.remote()?.clone(), comm.get()?.session, group)
+    }
     fn Comm_compare(comm1: Comm, comm2: Comm, result: Out<Int>) on comm1 {
         result.put(relation(comm1.get()?.compare(&*comm2.get()?)))
     }
-    fn Comm_dup(comm: Comm, newcomm: New<Comm>) on comm { duplicate(comm, newcomm) }
-    fn Comm_dup_with_info(comm: Comm, _info: Info, newcomm: New<Comm>) on comm { duplicate(comm, newcomm) }
+    fn Comm_dup(comm: Comm, newcomm: New<Comm>) on comm { duplicate(comm, INFO_NULL, newcomm, None) }
+    fn Comm_dup_with_info(comm: Comm, info: Info, newcomm: New<Comm>) on comm { duplicate(comm, info, newcomm, None) }
+    fn Comm_idup(comm: Comm, newcomm: New<Comm>, request: New<Request>) on comm {
+        duplicate(comm, INFO_NULL, newcomm, Some(request.checked()?))
+    }
+    fn Comm_idup_with_info(comm: Comm, info: Info, newcomm: New<Comm>, request: New<Request>) on comm {
+        duplicate(comm, info, newcomm, Some(request.checked()?))
+    }
+    fn Comm_set_info(comm: Comm, info: Info) on comm { comm.get()?.hints.update(info) }
+    fn Comm_get_info(comm: Comm, info_used: New<Info>) on comm { comm.get()?.hints.report(info_used) }
     fn Comm_split(comm: Comm, color: Int, key: Int, newcomm: New<Comm>) on comm {
         let color = (color != UNDEFINED).then(|| color.natural(ErrorClass::Arg)).transpose()?;
         comm.derive(newcomm, |comm| Ok(comm.split_by_color_with_key(color, key.into())?))
     }
-    fn Comm_split_type(comm: Comm, split_type: Int, key: Int, _info: Info, newcomm: New<Comm>) on comm {
-        comm.derive(newcomm, |comm| Ok(match split_type {
-            COMM_TYPE_SHARED => comm.split_shared(key.into()),
-            UNDEFINED => comm.split_by_color(None),
-            _ => Err(ErrorClass::Arg.because("the only type of split is MPI_COMM_TYPE_SHARED")),
-        }?))
-    }
     fn Comm_create(comm: Comm, group: Group, newcomm: New<Comm>) on comm {
-        comm.derive(newcomm, |comm| Ok(comm.split_by_subgroup_collective(&*group.get()?)?))
+        comm.derive(newcomm, |comm| Ok(comm.split_by_subgroup_collective(&**group.get()?)?))
     }
     fn Comm_create_group(comm: Comm, group: Group, tag: Int, newcomm: New<Comm>) on comm {
-        comm.derive(newcomm, |comm| Ok(comm.split_by_subgroup(&*group.get()?, tag)?))
+        comm.derive(newcomm, |comm| Ok(comm.split_by_subgroup(&**group.get()?, tag)?))
     }
     fn Comm_free(comm: Out<Comm>) {
         let handle = comm.read()?;

@@ -1,6 +1,7 @@
 //! Datatypes: their handles, what can be asked of them, and packing.
 
 pub mod construct;
+pub mod external;
 
 use std::cell::Cell;
 
@@ -11,6 +12,9 @@ use construct::Contents;
 
 use crate::mpi::attribute::{Attributes, Name};
 use crate::mpi::prelude::*;
+
+/// The header has it as an extension, which the ABI reserves.
+const TYPECLASS_LOGICAL: Int = 191;
 
 pub struct TypeObject {
     pub datatype: amlink_mpi::Datatype,
@@ -42,6 +46,9 @@ impl TypeObject {
     pub fn another_handle(&self) -> Datatype {
         match &self.contents {
             None => Datatype(mpi::label(&self.datatype)),
+            Some(contents) if contents.is_of_kind() => {
+                Datatype::search(|known| std::ptr::eq(known, self)).expect("it cannot be freed")
+            }
             contents => Datatype::make(Self::new(
                 self.datatype.clone(),
                 contents.clone(),
@@ -54,7 +61,17 @@ impl TypeObject {
 
 pub fn predefine() {
     for &(name, number, basic) in DATATYPES {
-        Datatype(number).predefine(TypeObject::new(mpi::named(basic, number), None, true, name));
+        let external_bytes = match name {
+            "MPI_LONG" | "MPI_UNSIGNED_LONG" | "MPI_LONG_INT" => Some(4),
+            "MPI_WCHAR" => Some(2),
+            _ => None,
+        };
+        Datatype(number).predefine(TypeObject::new(
+            mpi::narrowed(basic, number, external_bytes),
+            None,
+            true,
+            name,
+        ));
     }
 }
 
@@ -149,7 +166,7 @@ fn address(location: Source, address: Out<isize>) -> Result<()> {
 }
 
 /// The predefined datatype whose name is `MPI_` and then `name`.
-fn named(name: &str) -> Option<Datatype> {
+pub fn named(name: &str) -> Option<Datatype> {
     DATATYPES
         .iter()
         .find(|(known, ..)| known.strip_prefix("MPI_") == Some(name))
@@ -159,6 +176,7 @@ fn named(name: &str) -> Option<Datatype> {
 functions! {
     fn Type_match_size(typeclass: Int, size: Int, datatype: New<Datatype>) {
         let class = match typeclass {
+            TYPECLASS_LOGICAL => "LOGICAL",
             TYPECLASS_INTEGER => "INTEGER",
             TYPECLASS_REAL => "REAL",
             TYPECLASS_COMPLEX => "COMPLEX",
@@ -172,6 +190,7 @@ functions! {
         let pairs = [
             ["FLOAT", "INT", "FLOAT_INT"], ["DOUBLE", "INT", "DOUBLE_INT"], ["LONG_DOUBLE", "INT", "LONG_DOUBLE_INT"],
             ["SHORT", "INT", "SHORT_INT"], ["INT", "INT", "2INT"], ["LONG", "INT", "LONG_INT"], ["INTEGER", "INTEGER", "2INTEGER"],
+            ["REAL", "REAL", "2REAL"], ["DOUBLE_PRECISION", "DOUBLE_PRECISION", "2DOUBLE_PRECISION"],
         ];
         let found = pairs.iter().find(|[value, index, _]| (named(value), named(index)) == (Some(value_type), Some(index_type)));
         pair_type.put(found.and_then(|[.., pair]| named(pair)).unwrap_or(DATATYPE_NULL))
@@ -180,7 +199,9 @@ functions! {
         datatype.read()?.get().map(|object| object.is_committed.set(true))
     }
     fn Type_free(datatype: Out<Datatype>) {
-        datatype.read()?.get_made()?;
+        if datatype.read()?.get_made()?.contents.as_ref().is_some_and(|contents| contents.is_of_kind()) {
+            return Err(ErrorClass::Type.because("the datatype of a kind of Fortran's cannot be freed").into());
+        }
         datatype.read()?.free()?;
         datatype.put(DATATYPE_NULL)
     }

@@ -10,6 +10,7 @@ use amlink_am::Rank;
 use amlink_mpi::Communicator;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
+use crate::mpi::hints::{ALIGNMENT, HintsInUse};
 use crate::mpi::prelude::*;
 use crate::runtime;
 
@@ -25,29 +26,32 @@ pub fn rank() -> Result<&'static Rank> {
         let when = if STARTED.get().is_some() { "after MPI_Finalize" } else { "before MPI_Init" };
         ErrorClass::Other.because(format_args!("it is called {when}")).into()
     }
-    // SAFETY: it is valid until `finalize` leaves the job, which first drops all that refers to it. By the standard, no other
+    // SAFETY: it is valid until `close_if_unused` leaves the job, which first drops all that refers to it. By the standard, no other
     // call is then under way.
     unsafe { RANK.load(Relaxed).as_ref() }.ok_or_else(absent)
 }
 
-fn initialize(required: Int) -> Result<Int> {
-    let levels = [THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED];
-    let level = levels.into_iter().find(|&level| required <= level).unwrap_or(THREAD_MULTIPLE);
-    if STARTED.get().is_some() {
-        return Err(ErrorClass::Other.because("MPI can be initialised only once").into());
+/// Collective, the first time. Joins the job for the world or for a session.
+pub fn open(has_threads: bool) -> Result<()> {
+    // Another thread must not find it half done.
+    let _kept = crate::lock::enter().kept();
+    if let Ok(rank) = rank() {
+        runtime::set_threads(rank, has_threads);
+        return Ok(());
     }
-    let rank = runtime::join(level == THREAD_MULTIPLE).map_err(amlink_mpi::Error::from)?;
+    let rank = runtime::join(has_threads).map_err(amlink_mpi::Error::from)?;
     RANK.store(std::ptr::from_ref(rank).cast_mut(), Relaxed);
     crate::mpi::datatype::predefine();
     crate::mpi::operation::predefine();
-    crate::mpi::info::predefine(rank.ranks());
-    crate::mpi::communicator::predefine(Communicator::attach(rank)?)?;
-    Ok(STARTED.get_or_init(|| (level, std::thread::current().id())).0)
+    crate::mpi::info::predefine();
+    crate::mpi::communicator::predefine(Communicator::attach(rank)?)
 }
 
-fn finalize() -> Result<()> {
-    for comm in [COMM_SELF, COMM_WORLD] {
-        comm.get()?.attributes.delete_all(comm)?;
+/// Collective. Leaves the job, unless the world or a session is still in use.
+pub fn close_if_unused() -> amlink_am::Result<()> {
+    let has_world = STARTED.get().is_some() && !is_finalized();
+    if rank().is_err() || has_world || Session::search(|_| true).is_some() {
+        return Ok(());
     }
     crate::mpi::process::close_ports();
     Request::clear_all();
@@ -57,9 +61,42 @@ fn finalize() -> Result<()> {
     Win::clear();
     Comm::clear();
     RANK.store(std::ptr::null_mut(), Relaxed);
-    let finished = runtime::leave();
+    runtime::leave()
+}
+
+pub fn is_finalized() -> bool {
+    IS_FINALIZED.load(Acquire)
+}
+
+/// The name of the world's level of thread support, once it has one.
+pub fn thread_level() -> Option<String> {
+    let is_it = |&&(name, _, value): &&(&str, _, i64)| {
+        name.starts_with("THREAD_") && STARTED.get().is_some_and(|started| value == i64::from(started.0))
+    };
+    CONSTANTS.iter().find(is_it).map(|(name, ..)| format!("MPI_{name}"))
+}
+
+fn initialize(required: Int) -> Result<Int> {
+    let levels = [THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED];
+    let level = levels.into_iter().find(|&level| required <= level).unwrap_or(THREAD_MULTIPLE);
+    if STARTED.get().is_some() {
+        return Err(ErrorClass::Other.because("MPI can be initialised only once").into());
+    }
+    open(level == THREAD_MULTIPLE)?;
+    STARTED.get_or_init(|| (level, std::thread::current().id()));
+    crate::mpi::info::predefine();
+    Ok(level)
+}
+
+fn finalize() -> Result<()> {
+    if started().map(|_| is_finalized())? {
+        return Err(ErrorClass::Other.because("it is called after MPI_Finalize").into());
+    }
+    for comm in [COMM_SELF, COMM_WORLD] {
+        comm.get()?.attributes.delete_all(comm)?;
+    }
     IS_FINALIZED.store(true, Release);
-    Ok(finished.map_err(amlink_mpi::Error::from)?)
+    Ok(close_if_unused().map_err(amlink_mpi::Error::from)?)
 }
 
 fn started() -> Result<(Int, ThreadId)> {
@@ -84,7 +121,7 @@ functions! {
         flag.put(STARTED.get().is_some().into())
     }
     fn Finalized(flag: Out<Int>) {
-        flag.put(IS_FINALIZED.load(Acquire).into())
+        flag.put(is_finalized().into())
     }
     fn Query_thread(provided: Out<Int>) {
         provided.put(started()?.0)
@@ -96,8 +133,7 @@ functions! {
         runtime::abort_with_code(errorcode, &format!("called MPI_Abort with code {errorcode}"))
     }
     fn Get_version(version: Out<Int>, subversion: Out<Int>) {
-        // The last standard that is all there. The header has the version of the ABI's standard.
-        version.put(1).and_then(|()| subversion.put(3))
+        version.put(VERSION).and_then(|()| subversion.put(SUBVERSION))
     }
     fn Abi_get_version(abi_major: Out<Int>, abi_minor: Out<Int>) {
         abi_major.put(ABI_VERSION).and_then(|()| abi_minor.put(ABI_SUBVERSION))
@@ -113,11 +149,12 @@ functions! {
         // It exists for profiling libraries to take over.
         Ok(())
     }
-    fn Alloc_mem(size: isize, _info: Info, baseptr: Target) {
+    fn Alloc_mem(size: isize, info: Info, baseptr: Target) {
         let place = baseptr.cast::<Raw>();
         let size = place.put(std::ptr::null_mut()).and_then(|()| size.natural(ErrorClass::Arg))?;
+        let alignment = HintsInUse::new(&[ALIGNMENT], info)?.number(&ALIGNMENT).unwrap_or(0).max(64);
         // SAFETY: the size is a multiple of the alignment, which is a power of two.
-        match unsafe { libc::aligned_alloc(64, size.max(1).next_multiple_of(64)) } {
+        match unsafe { libc::aligned_alloc(alignment, size.max(1).next_multiple_of(alignment)) } {
             memory if memory.is_null() => Err(ErrorClass::NoMem.because(format_args!("{size} bytes cannot be had")).into()),
             memory => place.put(memory),
         }
@@ -152,6 +189,8 @@ infallible! {
     fn File_fromint(number: Int) -> File { File(number as usize) }
     fn Win_toint(handle: Win) -> Int { handle.0 as Int }
     fn Win_fromint(number: Int) -> Win { Win(number as usize) }
+    fn Session_toint(handle: Session) -> Int { handle.0 as Int }
+    fn Session_fromint(number: Int) -> Session { Session(number as usize) }
     fn Type_toint(handle: Datatype) -> Int { handle.0 as Int }
     fn Type_fromint(number: Int) -> Datatype { Datatype(number as usize) }
 }

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use amlink_engine::job::variables::ERRHANDLER_VARIABLE;
 use amlink_mpi::internal::CLASSES;
 use parking_lot::Mutex;
 
@@ -78,7 +79,7 @@ impl Failure {
 
 /// A handler of the program's, with the kind of object that it is for.
 pub struct Custom(ErrorFunction, usize);
-handle!(Errhandler(Custom), 0, ERRHANDLER_NULL, Arg, "error handler");
+handle!(Errhandler(Custom), 0, ERRHANDLER_NULL, Errhandler, "error handler");
 
 /// The error handler of one object.
 pub struct Errors(Cell<Errhandler>);
@@ -98,12 +99,7 @@ impl Errors {
     }
 
     pub fn set<H: Handle>(&self, handler: Errhandler) -> Result<()> {
-        if !handler.is_predefined() && handler.look(|custom| custom.1)? != H::KIND {
-            return Err(ErrorClass::Arg
-                .because(format_args!("the error handler is not for a {}", H::NOUN))
-                .into());
-        }
-        self.0.replace(handler.retain()).release();
+        self.0.replace(handler.checked::<H>()?.retain()).release();
         Ok(())
     }
 }
@@ -117,6 +113,43 @@ impl Drop for Errors {
 impl Errhandler {
     fn is_predefined(self) -> bool {
         [ERRORS_ARE_FATAL, ERRORS_ABORT, ERRORS_RETURN].contains(&self)
+    }
+
+    /// Refuses one that is not for this kind of object.
+    pub fn checked<H: Handle>(self) -> Result<Self> {
+        if !self.is_predefined() && self.look(|custom| custom.1)? != H::KIND {
+            return Err(ErrorClass::Errhandler
+                .because(format_args!("the error handler is not for a {}", H::NOUN))
+                .into());
+        }
+        Ok(self)
+    }
+
+    /// Runs a call that makes an object with this handler, and whose errors go there too.
+    pub fn of_new<H: Handle>(self, make: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.checked::<H>()?;
+        make().map_err(|failure| failure.blaming(Some(Blamed::new(H::NULL, self))))
+    }
+
+    /// A predefined one, by its name in an info object.
+    pub fn named(name: &str) -> Option<Self> {
+        let known = [
+            ("mpi_errors_are_fatal", ERRORS_ARE_FATAL),
+            ("mpi_errors_abort", ERRORS_ABORT),
+            ("mpi_errors_return", ERRORS_RETURN),
+        ];
+        known
+            .into_iter()
+            .find(|(known, _)| name.trim().eq_ignore_ascii_case(known))
+            .map(|(_, handler)| handler)
+    }
+
+    /// That of the world when it is made, and of calls before and after it.
+    pub fn initial() -> Self {
+        std::env::var(ERRHANDLER_VARIABLE)
+            .ok()
+            .and_then(|name| Self::named(&name))
+            .unwrap_or(ERRORS_ARE_FATAL)
     }
 
     pub fn create<H: Handle>(function: Option<ErrorFunction>, handler: New<Self>) -> Result<()> {
@@ -160,7 +193,7 @@ fn raise(name: &str, object: Option<Blamed>, failure: Failure) -> Int {
 
 pub fn invoke(blamed: Option<Blamed>, mut code: Int, cause: &str) {
     let (mut object, handler) =
-        blamed.as_ref().map_or((0, ERRORS_ARE_FATAL), |blamed| (blamed.object, *blamed.handler));
+        blamed.as_ref().map_or_else(|| (0, Errhandler::initial()), |blamed| (blamed.object, *blamed.handler));
     match handler.with(|custom| custom.0) {
         // SAFETY: the program gave it as an error handler for this kind of object.
         Some(function) => lock::outside(|| unsafe { function(&mut object, &mut code) }),
@@ -169,10 +202,20 @@ pub fn invoke(blamed: Option<Blamed>, mut code: Int, cause: &str) {
     }
 }
 
+/// The name of one of the tool interface's codes.
+fn tool_error(code: Int) -> Option<&'static str> {
+    CONSTANTS
+        .iter()
+        .find(|&&(name, _, value)| value == i64::from(code) && name.starts_with("T_ERR_"))
+        .map(|&(name, ..)| name)
+}
+
 fn class_of(code: Int) -> Result<Int> {
     let added = || ADDED.lock().get(usize::try_from(code.checked_sub(ERR_LASTCODE + 1)?).ok()?).copied()?;
     let class = Some(code)
-        .filter(|&code| (0..=CLASSES.len() as Int).contains(&code) || code == ERR_LASTCODE)
+        .filter(|&code| {
+            (0..=CLASSES.len() as Int).contains(&code) || code == ERR_LASTCODE || tool_error(code).is_some()
+        })
         .or_else(added);
     class.ok_or_else(|| ErrorClass::Arg.because(format_args!("{code} is no error code")).into())
 }
@@ -230,7 +273,7 @@ functions! {
             (Some((_, name, _)), Some(cause)) => [name.as_bytes(), b", last in ", &cause].concat(),
             (Some((_, name, meaning)), None) => format!("{name}: {meaning}").into(),
             (None, _) if errorcode == SUCCESS => "MPI_SUCCESS: there is no error".into(),
-            (None, text) => text.unwrap_or_default(),
+            (None, text) => text.or_else(|| tool_error(errorcode).map(|name| format!("MPI_{name}").into())).unwrap_or_default(),
         };
         resultlen.put_number(string.put_text(MAX_ERROR_STRING as usize, &text)?)
     }

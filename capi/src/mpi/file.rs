@@ -1,18 +1,21 @@
 //! Files: opening, views and pointers.
 
 pub mod access;
+pub mod representation;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ffi::{OsStr, c_char};
 use std::io::SeekFrom;
 use std::os::unix::ffi::OsStrExt;
 
+use amlink_mpi::internal::{RawRequest, set_round_bytes, with_permissions};
 use amlink_mpi::{Mode, Pointer};
+use representation::Representation;
 
 use crate::lock::Global;
 use crate::mpi::datatype::TypeObject;
 use crate::mpi::error::{Blamed, Errors, invoke};
-use crate::mpi::info::Hints;
+use crate::mpi::hints::{BUFFER_SIZE, COLLECTIVE_BUFFERING, FILENAME, HintsInUse, OF_FILES, PERMISSIONS};
 use crate::mpi::prelude::*;
 
 const BYTE: Datatype = Datatype(0x247);
@@ -26,11 +29,27 @@ pub struct FileObject {
     amode: Int,
     /// Its element and its filetype.
     types: RefCell<[Rc<TypeObject>; 2]>,
-    /// The status of a split access that has begun.
-    split: Cell<Option<amlink_mpi::Status>>,
+    representation: RefCell<Rc<Representation>>,
+    /// A split access that has begun.
+    split: RefCell<Option<RawRequest<'static>>>,
     errors: Errors,
+    hints: HintsInUse,
+    session: Session,
 }
 handle!(File(FileObject), 11, FILE_NULL, File, "file");
+
+impl FileObject {
+    fn take_hints(&self, info: Info) -> Result<()> {
+        self.hints.update(info)?;
+        let gathers = self.hints.value(&COLLECTIVE_BUFFERING).is_some_and(|value| value == "true");
+        set_round_bytes(&self.inner, self.hints.number(&BUFFER_SIZE).filter(|_| gathers).unwrap_or(0));
+        Ok(())
+    }
+
+    fn representation(&self) -> Rc<Representation> {
+        self.representation.borrow().clone()
+    }
+}
 
 impl File {
     pub fn blamed(self) -> Option<Blamed> {
@@ -74,16 +93,25 @@ fn mode(amode: Int) -> Result<Mode> {
     Ok(flags.into_iter().filter(|&(is_set, _)| is_set).fold(mode, |mode, (_, set)| set(mode)))
 }
 
-fn open(comm: Comm, filename: In<c_char>, amode: Int, fh: New<File>) -> Result<()> {
-    fh.checked()?;
-    let inner = comm.get()?.open_file(OsStr::from_bytes(filename.bytes()?), mode(amode)?)?;
+fn open(comm: Comm, filename: In<c_char>, amode: Int, info: Info, fh: New<File>) -> Result<()> {
+    let (comm, name, hints) =
+        (comm.get()?, fh.checked().and(filename.bytes())?, HintsInUse::new(OF_FILES, info)?);
+    let permissions = hints.value(&PERMISSIONS).and_then(|octal| u32::from_str_radix(&octal, 8).ok());
+    let inner = comm.open_file(OsStr::from_bytes(name), with_permissions(mode(amode)?, permissions))?;
+    if name.len() <= MAX_INFO_VAL as usize {
+        hints.set(&FILENAME, String::from_utf8_lossy(name).into());
+    }
     let (types, errors) = (RefCell::new([BYTE.get()?, BYTE.get()?]), Errors::new(DEFAULT_ERRORS.0.get()));
-    fh.put(File::make(FileObject { inner, amode, types, split: Cell::new(None), errors }))
+    let (representation, split) = (Representation::named(b"native")?.into(), RefCell::default());
+    let file =
+        FileObject { inner, amode, types, representation, split, errors, hints, session: comm.session };
+    file.take_hints(INFO_NULL)?;
+    fh.put(File::make(file))
 }
 
 fn close(fh: Out<File>) -> Result<()> {
     let (handle, object) = (fh.read()?, fh.read()?.get()?);
-    if Rc::strong_count(&object) > 2 || object.split.get().is_some() {
+    if Rc::strong_count(&object) > 2 || object.split.borrow().is_some() {
         return Err(ErrorClass::File
             .because("the file is in use by another thread, or by a split access")
             .into());
@@ -106,14 +134,13 @@ fn whence(offset: Offset, whence: Int) -> Result<SeekFrom> {
 
 counted! {
     fn File_get_type_extent(fh: File, datatype: Datatype, extent: Out<Address>) on fh {
-        fh.get()?;
-        extent.put(Address::exactly(datatype.get()?.datatype.extent())?)
+        extent.put(Address::exactly(fh.get()?.representation().in_file(&datatype.get()?.datatype)?.extent())?)
     }
 }
 
 functions! {
-    fn File_open(comm: Comm, filename: In<c_char>, amode: Int, _info: Info, fh: New<File>) {
-        open(comm, filename, amode, fh).map_err(|failure| failure.blaming(FILE_NULL.blamed()))
+    fn File_open(comm: Comm, filename: In<c_char>, amode: Int, info: Info, fh: New<File>) {
+        open(comm, filename, amode, info, fh).map_err(|failure| failure.blaming(FILE_NULL.blamed()))
     }
     fn File_close(fh: Out<File>) {
         let blamed = fh.read()?.blamed();
@@ -127,22 +154,17 @@ functions! {
     fn File_set_size(fh: File, size: Offset) on fh { Ok(fh.get()?.inner.set_size(size.natural()?)?) }
     fn File_preallocate(fh: File, size: Offset) on fh { Ok(fh.get()?.inner.preallocate(size.natural()?)?) }
     fn File_sync(fh: File) on fh { Ok(fh.get()?.inner.sync()?) }
-    fn File_get_group(fh: File, group: New<Group>) on fh { Group::give(fh.get()?.inner.group().clone(), group) }
+    fn File_get_group(fh: File, group: New<Group>) on fh { Group::give(fh.get()?.inner.group().clone(), fh.get()?.session, group) }
     fn File_get_amode(fh: File, amode: Out<Int>) on fh { amode.put(fh.get()?.amode) }
     fn File_set_atomicity(fh: File, flag: Int) on fh { Ok(fh.get()?.inner.set_atomic(flag != 0)?) }
     fn File_get_atomicity(fh: File, flag: Out<Int>) on fh { flag.put(fh.get()?.inner.is_atomic().into()) }
-    // The library follows no hints, and so reports none.
-    fn File_set_info(fh: File, _info: Info) on fh { fh.get().map(drop) }
-    fn File_get_info(fh: File, info_used: New<Info>) on fh {
-        fh.get()?;
-        info_used.checked()?.put(Info::make(Hints::default()))
-    }
+    fn File_set_info(fh: File, info: Info) on fh { fh.get()?.take_hints(info) }
+    fn File_get_info(fh: File, info_used: New<Info>) on fh { fh.get()?.hints.report(info_used) }
 
-    fn File_set_view(fh: File, disp: Offset, etype: Datatype, filetype: Datatype, datarep: In<c_char>, _info: Info) on fh {
+    fn File_set_view(fh: File, disp: Offset, etype: Datatype, filetype: Datatype, datarep: In<c_char>, info: Info) on fh {
         let (file, types) = (fh.get()?, [etype.committed()?, filetype.committed()?]);
-        if !["native", "internal"].iter().any(|name| datarep.bytes().is_ok_and(|given| given.eq_ignore_ascii_case(name.as_bytes()))) {
-            return Err(ErrorClass::UnsupportedDatarep.because("the only representation is `native`").into());
-        }
+        let representation = Representation::named(datarep.bytes()?)?;
+        file.take_hints(info)?;
         let displacement = match disp.0 {
             DISPLACEMENT_CURRENT if file.amode & MODE_SEQUENTIAL != 0 => {
                 file.inner.seek_shared(SeekFrom::Current(0))?;
@@ -150,14 +172,15 @@ functions! {
             }
             _ => disp.natural()?,
         };
-        file.inner.set_view(displacement, &types[0].datatype, &types[1].datatype)?;
+        file.inner.set_view(displacement, &representation.in_file(&types[0].datatype)?, &representation.in_file(&types[1].datatype)?)?;
+        file.representation.replace(representation);
         file.types.replace(types);
         Ok(())
     }
     fn File_get_view(fh: File, disp: Out<Offset>, etype: New<Datatype>, filetype: New<Datatype>, datarep: Out<c_char>) on fh {
         let file = fh.get()?;
         give(file.inner.view().0, disp)?;
-        datarep.put_text(MAX_DATAREP_STRING as usize, b"native")?;
+        datarep.put_text(MAX_DATAREP_STRING as usize, &file.representation().name)?;
         let places = [etype.checked()?, filetype.checked()?];
         places.into_iter().zip(&*file.types.borrow()).try_for_each(|(place, object)| place.put(object.another_handle()))
     }

@@ -4,11 +4,42 @@ use amlink_mpi::Relation;
 
 use crate::mpi::prelude::*;
 
-handle!(Group(amlink_mpi::Group), 4, GROUP_NULL, Group, "group");
+pub struct GroupObject {
+    inner: amlink_mpi::Group,
+    /// The session that it comes from, or the null one.
+    pub session: Session,
+}
+handle!(Group(GroupObject), 4, GROUP_NULL, Group, "group");
+
+impl std::ops::Deref for GroupObject {
+    type Target = amlink_mpi::Group;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+pub fn predefine(empty: amlink_mpi::Group) {
+    GROUP_EMPTY.predefine(GroupObject { inner: empty, session: SESSION_NULL });
+}
 
 impl Group {
-    pub fn give(group: amlink_mpi::Group, out: New<Self>) -> Result<()> {
-        out.checked()?.put(if group.size() == 0 { GROUP_EMPTY } else { Self::make(group) })
+    pub fn give(inner: amlink_mpi::Group, session: Session, out: New<Self>) -> Result<()> {
+        out.checked()?.put(if inner.size() == 0 {
+            GROUP_EMPTY
+        } else {
+            Self::make(GroupObject { inner, session })
+        })
+    }
+
+    /// Makes a group from this one.
+    fn derive(
+        self,
+        out: New<Self>,
+        make: impl FnOnce(&amlink_mpi::Group) -> Result<amlink_mpi::Group>,
+    ) -> Result<()> {
+        let object = self.get()?;
+        Self::give(make(&object)?, object.session, out)
     }
 }
 
@@ -39,33 +70,34 @@ functions! {
     fn Group_rank(group: Group, rank: Out<Int>) { rank.put_number(group.get()?.rank()) }
     fn Group_translate_ranks(group1: Group, n: Int, ranks1: In<Int>, group2: Group, ranks2: Out<Int>) {
         let (places, ranks): (Vec<usize>, Vec<usize>) = listed(n, ranks1)?.enumerate().filter(|&(_, rank)| rank as Int != PROC_NULL).unzip();
-        let translated = group1.get()?.translate_ranks(&ranks, &*group2.get()?)?;
+        let translated = group1.get()?.translate_ranks(&ranks, &**group2.get()?)?;
         ranks2.fill(n as usize, std::iter::repeat(PROC_NULL))?;
         places.into_iter().zip(translated).try_for_each(|(place, rank)| ranks2.at(place).put_number(rank))
     }
     fn Group_compare(group1: Group, group2: Group, result: Out<Int>) {
-        result.put(relation(group1.get()?.compare(&*group2.get()?)))
+        result.put(relation(group1.get()?.compare(&**group2.get()?)))
     }
     fn Group_union(group1: Group, group2: Group, newgroup: New<Group>) {
-        Group::give(group1.get()?.union(&*group2.get()?), newgroup)
+        let (first, second) = (group1.get()?, group2.get()?);
+        Group::give(first.union(&second), if first.size() == 0 { second.session } else { first.session }, newgroup)
     }
     fn Group_intersection(group1: Group, group2: Group, newgroup: New<Group>) {
-        Group::give(group1.get()?.intersection(&*group2.get()?), newgroup)
+        group1.derive(newgroup, |group| Ok(group.intersection(&**group2.get()?)))
     }
     fn Group_difference(group1: Group, group2: Group, newgroup: New<Group>) {
-        Group::give(group1.get()?.difference(&*group2.get()?), newgroup)
+        group1.derive(newgroup, |group| Ok(group.difference(&**group2.get()?)))
     }
     fn Group_incl(group: Group, n: Int, ranks: In<Int>, newgroup: New<Group>) {
-        Group::give(group.get()?.include(listed(n, ranks)?)?, newgroup)
+        group.derive(newgroup, |group| Ok(group.include(listed(n, ranks)?)?))
     }
     fn Group_excl(group: Group, n: Int, ranks: In<Int>, newgroup: New<Group>) {
-        Group::give(group.get()?.exclude(listed(n, ranks)?)?, newgroup)
+        group.derive(newgroup, |group| Ok(group.exclude(listed(n, ranks)?)?))
     }
     fn Group_range_incl(group: Group, n: Int, ranges: Out<[Int; 3]>, newgroup: New<Group>) {
-        Group::give(group.get()?.include(ranged(n, ranges)?)?, newgroup)
+        group.derive(newgroup, |group| Ok(group.include(ranged(n, ranges)?)?))
     }
     fn Group_range_excl(group: Group, n: Int, ranges: Out<[Int; 3]>, newgroup: New<Group>) {
-        Group::give(group.get()?.exclude(ranged(n, ranges)?)?, newgroup)
+        group.derive(newgroup, |group| Ok(group.exclude(ranged(n, ranges)?)?))
     }
     fn Group_free(group: Out<Group>) {
         group.read()?.get()?;

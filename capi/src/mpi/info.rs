@@ -1,8 +1,12 @@
 //! Info objects: lists of hints.
 
 use std::cell::RefCell;
-use std::ffi::c_char;
+use std::ffi::{OsString, c_char};
+use std::os::unix::ffi::OsStringExt;
 
+use amlink_engine::job::variables::ERRHANDLER_VARIABLE;
+
+use crate::mpi::environment::{rank, thread_level};
 use crate::mpi::prelude::*;
 
 /// Keys with their values, in the order that they were first set.
@@ -10,8 +14,32 @@ use crate::mpi::prelude::*;
 pub struct Hints(RefCell<Vec<[Vec<u8>; 2]>>);
 handle!(Info(Hints), 1, INFO_NULL, Info, "info object");
 
-pub fn predefine(ranks: usize) {
-    INFO_ENV.predefine(Hints(vec![["maxprocs".into(), ranks.to_string().into()]].into()));
+pub fn predefine() {
+    INFO_ENV.predefine(environment());
+}
+
+/// What is known of how this process was started.
+fn environment() -> Hints {
+    let (mut words, system) = (std::env::args_os().map(OsString::into_vec), rustix::system::uname());
+    let (command, arguments) = (words.next(), words.collect::<Vec<_>>().join(&b' '));
+    let known = [
+        ("command", command),
+        ("argv", Some(arguments).filter(|arguments| !arguments.is_empty())),
+        ("maxprocs", rank().ok().map(|rank| rank.ranks().to_string().into())),
+        ("host", Some(system.nodename().to_bytes().into())),
+        ("arch", Some(system.machine().to_bytes().into())),
+        ("wdir", std::env::current_dir().ok().map(|folder| folder.into_os_string().into_vec())),
+        ("thread_level", thread_level().map(String::into_bytes)),
+        ("mpi_initial_errhandler", std::env::var_os(ERRHANDLER_VARIABLE).map(OsString::into_vec)),
+    ];
+    let fits = |value: &Vec<u8>| value.len() <= MAX_INFO_VAL as usize;
+    known.into_iter().filter_map(|(key, value)| Some((key, value.filter(fits)?))).collect()
+}
+
+impl<K: Into<Vec<u8>>, V: Into<Vec<u8>>> FromIterator<(K, V)> for Hints {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self(RefCell::new(pairs.into_iter().map(|(key, value)| [key.into(), value.into()]).collect()))
+    }
 }
 
 impl Hints {
@@ -28,6 +56,15 @@ impl Info {
     /// The value of a key, where the null handle stands for no hints.
     pub fn hint(self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         if self == INFO_NULL { Ok(None) } else { self.look(|hints| hints.value(key)) }
+    }
+
+    /// The same as text, with no spaces around it.
+    pub fn text(self, key: &str) -> Result<Option<String>> {
+        Ok(self.hint(key.as_bytes())?.map(|value| String::from_utf8_lossy(&value).trim().into()))
+    }
+
+    pub fn give(hints: Hints, out: New<Self>) -> Result<()> {
+        out.checked()?.put(Self::make(hints))
     }
 }
 
@@ -59,15 +96,15 @@ fn look_up(
 
 functions! {
     fn Info_create(info: New<Info>) {
-        info.checked()?.put(Info::make(Hints::default()))
+        Info::give(Hints::default(), info)
     }
     fn Abi_get_info(info: New<Info>) {
         let sizes = [("aint", size_of::<isize>()), ("count", size_of::<i64>()), ("offset", size_of::<Offset>())];
-        let hints = sizes.map(|(name, size)| [format!("mpi_{name}_size").into(), size.to_string().into()]);
-        info.checked()?.put(Info::make(Hints(hints.to_vec().into())))
+        Info::give(sizes.into_iter().map(|(name, size)| (format!("mpi_{name}_size"), size.to_string())).collect(), info)
     }
+    fn Info_create_env(_argc: Int, _argv: Out<Out<c_char>>, info: New<Info>) { Info::give(environment(), info) }
     fn Info_dup(info: Info, newinfo: New<Info>) {
-        newinfo.checked()?.put(Info::make(info.look(Hints::clone)?))
+        Info::give(info.look(Hints::clone)?, newinfo)
     }
     fn Info_free(info: Out<Info>) {
         info.read()?.get_made()?;

@@ -7,19 +7,14 @@ use amlink_engine::buffer::Scope;
 use amlink_mpi::SendMode;
 use amlink_mpi::SendMode::*;
 use amlink_mpi::internal::{
-    Data, Matched, Peer, RawRequest, Route, {self as mpi},
+    Data, Matched, Peer, RawRequest, Route, Transfers, {self as mpi},
 };
 
-use crate::lock::Global;
 use crate::mpi::environment::rank;
 use crate::mpi::handle::Retained;
+use crate::mpi::hints::{NO_ANY_SOURCE, NO_ANY_TAG};
 use crate::mpi::prelude::*;
 use crate::mpi::request::SENT;
-
-const BUFFER_AUTOMATIC: usize = 2;
-
-/// The buffer that the program has attached. Only its size matters, since messages are copied elsewhere.
-static ATTACHED: Global<Cell<Raw>> = Global(Cell::new(std::ptr::null_mut()));
 
 pub struct MessageObject(Cell<Option<Matched<'static>>>, Retained<Comm>);
 handle!(Message(MessageObject), 8, MESSAGE_NULL, Request, "message");
@@ -31,6 +26,16 @@ fn to(comm: Comm, dest: Int, tag: Int, mode: SendMode) -> Result<Route> {
 
 #[inline(always)]
 fn from(comm: Comm, source: Int, tag: Int) -> Result<Route> {
+    #[inline(never)]
+    fn check_wildcards(comm: Comm, source: Int, tag: Int) -> Result<()> {
+        comm.look(|comm| {
+            (source == ANY_SOURCE).then(|| comm.hints.check(&NO_ANY_SOURCE, ErrorClass::Rank)).transpose()?;
+            (tag == ANY_TAG).then(|| comm.hints.check(&NO_ANY_TAG, ErrorClass::Tag)).transpose().map(drop)
+        })?
+    }
+    if (source | tag) < 0 {
+        check_wildcards(comm, source, tag)?;
+    }
     Ok(comm.with(|comm| Route::from(comm, Peer::of(source), tag)).ok_or_else(|| comm.refusal())??)
 }
 
@@ -94,8 +99,12 @@ fn start_exchange(
     data: [Data<'static>; 2],
     request: New<Request>,
 ) -> Result<()> {
-    let (request, transfers) = (request.checked()?, routes.iter().zip(data));
-    request.put(Request::of(RawRequest::of_transfers(rank()?, transfers, false, &Scope::forever())?, comm))
+    let (request, rank, mut transfers) = (request.checked()?, rank()?, Transfers::default());
+    routes
+        .iter()
+        .zip(data)
+        .try_for_each(|(route, data)| transfers.add(rank, route, data, &Scope::forever()))?;
+    request.put(Request::reusing_for(transfers.into_request(rank), comm)?)
 }
 
 /// Probes, and returns whether there was a message.
@@ -237,17 +246,6 @@ with_sends! {
         fn Imrecv(buf: Target, count: Count, datatype: Datatype, message: Out<Message>, request: New<Request>) {
             let (data, request, (matched, comm)) = (buf.data(count, datatype)?, request.checked()?, take(message)?);
             request.put(Request::of(matched.start(data, &Scope::forever())?, *comm))
-        }
-        fn Buffer_attach(buffer: Target, size: Count) {
-            let is_automatic = buffer.pointer().addr() == BUFFER_AUTOMATIC;
-            COMM_SELF.get()?.attach_buffer(if is_automatic { usize::MAX } else { size.natural(ErrorClass::Arg)? })?;
-            ATTACHED.0.set(buffer.pointer().cast());
-            Ok(())
-        }
-        fn Buffer_detach(buffer_addr: Target, size: Out<Count>) {
-            let bytes = COMM_SELF.get()?.detach_buffer()?;
-            buffer_addr.cast().put(ATTACHED.0.replace(std::ptr::null_mut()))?;
-            size.put_number(if bytes == usize::MAX { 0 } else { bytes })
         }
     }
 }

@@ -1,11 +1,15 @@
 //! Dynamic processes.
 
+pub mod spawn;
+
 use std::cell::{Cell, RefCell};
-use std::ffi::{OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeMap;
+use std::ffi::c_char;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use amlink_mpi::{Communicator, Port, Program};
+use amlink_mpi::internal::{from_groups, names};
+use amlink_mpi::{Communicator, Port};
 
 use crate::lock::Global;
 use crate::mpi::communicator::CommObject;
@@ -13,9 +17,12 @@ use crate::mpi::prelude::*;
 
 static PARENT: Global<Cell<Comm>> = Global(Cell::new(COMM_NULL));
 static PORTS: Global<RefCell<Vec<Rc<Port>>>> = Global(RefCell::new(Vec::new()));
+/// The services that this process has published.
+static SERVICES: Global<RefCell<BTreeMap<Vec<u8>, names::Published>>> = Global(RefCell::new(BTreeMap::new()));
 
 pub fn predefine(world: &Communicator<'static>) {
-    let made = |parent| Comm::make(CommObject::new(parent, ERRORS_ARE_FATAL, "MPI_COMM_PARENT"));
+    let made =
+        |parent| Comm::make(CommObject::new(parent, Errhandler::initial(), "MPI_COMM_PARENT", SESSION_NULL));
     PARENT.0.set(world.take_parent().map_or(COMM_NULL, made));
 }
 
@@ -27,23 +34,13 @@ pub fn forget(comm: Comm) {
 }
 
 pub fn close_ports() {
+    SERVICES.0.take();
     PORTS.0.take();
 }
 
 fn port(name: In<c_char>) -> Option<Rc<Port>> {
     let name = name.bytes().ok()?.trim_ascii();
     PORTS.0.borrow().iter().find(|port| port.name().as_bytes() == name).cloned()
-}
-
-fn program(command: In<c_char>, argv: Out<Out<c_char>>, maxprocs: Int, info: Info) -> Result<Program> {
-    let mut program = Program::new(OsStr::from_bytes(command.bytes()?), maxprocs.natural(ErrorClass::Arg)?);
-    for at in (0..).take_while(|_| !argv.is_null()) {
-        match argv.at(at).read()? {
-            argument if argument.is_null() => break,
-            argument => program = program.args([OsStr::from_bytes(argument.to_read().bytes()?)]),
-        }
-    }
-    Ok(program.current_dir(OsStr::from_bytes(&info.hint(b"wdir")?.unwrap_or_default())))
 }
 
 /// The info key `timeout`, in seconds.
@@ -57,47 +54,7 @@ fn timeout(info: Info) -> Result<Option<Duration>> {
     info.hint(b"timeout")?.map(parse).transpose()
 }
 
-/// `programs` gives those, and how many processes they have. Only the root calls it.
-fn spawn(
-    (root, comm): (Int, Comm),
-    (intercomm, errcodes): (New<Comm>, Out<Int>),
-    programs: impl FnOnce() -> Result<(Vec<Program>, usize)>,
-) -> Result<()> {
-    let (object, intercomm) = (comm.get()?, intercomm.checked()?);
-    let wanted = if object.rank() == root as usize { programs() } else { Ok(Default::default()) };
-    // A root with a bad argument asks for nothing, which is refused at every rank.
-    let (programs, asked) = wanted.as_ref().map_or((&[][..], 0), |(programs, asked)| (programs, *asked));
-    let made = object.spawn(root as usize, programs);
-    let (count, code) = match &made {
-        Ok(made) => (made.remote_group().map_or(0, amlink_mpi::Group::size), SUCCESS),
-        Err(_) => (asked, ErrorClass::Spawn as Int),
-    };
-    errcodes.fill(if errcodes.is_null() { 0 } else { count }, std::iter::repeat(code))?;
-    wanted?;
-    intercomm.put(object.beget(made?))
-}
-
 functions! {
-    fn Comm_spawn(
-        command: In<c_char>, argv: Out<Out<c_char>>, maxprocs: Int, info: Info, root: Int, comm: Comm, intercomm: New<Comm>,
-        array_of_errcodes: Out<Int>,
-    ) on comm {
-        spawn((root, comm), (intercomm, array_of_errcodes), || Ok((vec![program(command, argv, maxprocs, info)?], maxprocs as usize)))
-    }
-    fn Comm_spawn_multiple(
-        count: Int, array_of_commands: Out<Out<c_char>>, array_of_argv: Out<Out<Out<c_char>>>, array_of_maxprocs: In<Int>,
-        array_of_info: In<Info>, root: Int, comm: Comm, intercomm: New<Comm>, array_of_errcodes: Out<Int>,
-    ) on comm {
-        spawn((root, comm), (intercomm, array_of_errcodes), || {
-            let count = count.natural(ErrorClass::Arg)?;
-            let (maxprocs, infos) = (array_of_maxprocs.slice(count)?, array_of_info.slice(count)?);
-            let one = |at: usize| {
-                let argv = if array_of_argv.is_null() { Out::NULL } else { array_of_argv.at(at).read()? };
-                program(array_of_commands.at(at).read()?.to_read(), argv, maxprocs[at], infos[at])
-            };
-            Ok(((0..count).map(one).collect::<Result<_>>()?, maxprocs.iter().map(|&count| count as usize).sum()))
-        })
-    }
     fn Comm_get_parent(parent: Out<Comm>) {
         COMM_WORLD.get().and_then(|_| parent.put(PARENT.0.get()))
     }
@@ -131,6 +88,27 @@ functions! {
             };
             limit.and_then(|_| Ok(made?))
         })
+    }
+    fn Comm_join(fd: Int, intercomm: New<Comm>) {
+        fd.natural(ErrorClass::Arg)?;
+        // SAFETY: by the standard, it is a socket that stays open throughout the call.
+        COMM_SELF.derive(intercomm, |alone| Ok(from_groups::join(alone, unsafe { BorrowedFd::borrow_raw(fd) })?))
+    }
+    fn Publish_name(service_name: In<c_char>, _info: Info, port_name: In<c_char>) {
+        let (service, port) = (service_name.bytes()?, port_name.bytes()?);
+        if port.len() >= MAX_PORT_NAME as usize {
+            return Err(ErrorClass::Port.because(format_args!("a port's name has fewer than {MAX_PORT_NAME} bytes")).into());
+        }
+        SERVICES.0.borrow_mut().insert(service.into(), names::publish(service, port)?);
+        Ok(())
+    }
+    fn Lookup_name(service_name: In<c_char>, _info: Info, port_name: Out<c_char>) {
+        port_name.put_text(MAX_PORT_NAME as usize, &names::look_up(service_name.bytes()?)?).map(drop)
+    }
+    fn Unpublish_name(service_name: In<c_char>, _info: Info, _port_name: In<c_char>) {
+        let service = service_name.bytes()?;
+        let none = || ErrorClass::Service.because(format_args!("this process has not published `{}`", service.escape_ascii())).into();
+        SERVICES.0.borrow_mut().remove(service).map(drop).ok_or_else(none)
     }
     fn Comm_disconnect(comm: Out<Comm>) {
         let (handle, object) = (comm.read()?, comm.read()?.get_made()?);

@@ -17,7 +17,7 @@ use crate::mpi::handle::Retained;
 use crate::mpi::operation::Applied;
 use crate::mpi::prelude::*;
 
-/// The handle of every send that was complete when it started. It has no object, and is of a kind that no table has.
+/// The handle of every send or duplication that was complete when it started. It has no object, and is of a kind that no table has.
 pub const SENT: Request = Request(crate::mpi::handle::FIRST_MADE + 15);
 
 /// The objects of requests that have ended, which the next ones use again.
@@ -96,6 +96,21 @@ impl Request {
         // A spare has no owner, and to drop that would be a call.
         std::mem::forget(std::mem::replace(owner, comm.into()));
         Ok(Self::insert(object))
+    }
+
+    /// [`Request::of`] for one that is not persistent.
+    #[inline(always)]
+    pub fn reusing_for(started: RawRequest<'static>, comm: Comm) -> Result<Self> {
+        Self::reusing(comm, |raw| {
+            *raw = started;
+            Ok(())
+        })
+    }
+
+    /// Uses the request itself. An error goes to what it was made on.
+    pub fn with_raw<T>(self, visit: impl FnOnce(&RawRequest<'static>) -> amlink_mpi::Result<T>) -> Result<T> {
+        let object = self.get()?;
+        object.blame(visit(&object.raw))
     }
 
     /// Starts a send or a receive.

@@ -127,21 +127,23 @@ functions! {
 
     fn Dist_graph_create_adjacent(
         comm: Comm, indegree: Int, sources: In<Int>, sourceweights: In<Int>,
-        outdegree: Int, destinations: In<Int>, destweights: In<Int>, _info: Info, _reorder: Int, comm_dist_graph: New<Comm>,
+        outdegree: Int, destinations: In<Int>, destweights: In<Int>, info: Info, _reorder: Int, comm_dist_graph: New<Comm>,
     ) on comm {
         let (sources, destinations) = (edges(indegree, sources, sourceweights)?, edges(outdegree, destinations, destweights)?);
         let is_weighted = sourceweights.address() != UNWEIGHTED;
-        comm.derive(comm_dist_graph, |comm| Ok(comm.lay_out_neighbours(Neighbours { sources, destinations }, is_weighted)?))
+        comm.derive(comm_dist_graph, |comm| Ok(comm.lay_out_neighbours(Neighbours { sources, destinations }, is_weighted)?))?;
+        comm_dist_graph.read()?.take_hints(info)
     }
     fn Dist_graph_create(
         comm: Comm, n: Int, sources: In<Int>, degrees: In<Int>, destinations: In<Int>, weights: In<Int>,
-        _info: Info, _reorder: Int, comm_dist_graph: New<Comm>,
+        info: Info, _reorder: Int, comm_dist_graph: New<Comm>,
     ) on comm {
         let degrees = degrees.counts(n.natural(ErrorClass::Arg)?)?;
         let ends = edges(Int::exactly(degrees.iter().sum::<usize>())?, destinations, weights)?;
         let starts = sources.slice(degrees.len())?.iter().zip(degrees).flat_map(|(&from, degree)| std::iter::repeat_n(from, degree));
         let all = Vec::from_iter(starts.zip(ends).map(|(from, (to, weight))| [from as u32, to as u32, weight.unwrap_or(0)]));
-        comm.derive(comm_dist_graph, |comm| Ok(comm.lay_out_edges(&all, weights.address() != UNWEIGHTED)?))
+        comm.derive(comm_dist_graph, |comm| Ok(comm.lay_out_edges(&all, weights.address() != UNWEIGHTED)?))?;
+        comm_dist_graph.read()?.take_hints(info)
     }
     fn Dist_graph_neighbors_count(comm: Comm, indegree: Out<Int>, outdegree: Out<Int>, weighted: Out<Int>) on comm {
         let comm = comm.get()?;

@@ -10,6 +10,7 @@ use amlink_mpi::internal::{Backing, Window};
 
 use crate::mpi::attribute::{Attributes, Name, report};
 use crate::mpi::error::{Blamed, Errors, invoke};
+use crate::mpi::hints::{ALIGNMENT, HintsInUse, NO_LOCKS, NONCONTIGUOUS, OF_WINDOWS};
 use crate::mpi::prelude::*;
 
 pub struct WinObject {
@@ -22,12 +23,22 @@ pub struct WinObject {
     errors: Errors,
     attributes: Attributes,
     name: Name,
+    hints: HintsInUse,
+    session: Session,
 }
 handle!(Win(WinObject), 10, WIN_NULL, Win, "window");
 
 impl Win {
     pub fn blamed(self) -> Option<Blamed> {
         self.find().map(|object| Blamed::new(self, object.errors.get()))
+    }
+
+    /// Refuses to lock this rank's part, alone or with all, if it has asserted that nobody would. It knows no other rank's assertion.
+    fn check_locks(self, target: Option<Int>) -> Result<()> {
+        self.look(|object| match object.hints.check(&NO_LOCKS, ErrorClass::RmaSync) {
+            Err(_) if target.is_some_and(|rank| object.inner.group().rank() != Some(rank as usize)) => Ok(()),
+            outcome => outcome,
+        })?
     }
 
     /// Does something that names a rank, unless that is the null process.
@@ -42,7 +53,13 @@ impl Win {
 }
 
 /// Makes a window, and returns its base.
-fn create(comm: Comm, backing: Backing, given: Raw, unit: impl Number, win: New<Win>) -> Result<Raw> {
+fn create(
+    (comm, info): (Comm, Info),
+    backing: Backing,
+    given: Raw,
+    unit: impl Number,
+    win: New<Win>,
+) -> Result<Raw> {
     let (comm, out) = (comm.get()?, win.checked()?);
     let flavor = match backing {
         Backing::Given(_) => WIN_FLAVOR_CREATE,
@@ -53,17 +70,33 @@ fn create(comm: Comm, backing: Backing, given: Raw, unit: impl Number, win: New<
     if unit.wide() <= 0 {
         return Err(ErrorClass::Disp.because("the unit of displacement must be at least 1").into());
     }
+    let (hints, alignment) =
+        (HintsInUse::new(OF_WINDOWS, info)?, HintsInUse::new(&[ALIGNMENT], info)?.number(&ALIGNMENT));
+    let may_have_gaps = flavor != WIN_FLAVOR_SHARED || hints.asserts(&NONCONTIGUOUS);
+    // The memory itself starts on a page.
+    let alignment = may_have_gaps.then(|| alignment.unwrap_or(1).min(rustix::param::page_size()));
     // SAFETY: the standard forbids a program to make accesses that conflict, other than updates of one datatype.
-    let inner = Window::new(&comm, backing, unit.count()?, unsafe { Unit::any() })?;
+    let inner = Window::new(&comm, backing, unit.count()?, unsafe { Unit::any() }, alignment)?;
     let (size, _, address) = inner.query(comm.rank())?;
     let (base, unit) = (address.map_or(given, <*mut u8>::cast), Int::of(unit.wide()).unwrap_or(UNDEFINED));
     let (errors, attributes, name) = (Errors::new(ERRORS_ARE_FATAL), Attributes::default(), Name::default());
-    out.put(Win::make(WinObject { inner, base, size: size as isize, unit, flavor, errors, attributes, name }))
-        .map(|()| base)
+    out.put(Win::make(WinObject {
+        inner,
+        base,
+        size: size as isize,
+        unit,
+        flavor,
+        errors,
+        attributes,
+        name,
+        hints,
+        session: comm.session,
+    }))
+    .map(|()| base)
 }
 
 fn allocate(
-    comm: Comm,
+    comm: (Comm, Info),
     backing: fn(usize) -> Backing,
     size: isize,
     unit: impl Number,
@@ -89,15 +122,15 @@ fn asserts(assert: Int, flag: Int, allowed: Int) -> Result<bool> {
 }
 
 counted! {
-    fn Win_create(base: Target, size: isize, disp_unit: Displacement, _info: Info, comm: Comm, win: New<Win>) on comm {
+    fn Win_create(base: Target, size: isize, disp_unit: Displacement, info: Info, comm: Comm, win: New<Win>) on comm {
         let memory = Backing::Given(base.loan(size.natural(ErrorClass::Size)?)?);
-        create(comm, memory, base.pointer().cast(), disp_unit, win).map(drop)
+        create((comm, info), memory, base.pointer().cast(), disp_unit, win).map(drop)
     }
-    fn Win_allocate(size: isize, disp_unit: Displacement, _info: Info, comm: Comm, baseptr: Target, win: New<Win>) on comm {
-        allocate(comm, Backing::Allocated, size, disp_unit, baseptr, win)
+    fn Win_allocate(size: isize, disp_unit: Displacement, info: Info, comm: Comm, baseptr: Target, win: New<Win>) on comm {
+        allocate((comm, info), Backing::Allocated, size, disp_unit, baseptr, win)
     }
-    fn Win_allocate_shared(size: isize, disp_unit: Displacement, _info: Info, comm: Comm, baseptr: Target, win: New<Win>) on comm {
-        allocate(comm, Backing::Shared, size, disp_unit, baseptr, win)
+    fn Win_allocate_shared(size: isize, disp_unit: Displacement, info: Info, comm: Comm, baseptr: Target, win: New<Win>) on comm {
+        allocate((comm, info), Backing::Shared, size, disp_unit, baseptr, win)
     }
     fn Win_shared_query(win: Win, rank: Int, size: Out<isize>, disp_unit: Out<Displacement>, baseptr: Target) on win {
         let inner = &win.get()?.inner;
@@ -111,8 +144,8 @@ counted! {
 }
 
 functions! {
-    fn Win_create_dynamic(_info: Info, comm: Comm, win: New<Win>) on comm {
-        create(comm, Backing::Dynamic, std::ptr::null_mut(), 1, win).map(drop)
+    fn Win_create_dynamic(info: Info, comm: Comm, win: New<Win>) on comm {
+        create((comm, info), Backing::Dynamic, std::ptr::null_mut(), 1, win).map(drop)
     }
     fn Win_attach(win: Win, base: Target, size: isize) on win {
         Ok(win.get()?.inner.attach(base.pointer().addr(), base.loan(size.natural(ErrorClass::Size)?)?)?)
@@ -125,18 +158,20 @@ functions! {
         handle.release();
         win.put(WIN_NULL)
     }
-    fn Win_get_group(win: Win, group: New<Group>) on win { Group::give(win.get()?.inner.group().clone(), group) }
+    fn Win_get_group(win: Win, group: New<Group>) on win { Group::give(win.get()?.inner.group().clone(), win.get()?.session, group) }
+    fn Win_set_info(win: Win, info: Info) on win { win.get()?.hints.update(info) }
+    fn Win_get_info(win: Win, info_used: New<Info>) on win { win.get()?.hints.report(info_used) }
 
     fn Win_fence(assert: Int, win: Win) on win {
         Ok(win.get()?.inner.fence(!asserts(assert, MODE_NOSUCCEED, MODE_NOSTORE | MODE_NOPUT | MODE_NOPRECEDE | MODE_NOCHECK)?)?)
     }
     fn Win_post(group: Group, assert: Int, win: Win) on win {
         asserts(assert, MODE_NOCHECK, MODE_NOSTORE | MODE_NOPUT)?;
-        Ok(win.get()?.inner.post(&*group.get()?)?)
+        Ok(win.get()?.inner.post(&**group.get()?)?)
     }
     fn Win_start(group: Group, assert: Int, win: Win) on win {
         asserts(assert, MODE_NOCHECK, 0)?;
-        Ok(win.get()?.inner.start(&*group.get()?)?)
+        Ok(win.get()?.inner.start(&**group.get()?)?)
     }
     fn Win_complete(win: Win) on win { Ok(win.get()?.inner.complete()?) }
     fn Win_wait(win: Win) on win { Ok(win.get()?.inner.wait(true).map(drop)?) }
@@ -148,10 +183,14 @@ functions! {
             _ => return Err(ErrorClass::Locktype.because(format_args!("{lock_type} is no type of lock")).into()),
         };
         let lock = (!asserts(assert, MODE_NOCHECK, 0)?).then_some(lock);
+        win.check_locks(Some(rank))?;
         win.at(rank, |window, rank| window.lock(rank, lock))
     }
     fn Win_unlock(rank: Int, win: Win) on win { win.at(rank, Window::unlock) }
-    fn Win_lock_all(assert: Int, win: Win) on win { Ok(win.get()?.inner.lock_all(!asserts(assert, MODE_NOCHECK, 0)?)?) }
+    fn Win_lock_all(assert: Int, win: Win) on win {
+        win.check_locks(None)?;
+        Ok(win.get()?.inner.lock_all(!asserts(assert, MODE_NOCHECK, 0)?)?)
+    }
     fn Win_unlock_all(win: Win) on win { Ok(win.get()?.inner.unlock_all()?) }
     fn Win_flush(rank: Int, win: Win) on win { win.at(rank, |window, rank| window.flush(Some(rank), false)) }
     fn Win_flush_local(rank: Int, win: Win) on win { win.at(rank, |window, rank| window.flush(Some(rank), true)) }

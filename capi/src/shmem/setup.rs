@@ -1,8 +1,6 @@
 //! Starting and ending, and the queries.
 
-use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::ffi::{c_char, c_int};
 
 use amlink_am::Result;
 use amlink_am::internal::rma;
@@ -20,36 +18,6 @@ SHMEM_VERSION         prints the version at the start
 SHMEM_INFO            prints this list at the start
 SHMEM_SYMMETRIC_SIZE  is ignored, because the heap grows as it is needed
 SHMEM_DEBUG           is ignored, because arguments are always checked";
-
-/// The process that is to finalise when it exits, or zero. A child that has been forked is another.
-static FINALIZER: AtomicU32 = AtomicU32::new(0);
-static HAS_EXITED_WELL: AtomicBool = AtomicBool::new(false);
-
-unsafe extern "C" {
-    fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
-
-pub fn forget_to_finalize() {
-    FINALIZER.store(0, Relaxed);
-}
-
-extern "C" fn note_exit(status: c_int, _: *mut c_void) {
-    HAS_EXITED_WELL.store(status == 0, Relaxed);
-}
-
-/// The loader calls this after the program's own exit handlers and destructors, which may still use the library.
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static FINALIZE_AT_EXIT: extern "C" fn() = finalize_at_exit;
-
-/// Programs that begin with `start_pes` never finalise. One that exits with a failure must not wait for the others.
-extern "C" fn finalize_at_exit() {
-    if HAS_EXITED_WELL.load(Relaxed) && FINALIZER.load(Relaxed) == std::process::id() {
-        let _entered = crate::lock::enter();
-        crate::report::enter(c"exit".as_ptr());
-        end().unwrap_or_else(|error| runtime::abort(1, &format!("failed in exit: {error}")));
-    }
-}
 
 fn is_set(name: &str) -> bool {
     ["SHMEM_", "SMA_"].iter().any(|prefix| std::env::var_os(format!("{prefix}{name}")).is_some())
@@ -78,9 +46,8 @@ fn start(thread_level: c_int) -> Result<&'static Pe> {
     globals::share(&pe)?;
     let pe = &*Box::leak(Box::new(pe));
     PE.0.set(Some(pe));
-    FINALIZER.store(std::process::id(), Relaxed);
-    // SAFETY: the function takes no notice of its argument. If there is no memory to list it, the launcher reports the exit.
-    unsafe { on_exit(note_exit, std::ptr::null_mut()) };
+    // Programs that begin with `start_pes` never finalise.
+    crate::at_exit::register(end);
     if rank.id() == 0 && (is_set("VERSION") || is_set("INFO")) {
         eprintln!("{NAME}, OpenSHMEM 1.5");
         is_set("INFO").then(|| eprintln!("{VARIABLES}"));
@@ -90,7 +57,6 @@ fn start(thread_level: c_int) -> Result<&'static Pe> {
 
 fn end() -> Result<()> {
     let Some(pe) = PE.0.get() else { return Ok(()) };
-    forget_to_finalize();
     pe.barrier_all()?;
     PE.0.set(None);
     // SAFETY: it came from a box. By the specification no other call is under way, and none can find it now.

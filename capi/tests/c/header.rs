@@ -53,3 +53,33 @@ fn its_constants_layouts_and_prototypes_are_those_of_mpich() {
     assert!(ours.lines().count() > 200);
     ours.lines().zip(theirs.lines()).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
 }
+
+#[test]
+fn it_has_every_name_that_the_standard_abi_has() {
+    let Some(prefix) = mpich() else { return eprintln!("SKIPPED: AMLINK_TEST_MPICH is not set") };
+    let names = |header: std::path::PathBuf| -> BTreeSet<String> {
+        let text = fs::read_to_string(header).unwrap();
+        let code = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('*'))
+            .flat_map(|line| line.split("/*").next());
+        let words = code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        words.filter(|word| word.starts_with("MPI_") || word.starts_with("PMPI_")).map(String::from).collect()
+    };
+    // The header's guard, and the macros that it defines its integers by.
+    let own = ["MPI_H_ABI", "MPI_ABI_Aint", "MPI_ABI_Count", "MPI_ABI_Offset"];
+    let (ours, theirs) = (names(folder("names").join("mpi.h")), names(prefix.join("include/mpi_abi.h")));
+    let missing = Vec::from_iter(theirs.difference(&ours).filter(|name| !own.contains(&name.as_str())));
+    assert!(theirs.len() > 1600 && missing.is_empty(), "{missing:?}");
+}
+
+#[test]
+fn the_docs_list_exactly_its_functions() {
+    let (table, path) = (mpi_abi::coverage(), folder("table").join("table.md"));
+    fs::write(&path, &table).unwrap();
+    assert!(
+        include_str!("../../../docs/mpi.md").contains(&table),
+        "docs/mpi.md must have the table in {}",
+        path.display()
+    );
+}

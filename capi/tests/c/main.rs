@@ -37,6 +37,12 @@ programs! {
     queries 2 true,
     accessors 1 true,
     neighbours 4 true,
+    persistent 3 true,
+    sessions 3 true,
+    hints 2 false,
+    representations 2 false,
+    services 2 false,
+    tool 1 false,
     extensions 6 false,
     lifetimes 2 false,
 }
@@ -67,6 +73,28 @@ fn threads_share_a_file_whose_lock_goes_through_handlers() {
     let program = Program::build_in(folder("handlers"), "threads", 2);
     let (outcome, printed) = program.launch_under(&["AMLINK_DIRECT=0"], "auto", &[]);
     assert_eq!(outcome, Outcome::Succeeded, "{printed}");
+}
+
+#[test]
+fn sessions_need_no_world_and_may_outlast_it_or_follow_it() {
+    let program = Program::build_in(folder("only-sessions"), "sessions", 3);
+    for how in ["alone", "longer", "after"] {
+        assert_eq!(program.launch("auto", &[how]), (Outcome::Succeeded, String::new()), "{how}");
+    }
+}
+
+#[test]
+fn a_job_outlives_the_failure_of_a_parent_or_child_that_it_has_disconnected_from() {
+    let program = Program::build_in(folder("outlive"), "services", 2);
+    for (who, culprit) in [("parent", "rank 1 called"), ("child", "rank 1 of spawned job 1 called")] {
+        let (outcome, printed) = program.launch("auto", &[who]);
+        let is_right =
+            matches!(&outcome, Outcome::Failed { status: 5, message } if message.starts_with(culprit));
+        assert!(
+            is_right && printed.matches("survived\n").count() == 2 && printed.matches(culprit).count() == 1,
+            "{outcome:?}: {printed}"
+        );
+    }
 }
 
 #[test]

@@ -48,6 +48,29 @@ static inline MPI_Datatype committed(MPI_Datatype type) {
   return type;
 }
 
+static inline int is_amlink(void) {
+  char version[MPI_MAX_LIBRARY_VERSION_STRING];
+  int len;
+  MPI_Get_library_version(version, &len);
+  return !strncmp(version, "amlink", 6);
+}
+
+/* Whether an info object has this value, or none if that is null. It frees the object. */
+static inline int has_hint(MPI_Info info, const char *key, const char *expected) {
+  char value[MPI_MAX_INFO_VAL + 1];
+  int flag;
+  MPI_Info_get(info, key, MPI_MAX_INFO_VAL, value, &flag), MPI_Info_free(&info);
+  return expected ? flag && !strcmp(value, expected) : !flag;
+}
+
+/* An info object with one hint. It lasts until the next is made. */
+static inline MPI_Info hint(const char *key, const char *value) {
+  static MPI_Info info = MPI_INFO_NULL;
+  if (info != MPI_INFO_NULL) MPI_Info_free(&info);
+  MPI_Info_create(&info), MPI_Info_set(info, key, value);
+  return info;
+}
+
 static inline void begin(int level) {
   int provided;
   char name[32];

@@ -52,9 +52,11 @@ static void point_to_point(void) {
   CHECK(F(Get_elements)(&status, MPI_INT, &count) == MPI_SUCCESS && count == 5);
 }
 
-/* Runs a collective in its blocking and its immediate form. */
-#define BOTH(blocking, immediate, arguments, ...) \
-  (GIVES(F(blocking)(SPREAD arguments, WORLD), __VA_ARGS__), GIVES(WAITED(F(immediate)(SPREAD arguments, WORLD, &request)), __VA_ARGS__))
+/* Runs a collective in its blocking and its immediate form, and twice in its persistent form. */
+#define FORMS(blocking, immediate, arguments, ...) \
+  (GIVES(F(blocking)(SPREAD arguments, WORLD), __VA_ARGS__), GIVES(WAITED(F(immediate)(SPREAD arguments, WORLD, &request)), __VA_ARGS__), \
+   OK(F(blocking##_init)(SPREAD arguments, WORLD, MPI_INFO_NULL, &request)), GIVES(WAITED(MPI_Start(&request)), __VA_ARGS__), \
+   in[0] = #blocking[0] == 'B' ? rank : -1, GIVES(WAITED(MPI_Start(&request)), __VA_ARGS__), MPI_Request_free(&request))
 #define SPREAD(...) __VA_ARGS__
 #define AT(root, value) (rank == (root) ? (value) : -1)
 
@@ -62,22 +64,22 @@ static void collectives(void) {
   const Count ones[] = {1, 1, 1}, uneven[] = {1, 0, 2};
   const Displacement reversed[] = {2, 1, 0}, bytes[] = {8, 4, 0}, gaps[] = {3, 0, 0};
   const MPI_Datatype ints[] = {MPI_INT, MPI_INT, MPI_INT};
-  BOTH(Bcast, Ibcast, ((in[0] = rank, in), 1, MPI_INT, 2), 2);
-  BOTH(Gather, Igather, (out, 1, MPI_INT, in, 1, MPI_INT, 1), AT(1, 0), AT(1, 100), AT(1, 200));
-  BOTH(Gatherv, Igatherv, (out, uneven[rank], MPI_INT, in, uneven, gaps, MPI_INT, 1), AT(1, 200), AT(1, 201), -1, AT(1, 0));
-  BOTH(Scatter, Iscatter, (out, 2, MPI_INT, in, 2, MPI_INT, 1), 100 + 2 * rank, 101 + 2 * rank);
-  BOTH(Scatterv, Iscatterv, (out, ones, reversed, MPI_INT, in, 1, MPI_INT, 2), 202 - rank);
-  BOTH(Allgather, Iallgather, (out, 1, MPI_INT, in, 1, MPI_INT), 0, 100, 200);
-  BOTH(Allgatherv, Iallgatherv, (out, uneven[rank], MPI_INT, in, uneven, gaps, MPI_INT), 200, 201, -1, 0);
-  BOTH(Alltoall, Ialltoall, (out, 1, MPI_INT, in, 1, MPI_INT), rank, 100 + rank, 200 + rank);
-  BOTH(Alltoallv, Ialltoallv, (out, ones, reversed, MPI_INT, in, ones, reversed, MPI_INT), 202 - rank, 102 - rank, 2 - rank);
-  BOTH(Alltoallw, Ialltoallw, (out, ones, bytes, ints, in, ones, bytes, ints), 202 - rank, 102 - rank, 2 - rank);
-  BOTH(Reduce, Ireduce, (out, in, 2, MPI_INT, MPI_SUM, 2), AT(2, 300), AT(2, 303));
-  BOTH(Allreduce, Iallreduce, (out, in, 2, MPI_INT, MPI_MAX), 200, 201);
-  BOTH(Scan, Iscan, (out, in, 1, MPI_INT, MPI_SUM), 50 * rank * (rank + 1));
-  BOTH(Exscan, Iexscan, (out + 1, rank ? in : in + 9, 1, MPI_INT, MPI_SUM), rank ? 101 * rank - 100 : -1);
-  BOTH(Reduce_scatter, Ireduce_scatter, (out, in, ones, MPI_INT, MPI_SUM), 300 + 3 * rank);
-  BOTH(Reduce_scatter_block, Ireduce_scatter_block, (out, in, 2, MPI_INT, MPI_MIN), 2 * rank, 2 * rank + 1);
+  FORMS(Bcast, Ibcast, ((in[0] = rank, in), 1, MPI_INT, 2), 2);
+  FORMS(Gather, Igather, (out, 1, MPI_INT, in, 1, MPI_INT, 1), AT(1, 0), AT(1, 100), AT(1, 200));
+  FORMS(Gatherv, Igatherv, (out, uneven[rank], MPI_INT, in, uneven, gaps, MPI_INT, 1), AT(1, 200), AT(1, 201), -1, AT(1, 0));
+  FORMS(Scatter, Iscatter, (out, 2, MPI_INT, in, 2, MPI_INT, 1), 100 + 2 * rank, 101 + 2 * rank);
+  FORMS(Scatterv, Iscatterv, (out, ones, reversed, MPI_INT, in, 1, MPI_INT, 2), 202 - rank);
+  FORMS(Allgather, Iallgather, (out, 1, MPI_INT, in, 1, MPI_INT), 0, 100, 200);
+  FORMS(Allgatherv, Iallgatherv, (out, uneven[rank], MPI_INT, in, uneven, gaps, MPI_INT), 200, 201, -1, 0);
+  FORMS(Alltoall, Ialltoall, (out, 1, MPI_INT, in, 1, MPI_INT), rank, 100 + rank, 200 + rank);
+  FORMS(Alltoallv, Ialltoallv, (out, ones, reversed, MPI_INT, in, ones, reversed, MPI_INT), 202 - rank, 102 - rank, 2 - rank);
+  FORMS(Alltoallw, Ialltoallw, (out, ones, bytes, ints, in, ones, bytes, ints), 202 - rank, 102 - rank, 2 - rank);
+  FORMS(Reduce, Ireduce, (out, in, 2, MPI_INT, MPI_SUM, 2), AT(2, 300), AT(2, 303));
+  FORMS(Allreduce, Iallreduce, (out, in, 2, MPI_INT, MPI_MAX), 200, 201);
+  FORMS(Scan, Iscan, (out, in, 1, MPI_INT, MPI_SUM), 50 * rank * (rank + 1));
+  FORMS(Exscan, Iexscan, (out + 1, rank ? in : in + 9, 1, MPI_INT, MPI_SUM), rank ? 101 * rank - 100 : -1);
+  FORMS(Reduce_scatter, Ireduce_scatter, (out, in, ones, MPI_INT, MPI_SUM), 300 + 3 * rank);
+  FORMS(Reduce_scatter_block, Ireduce_scatter_block, (out, in, 2, MPI_INT, MPI_MIN), 2 * rank, 2 * rank + 1);
   GIVES(F(Reduce_local)(out, in, 1, MPI_INT, MPI_SUM), 100 * rank - 1);
 }
 
@@ -95,6 +97,12 @@ static void pack(MPI_Datatype type, int expected_extent) {
   OK(F(Pack)(indices, 1, type, packed, sizeof packed, &written, WORLD));
   OK(F(Unpack)(packed, written, &read, in, bytes / 4, MPI_INT, WORLD));
   OK(F(Type_get_extent)(type, &lower, &extent)), OK(F(Type_get_true_extent)(type, &true_lower, &true_extent));
+  Address external, packed_to = 0, unpacked_to = 0;
+  int again[LEN];
+  OK(F(Pack_external_size)("external32", 1, type, &external));
+  OK(F(Pack_external)("external32", indices, 1, type, packed, sizeof packed, &packed_to));
+  OK(F(Unpack_external)("external32", packed, packed_to, &unpacked_to, again, bytes / 4, MPI_INT));
+  CHECK(external == bytes && packed_to == bytes && unpacked_to == bytes && packed[3] == in[0] && !memcmp(again, in, bytes));
   CHECK(written <= room && read == written && extent == 4 * expected_extent && lower <= true_lower && true_extent >= bytes);
 }
 
@@ -191,9 +199,27 @@ static void files(void) {
   OK(MPI_File_close(&file));
 }
 
+/* A communicator's buffer comes before its session's. */
+static void buffers(void) {
+  static char room[2][8 * MPI_BSEND_OVERHEAD];
+  MPI_Session session;
+  MPI_Group group;
+  MPI_Comm comm;
+  Count bytes;
+  void *detached;
+  MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session), MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+  MPI_Comm_create_from_group(group, "buffers", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm), MPI_Group_free(&group);
+  OK(F(Session_attach_buffer)(session, room[0], sizeof room[0])), OK(F(Bsend)(out, 1, MPI_INT, next, 0, comm));
+  OK(F(Comm_attach_buffer)(comm, room[1], sizeof room[1])), OK(F(Bsend)(out + 1, 1, MPI_INT, next, 0, comm));
+  for (int at = 0; at < 2; at++) GIVES(F(Recv)(in, LEN, MPI_INT, previous, 0, comm, &status), 100 * previous + at);
+  OK(F(Comm_detach_buffer)(comm, &detached, &bytes)), CHECK(detached == room[1] && bytes == sizeof room[1]);
+  OK(F(Session_detach_buffer)(session, &detached, &bytes)), CHECK(detached == room[0] && bytes == sizeof room[0]);
+  MPI_Comm_free(&comm), MPI_Session_finalize(&session);
+}
+
 int main(void) {
   begin(MPI_THREAD_SINGLE);
   for (int at = 0; at < LEN; at++) out[at] = 100 * rank + at, in[at] = -1;
-  point_to_point(), collectives(), datatypes(), windows(), files();
+  point_to_point(), collectives(), datatypes(), windows(), files(), buffers();
   return end();
 }

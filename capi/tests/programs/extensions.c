@@ -59,7 +59,7 @@ static void old_names(void) {
   MPI_Errhandler_get(WORLD, &handler);
   MPI_Get_version(&version, &subversion);
   CHECK(lb == 16 && ub == 64 && extent == 48 && address == (MPI_Aint)&lb && handler == MPI_ERRORS_RETURN);
-  CHECK(version == 1 && subversion == 3 && MPI_Comm_fromint(MPI_Comm_toint(WORLD)) == WORLD);
+  CHECK(version == 5 && subversion == 0 && MPI_Comm_fromint(MPI_Comm_toint(WORLD)) == WORLD);
 }
 
 static void wrong_handles(void) {

@@ -5,14 +5,18 @@
 
 /* Runs a collective in the form that `form` says, and then checks that each block came from the right block of the right rank. */
 #define EVERY_FORM(blocking, immediate, is_gather, narrow, wide) \
-  for (int form = 0; form < 4; form++) { \
+  for (int form = 0; form < 6; form++) { \
     MPI_Request request = MPI_REQUEST_NULL; \
     memset(got, -1, MOST * len * sizeof *got); \
     if (form == 0) OK(blocking(narrow, comm)); \
     if (form == 1) OK(blocking##_c(wide, comm)); \
     if (form == 2) OK(immediate(narrow, comm, &request)); \
     if (form == 3) OK(immediate##_c(wide, comm, &request)); \
+    if (form == 4) OK(blocking##_init(narrow, comm, MPI_INFO_NULL, &request)); \
+    if (form == 5) OK(blocking##_init_c(wide, comm, MPI_INFO_NULL, &request)); \
+    if (form >= 4) MPI_Start(&request), MPI_Wait(&request, MPI_STATUS_IGNORE), memset(got, -1, len * sizeof *got), MPI_Start(&request); \
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE)); \
+    if (form >= 4) OK(MPI_Request_free(&request)); \
     for (int block = 0; block < MOST; block++) \
       for (int at = 0; at < len; at++) { \
         int is_sent = block < degree && sources[block] != MPI_PROC_NULL; \
@@ -20,13 +24,6 @@
       } \
   }
 #define LIST(...) __VA_ARGS__
-
-static int is_amlink(void) {
-  char version[MPI_MAX_LIBRARY_VERSION_STRING];
-  int len;
-  MPI_Get_library_version(version, &len);
-  return !strncmp(version, "amlink", 6);
-}
 
 /* Block `b` must come from block `theirs[b]` of rank `sources[b]`. */
 static void exchanges(MPI_Comm comm, int degree, const int *sources, const int *theirs) {

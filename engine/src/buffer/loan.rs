@@ -85,6 +85,16 @@ impl<'a> Loan<'a> {
         unsafe { Loan::raw(self.start.as_ptr(), self.len, self.writable) }
     }
 
+    /// Another loan of the same bytes, which does not own them.
+    ///
+    /// # Safety
+    /// As for [`Loan::raw`].
+    #[inline(always)]
+    pub unsafe fn alias(&self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::raw(self.start.as_ptr(), self.len, self.writable) }
+    }
+
     /// Only the `len` bytes from `at`.
     #[inline]
     pub fn narrow(self, at: usize, len: usize) -> Self {

@@ -110,6 +110,11 @@ impl Lease {
         self.scope
     }
 
+    /// The loan, if it needs no scope.
+    pub(crate) fn without_scope(&mut self) -> Option<&mut Loan<'static>> {
+        (self.scope == FOREVER).then_some(&mut self.loan)
+    }
+
     /// Leaves an empty one in its place.
     pub(crate) fn take(&mut self) -> Self {
         std::mem::replace(self, Self { loan: Loan::of::<u8>(&[]), scope: FOREVER })

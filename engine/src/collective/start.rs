@@ -30,21 +30,19 @@ pub struct Arguments<'a, 'env> {
     pub combiner: Option<&'a Combiner>,
 }
 
-impl Arguments<'_, '_> {
-    /// Only a faulty C program has the two buffers overlap.
-    #[inline]
-    fn separate(&mut self) {
-        if self.input.overlaps(&self.output) {
-            self.input = Loan::owning(self.input.bytes(0, self.input.len()).to_vec());
-        }
+/// Copies an input that overlaps its output, as only that of a faulty C program does.
+#[inline]
+pub(super) fn separate(input: &mut Loan<'_>, output: &Loan<'_>) {
+    if input.overlaps(output) {
+        *input = Loan::owning(input.bytes(0, input.len()).to_vec());
     }
 }
 
 /// Names a collective that is under way, until its output is collected.
 #[derive(Clone, Copy, Debug)]
 pub struct Started {
-    key: Key,
-    signature: Signature,
+    pub(super) key: Key,
+    pub(super) signature: Signature,
 }
 
 impl Started {
@@ -83,7 +81,7 @@ impl Team<'_> {
     #[inline(always)]
     #[track_caller]
     pub fn run_on_loans(&self, arguments: &mut Arguments<'_, '_>) -> Result<()> {
-        arguments.separate();
+        separate(&mut arguments.input, &arguments.output);
         let Arguments { plan, element_bytes, input, output, combiner } = arguments;
         let (input, output) = (input.bytes(0, input.len()), output.bytes_mut(0, output.len()));
         self.run(*plan, *element_bytes, input, output, Combiner::reducer(*combiner))
@@ -103,7 +101,7 @@ impl Team<'_> {
         schedule: Option<&Schedule>,
         scope: &Scope<'env>,
     ) -> Result<Started> {
-        arguments.separate();
+        separate(&mut arguments.input, &arguments.output);
         let Arguments { plan, element_bytes, input, output, combiner } = arguments;
         let (code, at, membership) =
             (Combiner::reducer(combiner).code, std::panic::Location::caller(), self.membership());

@@ -32,6 +32,12 @@ const RANDOM_BITS: u32 = 51;
 /// Set in the number of the team that is another team's part on one node.
 const ON_NODE: u64 = 1 << 63;
 
+/// Set in the team's number in the keys of its persistent collectives.
+const PERSISTENT: u64 = 1 << 61;
+
+/// The low bits of such a key's sequence count the starts. Credit keeps a rank from getting that far ahead of another.
+pub(super) const START_BITS: u32 = 24;
+
 pub(super) struct Membership {
     number: u64,
     /// No other membership in this process has it.
@@ -43,6 +49,8 @@ pub(super) struct Membership {
     me: usize,
     /// The collectives by messages that have been started so far.
     pub sequence: Cell<u64>,
+    /// The persistent collectives that have been made so far.
+    persistent: Cell<u64>,
     pub hosts: Option<Arc<Hosts>>,
     /// The length of a row, if its collectives are to go in two phases.
     pub row_ranks: Option<usize>,
@@ -67,7 +75,7 @@ impl Membership {
         });
         let (hosts, failure_links) =
             (hosts.filter(|hosts| hosts.has_two_levels()), is_mixed.then(RefCell::default));
-        let (listed, sequence, group, parts) = Default::default();
+        let (listed, sequence, persistent, group, parts) = Default::default();
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         Self {
             number,
@@ -76,6 +84,7 @@ impl Membership {
             listed,
             me,
             sequence,
+            persistent,
             hosts,
             row_ranks: None,
             failure_links,
@@ -89,6 +98,12 @@ impl Membership {
     #[inline(always)]
     pub fn next_key(&self) -> Key {
         Key { team: self.number, sequence: self.sequence.replace(self.sequence.get().wrapping_add(1)) }
+    }
+
+    /// Names the first start of the next persistent collective. Members may start those in different orders, so each has keys of its own.
+    pub fn next_persistent_key(&self) -> Key {
+        let made = self.persistent.replace(self.persistent.get() + 1);
+        Key { team: self.number | PERSISTENT, sequence: made << START_BITS }
     }
 
     /// See [`Membership::parts`].
@@ -159,7 +174,13 @@ impl Teams {
 /// A number for a team of several jobs.
 pub fn random_number() -> Result<u64> {
     let drawn = amlink_nic::Secret::random().map_err(|error| system_error("draw a number", &error))?;
-    Ok(1 << RANDOM_BITS | bytemuck::pod_read_unaligned::<u64>(&drawn.0[..8]) >> (64 - RANDOM_BITS))
+    Ok(derived_number(&drawn.0))
+}
+
+/// A number that members work out with no message, from a `name` that they all know. It is as unlikely to be taken as a random one.
+pub fn derived_number(name: &[u8]) -> u64 {
+    let hash = bytemuck::pod_read_unaligned::<u64>(&blake3::hash(name).as_bytes()[..8]);
+    1 << RANDOM_BITS | hash >> (64 - RANDOM_BITS)
 }
 
 /// A set of peers that do collectives together. Clones are the same team.

@@ -10,13 +10,22 @@ use crate::error::warn;
 pub const WARNED_VARIABLE: &str = "AMLINK_WARNED_OF";
 /// The launcher's time for ranks to end after a signal.
 pub const KILL_AFTER_VARIABLE: &str = "AMLINK_KILL_AFTER";
+/// The folder of published names.
+pub const NAMES_VARIABLE: &str = "AMLINK_NAMES";
+/// The number of a spawned program, if its parent has chosen that.
+pub const APPNUM_VARIABLE: &str = "AMLINK_APPNUM";
+/// The error handler that a C program starts with.
+pub const ERRHANDLER_VARIABLE: &str = "AMLINK_INITIAL_ERRHANDLER";
 /// The variables that are not a job's settings. The first three belong to the scripts. Tests have those with `AMLINK_TEST_`.
-const OTHERS: [&str; 6] = [
+const OTHERS: [&str; 9] = [
     "AMLINK_CC",
     "AMLINK_CXX",
     "AMLINK_BUILT",
     WARNED_VARIABLE,
     KILL_AFTER_VARIABLE,
+    NAMES_VARIABLE,
+    APPNUM_VARIABLE,
+    ERRHANDLER_VARIABLE,
     amlink_launch::PMIX_LIBRARY_VARIABLE,
 ];
 

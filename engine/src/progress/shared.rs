@@ -13,6 +13,8 @@ use super::lane::Lane;
 use super::threads::Threads;
 use super::wait::Role;
 use crate::Offload;
+use crate::Result;
+use crate::buffer::{Lease, Loan};
 use crate::completion::Notifier;
 use crate::health::Health;
 use crate::job::context::JobContext;
@@ -110,7 +112,20 @@ impl SharedState {
         self.engine.try_lock()
     }
 
-    /// The same for the thread that sends on `lane`, which is cheaper if that is the rank's own.
+    /// For a thread that runs no step: the engine, once it is free.
+    pub(crate) fn engine_for_thread(&self) -> Guard<'_, Engine> {
+        self.engine.lock()
+    }
+
+    /// Lets such a thread use the loan in a lease, unless its scope has ended. No handler runs meanwhile, unless it needs no scope.
+    pub fn with_lease<T>(&self, lease: &mut Lease, visit: impl FnOnce(&mut Loan<'_>) -> T) -> Result<T> {
+        if let Some(loan) = lease.without_scope() {
+            return Ok(visit(&mut loan.reborrow()));
+        }
+        self.engine_for_thread().dispatch.state.scopes.open(lease).map(|loan| visit(&mut loan.reborrow()))
+    }
+
+    /// [`Self::try_engine`] for the thread that sends on `lane`, which is cheaper if that is the rank's own.
     #[inline(always)]
     pub(super) fn try_engine_for(&self, lane: &Lane) -> Option<Guard<'_, Engine>> {
         // SAFETY: a rank has one lane of the program's, which is not `Sync`, and this module's callers pass their own rank's.

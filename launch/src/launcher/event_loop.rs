@@ -36,9 +36,9 @@ struct EventLoop<'a> {
     kill_after: Duration,
     /// The signal that asked the jobs to end, and when.
     termination: Option<(i32, Instant)>,
-    /// The job whose failure ends all, and when the first one failed.
+    /// The job whose failure ends all that are connected to it, and when the first one failed.
     failed: Option<(usize, Instant)>,
-    /// The status and message of the first rank that failed after it had finalized.
+    /// The status and message of the first failure that left other ranks running.
     late_failure: Option<(u8, String)>,
     output_error: Option<io::Error>,
 }
@@ -82,9 +82,10 @@ fn describe(job: usize, Failure { rank, cause, .. }: &Failure) -> String {
 }
 
 impl EventLoop<'_> {
-    fn start(&mut self, commands: Vec<RankCommand>, parent: Option<String>) -> Result<(), Error> {
+    fn start(&mut self, commands: Vec<RankCommand>, parent: Option<(usize, String)>) -> Result<(), Error> {
         let (number, programs) = (self.jobs.len(), commands.iter().map(|command| command.program));
-        let mut job = Job::new(Server::new(programs, self.universe_size, parent));
+        let (parent, port) = parent.unzip();
+        let mut job = Job::new(Server::new(programs, self.universe_size, port), parent);
         let started = job.start(number, commands, &self.epoll, &mut self.output);
         if started.is_err() {
             job.kill();
@@ -95,7 +96,10 @@ impl EventLoop<'_> {
 
     /// Runs until the jobs are over. Returns an outcome if the launcher itself has decided that they are.
     fn serve(&mut self, signals: &mut Signals) -> io::Result<Option<Outcome>> {
-        while self.jobs.iter().any(Job::is_running) && !self.is_failure_final() {
+        while self.jobs.iter().any(Job::is_running) {
+            if self.is_failure_final() && !self.end_connected_jobs()? {
+                break;
+            }
             self.wait(signals)?;
             for token in ready(&self.epoll)? {
                 let Source { job, rank, .. } = Source::of_token(token);
@@ -140,7 +144,7 @@ impl EventLoop<'_> {
         for line in self.jobs[job].requests(rank, has_exited) {
             let mut replies = self.jobs[job].server.request(rank, &line);
             if let Some(order) = self.jobs[job].server.order.take() {
-                let refusal = self.start(order.commands(), Some(order.parent)).err();
+                let refusal = self.start(order.commands(), Some((job, order.parent))).err();
                 let refusal = refusal.map(|error| format!(" refusal={}", short_hex(&error.to_string())));
                 replies.push((rank, format!("cmd=spawn_result rc=0{}", refusal.unwrap_or_default())));
             }
@@ -181,6 +185,7 @@ impl EventLoop<'_> {
     fn note_failure(&mut self, job: usize) {
         let server = |job: usize| &self.jobs[job].server;
         if server(job).failure().is_some()
+            && !self.jobs[job].has_been_ended
             && self
                 .failed
                 .is_none_or(|(first, _)| server(first).is_second_hand && !server(job).is_second_hand)
@@ -196,6 +201,43 @@ impl EventLoop<'_> {
         let is_known = !server.is_second_hand || self.jobs.len() == 1;
         since.elapsed() >= FAILURE_GRACE
             || (is_known && server.failure().is_some_and(|it| server.has_exited(it.rank)))
+    }
+
+    /// The earliest of a job's ancestors that it is connected to through parents alone.
+    fn first_connected(&self, job: usize) -> usize {
+        let parent = |&job: &usize| self.jobs[job].parent.filter(|_| !self.jobs[job].server.is_disconnected);
+        std::iter::successors(Some(job), parent).last().unwrap_or(job)
+    }
+
+    /// Ends the job that has failed, with the parents and children that it is connected to. It does nothing, and returns false, if no
+    /// other job would be left.
+    fn end_connected_jobs(&mut self) -> io::Result<bool> {
+        let first = self.failed.map(|(job, _)| self.first_connected(job));
+        let (connected, others): (Vec<_>, Vec<_>) =
+            (0..self.jobs.len()).partition(|&job| Some(self.first_connected(job)) == first);
+        if !others.iter().any(|&job| self.jobs[job].is_running()) {
+            return Ok(false);
+        }
+        connected.iter().for_each(|&job| self.jobs[job].signal(Signal::KILL));
+        for job in connected {
+            self.jobs[job].kill();
+            self.jobs[job].has_been_ended = true;
+            self.output.drain(job, 0..usize::MAX, true)?;
+        }
+        self.report_failure();
+        others.into_iter().for_each(|job| self.note_failure(job));
+        Ok(true)
+    }
+
+    /// Says what is left to say of the failure, once the last output of its job has been read.
+    fn report_failure(&mut self) {
+        let Some((job, _)) = self.failed.take() else { return };
+        let failure = self.jobs[job].server.failure().expect("it has failed");
+        let message = describe(job, failure);
+        if !self.is_by_termination(failure.status) {
+            unsaid(&message, &self.output.tail(job, failure.rank)).inspect(|rest| self.output.say(rest));
+        }
+        self.late_failure.get_or_insert((failure.status, message));
     }
 
     fn is_by_termination(&self, status: u8) -> bool {
@@ -238,16 +280,8 @@ impl EventLoop<'_> {
     /// Once every process has gone: passes on the last output, and reports how the jobs ended.
     fn conclude(mut self, cut_short: Option<Outcome>) -> io::Result<Outcome> {
         (0..self.jobs.len()).try_for_each(|job| self.output.drain(job, 0..usize::MAX, true))?;
-        let mut first = self.late_failure.take();
-        if let Some((job, failure)) =
-            self.failed.and_then(|(job, _)| Some((job, self.jobs[job].server.failure()?)))
-        {
-            let message = describe(job, failure);
-            if !self.is_by_termination(failure.status) {
-                unsaid(&message, &self.output.tail(job, failure.rank)).inspect(|rest| self.output.say(rest));
-            }
-            first.get_or_insert((failure.status, message));
-        }
+        self.report_failure();
+        let first = self.late_failure.take();
         match (&cut_short, self.time_limit) {
             (Some(Outcome::TimedOut), Some((_, limit))) => {
                 self.output.say(&format!(

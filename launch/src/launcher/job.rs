@@ -18,6 +18,10 @@ use std::rc::Rc;
 /// The first job, or one that was spawned. Dropping it kills its processes.
 pub struct Job {
     pub server: Server,
+    /// The number of the job that spawned it.
+    pub parent: Option<usize>,
+    /// A failure has ended it and been reported, while other jobs go on.
+    pub has_been_ended: bool,
     /// They are kept until all have exited.
     ranks: Vec<Rank>,
 }
@@ -51,8 +55,8 @@ impl Drop for Watched {
 }
 
 impl Job {
-    pub fn new(server: Server) -> Self {
-        Self { server, ranks: Vec::new() }
+    pub fn new(server: Server, parent: Option<usize>) -> Self {
+        Self { server, parent, has_been_ended: false, ranks: Vec::new() }
     }
 
     /// Starts the processes of the job with this `number`, and adds their sockets to `epoll`.

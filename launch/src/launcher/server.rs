@@ -45,6 +45,8 @@ pub struct Server {
     /// All that is known of the failure is that a rank lost touch with some process. Any cause that is known at first hand replaces it.
     pub is_second_hand: bool,
     parent: String,
+    /// It was spawned, and has disconnected from its parent.
+    pub is_disconnected: bool,
     universe_size: usize,
     /// For the launcher to carry out, and to answer.
     pub order: Option<Order>,
@@ -63,6 +65,7 @@ impl Server {
             failure: None,
             is_second_hand: false,
             parent: parent.unwrap_or_default(),
+            is_disconnected: false,
             universe_size,
             order: None,
         }
@@ -128,6 +131,10 @@ impl Server {
                 true => format!("cmd=parent rc=0 appnum={} value={}", self.ranks[rank].program, self.parent),
                 false => "cmd=parent rc=0".into(),
             },
+            ("amlink_disconnect", _) => {
+                self.is_disconnected = true;
+                "cmd=disconnect_ack rc=0".into()
+            }
             ("finalize", _) => {
                 (self.ranks[rank].joined, self.ranks[rank].finalized) = (false, true);
                 "cmd=finalize_ack rc=0".into()

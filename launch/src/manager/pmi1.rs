@@ -229,6 +229,15 @@ impl ProcessManager for Pmi1 {
         Ok(field(&reply, "value").map(String::from).zip(program))
     }
 
+    fn disconnect_from_parent(&mut self) {
+        // An older launcher refuses, and then ends all its jobs together.
+        let _ = self.request("cmd=amlink_disconnect", "disconnect_ack");
+    }
+
+    fn can_resume(&self) -> bool {
+        self.is_ours()
+    }
+
     /// Only our launcher takes another `init` after a `finalize`. The others close the connection.
     fn set_in_job(&mut self, in_job: bool) -> Result<(), Error> {
         if self.is_ours() && !in_job {

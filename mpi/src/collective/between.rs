@@ -1,16 +1,13 @@
 //! Collectives on inter-communicators.
 
-use amlink_am::internal::{untyped, worker};
+use amlink_am::internal::worker;
 use amlink_collective::{Between, Collective, Root};
-use amlink_engine::buffer::Scope;
 use amlink_engine::collective::plan::Plan;
-use amlink_engine::collective::{Arguments, Started};
 
-use super::{Call, dense, zeros};
-use crate::data::Data;
+use super::{Call, Description, Staging};
 use crate::{Communicator, ErrorClass, Result};
 
-impl<'e> Call<'_, 'e> {
+impl Call<'_, '_> {
     #[inline(never)]
     #[track_caller]
     pub(super) fn run_between(self, communicator: &Communicator<'_>) -> Result<()> {
@@ -18,22 +15,20 @@ impl<'e> Call<'_, 'e> {
         worker(communicator.job_rank()).scope(|scope| self.start(communicator, scope)?.finish_at(at))
     }
 
-    pub(super) fn start_between(
+    pub(super) fn describe_between(
         &mut self,
         communicator: &Communicator<'_>,
-        scope: &Scope<'e>,
-    ) -> Result<(Started, Option<Data<'e>>)> {
+        lens: [Option<usize>; 2],
+    ) -> Result<Description<'_>> {
         use Collective::*;
-        let (kind, team, element_bytes) = (self.kind, &communicator.team, self.element_bytes()?);
+        let (kind, team, element_bytes) = (self.kind, &communicator.team, self.element_bytes(lens)?);
         let (local, remote) = (communicator.size(), communicator.peers().len());
         let is_in_place = match self.root {
             _ if matches!(kind, Scan | Exscan) => {
                 return Err(ErrorClass::Comm.because("an inter-communicator has no scans"));
             }
-            _ if !kind.has_root() => kind != Barrier && self.send.is_none(),
-            Root::Rank(_) => {
-                self.root_among(remote).map(|_| self.send.is_none() && self.receive.is_none())?
-            }
+            _ if !kind.has_root() => kind != Barrier && lens[0].is_none(),
+            Root::Rank(_) => self.root_among(remote).map(|_| lens == [None; 2])?,
             _ => false,
         };
         if is_in_place {
@@ -41,9 +36,7 @@ impl<'e> Call<'_, 'e> {
                 ErrorClass::Buffer.because("a collective on an inter-communicator cannot be in place")
             );
         }
-        let (send, receive) =
-            (self.send.take().unwrap_or_else(Data::empty), self.receive.take().unwrap_or_else(Data::empty));
-        let (lens, counts) = ([send.bytes(), receive.bytes()], [&self.sends, &self.receives]);
+        let (lens, counts) = (lens.map(Option::unwrap_or_default), [&self.sends, &self.receives]);
         let is_whole = |which: usize, len: usize, ranks: usize| match counts[which].len() {
             0 => len.is_multiple_of(ranks),
             blocks => {
@@ -65,10 +58,8 @@ impl<'e> Call<'_, 'e> {
                 .because(format_args!("`{}` needs buffers of one block for each rank", kind.name())));
         }
         let is_unchanged = kind == Bcast && self.root == Root::Here;
-        let (output, target) = match receive.shape.is_dense() || is_unchanged {
-            true => (dense(receive)?, None),
-            false => (zeros(lens[1])?, Some(receive)),
-        };
+        let staging =
+            Staging { input_from: None, lens, reads_output: is_unchanged, has_result: !is_unchanged };
         self.receives.iter_mut().for_each(|bytes| *bytes /= element_bytes);
         let start = team.id() - communicator.rank();
         let between = Between {
@@ -79,12 +70,7 @@ impl<'e> Call<'_, 'e> {
             lens: lens.map(|bytes| bytes / element_bytes),
             counts: [&self.sends, &self.receives],
         };
-        let combiner = self.operation.map(|operation| &*operation.combiner);
-        let order =
-            Arguments { plan: Plan::new(kind, 0), element_bytes, input: dense(send)?, output, combiner };
-        Ok((
-            untyped(team).start(order, (kind != Barrier).then(|| between.schedule()).as_ref(), scope)?,
-            target,
-        ))
+        let schedule = (kind != Barrier).then(|| between.schedule());
+        Ok(Description { plan: Plan::new(kind, 0), element_bytes, schedule, staging })
     }
 }

@@ -4,6 +4,7 @@ use amlink_collective::Collective::*;
 use amlink_collective::Root;
 use amlink_engine::buffer::Loan;
 
+use super::persistent::PersistentCollective;
 use super::{Call, blocks};
 use crate::data::Data;
 use crate::datatype::shape::{Shape, fit};
@@ -48,7 +49,8 @@ impl<'e> Draft<'e> {
 }
 
 impl<S> Blocks<'_, S> {
-    fn lend<'e, T: Equivalence>(self, lend: impl FnOnce(S) -> Loan<'e>) -> Result<(Data<'e>, Vec<usize>)> {
+    /// The element at which each block starts.
+    pub(super) fn starts(&self) -> Result<Vec<usize>> {
         let packed = self
             .counts
             .iter()
@@ -58,7 +60,11 @@ impl<S> Blocks<'_, S> {
             let why = format!("there are {} counts and {} displacements", self.counts.len(), starts.len());
             return Err(ErrorClass::Count.because(why));
         }
-        let size = size_of::<T>() as i128;
+        Ok(starts)
+    }
+
+    fn lend<'e, T: Equivalence>(self, lend: impl FnOnce(S) -> Loan<'e>) -> Result<(Data<'e>, Vec<usize>)> {
+        let (starts, size) = (self.starts()?, size_of::<T>() as i128);
         let block = |(&at, &count): (&usize, &usize)| {
             Ok((at as i128 * size, Shape::dense(fit(count as i128 * size)? as usize)))
         };
@@ -111,13 +117,13 @@ impl<'r> CommunicatorAndRoot<'r> for Process<'_, 'r> {
     }
 }
 
-/// Defines each collective in its blocking and its immediate form.
+/// Defines each collective in its blocking and its immediate form, and in its persistent one if that has a name after `+`.
 macro_rules! collectives {
-    ($($(#[$doc:meta])* $name:ident $immediate:ident $(@ $at_root:literal)? [$($generics:tt)*] ($($argument:ident: $type:ty),*) $draft:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $immediate:ident $(+ $init:ident<$element:ty>)? $(@ $at_root:literal)? [$($generics:tt)*] ($($argument:ident: $type:ty),*) $draft:expr;)*) => {$(
         $(#[$doc])*
         #[inline]
         #[track_caller]
-        #[allow(clippy::extra_unused_lifetimes, clippy::needless_lifetimes, reason = "both forms share their arguments")]
+        #[allow(clippy::extra_unused_lifetimes, clippy::needless_lifetimes, reason = "the forms share their arguments")]
         pub fn $name<'env, $($generics)*>(&self, $($argument: $type),*) -> Result<()> {
             let ((communicator, root), Draft { call, operation }) = (self.place(None $(.or(Some($at_root)))?)?, $draft);
             Call { root, operation: operation.as_ref(), ..call }.run(communicator)
@@ -129,7 +135,21 @@ macro_rules! collectives {
             let call = Call { root, operation: operation.as_ref(), ..call };
             scope.start(communicator.job_rank(), |scope| call.start(communicator, scope))
         }
+
+        persistent!($($init<$element>)?, $name, None $(.or(Some($at_root)))?, [$($generics)*] ($($argument: $type),*) $draft);
     )*};
+}
+
+macro_rules! persistent {
+    (, $($rest:tt)*) => {};
+    ($init:ident<$element:ty>, $name:ident, $at_root:expr, [$($generics:tt)*] ($($argument:ident: $type:ty),*) $draft:expr) => {
+        #[doc = concat!("Makes [`Self::", stringify!($name), "`] persistent.")]
+        #[allow(clippy::extra_unused_lifetimes, clippy::needless_lifetimes, reason = "the forms share their arguments")]
+        pub fn $init<'env, $($generics)*>(&self, $($argument: $type),*) -> Result<PersistentCollective<'r, $element>> {
+            let ((communicator, root), Draft { call, operation }) = (self.place($at_root)?, $draft);
+            PersistentCollective::of_call(communicator, Call { root, operation: operation.as_ref(), ..call })
+        }
+    };
 }
 
 /// # Collectives
@@ -140,15 +160,15 @@ macro_rules! collectives {
 ///
 /// # Errors
 /// [`ErrorClass::Count`] if a buffer has the wrong length. Ranks that disagree about a call end the job.
-impl Communicator<'_> {
+impl<'r> Communicator<'r> {
     collectives! {
         /// Waits until every process has called it.
-        barrier immediate_barrier
+        barrier immediate_barrier + barrier_init<u8>
             []
             ()
             Draft::new(Barrier, None, None);
         /// Puts each process's `own` block into every process's `all`.
-        all_gather_into immediate_all_gather_into
+        all_gather_into immediate_all_gather_into + all_gather_init<S::Element>
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (own: &'env S, all: &'env mut R)
             Draft::new(Allgather, Some(own.lend()?), Some(all.lend_mut()?));
@@ -158,7 +178,7 @@ impl Communicator<'_> {
             (all: &'env mut R)
             Draft::new(Allgather, None, Some(all.lend_mut()?));
         /// [`Self::all_gather_into`] with blocks that vary.
-        all_gather_varcount_into immediate_all_gather_varcount_into
+        all_gather_varcount_into immediate_all_gather_varcount_into + all_gather_varcount_init<T>
             [S: Buffer<Element = T> + ?Sized, T: Equivalence]
             (own: &'env S, all: Blocks<'_, &'env mut [T]>)
             Draft::new(Allgatherv, Some(own.lend()?), None).receiving(received(all)?);
@@ -168,7 +188,7 @@ impl Communicator<'_> {
             (all: Blocks<'_, &'env mut [T]>)
             Draft::new(Allgatherv, None, None).receiving(received(all)?);
         /// Sends a block of `input` to each process, and receives one from each.
-        all_to_all_into immediate_all_to_all_into
+        all_to_all_into immediate_all_to_all_into + all_to_all_init<S::Element>
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R)
             Draft::new(Alltoall, Some(input.lend()?), Some(output.lend_mut()?));
@@ -178,7 +198,7 @@ impl Communicator<'_> {
             (data: &'env mut R)
             Draft::new(Alltoall, None, Some(data.lend_mut()?));
         /// [`Self::all_to_all_into`] with blocks that vary.
-        all_to_all_varcount_into immediate_all_to_all_varcount_into
+        all_to_all_varcount_into immediate_all_to_all_varcount_into + all_to_all_varcount_init<T>
             [T: Equivalence]
             (input: Blocks<'_, &'env [T]>, output: Blocks<'_, &'env mut [T]>)
             Draft::new(Alltoallv, None, None).sending(sent(input)?).receiving(received(output)?);
@@ -188,17 +208,17 @@ impl Communicator<'_> {
             (data: Blocks<'_, &'env mut [T]>)
             Draft::new(Alltoallv, None, None).receiving(received(data)?);
         /// Combines all processes' `input`, element by element. Every process gets the same bits.
-        all_reduce_into immediate_all_reduce_into
+        all_reduce_into immediate_all_reduce_into + all_reduce_init<S::Element>
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Allreduce, Some(input.lend()?), Some(output.lend_mut()?)).by(operation);
         /// [`Self::all_reduce_into`] with one buffer for both.
-        all_reduce_in_place immediate_all_reduce_in_place
+        all_reduce_in_place immediate_all_reduce_in_place + all_reduce_in_place_init<R::Element>
             [R: BufferMut + ?Sized]
             (data: &'env mut R, operation: impl Reduction<R::Element> + 'static)
             Draft::new(Allreduce, None, Some(data.lend_mut()?)).by(operation);
         /// Combines all processes' `input`, and gives each its block of the result, whose lengths are `counts`.
-        reduce_scatter_into immediate_reduce_scatter_into
+        reduce_scatter_into immediate_reduce_scatter_into + reduce_scatter_init<S::Element>
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, counts: &[usize], own: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(ReduceScatter, Some(input.lend()?), Some(own.lend_mut()?)).counted::<S::Element>(counts).by(operation);
@@ -208,7 +228,7 @@ impl Communicator<'_> {
             (data: &'env mut R, counts: &[usize], operation: impl Reduction<R::Element> + 'static)
             Draft::new(ReduceScatter, None, Some(data.lend_mut()?)).counted::<R::Element>(counts).by(operation);
         /// Combines the `input` of the processes up to and including this one.
-        scan_into immediate_scan_into
+        scan_into immediate_scan_into + scan_init<S::Element>
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Scan, Some(input.lend()?), Some(output.lend_mut()?)).by(operation);
@@ -218,7 +238,7 @@ impl Communicator<'_> {
             (data: &'env mut R, operation: impl Reduction<R::Element> + 'static)
             Draft::new(Scan, None, Some(data.lend_mut()?)).by(operation);
         /// Combines the `input` of the processes before this one. Rank 0's `output` stays as it is.
-        exclusive_scan_into immediate_exclusive_scan_into
+        exclusive_scan_into immediate_exclusive_scan_into + exclusive_scan_init<S::Element>
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Exscan, Some(input.lend()?), Some(output.lend_mut()?)).by(operation);
@@ -248,20 +268,20 @@ impl Communicator<'_> {
 /// # Errors
 /// As for the other collectives of a [`Communicator`]; and [`ErrorClass::Root`] if there is no such process, or it calls the
 /// wrong form.
-impl Process<'_, '_> {
+impl<'r> Process<'_, 'r> {
     collectives! {
         /// Copies the root's `data` to every process's.
-        broadcast_into immediate_broadcast_into
+        broadcast_into immediate_broadcast_into + broadcast_init<R::Element>
             [R: BufferMut + ?Sized]
             (data: &'env mut R)
             Draft::new(Bcast, None, Some(data.lend_mut()?));
         /// Sends this process's block to the root.
-        gather_into immediate_gather_into @ false
+        gather_into immediate_gather_into + gather_init<S::Element> @ false
             [S: Buffer + ?Sized]
             (own: &'env S)
             Draft::new(Gather, Some(own.lend()?), None);
         /// Puts each process's block into `all`.
-        gather_into_root immediate_gather_into_root @ true
+        gather_into_root immediate_gather_into_root + gather_root_init<S::Element> @ true
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (own: &'env S, all: &'env mut R)
             Draft::new(Gather, Some(own.lend()?), Some(all.lend_mut()?));
@@ -286,12 +306,12 @@ impl Process<'_, '_> {
             (all: Blocks<'_, &'env mut [T]>)
             Draft::new(Gatherv, None, None).receiving(received(all)?);
         /// Receives this process's block from the root.
-        scatter_into immediate_scatter_into @ false
+        scatter_into immediate_scatter_into + scatter_init<R::Element> @ false
             [R: BufferMut + ?Sized]
             (own: &'env mut R)
             Draft::new(Scatter, None, Some(own.lend_mut()?));
         /// Gives each process its block of `all`.
-        scatter_into_root immediate_scatter_into_root @ true
+        scatter_into_root immediate_scatter_into_root + scatter_root_init<S::Element> @ true
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (all: &'env S, own: &'env mut R)
             Draft::new(Scatter, Some(all.lend()?), Some(own.lend_mut()?));
@@ -316,12 +336,12 @@ impl Process<'_, '_> {
             (all: Blocks<'_, &'env [T]>)
             Draft::new(Scatterv, None, None).sending(sent(all)?);
         /// Adds this process's `input` to what the root combines.
-        reduce_into immediate_reduce_into @ false
+        reduce_into immediate_reduce_into + reduce_init<S::Element> @ false
             [S: Buffer + ?Sized]
             (input: &'env S, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Reduce, Some(input.lend()?), None).by(operation);
         /// Combines all processes' `input`, element by element.
-        reduce_into_root immediate_reduce_into_root @ true
+        reduce_into_root immediate_reduce_into_root + reduce_root_init<S::Element> @ true
             [S: Buffer + ?Sized, R: BufferMut<Element = S::Element> + ?Sized]
             (input: &'env S, output: &'env mut R, operation: impl Reduction<S::Element> + 'static)
             Draft::new(Reduce, Some(input.lend()?), Some(output.lend_mut()?)).by(operation);

@@ -7,6 +7,7 @@ use amlink_collective::RankSet;
 use amlink_engine::buffer::Loan;
 
 use super::Communicator;
+use super::numbers::Purpose;
 use crate::data::Data;
 use crate::point::route::{Peer, Route, SendMode};
 use crate::point::transfer;
@@ -35,20 +36,33 @@ impl<'r> Communicator<'r> {
     /// Collective. The same on a new team, whose collectives go by rows if their length is given.
     #[track_caller]
     pub(crate) fn with_team(&self, members: RankSet, row_ranks: Option<usize>) -> Result<Self> {
-        let number = self.agree_on_number()?;
+        Ok(self.with_number(self.agree_on_number()?, members, row_ranks))
+    }
+
+    /// Collective, but it waits for no other rank. A duplicate that has no attributes.
+    pub(crate) fn duplicate_at_once(&self) -> Result<Self> {
+        worker(self.rank).may_wait("making a communicator")?;
+        Ok(self.with_number(
+            self.derive_context(Purpose::Duplicate, false) >> 1,
+            self.members().clone(),
+            None,
+        ))
+    }
+
+    fn with_number(&self, number: u64, members: RankSet, row_ranks: Option<usize>) -> Self {
         let copy = Self::of_team(
             self.rank,
             typed(untyped(&self.rank.world()).create(number, members, row_ranks)),
             number,
         );
-        Ok(Self {
+        Self {
             me: self.me,
             plain_peers: self.plain_peers,
             local: self.local.clone(),
             remote: self.remote.clone(),
             topology: self.topology.clone(),
             ..copy
-        })
+        }
     }
 
     #[track_caller]

@@ -65,7 +65,7 @@ impl std::fmt::Debug for Port {
 /// # Dynamic processes
 ///
 /// Two jobs are *connected* while a communicator, window or file has processes of both. If one then fails, so does the other.
-/// A launcher also ends all its jobs when one fails.
+/// A spawned job and its parent also fail together until they have [disconnected](Communicator::disconnect).
 /// Only the root's arguments are looked at, and an error at any member is given to all.
 impl<'r> Communicator<'r> {
     pub(super) fn with_remote_group(&self, other: RemoteGroup) -> Self {

@@ -18,13 +18,16 @@ macro_rules! basics {
     };
 }
 basics! {
-    I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, LongDouble, Complex32, Complex64, ComplexLongDouble,
+    I8, I16, I32, I64, U8, U16, U32, U64, I128, F16, F32, F64, F128, LongDouble,
+    Complex16, Complex32, Complex64, Complex128, ComplexLongDouble,
     /// A value with its place, as C lays out a structure of the value and an `int`.
     F32At, F64At, LongDoubleAt, I16At, I32At, I64At,
+    /// A value with its place, which is of the same type.
+    F32Pair, F64Pair,
 }
 
 impl Basic {
-    /// Whether it is an integer, of any size or sign.
+    /// Whether it is an integer that fits a word.
     #[inline(always)]
     pub fn is_integer(self) -> bool {
         self as usize <= Self::U64 as usize
@@ -36,12 +39,17 @@ impl Basic {
         use Basic::*;
         let first = match self {
             I8 | U8 => 1,
-            I16 | U16 | I16At => 2,
-            I32 | U32 | F32 | Complex32 | F32At | I32At => 4,
-            I64 | U64 | F64 | Complex64 | F64At | I64At => 8,
-            LongDouble | ComplexLongDouble | LongDoubleAt => 16,
+            I16 | U16 | F16 | Complex16 | I16At => 2,
+            I32 | U32 | F32 | Complex32 | F32At | I32At | F32Pair => 4,
+            I64 | U64 | F64 | Complex64 | F64At | I64At | F64Pair => 8,
+            I128 | F128 | LongDouble | Complex128 | ComplexLongDouble | LongDoubleAt => 16,
         };
-        (first, if self as usize >= F32At as usize { 4 } else { 0 })
+        let second = match self {
+            F64Pair => 8,
+            _ if self as usize >= F32At as usize => 4,
+            _ => 0,
+        };
+        (first, second)
     }
 
     /// Whether it is one number, so that an array of them has no holes.
@@ -57,8 +65,11 @@ impl Basic {
     }
 
     #[inline]
-    const fn is_complex(self) -> bool {
-        matches!(self, Self::Complex32 | Self::Complex64 | Self::ComplexLongDouble)
+    pub(super) const fn is_complex(self) -> bool {
+        matches!(
+            self,
+            Self::Complex16 | Self::Complex32 | Self::Complex64 | Self::Complex128 | Self::ComplexLongDouble
+        )
     }
 
     pub(crate) fn map(self) -> Result<Map> {
@@ -66,6 +77,10 @@ impl Basic {
         if second == 0 {
             return Ok(Map::basic(self.size(), first));
         }
-        Map::join([Ok(Map::basic(first, first)), Map::basic(4, 4).shift(first.max(4) as isize)])?.padded()
+        Map::join([
+            Ok(Map::basic(first, first)),
+            Map::basic(second, second).shift(first.max(second) as isize),
+        ])?
+        .padded()
     }
 }

@@ -57,6 +57,7 @@ impl Shape {
         self.span = if self.is_dense() { self.bytes } else { self.span };
     }
 
+    #[inline]
     pub(crate) fn shift(self, by: isize) -> Result<Self> {
         let start = if self.bytes == 0 { 0 } else { fit(self.start as i128 + by as i128)? };
         fit(start as i128 + self.span as i128).map(|_| Self { start, ..self })
@@ -107,6 +108,41 @@ impl Shape {
         Ok(Self { start, span, bytes, form: Some(Arc::new(Form::List(items))) })
     }
 
+    /// The shape of the `len` bytes after the first `skip`, which it must have.
+    pub(crate) fn part(&self, skip: usize, len: usize) -> Self {
+        const FITS: &str = "a part is no larger than the whole";
+        let end = skip + len;
+        // The bytes of an item that has `before` bytes ahead of it, and whose lowest byte is `at` that offset.
+        let cut = |item: &Self, before: usize, at: isize| {
+            let (from, to) = (skip.saturating_sub(before), (end - before).min(item.bytes));
+            item.part(from, to - from).shift(at - item.start).expect(FITS)
+        };
+        match self.form.as_deref() {
+            _ if len == 0 => Self::default(),
+            _ if len == self.bytes => self.clone(),
+            None => Self { start: self.start + skip as isize, ..Self::dense(len) },
+            Some(Form::Repeat { stride, item }) => {
+                let base = if *stride < 0 { self.end() - item.span as isize } else { self.start };
+                let at = |index: usize| base + index as isize * stride;
+                let (first, last) = (skip / item.bytes, (end - 1) / item.bytes);
+                let head = cut(item, first * item.bytes, at(first));
+                if first == last {
+                    return head;
+                }
+                let whole = item
+                    .repeat(last - first - 1, *stride)
+                    .and_then(|all| all.shift(at(first + 1) - item.start));
+                Self::join([head, whole.expect(FITS), cut(item, last * item.bytes, at(last))]).expect(FITS)
+            }
+            Some(Form::List(items)) => {
+                let items = &items[items.partition_point(|&(before, _)| before <= skip) - 1..];
+                let within = items.iter().take_while(|&&(before, _)| before < end);
+                Self::join(within.map(|(before, item)| cut(item, *before, self.start + item.start)))
+                    .expect(FITS)
+            }
+        }
+    }
+
     fn end(&self) -> isize {
         self.start + self.span as isize
     }
@@ -150,6 +186,34 @@ impl Shape {
                     enter(item, base + item.start as usize, std::mem::take(&mut skip), &mut len);
                     index += 1;
                 }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Shape;
+
+    fn offsets(shape: &Shape) -> Vec<isize> {
+        let mut all = Vec::new();
+        shape.walk(0, 0, shape.bytes, &mut |at, len| {
+            all.extend((at..at + len).map(|at| shape.start + at as isize))
+        });
+        all
+    }
+
+    #[test]
+    fn every_part_of_a_shape_has_the_same_bytes_as_the_whole() {
+        let fields =
+            Shape::join([Shape::dense(3).shift(9).unwrap(), Shape::dense(2).repeat(3, -3).unwrap()]).unwrap();
+        for stride in [20, -20] {
+            let whole = Shape::join([fields.repeat(4, stride).unwrap(), Shape::dense(4).shift(200).unwrap()])
+                .unwrap();
+            for (skip, len) in
+                (0..=whole.bytes).flat_map(|skip| (0..=whole.bytes - skip).map(move |len| (skip, len)))
+            {
+                assert_eq!(offsets(&whole.part(skip, len)), offsets(&whole)[skip..skip + len]);
             }
         }
     }

@@ -3,6 +3,7 @@
 use amlink_am::internal::{untyped, worker};
 use amlink_am::{Error, ErrorKind, Result, Team};
 use amlink_engine::error::{launch_error, system_error};
+use amlink_engine::job::variables::{APPNUM_VARIABLE, ERRHANDLER_VARIABLE};
 use amlink_launch::{CANNOT_SPAWN, Order, Program};
 
 use super::introduction::MAX_CONNECTED;
@@ -26,8 +27,9 @@ fn start(team: &Team<'_>, mut programs: Vec<Program>) -> Result<OpenPort> {
     let port = OpenPort::open(rank)?;
     let here = std::env::current_dir().map_err(|error| system_error("find the working directory", &error))?;
     for program in &mut programs {
-        // The children's profile would replace this job's.
-        let inherited = std::env::vars_os().filter(|(name, _)| name != "AMLINK_PROFILE");
+        // The children's profile would replace this job's, and the other two were given to this program alone.
+        let own = ["AMLINK_PROFILE", APPNUM_VARIABLE, ERRHANDLER_VARIABLE];
+        let inherited = std::env::vars_os().filter(|(name, _)| own.iter().all(|own| name != own));
         program.variables.splice(..0, inherited);
         program.directory = here.join(&program.directory).into();
     }
@@ -53,5 +55,8 @@ pub fn connect_to_parents(rank: &amlink_am::Rank) -> Result<Option<(RemoteGroup,
     let Some((port, program)) = launcher.with(|manager| manager.take_parent()).map_err(launch_error)? else {
         return Ok(None);
     };
-    Ok(Some((connect(&rank.world(), 0, &port, std::time::Duration::MAX)?, program)))
+    let parents = connect(&rank.world(), 0, &port, std::time::Duration::MAX)?;
+    amlink_engine::remote::set_parents(worker(rank), parents.members.iter())?;
+    let chosen = std::env::var(APPNUM_VARIABLE).ok().and_then(|number| number.parse().ok());
+    Ok(Some((parents, chosen.unwrap_or(program))))
 }

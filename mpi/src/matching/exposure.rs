@@ -53,7 +53,7 @@ impl MatchingEngine {
             Part::Granted => window.granted.push(sender),
             Part::Posted => window.posted.push(sender),
             Part::Completed => window.completed += 1,
-            Part::Eager | Part::Rts => unreachable!("the caller takes those"),
+            Part::Eager | Part::Rts | Part::Partitions => unreachable!("the caller takes those"),
         }
         window.grant(context, cx)
     }

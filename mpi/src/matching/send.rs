@@ -8,6 +8,7 @@ use super::queues::Envelope;
 use super::wire::Part;
 use super::{MatchingEngine, RequestData};
 use crate::data::Data;
+use crate::point::route::Route;
 use crate::status::Status;
 
 impl MatchingEngine {
@@ -68,10 +69,9 @@ impl MatchingEngine {
         Ok(self.transfers.await_cts(to, RequestData::new(data.hold(scope, cx), Status::EMPTY)))
     }
 
-    /// Makes a send take some of the room for buffered ones, until it ends by itself.
-    pub fn buffer(&mut self, request: usize, charge: usize) {
-        self.attached_buffer.used += charge;
-        self.transfers.requests[request].data.buffered = charge;
+    /// Makes a send take some of an attached buffer, until it ends by itself.
+    pub fn buffer(&mut self, request: usize, route: &Route, charge: usize) {
+        self.transfers.requests[request].data.buffered = self.attached_buffers.charge(route, charge);
         self.transfers.detach(request);
     }
 

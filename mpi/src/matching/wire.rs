@@ -15,6 +15,8 @@ pub enum Part {
     Eager = PARTS as isize,
     /// The payload is the envelope's word, the message's length, the sender's request, and either the whole message or none.
     Rts,
+    /// The payload is the context of a partitioned send, the number of its partitions, and the bytes in each.
+    Partitions,
     /// The payload of this and all that follow is a window. Its lock is wanted, and exclusively if the tag is 1.
     Lock,
     Granted,
@@ -35,7 +37,8 @@ impl Part {
     pub fn of(tag: Tag) -> (Self, i32) {
         use Part::*;
         (
-            [Eager, Rts, Lock, Granted, Unlock, Posted, Completed][usize::from(tag.part() - PARTS)],
+            [Eager, Rts, Partitions, Lock, Granted, Unlock, Posted, Completed]
+                [usize::from(tag.part() - PARTS)],
             tag.0 as i32 & i32::MAX,
         )
     }

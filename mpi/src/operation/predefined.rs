@@ -1,16 +1,17 @@
 //! The standard's operations on each kind of element.
 
 use std::cmp::Ordering;
+use std::num::Wrapping;
 use std::ops::{Add, Mul, Sub};
 use std::sync::OnceLock;
 
 use amlink_am::internal::combiner as combiner_of;
 use amlink_am::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
 use amlink_engine::collective::operation::{Combiner, PREDEFINED};
-use bytemuck::{Pod, Zeroable, pod_read_unaligned};
-use rustc_apfloat::Float;
+use bytemuck::{Pod, pod_read_unaligned};
 
 use crate::datatype::basic::Basic;
+use crate::datatype::float::{Half, LongDouble, Quad};
 
 /// An operation that the standard defines, for updates of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,44 +62,14 @@ impl Op {
     };
 }
 
-/// C's `long double`, which Rust lacks.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(transparent)]
-struct LongDouble(u128);
-
-#[cfg(target_arch = "x86_64")]
-type Wide = rustc_apfloat::ieee::X87DoubleExtended;
-#[cfg(not(target_arch = "x86_64"))]
-type Wide = rustc_apfloat::ieee::Quad;
-
-impl LongDouble {
-    fn value(self) -> Wide {
-        Wide::from_bits(self.0 & u128::MAX >> (128 - Wide::BITS))
-    }
-}
-
-macro_rules! arithmetic {
-    ($($trait:ident $method:ident),*) => {$(
-        impl $trait for LongDouble {
-            type Output = Self;
-
-            fn $method(self, other: Self) -> Self {
-                Self(self.value().$method(other.value()).value.to_bits())
-            }
-        }
-    )*};
-}
-arithmetic!(Add add, Sub sub, Mul mul);
-
-impl PartialEq for LongDouble {
-    fn eq(&self, other: &Self) -> bool {
-        self.value() == other.value()
-    }
-}
-
-impl PartialOrd for LongDouble {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        self.value().partial_cmp(&other.value())
+/// The operations on numbers that have no instructions of their own.
+fn ordered<T: Pod + PartialOrd + Add<Output = T> + Mul<Output = T>>(operation: Op) -> Option<Combiner> {
+    match operation {
+        Op::Sum => Some(predefined(T::add)),
+        Op::Product => Some(predefined(T::mul)),
+        Op::Min => Some(predefined(|a: T, b| if b < a { b } else { a })),
+        Op::Max => Some(predefined(|a: T, b| if b > a { b } else { a })),
+        _ => None,
     }
 }
 
@@ -113,15 +84,15 @@ where
     }
 }
 
-/// On a `T` and its place, packed into `BYTES`. Of equal values, the lower place wins.
-fn located<T: Pod + PartialOrd, const BYTES: usize>(operation: Op) -> Option<Combiner> {
+/// On a `T` and its place, which is a `P`, packed into `BYTES`. Of equal values, the lower place wins.
+fn located<T: Pod + PartialOrd, P: Pod + PartialOrd, const BYTES: usize>(operation: Op) -> Option<Combiner> {
     let better = match operation {
         Op::MinAt => Ordering::Less,
         Op::MaxAt => Ordering::Greater,
         _ => return None,
     };
-    let read = |pair: &[u8; BYTES]| -> (T, i32) {
-        (pod_read_unaligned(&pair[..BYTES - 4]), pod_read_unaligned(&pair[BYTES - 4..]))
+    let read = |pair: &[u8; BYTES]| -> (T, P) {
+        (pod_read_unaligned(&pair[..size_of::<T>()]), pod_read_unaligned(&pair[size_of::<T>()..]))
     };
     Some(predefined(move |left: [u8; BYTES], right| {
         let ((ours, our_place), (theirs, their_place)) = (read(&left), read(&right));
@@ -132,26 +103,30 @@ fn located<T: Pod + PartialOrd, const BYTES: usize>(operation: Op) -> Option<Com
 
 fn make(operation: Op, basic: Basic) -> Option<Combiner> {
     macro_rules! number {
-        ($type:ty $(, $pattern:pat => $combiner:expr)*) => {
+        ($type:ty) => {
             Some(match operation {
                 Op::Sum => combiner_of::<$type, _>(Sum),
                 Op::Product => combiner_of::<$type, _>(Product),
                 Op::Min => combiner_of::<$type, _>(Min),
                 Op::Max => combiner_of::<$type, _>(Max),
-                $($pattern => $combiner,)*
                 _ => return None,
             })
         };
     }
     macro_rules! integer {
         ($type:ty) => {
-            number!($type,
+            integer!($type, number!($type))
+        };
+        ($type:ty, $arithmetic:expr) => {
+            Some(match operation {
                 Op::BitAnd => combiner_of::<u8, _>(BitAnd),
                 Op::BitOr => combiner_of::<u8, _>(BitOr),
                 Op::BitXor => combiner_of::<u8, _>(BitXor),
                 Op::And => predefined(|a: $type, b| (a != 0 && b != 0).into()),
                 Op::Or => predefined(|a: $type, b| (a != 0 || b != 0).into()),
-                Op::Xor => predefined(|a: $type, b| ((a != 0) != (b != 0)).into()))
+                Op::Xor => predefined(|a: $type, b| ((a != 0) != (b != 0)).into()),
+                _ => return $arithmetic,
+            })
         };
     }
     match basic {
@@ -165,22 +140,23 @@ fn make(operation: Op, basic: Basic) -> Option<Combiner> {
         Basic::U64 => integer!(u64),
         Basic::F32 => number!(f32),
         Basic::F64 => number!(f64),
-        Basic::LongDouble => match operation {
-            Op::Sum => Some(predefined(LongDouble::add)),
-            Op::Product => Some(predefined(LongDouble::mul)),
-            Op::Min => Some(predefined(|a: LongDouble, b| if b < a { b } else { a })),
-            Op::Max => Some(predefined(|a: LongDouble, b| if b > a { b } else { a })),
-            _ => None,
-        },
+        Basic::I128 => integer!(i128, ordered::<Wrapping<i128>>(operation)),
+        Basic::F16 => ordered::<Half>(operation),
+        Basic::F128 => ordered::<Quad>(operation),
+        Basic::LongDouble => ordered::<LongDouble>(operation),
+        Basic::Complex16 => complex::<Half>(operation),
+        Basic::Complex128 => complex::<Quad>(operation),
         Basic::Complex32 => complex::<f32>(operation),
         Basic::Complex64 => complex::<f64>(operation),
         Basic::ComplexLongDouble => complex::<LongDouble>(operation),
-        Basic::F32At => located::<f32, 8>(operation),
-        Basic::F64At => located::<f64, 12>(operation),
-        Basic::LongDoubleAt => located::<LongDouble, 20>(operation),
-        Basic::I16At => located::<i16, 6>(operation),
-        Basic::I32At => located::<i32, 8>(operation),
-        Basic::I64At => located::<i64, 12>(operation),
+        Basic::F32At => located::<f32, i32, 8>(operation),
+        Basic::F64At => located::<f64, i32, 12>(operation),
+        Basic::LongDoubleAt => located::<LongDouble, i32, 20>(operation),
+        Basic::I16At => located::<i16, i32, 6>(operation),
+        Basic::I32At => located::<i32, i32, 8>(operation),
+        Basic::I64At => located::<i64, i32, 12>(operation),
+        Basic::F32Pair => located::<f32, f32, 8>(operation),
+        Basic::F64Pair => located::<f64, f64, 16>(operation),
     }
 }
 

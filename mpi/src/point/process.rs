@@ -7,8 +7,9 @@ use amlink_am::internal::worker;
 
 use super::probe::{Matched, probe};
 use super::route::{Peer, Route, SendMode};
-use super::transfer;
+use super::{buffered, transfer};
 use crate::data::allocate;
+use crate::matching::buffered::BufferOwner;
 use crate::request::raw::RawRequest;
 use crate::status::ANY_TAG;
 use crate::{Buffer, BufferMut, Communicator, Equivalence, ErrorClass, Request, Result, Scope, Status};
@@ -64,13 +65,13 @@ impl<'r> Communicator<'r> {
     /// # Errors
     /// [`ErrorClass::Buffer`] if there is such room already.
     pub fn attach_buffer(&self, bytes: usize) -> Result<()> {
-        transfer::attach_buffer(self.job_rank(), bytes)
+        buffered::attach(self.job_rank(), BufferOwner::Process, bytes)
     }
 
     /// Waits until all buffered sends have left, and takes their room back.
     #[track_caller]
     pub fn detach_buffer(&self) -> Result<usize> {
-        transfer::detach_buffer(self.job_rank())
+        buffered::detach(self.job_rank(), BufferOwner::Process)
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Route {
     pub(crate) peer: Peer,
     /// Absent for a receive.
     pub(crate) mode: Option<SendMode>,
+    /// For a buffered send: the session of its communicator, or 0.
+    pub(crate) session: u32,
 }
 
 impl Peer {
@@ -93,7 +95,8 @@ impl Route {
             return Err(ErrorClass::Rank.because("a message cannot be sent to any process: name one"));
         }
         let envelope = Envelope::new(communicator.context(), communicator.rank() as i32, tag);
-        Ok(Self { envelope, peer: peer.in_job(communicator)?, mode: Some(mode) })
+        let session = if mode == SendMode::Buffered { communicator.session } else { 0 };
+        Ok(Self { envelope, peer: peer.in_job(communicator)?, mode: Some(mode), session })
     }
 
     /// The route of a receive or a probe.
@@ -104,12 +107,16 @@ impl Route {
         }
         let envelope =
             Envelope::new(communicator.context(), peer.rank().map_or(ANY_SOURCE, |rank| rank as i32), tag);
-        Ok(Self { envelope, peer: peer.in_job(communicator)?, mode: None })
+        Ok(Self { envelope, peer: peer.in_job(communicator)?, mode: None, session: 0 })
     }
 
     /// The same route, in a context that only the library's own messages use.
     pub(crate) fn in_library_context(self) -> Self {
-        Self { envelope: Envelope { context: self.envelope.context | 1, ..self.envelope }, ..self }
+        self.in_context(self.envelope.context | 1)
+    }
+
+    pub(crate) fn in_context(self, context: u64) -> Self {
+        Self { envelope: Envelope { context, ..self.envelope }, ..self }
     }
 
     /// Tells the profiler of a send that is about to be made.

@@ -1,7 +1,5 @@
 //! Starting sends and receives, and the blocking forms.
 
-use std::panic::Location;
-
 use amlink_am::Rank;
 use amlink_am::internal::worker;
 use amlink_engine::buffer::Scope;
@@ -44,11 +42,11 @@ pub(crate) fn begin<'e>(
 
 /// Refuses a buffered send that there is no room for.
 pub(crate) fn check_attached_buffer(matching: &MatchingEngine, route: &Route, data: &Data<'_>) -> Result<()> {
-    let (charge, left) = (
-        data.bytes() + BUFFERED_OVERHEAD,
-        matching.attached_buffer.capacity.unwrap_or(0).saturating_sub(matching.attached_buffer.used),
-    );
-    if route.mode == Some(SendMode::Buffered) && route.peer != Peer::Null && charge > left {
+    if route.mode != Some(SendMode::Buffered) || route.peer == Peer::Null {
+        return Ok(());
+    }
+    let (charge, left) = (data.bytes() + BUFFERED_OVERHEAD, matching.attached_buffers.free_bytes(route));
+    if charge > left {
         let why =
             format!("a buffered send needs {charge} bytes of the attached buffer, which has {left} free");
         return Err(ErrorClass::Buffer.because(why));
@@ -66,7 +64,7 @@ fn send_buffered(
     check_attached_buffer(matching, route, data)?;
     if !matching.send_eagerly(to, route.envelope, data, cx)? {
         let request = matching.send_rts(to, route.envelope, data.copied()?, &Scope::forever(), cx)?;
-        matching.buffer(request, data.bytes() + BUFFERED_OVERHEAD);
+        matching.buffer(request, route, data.bytes() + BUFFERED_OVERHEAD);
     }
     Ok(())
 }
@@ -167,24 +165,4 @@ pub(crate) fn conclude(rank: &Rank, route: &Route, begun: Begun, at: CallSite) -
             Ok(matching::wait_on_route(rank, route, at, |matching| matching.collect(request, None))?)
         }
     }
-}
-
-/// Gives buffered sends this much room.
-pub fn attach_buffer(rank: &Rank, bytes: usize) -> Result<()> {
-    let was_free = worker(rank).with(|matching: &mut MatchingEngine, _| {
-        let was_free = matching.attached_buffer.capacity.is_none();
-        matching.attached_buffer.capacity.get_or_insert(bytes);
-        was_free
-    })?;
-    if was_free { Ok(()) } else { Err(ErrorClass::Buffer.because("a buffer is attached already")) }
-}
-
-/// Waits until all buffered sends have left, and takes their room back.
-#[track_caller]
-pub fn detach_buffer(rank: &Rank) -> Result<usize> {
-    let emptied = |matching: &mut MatchingEngine, _: &mut ProtocolContext<'_>| {
-        (matching.attached_buffer.used == 0).then(|| matching.attached_buffer.capacity.take())
-    };
-    Ok(matching::wait(rank, "receives that match its buffered sends", None, Location::caller(), emptied)?
-        .unwrap_or(0))
 }

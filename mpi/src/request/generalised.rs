@@ -5,13 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Poll, Waker};
 
-use amlink_am::ThreadHandle;
 use amlink_am::internal::worker;
+use amlink_am::{Rank, ThreadHandle};
 use amlink_engine::locks::lock;
+use amlink_engine::progress::step::Engine;
 
+use super::pending::PendingOperation;
 use super::raw::RawRequest;
 use super::{Request, Scope};
-use crate::Status;
+use crate::{Result, Status};
 
 /// What a request and its promise share.
 #[derive(Default)]
@@ -22,10 +24,19 @@ pub struct GeneralisedState {
     task: Mutex<Option<Waker>>,
 }
 
-impl GeneralisedState {
-    pub fn poll(&self, waker: &Waker) -> Poll<()> {
+impl PendingOperation for Arc<GeneralisedState> {
+    fn settle(&mut self, _: &mut Engine) -> Option<Result<Status>> {
+        self.status.get().copied().map(Ok)
+    }
+
+    fn poll(&self, _: &mut Engine, waker: &Waker) -> Poll<()> {
         *lock(&self.task) = Some(waker.clone());
         if self.status.get().is_some() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn cancel(&self) -> bool {
+        self.is_cancelled.store(true, Relaxed);
+        true
     }
 }
 
@@ -43,20 +54,19 @@ pub struct Promise {
 impl<'s> Scope<'s, '_> {
     /// A request that ends when its promise says so, and can be waited for together with any others.
     pub fn generalised_request(self) -> (Request<'s>, Promise) {
-        let generalised = Arc::<GeneralisedState>::default();
-        let raw = RawRequest::generalised(self.rank, generalised.clone());
-        (
-            Request { raw, items: None },
-            Promise {
-                generalised,
-                waker: worker(self.rank).shared.notifier.clone().into(),
-                _rank: self.rank.thread_handle(),
-            },
-        )
+        let (promise, state) = Promise::new(self.rank);
+        (Request { raw: RawRequest::of_operation(self.rank, state), items: None }, promise)
     }
 }
 
 impl Promise {
+    /// A promise, and what its request looks at.
+    pub(crate) fn new(rank: &Rank) -> (Self, Arc<GeneralisedState>) {
+        let (state, waker) =
+            (Arc::<GeneralisedState>::default(), worker(rank).shared.notifier.clone().into());
+        (Self { generalised: state.clone(), waker, _rank: rank.thread_handle() }, state)
+    }
+
     /// Ends the request, with a status that counts these bytes.
     pub fn complete(self, bytes: usize) {
         self.generalised.status.get_or_init(|| Status::of_bytes(bytes));

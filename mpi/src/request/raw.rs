@@ -1,8 +1,7 @@
 //! An operation under way, whatever its types.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
 use amlink_am::Rank;
@@ -13,35 +12,31 @@ use amlink_engine::progress::step::Engine;
 use amlink_engine::progress::wait::Wait;
 use amlink_engine::protocol::ProtocolContext;
 
-use super::generalised::GeneralisedState;
-use super::transfers::Transfers;
+use super::pending::{ATTACHED, PendingOperation};
 use crate::data::{Data, Held};
 use crate::matching::{Begun, MatchingEngine};
 use crate::point::route::Route;
 use crate::point::transfer::{begin, check_attached_buffer, sending};
 use crate::status::Status;
-use crate::{ErrorClass, Result, matching};
+use crate::{Error, ErrorClass, Result, matching};
 
 enum Stage {
     Inactive,
     Transfer(usize),
-    Transfers(Box<Transfers>),
     /// A collective, with the buffer for its result if that buffer is not dense.
     Collective(Started, Option<Box<Held>>),
     /// The program itself does the work.
     Deferred,
-    /// The program does the work, on any thread.
-    Generalised(Arc<GeneralisedState>),
+    Other(Box<dyn PendingOperation>),
     Finished(Status),
+    Failed(Error),
 }
 
-const ATTACHED: &str = "a rank keeps its protocols while it has requests";
-
 impl Stage {
-    fn settle_other(&mut self, engine: &mut Engine) -> Option<Status> {
-        match self {
-            Self::Transfers(transfers) => transfers.collect(engine.open().expect(ATTACHED).0),
-            Self::Generalised(generalised) => generalised.status.get().copied(),
+    /// True if it has now finished or failed.
+    fn settle_other(&mut self, engine: &mut Engine) -> bool {
+        let outcome = match self {
+            Self::Other(operation) => operation.settle(engine),
             Self::Collective(underway, target) => underway.collect(engine).expect(ATTACHED).map(|output| {
                 if let Some(target) = target {
                     let bytes = output.end().and_then(|output| output.into_vec()).expect("it was staged");
@@ -49,12 +44,16 @@ impl Stage {
                         .unpack(&engine.open::<MatchingEngine>().expect(ATTACHED).1, 0, &bytes)
                         .expect("a request that is waited for is within its scope");
                 }
-                Status::EMPTY
+                Ok(Status::EMPTY)
             }),
             _ => None,
-        }
+        };
+        outcome.map(|outcome| *self = outcome.map_or_else(Self::Failed, Self::Finished)).is_some()
     }
 }
+
+/// Starts the operation of a persistent request once more.
+type Restart = dyn Fn(&Rank) -> Result<RawRequest<'_>>;
 
 /// A request. Dropping it lets a send or receive end by itself.
 pub struct RawRequest<'r> {
@@ -62,8 +61,10 @@ pub struct RawRequest<'r> {
     route: Option<Route>,
     stage: RefCell<Stage>,
     is_persistent: bool,
-    /// The data of a persistent one, while it is not under way.
+    /// The data of a persistent send or receive, while it is not under way.
     data: Cell<Option<Data<'static>>>,
+    /// What any other persistent request does.
+    restart: Option<Box<Restart>>,
 }
 
 /// Waits until `find` gives a value; or, unless it `waits`, polls and tries once.
@@ -99,7 +100,14 @@ pub(crate) fn look<T>(
 impl<'r> RawRequest<'r> {
     #[inline]
     fn new(rank: &'r Rank, route: Option<Route>, stage: Stage) -> Self {
-        Self { rank, route, stage: RefCell::new(stage), is_persistent: false, data: Cell::new(None) }
+        Self {
+            rank,
+            route,
+            stage: RefCell::new(stage),
+            is_persistent: false,
+            data: Cell::new(None),
+            restart: None,
+        }
     }
 
     /// A request for [`RawRequest::start`].
@@ -115,19 +123,17 @@ impl<'r> RawRequest<'r> {
         raw
     }
 
-    /// Starts sends and receives, in this order. The request ends when all have, with the status of a receive.
-    pub fn of_transfers<'a, 'e>(
-        rank: &'r Rank,
-        all: impl IntoIterator<Item = (&'a Route, Data<'e>)>,
-        is_collective: bool,
-        scope: &Scope<'e>,
-    ) -> Result<Self> {
-        let mut transfers = Box::<Transfers>::default();
-        transfers.is_collective = is_collective;
-        let added = all.into_iter().try_for_each(|(route, data)| transfers.add(rank, route, data, scope));
-        // After a failure, dropping the request lets go of those that have started.
-        let raw = Self::new(rank, None, Stage::Transfers(transfers));
-        added.map(|()| raw)
+    pub(crate) fn of_operation(rank: &'r Rank, operation: impl PendingOperation) -> Self {
+        Self::new(rank, None, Stage::Other(Box::new(operation)))
+    }
+
+    /// Visits its operation, if that is under way and of this type.
+    pub(crate) fn with_operation<P: PendingOperation, T>(
+        &self,
+        visit: impl FnOnce(&mut P) -> T,
+    ) -> Option<T> {
+        let Stage::Other(operation) = &mut *self.stage.borrow_mut() else { return None };
+        (&mut **operation as &mut dyn Any).downcast_mut().map(visit)
     }
 
     /// The request of an access to a window. `request` is the receive for what it fetches, if that is not here yet.
@@ -143,10 +149,6 @@ impl<'r> RawRequest<'r> {
     /// A request that ends at [`RawRequest::complete`].
     pub fn deferred(rank: &'r Rank) -> Self {
         Self::new(rank, None, Stage::Deferred)
-    }
-
-    pub(crate) fn generalised(rank: &'r Rank, generalised: Arc<GeneralisedState>) -> Self {
-        Self::new(rank, None, Stage::Generalised(generalised))
     }
 
     /// Ends one from [`RawRequest::deferred`]. A thread that waits for it sees that at its next turn.
@@ -225,16 +227,20 @@ impl<'r> RawRequest<'r> {
 
     /// A send or a receive that [`RawRequest::restart`] starts.
     pub fn persistent(rank: &'r Rank, route: Route, data: Data<'static>) -> Self {
-        Self {
-            rank,
-            route: Some(route),
-            stage: Stage::Inactive.into(),
-            is_persistent: true,
-            data: Some(data).into(),
-        }
+        let mut raw = Self::new(rank, Some(route), Stage::Inactive);
+        (raw.is_persistent, raw.data) = (true, Some(data).into());
+        raw
     }
 
-    /// Whether it came from [`RawRequest::persistent`].
+    /// A persistent request, which at each start takes over the request that `restart` makes.
+    pub fn restartable(rank: &'r Rank, restart: impl Fn(&Rank) -> Result<RawRequest<'_>> + 'static) -> Self {
+        let mut raw = Self::inactive(rank);
+        raw.is_persistent = true;
+        raw.restart = Some(Box::new(restart));
+        raw
+    }
+
+    /// Whether it can be started again.
     #[inline(always)]
     pub fn is_persistent(&self) -> bool {
         self.is_persistent
@@ -244,6 +250,9 @@ impl<'r> RawRequest<'r> {
     pub fn restart(&self) -> Result<()> {
         let refuse =
             || ErrorClass::Request.because("only a persistent request that is not active can be started");
+        if let Some(restart) = self.restart.as_ref().filter(|_| !self.is_active()) {
+            return restart(self.rank).map(|started| self.stage.swap(&started.stage));
+        }
         let route = self.route.as_ref().filter(|_| !self.is_active()).ok_or_else(refuse)?;
         sending(self.rank, route, |matching, cx| {
             let data = self.data.take().ok_or_else(refuse)?;
@@ -268,15 +277,22 @@ impl<'r> RawRequest<'r> {
 
     /// The same request, through another reference to its rank.
     #[inline]
-    pub(crate) fn move_to(self, rank: &Rank) -> RawRequest<'_> {
+    pub(crate) fn move_to(mut self, rank: &Rank) -> RawRequest<'_> {
         let (stage, data) = (self.stage.replace(Stage::Inactive).into(), self.data.take().into());
-        RawRequest { rank, route: self.route, stage, is_persistent: self.is_persistent, data }
+        RawRequest {
+            rank,
+            route: self.route,
+            stage,
+            is_persistent: self.is_persistent,
+            data,
+            restart: self.restart.take(),
+        }
     }
 
     /// Whether it is a collective that is under way.
     pub fn is_collective(&self) -> bool {
         match &*self.stage.borrow() {
-            Stage::Transfers(transfers) => transfers.is_collective,
+            Stage::Other(operation) => operation.is_collective(),
             stage => matches!(stage, Stage::Collective(..)),
         }
     }
@@ -289,18 +305,37 @@ impl<'r> RawRequest<'r> {
     #[inline]
     pub fn peek(&self) -> Option<Status> {
         match *self.stage.borrow() {
-            Stage::Inactive => Some(Status::EMPTY),
+            Stage::Inactive | Stage::Failed(_) => Some(Status::EMPTY),
             Stage::Finished(status) => Some(status),
             _ => None,
         }
     }
 
-    /// The status of one that has finished, which becomes inactive. It may show a truncation.
+    /// Whether it has finished with an error.
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(*self.stage.borrow(), Stage::Failed(_))
+            || self.peek().is_some_and(|status| status.checked().is_err())
+    }
+
+    /// The status and the outcome of a request that has finished, which becomes inactive.
     #[inline(always)]
-    pub fn conclude(&self) -> Status {
+    pub fn conclude(&self) -> (Status, Result<()>) {
         let status = self.peek().expect("it has finished");
-        *self.stage.borrow_mut() = Stage::Inactive;
-        status
+        match self.stage.replace(Stage::Inactive) {
+            Stage::Failed(error) => (status, Err(error)),
+            ended => {
+                // It owns nothing, and to drop it would be a call.
+                std::mem::forget(ended);
+                (status, status.checked().map(drop))
+            }
+        }
+    }
+
+    /// [`RawRequest::conclude`] for a caller that has no use for the status of a failure.
+    #[inline(always)]
+    pub(crate) fn outcome(&self) -> Result<Status> {
+        let (status, outcome) = self.conclude();
+        outcome.map(|()| status)
     }
 
     /// Takes it back from the engine if it has finished. True if it is no longer under way.
@@ -308,13 +343,13 @@ impl<'r> RawRequest<'r> {
     pub fn settle(&self, engine: &mut Engine) -> bool {
         let stage = &mut *self.stage.borrow_mut();
         let status = match *stage {
-            Stage::Inactive | Stage::Finished(_) => return true,
+            Stage::Inactive | Stage::Finished(_) | Stage::Failed(_) => return true,
             Stage::Transfer(request) => engine
                 .open::<MatchingEngine>()
                 .expect(ATTACHED)
                 .0
                 .collect(request, self.is_persistent.then_some(&self.data)),
-            _ => stage.settle_other(engine),
+            _ => return stage.settle_other(engine),
         };
         status.map(|status| *stage = Stage::Finished(status)).is_some()
     }
@@ -366,10 +401,9 @@ impl<'r> RawRequest<'r> {
                 Stage::Transfer(request) => {
                     engine.open::<MatchingEngine>()?.0.completion(*request).poll(waker)
                 }
-                Stage::Transfers(transfers) => transfers.poll(engine.open()?.0, waker),
                 Stage::Collective(underway, _) => underway.poll(engine, waker)?,
-                Stage::Generalised(generalised) => generalised.poll(waker),
-                Stage::Inactive | Stage::Deferred | Stage::Finished(_) => Poll::Ready(()),
+                Stage::Other(operation) => operation.poll(engine, waker),
+                Stage::Inactive | Stage::Deferred | Stage::Finished(_) | Stage::Failed(_) => Poll::Ready(()),
             })
         });
         poll.map_err(Into::into)
@@ -380,10 +414,7 @@ impl<'r> RawRequest<'r> {
         match *self.stage.borrow() {
             Stage::Transfer(request) => Ok(worker(self.rank)
                 .with(|matching: &mut MatchingEngine, cx| matching.cancel(request, cx))??),
-            Stage::Generalised(ref generalised) => {
-                generalised.is_cancelled.store(true, Relaxed);
-                Ok(())
-            }
+            Stage::Other(ref operation) if operation.cancel() => Ok(()),
             _ if self.is_collective() => Err(ErrorClass::Request.because("a collective cannot be cancelled")),
             _ => Ok(()),
         }
@@ -404,7 +435,9 @@ impl<'r> RawRequest<'r> {
                 }
             }
             (Some(_), None) => self.cancel()?,
-            _ if matches!(*self.stage.borrow(), Stage::Generalised(_)) => return self.cancel(),
+            _ if matches!(&*self.stage.borrow(), Stage::Other(operation) if operation.cancel()) => {
+                return Ok(());
+            }
             _ => {}
         }
         self.finish(true).map(drop)
@@ -419,7 +452,7 @@ impl Drop for RawRequest<'_> {
             &mut Stage::Transfer(request) => worker(self.rank).with(|matching: &mut MatchingEngine, _| {
                 matching.detach(request, self.route.map(|route| route.envelope.context))
             }),
-            Stage::Transfers(transfers) => worker(self.rank).with(|matching, _| transfers.detach(matching)),
+            Stage::Other(operation) => operation.detach(self.rank),
             _ => Ok(()),
         };
     }

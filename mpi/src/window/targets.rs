@@ -30,12 +30,18 @@ pub struct Sizes(BTreeMap<usize, [usize; 2]>);
 
 impl Sizes {
     /// Collective. All ranks must give the same `kind`. Each learns every other's `size` only if those are not all the same.
+    /// This also gives the least and the greatest of the ranks' `alignment`.
     #[track_caller]
-    pub fn exchange(communicator: &Communicator<'_>, kind: [usize; 2], size: [usize; 2]) -> Result<Self> {
+    pub fn exchange(
+        communicator: &Communicator<'_>,
+        kind: [usize; 2],
+        size: [usize; 2],
+        alignment: usize,
+    ) -> Result<(Self, [usize; 2])> {
         // A value is the same everywhere if the highest complement is the complement of the highest.
-        let mut highest = [kind, size].map(|values| values.map(|value| [value, !value]));
+        let mut highest = [kind, size, [alignment; 2]].map(|values| values.map(|value| [value, !value]));
         communicator.team.allreduce(highest.as_flattened_mut().as_flattened_mut(), Max)?;
-        let [is_one_kind, is_one_size] =
+        let [is_one_kind, is_one_size, _] =
             highest.map(|values| values.iter().all(|[value, complement]| *value == !complement));
         if !is_one_kind {
             return Err(ErrorClass::NotSame
@@ -45,12 +51,9 @@ impl Sizes {
         if !is_one_size {
             communicator.team.allgather(&[size], &mut all)?;
         }
-        Ok(Self(
-            (0..all.len())
-                .filter(|&place| place == 0 || all[place] != all[place - 1])
-                .map(|place| (place, all[place]))
-                .collect(),
-        ))
+        let runs = (0..all.len()).filter(|&place| place == 0 || all[place] != all[place - 1]);
+        let [greatest, complement] = highest[2][0];
+        Ok((Self(runs.map(|place| (place, all[place])).collect()), [!complement, greatest]))
     }
 
     /// The part of a rank that is not near.

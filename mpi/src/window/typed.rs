@@ -58,7 +58,7 @@ impl<'r> Communicator<'r> {
     #[track_caller]
     fn window<T: Equivalence>(&self, backing: Backing) -> Result<Window<'r, T>> {
         const { assert!(size_of::<T>() > 0, "a window cannot hold zero-sized elements") };
-        let inner = Untyped::new(self, backing, size_of::<T>(), Unit::of::<T>())?;
+        let inner = Untyped::new(self, backing, size_of::<T>(), Unit::of::<T>(), None)?;
         Ok(Window { inner, attached: Cell::new(0), element: T::equivalent_datatype(), _type: PhantomData })
     }
 

@@ -132,3 +132,69 @@ fn wrong_arguments_are_refused_before_anything_is_sent() {
         world.barrier()
     });
 }
+
+#[test]
+fn persistent_collectives_take_new_data_at_each_start_in_any_order() {
+    suite(3).mpi(|world| {
+        let (rank, root) = (world.rank(), world.process_at_rank(1));
+        let (mut own, mut sums, mut all, mut word) = (vec![0; 50_000], vec![0; 50_000], [9; 5], [0]);
+        let sum = world.all_reduce_init(&own, &mut sums, Sum)?;
+        let gather =
+            world.all_gather_varcount_init(&own[..1], Blocks::new(&mut all[..], &[1; 3]).at(&[4, 2, 0]))?;
+        let broadcast = root.broadcast_init(&mut word)?;
+        for step in 0..3 {
+            own.fill(rank + step);
+            word[0] = rank * step;
+            world.scope(|scope| {
+                let first = (rank == 0).then(|| broadcast.start(scope, &[], &mut [][..]).map(drop));
+                first
+                    .into_iter()
+                    .for_each(|short| refused(short, ErrorClass::Buffer, "outside a buffer of 0"));
+                let mut requests = match rank {
+                    0 => [sum.start(scope, &own, &mut sums)?, gather.start(scope, &own, &mut all)?],
+                    _ => [gather.start(scope, &own, &mut all)?, sum.start(scope, &own, &mut sums)?],
+                };
+                broadcast.start(scope, &[], &mut word)?.wait()?;
+                amlink_mpi::wait_all(&mut requests)
+            })?;
+            assert!(sums.iter().all(|&sum| sum == 3 + 3 * step));
+            assert_eq!((all, word), ([step + 2, 9, step + 1, 9, step], [step]));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn neighbours_exchange_blocks_in_every_form_and_an_edge_leaves_its_block_alone() {
+    suite(3).mpi(|world| {
+        let (line, rank) = (world.create_grid(&[3])?, world.rank());
+        let expected = |before, after| [if rank > 0 { before } else { 9 }, if rank < 2 { after } else { 9 }];
+        let (mut ranks, mut halo, mut turned) = ([9; 2], [9; 2], [9; 2]);
+        line.neighbour_all_gather_into(&[rank], &mut ranks)?;
+        assert_eq!(ranks, expected(rank.wrapping_sub(1), rank + 1));
+        let exchange = line.neighbour_all_to_all_init(&ranks, &mut halo)?;
+        for step in [100, 200] {
+            let (own, long, mut got) =
+                ([step + 2 * rank, step + 2 * rank + 1], vec![rank; 40_000], vec![9; 80_000]);
+            line.scope(|scope| {
+                let turned = Blocks::new(&mut turned[..], &[1, 1]).at(&[1, 0]);
+                amlink_mpi::wait_all(&mut [
+                    exchange.start(scope, &own, &mut halo)?,
+                    line.immediate_neighbour_all_gather_into(scope, &long, &mut got)?,
+                    line.immediate_neighbour_all_to_all_varcount_into(
+                        scope,
+                        Blocks::new(&own[..], &[1, 1]),
+                        turned,
+                    )?,
+                ])
+            })?;
+            assert_eq!([halo, [turned[1], turned[0]]], [expected(own[0] - 1, own[1] + 1); 2]);
+            assert_eq!([got[39_999], got[40_000]], ranks);
+        }
+        let twice = Blocks::new(&mut halo[..], &[1, 1]).at(&[0, 0]);
+        refused(line.neighbour_all_gather_varcount_into(&[0], twice), ErrorClass::Buffer, "overlaps another");
+        refused(line.neighbour_all_to_all_into(&[0; 3], &mut halo), ErrorClass::Count, "2 equal blocks");
+        refused(world.neighbour_all_gather_into(&[0], &mut halo), ErrorClass::Topology, "no topology");
+        Ok(())
+    });
+}

@@ -161,3 +161,53 @@ fn room_is_made_on_a_file_system_that_cannot_allocate_and_the_data_stays() {
         Ok(())
     });
 }
+
+#[test]
+fn with_offload_a_write_goes_on_while_the_program_makes_no_call() {
+    suite(1).processes().mpi(|world| {
+        let ((path, _folder), data) = (path(world)?, vec![7u8; 3 << 20]);
+        let io_threads = || {
+            let names = std::fs::read_dir("/proc/self/task")
+                .unwrap()
+                .flat_map(|task| std::fs::read(task.unwrap().path().join("comm")));
+            names.filter(|name| name == b"amlink-io\n").count()
+        };
+        let (file, before) = (world.open_file(&path, Mode::write_only().create())?, io_threads());
+        world.scope(|scope| {
+            let mut request = file.immediate_write(scope, Pointer::At(0), &data)?;
+            while std::fs::read(&path).unwrap() != data {
+                std::thread::yield_now();
+            }
+            let has_offload = world.job_rank().offload() != amlink_am::Offload::Off;
+            // Simulated hosts share their process with other tests.
+            assert!(crate::suite::is_simulated() || (before, io_threads()) == (0, has_offload.into()));
+            assert_eq!(request.wait()?.bytes(), data.len());
+            file.close()
+        })
+    });
+}
+
+#[test]
+fn a_split_write_is_in_the_file_for_all_once_it_has_ended_and_its_failure_reaches_all() {
+    suite(2).mpi(|world| {
+        let ((path, _folder), byte, rank) = (path(world)?, u8::equivalent_datatype(), world.rank());
+        let (file, own) = (world.open_file(&path, Mode::write_only().create())?, vec![rank as u8; 1_500_000]);
+        file.set_view(rank as u64, &byte, &Datatype::resized(0, 2, &byte)?)?;
+        world.scope(|scope| {
+            world.job_rank().block_on(file.begin_write_all(scope, Pointer::At(0), &own)?.into_future())?
+        })?;
+        assert!(std::fs::read(&path).unwrap() == [0, 1].repeat(own.len()));
+        let full = world.open_file("/dev/full", Mode::write_only())?;
+        refused(
+            world.scope(|scope| full.immediate_write(scope, Pointer::At(0), &own)?.wait()),
+            ErrorClass::NoSpace,
+            "/dev/full",
+        );
+        refused(
+            world.scope(|scope| full.begin_write_all(scope, Pointer::At(0), &own[..rank])?.wait()),
+            ErrorClass::NoSpace,
+            "",
+        );
+        file.close().and(full.close())
+    });
+}

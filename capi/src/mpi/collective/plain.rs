@@ -193,10 +193,7 @@ fn go(comm: &CommObject, (handle, request): On, mut arguments: Arguments<'_, 'st
     fn start(comm: &CommObject, handle: Comm, arguments: Arguments<'_, 'static>) -> Result<Request> {
         let started =
             mpi::team(comm).start(arguments, None, &Scope::forever()).map_err(amlink_mpi::Error::from)?;
-        Request::reusing(handle, |raw| {
-            *raw = RawRequest::of_collective(comm.job_rank(), started, None);
-            Ok(())
-        })
+        Request::reusing_for(RawRequest::of_collective(comm.job_rank(), started, None), handle)
     }
     match request {
         None => run(comm, &mut arguments),

@@ -39,6 +39,11 @@ impl Contents {
         })
     }
 
+    /// Whether it stands for one of Fortran's kinds. Such a datatype counts as predefined.
+    pub fn is_of_kind(&self) -> bool {
+        (COMBINER_F90_REAL..=COMBINER_F90_INTEGER).contains(&self.combiner)
+    }
+
     fn with<A: Argument>(mut self, values: &[A]) -> Self {
         A::list(&mut self).extend(values);
         self
@@ -48,6 +53,16 @@ impl Contents {
         let made = make(&self.datatypes.iter().map(|object| &object.datatype).collect::<Vec<_>>())?;
         out.checked()?.put(Datatype::make(TypeObject::new(made, Some(self.into()), false, "")))
     }
+}
+
+/// The one datatype for a kind that is given by these `integers`, and is laid out as `sized` is.
+pub fn of_kind(combiner: Int, integers: &[Int], sized: Datatype) -> Result<Datatype> {
+    let is_it = |contents: &Rc<Contents>| contents.combiner == combiner && contents.integers == integers;
+    if let Some(known) = Datatype::search(|object| object.contents.as_ref().is_some_and(is_it)) {
+        return Ok(known);
+    }
+    let contents = Contents::of(combiner, &[])?.with(integers);
+    Ok(Datatype::make(TypeObject::new(sized.get()?.datatype.clone(), Some(contents.into()), true, "")))
 }
 
 fn hvector<N: Argument>(

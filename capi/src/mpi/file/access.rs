@@ -1,47 +1,81 @@
-//! Reads and writes. A non-blocking or split one does its work when it starts.
+//! Reads and writes.
 
+use amlink_engine::buffer::Scope;
 use amlink_mpi::Pointer;
-use amlink_mpi::internal::{Data, RawRequest, read_file, write_file};
+use amlink_mpi::internal::{Direction, RawRequest, read_file, start_file_access, write_file};
 
+use super::FileObject;
 use crate::mpi::environment::rank;
 use crate::mpi::prelude::*;
 
-/// Reads into a buffer that may be written, and otherwise writes.
-fn access<B: Buffer>(
-    fh: File,
-    pointer: Pointer,
-    is_collective: bool,
-    buffer: (B, impl Number, Datatype),
-) -> Result<amlink_mpi::Status> {
-    let (file, mut data): (_, Data<'_>) = (fh.get()?, buffer.0.data(buffer.1, buffer.2)?);
-    if file.amode & MODE_SEQUENTIAL != 0 && pointer != Pointer::Shared {
-        return Err(ErrorClass::UnsupportedOperation
-            .because("a sequential file has only its shared pointer")
-            .into());
-    }
-    match B::IS_WRITABLE {
-        true => Ok(read_file(&file.inner, pointer, is_collective, &mut data)?),
-        false => Ok(write_file(&file.inner, pointer, is_collective, &data)?),
-    }
+/// An access, with whether it is collective. It reads into a buffer that may be written, and otherwise writes.
+struct Access<B> {
+    file: Rc<FileObject>,
+    how: (Pointer, bool),
+    items: (B, usize, Datatype),
 }
 
-fn begin(fh: File, access: impl FnOnce() -> Result<amlink_mpi::Status>) -> Result<()> {
-    match fh.get()? {
-        file if file.split.get().is_some() => {
-            Err(ErrorClass::Io.because("the file has a split access that has not ended").into())
+impl<B: Buffer> Access<B> {
+    fn new(
+        fh: File,
+        how: (Pointer, bool),
+        (buffer, count, datatype): (B, impl Number, Datatype),
+    ) -> Result<Self> {
+        let file = fh.get()?;
+        if file.amode & MODE_SEQUENTIAL != 0 && how.0 != Pointer::Shared {
+            return Err(ErrorClass::UnsupportedOperation
+                .because("a sequential file has only its shared pointer")
+                .into());
         }
-        file => access().map(|status| file.split.set(Some(status))),
+        Ok(Self { file, how, items: (buffer, count.count()?, datatype) })
+    }
+
+    fn run(self) -> Result<amlink_mpi::Status> {
+        let (Self { file, how: (pointer, is_collective), items: (buffer, count, datatype) }, representation) =
+            (&self, self.file.representation());
+        let (mut data, items) =
+            (buffer.shaped(datatype.shape(*count)?)?, (buffer.pointer().cast(), *count, *datatype));
+        match B::IS_WRITABLE {
+            true => representation
+                .read(items, &mut data, |data| read_file(&file.inner, *pointer, *is_collective, data)),
+            false => representation
+                .write(items, &data, |data| write_file(&file.inner, *pointer, *is_collective, data)),
+        }
+    }
+
+    /// A conversion may call the program, so an access that needs one is made at once.
+    fn start(self) -> Result<RawRequest<'static>> {
+        if !self.file.representation().is_native() {
+            return Ok(RawRequest::finished(rank()?, self.run()?));
+        }
+        let Self { file, how: (pointer, is_collective), items: (buffer, count, datatype) } = self;
+        let direction = if B::IS_WRITABLE { Direction::Read } else { Direction::Write };
+        Ok(start_file_access(
+            &file.inner,
+            (direction, pointer, is_collective),
+            buffer.shaped(datatype.shape(count)?)?,
+            &Scope::forever(),
+        )?)
+    }
+
+    fn begin(self) -> Result<()> {
+        let file = self.file.clone();
+        if file.split.borrow().is_some() {
+            return Err(ErrorClass::Io.because("the file has a split access that has not ended").into());
+        }
+        self.start().map(|raw| *file.split.borrow_mut() = Some(raw))
     }
 }
 
 fn end(fh: File, status: Out<Status>) -> Result<()> {
-    status.report(
-        fh.get()?
-            .split
-            .take()
-            .ok_or_else(|| ErrorClass::Io.because("the file has no split access to end"))?,
-    );
-    Ok(())
+    let raw = fh
+        .get()?
+        .split
+        .take()
+        .ok_or_else(|| ErrorClass::Io.because("the file has no split access to end"))?;
+    let (ended, outcome) = raw.finish(true).map(|_| raw.conclude())?;
+    status.report(ended);
+    Ok(outcome?)
 }
 
 /// Each row has the buffer, any offset, the pointer and whether it is collective; and then the functions of each form.
@@ -55,22 +89,21 @@ macro_rules! accesses {
     (@ [$($done:tt)*] [blocking $name:ident $buffer:ident ($($offset:ident)?) $pointer:expr, $collective:literal] $($rest:tt)*) => {
         accesses!(@ [$($done)*
             fn $name(fh: File, $($offset: Offset,)? buf: $buffer, count: Count, datatype: Datatype, status: Out<Status>) on fh {
-                access(fh, $pointer, $collective, (buf, count, datatype)).map(|ended| status.report(ended))
+                Access::new(fh, ($pointer, $collective), (buf, count, datatype))?.run().map(|ended| status.report(ended))
             }
         ] $($rest)*);
     };
     (@ [$($done:tt)*] [immediate $name:ident $buffer:ident ($($offset:ident)?) $pointer:expr, $collective:literal] $($rest:tt)*) => {
         accesses!(@ [$($done)*
             fn $name(fh: File, $($offset: Offset,)? buf: $buffer, count: Count, datatype: Datatype, request: New<Request>) on fh {
-                let (request, ended) = (request.checked()?, access(fh, $pointer, $collective, (buf, count, datatype))?);
-                request.put(Request::of(RawRequest::finished(rank()?, ended), fh.blamed()))
+                request.checked()?.put(Request::of(Access::new(fh, ($pointer, $collective), (buf, count, datatype))?.start()?, fh.blamed()))
             }
         ] $($rest)*);
     };
     (@ [$($done:tt)*] [split $name:ident $buffer:ident ($($offset:ident)?) $pointer:expr, $collective:literal] $($rest:tt)*) => {
         accesses!(@ [$($done)*
             fn $name(fh: File, $($offset: Offset,)? buf: $buffer, count: Count, datatype: Datatype) on fh {
-                begin(fh, || access(fh, $pointer, $collective, (buf, count, datatype)))
+                Access::new(fh, ($pointer, $collective), (buf, count, datatype))?.begin()
             }
         ] $($rest)*);
     };

@@ -1,9 +1,7 @@
 //! Every way to complete requests.
 
 use amlink_engine::progress::step::Engine;
-use amlink_mpi::internal::{
-    EMPTY_STATUS, {self as mpi},
-};
+use amlink_mpi::internal::EMPTY_STATUS;
 
 use super::{RequestObject, SENT};
 use crate::mpi::prelude::*;
@@ -59,9 +57,9 @@ impl State {
                 return request.put(REQUEST_NULL);
             }
         };
-        let (handle, ended) = (request.read()?, object.raw.conclude());
+        let (handle, (ended, outcome)) = (request.read()?, object.raw.conclude());
         status.report(ended);
-        let outcome = object.blame(mpi::checked(ended)).map(drop);
+        let outcome = object.blame(outcome);
         if object.raw.is_persistent() {
             return outcome;
         }
