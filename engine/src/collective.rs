@@ -17,11 +17,13 @@ mod relay;
 mod run;
 mod shared;
 mod signature;
+mod split_phase;
 mod start;
 mod team;
 
 pub use persistent::Persistent;
 pub(crate) use protocol::CollectiveEngine;
 pub(crate) use relay::connect as connect_leaders;
+pub use split_phase::SplitPhase;
 pub use start::{Arguments, Started};
 pub use team::{Team, Teams, derived_number, random_number};

@@ -9,16 +9,16 @@ use amlink_am::Rank;
 use amlink_am::internal::{untyped, worker};
 use amlink_collective::{Collective, Root, Schedule};
 use amlink_engine::buffer::{Loan, Scope};
+use amlink_engine::collective::Arguments;
 use amlink_engine::collective::operation::Combiner;
 use amlink_engine::collective::plan::Plan;
-use amlink_engine::collective::{Arguments, Started};
 
 use crate::data::{Data, allocate};
 use crate::datatype::shape::{Shape, fit};
 use crate::matching::MatchingEngine;
 use crate::operation::Operation;
 use crate::point::route::no_such;
-use crate::request::raw::RawRequest;
+use crate::request::raw::{RawRequest, Underway};
 use crate::{Communicator, ErrorClass, Result};
 
 /// One collective call at one rank.
@@ -104,7 +104,7 @@ struct Description<'c> {
 #[inline(always)]
 fn request_for<'r, 'e>(
     rank: &'r Rank,
-    started: Started,
+    started: Underway,
     target: Option<Data<'e>>,
     scope: &Scope<'e>,
 ) -> Result<RawRequest<'r>> {
@@ -154,7 +154,7 @@ impl<'a, 'e> Call<'a, 'e> {
         let ([input, output], target) = staging.lend(buffers)?;
         let arguments = Arguments { plan, element_bytes, input, output, combiner };
         let started = untyped(&communicator.team).start(arguments, schedule.as_ref(), scope)?;
-        request_for(communicator.job_rank(), started, target, scope)
+        request_for(communicator.job_rank(), started.into(), target, scope)
     }
 
     #[inline(always)]

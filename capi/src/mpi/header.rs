@@ -47,8 +47,10 @@ typedef MPI_Session_errhandler_function MPI_Session_errhandler_fn;";
 
 type Table = &'static [Prototype];
 
+type Chapter = (&'static str, &'static [Table], &'static [[Table; 2]]);
 /// Each chapter with its plain tables, and with those that come in an ordinary and a large-count form.
-const CHAPTERS: &[(&str, &[Table], &[[Table; 2]])] = &[
+
+const CHAPTERS: &[Chapter] = &[
     ("Starting and ending", &[environment::FUNCTIONS, environment::INFALLIBLE, session::FUNCTIONS], &[]),
     ("Errors", &[error::FUNCTIONS], &[]),
     ("Info objects", &[info::FUNCTIONS], &[]),

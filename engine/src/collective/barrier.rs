@@ -27,7 +27,7 @@ use crate::progress::worker::Worker;
 use crate::{Error, ErrorKind, Offload, Result};
 
 /// The most posts of other members that one member reads.
-const RADIX: usize = 64;
+pub(super) const RADIX: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -260,6 +260,28 @@ impl Barrier {
             self.wake_parent(worker);
         }
         BarrierState { counts, arrived: 0, moves: 0, summary: Summary::default() }
+    }
+
+    /// Posts a round of a group that has no tree, for a member that will read the others' posts later.
+    ///
+    /// It looks for sleepers without a fence. One that it overlooks has only just counted itself in, and its first sleep is short.
+    /// Of the members that do see a sleeper, the last to fence sees all their posts.
+    #[inline]
+    pub(super) fn post_without_waiting(&self, worker: &Worker) {
+        self.post(worker, 0, &[], false);
+        let sleepers = worker.shared.job.shm.flag_sleepers();
+        if sleepers.are_seen() && sleepers.must_be_woken() && self.first_missing(0) == self.ranks().len() {
+            worker.shared.job.wake(self.ranks());
+        }
+    }
+
+    /// The first member, from this one on, that has not posted the last round; or else the number of members.
+    #[inline]
+    pub(super) fn first_missing(&self, from: usize) -> usize {
+        let members = self.ranks().len();
+        (from..members)
+            .find(|&member| self.flags(member).signature(self.round()).is_none())
+            .unwrap_or(members)
     }
 
     fn children(&self, member: usize) -> Range<usize> {

@@ -166,11 +166,7 @@ impl Team<'_> {
             let has_phases =
                 matches!(call.collective, Collective::Barrier | Collective::Bcast | Collective::Allreduce);
             let hosts = call.usable_hosts().filter(|_| has_phases);
-            let may_share = (membership.is_on_node || hosts.is_some())
-                && element_bytes <= shared::MAX_ELEMENT_BYTES
-                && membership.row_ranks.is_none()
-                && job.settings.policy.shares_memory(call.collective, call.ranks, call.bytes()).is_some();
-            if !may_share {
+            if !((membership.is_on_node || hosts.is_some()) && self.may_share_memory(call)) {
                 self.teams.recent.keep(
                     key,
                     &plan,
@@ -184,5 +180,20 @@ impl Team<'_> {
                 None => blocking.on_node(membership, call, input, output),
             }
         })
+    }
+
+    /// Whether the rules send a call through shared memory, where its members have any in common.
+    #[inline(always)]
+    pub(super) fn may_share_memory(&self, call: &Call<'_>) -> bool {
+        call.element_bytes <= shared::MAX_ELEMENT_BYTES
+            && self.membership().row_ranks.is_none()
+            && self
+                .worker
+                .shared
+                .job
+                .settings
+                .policy
+                .shares_memory(call.collective, call.ranks, call.bytes())
+                .is_some()
     }
 }

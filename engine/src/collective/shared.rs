@@ -1,4 +1,4 @@
-//! Blocking collectives of a team on one node, through shared memory.
+//! Collectives of a team on one node, through shared memory.
 //!
 //! In each round every rank may write its own staging buffer, all enter a barrier, and each reads the others' buffers. That takes one
 //! round where messages take lg p, and data that several ranks need is written once. Long data goes a whole
@@ -13,6 +13,7 @@ use super::barrier::Purpose;
 use super::blocking::Blocking;
 use super::group::Group;
 use super::operation::Reducer;
+use super::team::Teams;
 use crate::Result;
 use crate::progress::step::InHandler;
 
@@ -46,14 +47,87 @@ impl Rounds<'_> {
         // SAFETY: its owner has posted, and writes it again only after this member's next post.
         unsafe { self.group.staged(owner, self.group.barrier.round(), self.len).as_ref() }
     }
+}
 
-    /// Combines what all members staged from byte `at`, in their order.
+/// A collective that takes one round, in its three parts. `block` gives the bytes of a member's block.
+pub struct OneRound<B> {
+    pub collective: Collective,
+    pub ranks: usize,
+    pub me: usize,
+    pub block: B,
+}
+
+/// Whether a call that may go through shared memory does so as a [`OneRound`].
+#[inline(always)]
+pub fn takes_one_round(call: &Call<'_>) -> bool {
+    match call.collective {
+        Collective::Allreduce => call.bytes() * call.ranks <= REDUNDANT_BYTES,
+        other => other != Collective::Bcast,
+    }
+}
+
+impl<B: Fn(usize) -> Range<usize>> OneRound<B> {
+    /// Writes what the others need of this member. A call in place has no `input`.
     #[inline(always)]
-    fn combine(&self, ranks: usize, at: usize, output: &mut [u8]) {
-        let (part, _marked) = (at..at + output.len(), InHandler::enter());
-        copy_short(output, &self.staged(0)[part.clone()]);
-        for other in (1..ranks).take_while(|_| !part.is_empty()) {
-            (self.blocking.reducer.combine)(output, &self.staged(other)[part.clone()], Side::Right);
+    pub fn stage(&self, teams: &Teams, staged: &mut [u8], input: Option<&[u8]>, output: &[u8]) {
+        match self.collective {
+            Collective::Allreduce => copy_short(staged, input.unwrap_or(output)),
+            Collective::ReduceScatter => publish(teams, staged, input.unwrap_or(output)),
+            Collective::Allgather | Collective::Allgatherv => {
+                let own = input.unwrap_or(&output[(self.block)(self.me)]);
+                publish(teams, &mut staged[..own.len()], own)
+            }
+            Collective::Alltoall => {
+                let own = (self.block)(self.me);
+                for theirs in [0..own.start, own.end..staged.len()] {
+                    publish(teams, &mut staged[theirs.clone()], &input.unwrap_or(output)[theirs]);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Copies the part of the input that this member gives to itself.
+    #[inline(always)]
+    pub fn keep_own(&self, input: Option<&[u8]>, output: &mut [u8]) {
+        match (self.collective, input) {
+            (Collective::Allgather | Collective::Allgatherv, Some(own)) => {
+                copy_short(&mut output[(self.block)(self.me)], own)
+            }
+            (Collective::Alltoall, Some(input)) => {
+                copy_short(&mut output[(self.block)(self.me)], &input[(self.block)(self.me)])
+            }
+            _ => {}
+        }
+    }
+
+    /// Makes the rest of the output from what each member has `staged`.
+    #[inline(always)]
+    pub fn read<'s>(&self, staged: impl Fn(usize) -> &'s [u8], reducer: Reducer<'_>, output: &mut [u8]) {
+        let combine = |part: Range<usize>, output: &mut [u8]| {
+            let _marked = InHandler::enter();
+            copy_short(output, &staged(0)[part.clone()]);
+            for other in (1..self.ranks).take_while(|_| !part.is_empty()) {
+                (reducer.combine)(output, &staged(other)[part.clone()], Side::Right);
+            }
+        };
+        let others = (0..self.ranks).filter(|&other| other != self.me);
+        match self.collective {
+            Collective::Allreduce => combine(0..output.len(), output),
+            Collective::ReduceScatter => {
+                combine((self.block)(self.me), &mut output[..(self.block)(self.me).len()])
+            }
+            Collective::Allgather | Collective::Allgatherv => others.for_each(|other| {
+                let into = &mut output[(self.block)(other)];
+                copy_short(into, &staged(other)[..into.len()]);
+            }),
+            Collective::Alltoall => {
+                let own = (self.block)(self.me);
+                others.for_each(|other| {
+                    copy_short(&mut output[(self.block)(other)], &staged(other)[own.clone()])
+                });
+            }
+            _ => {}
         }
     }
 }
@@ -72,7 +146,7 @@ pub fn staged_bytes(call: &Call<'_>) -> usize {
 
 /// The bytes of a member's block.
 #[inline(always)]
-fn block(call: &Call<'_>, rank: usize) -> Range<usize> {
+pub fn block(call: &Call<'_>, rank: usize) -> Range<usize> {
     call.counts.offset(rank) * call.element_bytes..call.counts.offset(rank + 1) * call.element_bytes
 }
 
@@ -88,77 +162,42 @@ pub fn run(
     let (rounds, reducer) = (&mut Rounds { blocking, group, len: 0 }, blocking.reducer);
     let input = (!call.in_place).then_some(input);
     match call.collective {
-        Collective::Allreduce if output.len() * call.ranks <= REDUNDANT_BYTES => {
-            rounds.round(output.len(), |staged| copy_short(staged, input.unwrap_or(output)))?;
-            rounds.combine(call.ranks, 0, output);
+        collective if takes_one_round(call) => {
+            let round = OneRound {
+                collective,
+                ranks: call.ranks,
+                me: group.barrier.me,
+                block: |rank| block(call, rank),
+            };
+            rounds.round(staged_bytes(call), |staged| {
+                round.stage(blocking.team.teams, staged, input, output)
+            })?;
+            round.keep_own(input, output);
+            round.read(|member| rounds.staged(member), reducer, output);
             Ok(())
         }
-        Collective::ReduceScatter => {
-            let own = block(call, group.barrier.me);
-            rounds.round(call.bytes(), |staged| publish(blocking, staged, input.unwrap_or(output)))?;
-            rounds.combine(call.ranks, own.start, &mut output[..own.len()]);
-            Ok(())
-        }
-        Collective::Allgather | Collective::Allgatherv => allgather(rounds, call, input, output),
-        Collective::Allreduce => long_allreduce(rounds, input, output, call, reducer),
         Collective::Bcast => broadcast(rounds, call.root, output),
-        Collective::Alltoall => alltoall(rounds, call, input, output),
-        _ => rounds.round(0, |_| ()),
+        _ => long_allreduce(rounds, input, output, call, reducer),
     }
 }
 
 #[inline(always)]
-fn publish(blocking: &Blocking<'_>, staged: &mut [u8], data: &[u8]) {
+fn publish(teams: &Teams, staged: &mut [u8], data: &[u8]) {
     if data.len() <= FLAG_DATA_BYTES {
         return copy_short(staged, data);
     }
-    blocking.team.teams.chooser.fill(staged, |staged, copier| copier.copy(staged, data));
-}
-
-fn allgather(
-    rounds: &mut Rounds<'_>,
-    call: &Call<'_>,
-    input: Option<&[u8]>,
-    output: &mut [u8],
-) -> Result<()> {
-    let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
-    let own = input.unwrap_or(&output[block(call, me)]);
-    rounds.round(staged_bytes(call), |staged| publish(blocking, &mut staged[..own.len()], own))?;
-    for other in 0..call.ranks {
-        let into = &mut output[block(call, other)];
-        match input {
-            _ if other != me => copy_short(into, &rounds.staged(other)[..into.len()]),
-            Some(own) => copy_short(into, own),
-            None => {}
-        }
-    }
-    Ok(())
+    teams.chooser.fill(staged, |staged, copier| copier.copy(staged, data));
 }
 
 fn broadcast(rounds: &mut Rounds<'_>, root: usize, data: &mut [u8]) -> Result<()> {
-    let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
+    let (teams, me) = (rounds.blocking.team.teams, rounds.group.barrier.me);
     for chunk in data.chunks_mut(STAGING_BYTES) {
         if me == root {
-            rounds.round(chunk.len(), |staged| publish(blocking, staged, chunk))?;
+            rounds.round(chunk.len(), |staged| publish(teams, staged, chunk))?;
         } else {
             rounds.round(chunk.len(), |_| ())?;
             copy_short(chunk, rounds.staged(root));
         }
-    }
-    Ok(())
-}
-
-fn alltoall(rounds: &mut Rounds<'_>, call: &Call<'_>, input: Option<&[u8]>, output: &mut [u8]) -> Result<()> {
-    let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
-    let own = block(call, me);
-    rounds.round(output.len(), |staged| {
-        for theirs in [0..own.start, own.end..staged.len()] {
-            publish(blocking, &mut staged[theirs.clone()], &input.unwrap_or(output)[theirs]);
-        }
-    })?;
-    input.inspect(|input| copy_short(&mut output[own.clone()], &input[own.clone()]));
-    for other in (0..call.ranks).filter(|&other| other != me) {
-        copy_short(&mut output[block(call, other)], &rounds.staged(other)[own.clone()]);
     }
     Ok(())
 }
@@ -171,7 +210,7 @@ fn long_allreduce(
     &Call { ranks, element_bytes, .. }: &Call<'_>,
     reducer: Reducer<'_>,
 ) -> Result<()> {
-    let (blocking, me) = (rounds.blocking, rounds.group.barrier.me);
+    let (teams, me) = (rounds.blocking.team.teams, rounds.group.barrier.me);
     let step = STAGING_BYTES / element_bytes * element_bytes;
     for (index, chunk) in output.chunks_mut(step).enumerate() {
         let (len, source) = (chunk.len(), input.map(|input| &input[index * step..][..chunk.len()]));
@@ -179,7 +218,7 @@ fn long_allreduce(
         let share = |rank: usize| edge(rank)..edge(rank + 1);
         rounds.round(len, |staged| {
             for theirs in [0..edge(me), edge(me + 1)..len] {
-                publish(blocking, &mut staged[theirs.clone()], &source.unwrap_or(chunk)[theirs]);
+                publish(teams, &mut staged[theirs.clone()], &source.unwrap_or(chunk)[theirs]);
             }
         })?;
         let (own, marked) = (&mut chunk[share(me)], InHandler::enter());
@@ -192,7 +231,7 @@ fn long_allreduce(
             .chain(higher)
             .for_each(|(other, side)| (reducer.combine)(own, &rounds.staged(other)[share(me)], side));
         drop(marked);
-        rounds.round(len, |staged| publish(blocking, &mut staged[share(me)], own))?;
+        rounds.round(len, |staged| publish(teams, &mut staged[share(me)], own))?;
         for other in (0..ranks).filter(|&other| other != me) {
             copy_short(&mut chunk[share(other)], &rounds.staged(other)[share(other)]);
         }

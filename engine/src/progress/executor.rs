@@ -67,6 +67,13 @@ impl Worker {
         }
     }
 
+    /// For a future whose event wakes no waker: offers the core, and asks to be polled again.
+    pub fn poll_again(&self, waker: &Waker) -> Poll<()> {
+        self.relax();
+        waker.wake_by_ref();
+        Poll::Pending
+    }
+
     /// For a future: `look` says whether its operation has ended, and otherwise leaves `waker` with it.
     ///
     /// Another executor than ours would never run the step. So under one, each poll does that, and asks for the next at once.

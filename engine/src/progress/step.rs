@@ -80,6 +80,8 @@ pub struct Engine {
     has_caught_up: bool,
     /// It counts down from [`FULL_STEPS`].
     full_steps: u8,
+    /// The split-phase collectives that are under way. They end with no record, so a wait on the engine must watch their flags.
+    pub(crate) awaited_rounds: usize,
 }
 
 impl Engine {
@@ -96,6 +98,7 @@ impl Engine {
             close_steps: 0,
             has_caught_up: false,
             full_steps: 0,
+            awaited_rounds: 0,
         }
     }
 

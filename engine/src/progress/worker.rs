@@ -248,7 +248,12 @@ impl Worker {
         }
         self.wait(wait, |waiter| {
             waiter.set_detail(&detail);
-            waiter.engine().map_or(Ok(None), &mut look)
+            let Some(engine) = waiter.engine() else { return Ok(None) };
+            let found = look(engine);
+            if engine.awaited_rounds > 0 {
+                waiter.watch_flags();
+            }
+            found
         })
     }
 

@@ -1,27 +1,34 @@
 //! Persistent collectives.
 
 use std::marker::PhantomData;
+use std::rc::Rc;
 
 use amlink_am::Rank;
 use amlink_am::internal::untyped;
 use amlink_engine::buffer::{self, Loan};
-use amlink_engine::collective::Persistent;
+use amlink_engine::collective::{Persistent, SplitPhase};
 
 use super::neighbourhood::{Neighbourhood, Ranges};
 use super::{Call, Description, Staging, lens, request_for};
 use crate::data::Data;
 use crate::datatype::shape::Shape;
-use crate::request::raw::RawRequest;
+use crate::request::raw::{RawRequest, Underway};
 use crate::{Communicator, Equivalence, Request, Result, Scope};
 
-/// A call that has been checked, with its schedule.
+enum Transport {
+    Messages(Persistent),
+    SharedMemory(Rc<SplitPhase>),
+}
+
+/// A call that has been checked, with its schedule or its shared memory.
 pub struct PersistentCall {
-    schedule: Persistent,
+    transport: Transport,
     staging: Staging,
 }
 
 impl<'e> Call<'_, 'e> {
     /// Makes it persistent, and gives back its send buffer and its receive buffer.
+    #[track_caller]
     pub fn persist(
         mut self,
         communicator: &Communicator<'_>,
@@ -29,14 +36,23 @@ impl<'e> Call<'_, 'e> {
         let (buffers, combiner) = ([self.send.take(), self.receive.take()], self.combiner());
         let Description { plan, element_bytes, schedule, staging } =
             self.describe(communicator, lens(&buffers))?;
-        let schedule = untyped(&communicator.team).persist(
-            plan,
-            element_bytes,
-            staging.lens,
-            combiner,
-            schedule.as_ref(),
-        )?;
-        Ok((PersistentCall { schedule, staging }, buffers))
+        let team = untyped(&communicator.team);
+        let shared = if schedule.is_none() {
+            team.split_phase(plan, element_bytes, staging.lens, combiner)?
+        } else {
+            None
+        };
+        let transport = match shared {
+            Some(round) => Transport::SharedMemory(Rc::new(round)),
+            None => Transport::Messages(team.persist(
+                plan,
+                element_bytes,
+                staging.lens,
+                combiner,
+                schedule.as_ref(),
+            )?),
+        };
+        Ok((PersistentCall { transport, staging }, buffers))
     }
 }
 
@@ -51,7 +67,17 @@ impl PersistentCall {
         scope: &buffer::Scope<'e>,
     ) -> Result<RawRequest<'r>> {
         let (loans, target) = self.staging.lend(buffers)?;
-        request_for(rank, self.schedule.start(untyped(&rank.world()), loans, scope)?, target, scope)
+        let world = rank.world();
+        let underway = match &self.transport {
+            Transport::Messages(schedule) => {
+                Underway::ByMessages(schedule.start(untyped(&world), loans, scope)?)
+            }
+            Transport::SharedMemory(round) => {
+                round.start(untyped(&world), loans, scope)?;
+                Underway::InSharedMemory(round.clone())
+            }
+        };
+        request_for(rank, underway, target, scope)
     }
 }
 
@@ -63,8 +89,8 @@ enum Kind {
 
 /// A collective that keeps its schedule, and can be started any number of times. The methods whose names end in `_init` make one.
 ///
-/// Such a method is collective. It sends nothing, and takes only the layout of its buffers, so they are free between starts. Ranks may start
-/// different persistent collectives in different orders.
+/// Such a method is collective. It may wait for the other ranks, and it takes only the layout of its buffers, so they are free between starts.
+/// Ranks may start different persistent collectives in different orders. The request of one start must end before the next start.
 ///
 /// ```
 /// use amlink_mpi::Sum;

@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::task::{Poll, Waker};
 
 use amlink_am::Rank;
 use amlink_am::internal::worker;
-use amlink_engine::buffer::{Loan, Scope};
-use amlink_engine::collective::Started;
+use amlink_engine::buffer::{Lease, Loan, Scope};
+use amlink_engine::collective::{SplitPhase, Started};
 use amlink_engine::progress::step::Engine;
 use amlink_engine::progress::wait::Wait;
 use amlink_engine::protocol::ProtocolContext;
@@ -20,11 +21,35 @@ use crate::point::transfer::{begin, check_attached_buffer, sending};
 use crate::status::Status;
 use crate::{Error, ErrorClass, Result, matching};
 
+/// A collective that has been started.
+pub enum Underway {
+    ByMessages(Started),
+    InSharedMemory(Rc<SplitPhase>),
+}
+
+impl From<Started> for Underway {
+    #[inline(always)]
+    fn from(started: Started) -> Self {
+        Self::ByMessages(started)
+    }
+}
+
+impl Underway {
+    /// Its output, once it is finished here.
+    #[inline]
+    fn collect(&self, engine: &mut Engine) -> Option<Lease> {
+        match self {
+            Self::ByMessages(started) => started.collect(engine).expect(ATTACHED),
+            Self::InSharedMemory(round) => round.collect(engine),
+        }
+    }
+}
+
 enum Stage {
     Inactive,
     Transfer(usize),
     /// A collective, with the buffer for its result if that buffer is not dense.
-    Collective(Started, Option<Box<Held>>),
+    Collective(Underway, Option<Box<Held>>),
     /// The program itself does the work.
     Deferred,
     Other(Box<dyn PendingOperation>),
@@ -37,7 +62,7 @@ impl Stage {
     fn settle_other(&mut self, engine: &mut Engine) -> bool {
         let outcome = match self {
             Self::Other(operation) => operation.settle(engine),
-            Self::Collective(underway, target) => underway.collect(engine).expect(ATTACHED).map(|output| {
+            Self::Collective(underway, target) => underway.collect(engine).map(|output| {
                 if let Some(target) = target {
                     let bytes = output.end().and_then(|output| output.into_vec()).expect("it was staged");
                     target
@@ -166,8 +191,8 @@ impl<'r> RawRequest<'r> {
 
     /// The request of a collective, with the buffer for its result if that is not dense.
     #[inline]
-    pub fn of_collective(rank: &'r Rank, underway: Started, target: Option<Held>) -> Self {
-        Self::new(rank, None, Stage::Collective(underway, target.map(Box::new)))
+    pub fn of_collective(rank: &'r Rank, underway: impl Into<Underway>, target: Option<Held>) -> Self {
+        Self::new(rank, None, Stage::Collective(underway.into(), target.map(Box::new)))
     }
 
     #[inline(always)]
@@ -401,7 +426,9 @@ impl<'r> RawRequest<'r> {
                 Stage::Transfer(request) => {
                     engine.open::<MatchingEngine>()?.0.completion(*request).poll(waker)
                 }
-                Stage::Collective(underway, _) => underway.poll(engine, waker)?,
+                Stage::Collective(Underway::ByMessages(started), _) => started.poll(engine, waker)?,
+                Stage::Collective(Underway::InSharedMemory(round), _) if round.is_ready() => Poll::Ready(()),
+                Stage::Collective(..) => worker(self.rank).poll_again(waker),
                 Stage::Other(operation) => operation.poll(engine, waker),
                 Stage::Inactive | Stage::Deferred | Stage::Finished(_) | Stage::Failed(_) => Poll::Ready(()),
             })

@@ -198,3 +198,59 @@ fn neighbours_exchange_blocks_in_every_form_and_an_edge_leaves_its_block_alone()
         Ok(())
     });
 }
+
+#[test]
+fn short_persistent_collectives_end_in_waits_tests_and_futures() {
+    suite(3).mpi(|world| {
+        let (rank, mut sum, mut turned) = (world.rank(), [0], vec![0; 3000]);
+        let (reduce, exchange) = (
+            world.all_reduce_init(&[0], &mut sum, Sum)?,
+            world.all_to_all_init(&vec![0; 3000], &mut turned)?,
+        );
+        for step in 0..30 {
+            let (own, blocks) = ([rank + step], Vec::from_iter((0..3000).map(|at| step + rank * 3000 + at)));
+            world.scope(|scope| {
+                let mut first = reduce.start(scope, &own, &mut sum)?;
+                exchange.start(scope, &blocks, &mut turned)?.wait()?;
+                match (rank + step) % 3 {
+                    0 => first.wait().map(drop),
+                    1 => world.job_rank().block_on(async { Ok(first.await) })?.map(drop),
+                    _ => {
+                        std::iter::repeat_with(|| first.test()).find_map(Result::transpose).unwrap().map(drop)
+                    }
+                }
+            })?;
+            assert_eq!(sum, [3 + 3 * step]);
+            assert!((0..3000).all(|at| turned[at] == step + at / 1000 * 3000 + rank * 1000 + at % 1000));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn there_can_be_more_persistent_collectives_than_a_node_has_flags() {
+    suite(2).mpi(|world| {
+        let all = (0..600)
+            .map(|_| world.all_reduce_in_place_init(&mut [0usize], Sum))
+            .collect::<Result<Vec<_>, _>>()?;
+        for (number, sum) in all.iter().enumerate() {
+            let mut word = [number];
+            world.scope(|scope| sum.start(scope, &[], &mut word)?.wait())?;
+            assert_eq!(word, [2 * number]);
+        }
+        if !crate::suite::over_network() {
+            let (mut word, mut other) = ([1], [1]);
+            world.scope(|scope| {
+                let mut first = all[0].start(scope, &[], &mut word)?;
+                refused(
+                    all[0].start(scope, &[], &mut other),
+                    ErrorClass::Other,
+                    "before its request had ended",
+                );
+                first.wait()
+            })?;
+            assert_eq!((word, other), ([2], [1]));
+        }
+        Ok(())
+    });
+}

@@ -194,7 +194,8 @@ fn a_split_write_is_in_the_file_for_all_once_it_has_ended_and_its_failure_reache
         let (file, own) = (world.open_file(&path, Mode::write_only().create())?, vec![rank as u8; 1_500_000]);
         file.set_view(rank as u64, &byte, &Datatype::resized(0, 2, &byte)?)?;
         world.scope(|scope| {
-            world.job_rank().block_on(file.begin_write_all(scope, Pointer::At(0), &own)?.into_future())?
+            let request = file.begin_write_all(scope, Pointer::At(0), &own)?;
+            world.job_rank().block_on(async { Ok(request.await) })?
         })?;
         assert!(std::fs::read(&path).unwrap() == [0, 1].repeat(own.len()));
         let full = world.open_file("/dev/full", Mode::write_only())?;

@@ -89,6 +89,12 @@ impl<F: Futex> Sleepers<F> {
         self.0.add(if is_in { 1 } else { u32::MAX });
     }
 
+    /// Whether there are any, with no fence.
+    #[inline]
+    pub fn are_seen(&self) -> bool {
+        self.0.get() != 0
+    }
+
     /// For a member that has found a round complete: whether it must wake the others.
     #[inline]
     pub fn must_be_woken(&self) -> bool {

@@ -80,6 +80,16 @@ impl Waiter<'_> {
         }
     }
 
+    /// Makes a post in the collective flags count as an event: it wakes this thread, and every turn looks at the engine.
+    #[inline]
+    pub fn watch_flags(&mut self) {
+        self.forget_engine();
+        if !std::mem::replace(&mut self.wait.on_flags, true) && self.sleep.has_begun {
+            self.shared.job.shm.flag_sleepers().count(true);
+            self.sleep.cancel(self.shared);
+        }
+    }
+
     /// If the engine was `missed` in this turn, the sleep is short.
     pub(super) fn sleep(&mut self, missed: bool) {
         let (shared, job, sleep) = (self.shared, &*self.shared.job, &mut self.sleep);
