@@ -33,6 +33,14 @@ pub fn exit_if_anothers(error: &Error) {
 /// A job's settings. What is not set here comes from the `AMLINK_*` environment variables.
 ///
 /// A value that is not allowed is refused when the job starts, with [`ErrorKind::Setting`](crate::ErrorKind).
+///
+/// ```
+/// use amlink_am::{Job, Offload};
+///
+/// let job = Job::threads(2).offload(Offload::Off);
+/// assert_eq!(job.run(|rank| rank.barrier().map(|()| rank.id()))?, [0, 1]);
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Job {

@@ -75,6 +75,7 @@ pub use team::reduction::{BitAnd, BitOr, BitXor, Commutative, Max, Min, Product,
 pub use team::started::Started;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/getting-started.md")]
 #[doc = include_str!("../../docs/handlers.md")]
 #[doc = include_str!("../../docs/futures.md")]
 #[doc = include_str!("../../docs/collectives.md")]

@@ -19,6 +19,17 @@ use crate::{Rank, Result};
 /// Every member must call the same collectives in the same order, with the same root and lengths, and blocking where
 /// the others block. Otherwise the job ends with an error that says who called what. Clones are the same team.
 ///
+/// ```
+/// use amlink_am::Sum;
+///
+/// amlink_am::run(|rank| {
+///     let same_parity = rank.world().split(rank.id() % 2, 0)?;
+///     assert_eq!(same_parity.allreduce_one(1, Sum)?, same_parity.ranks());
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
+///
 /// # Errors
 ///
 /// Besides those of [`Rank`], every collective gives [`ErrorKind::OutOfRange`](crate::ErrorKind) for a root that does not exist or a

@@ -66,6 +66,17 @@ pub fn run_job<T: Send, E: From<Error> + Display + Send>(
 /// A *collective* method must be called by every member, in the same order. In an *inter-communicator*, ranks name the
 /// members of a second, remote group.
 ///
+/// ```
+/// use amlink_mpi::Sum;
+///
+/// amlink_mpi::run(|world| {
+///     let half = world.split_by_color(world.rank() % 2)?.expect("every rank has a colour");
+///     assert_eq!(half.all_reduce(1, Sum)?, half.size());
+///     world.barrier()
+/// })?;
+/// # Ok::<(), amlink_mpi::Error>(())
+/// ```
+///
 /// # Errors
 ///
 /// Once the job has failed, every method gives that failure. Each lists only its other errors.

@@ -21,6 +21,14 @@ use crate::Result;
 /// [`Equivalence::equivalent_datatype`](crate::Equivalence) gives that of an element, and a [`View`](crate::View) applies
 /// one to a slice.
 ///
+/// ```
+/// use amlink_mpi::{Datatype, Equivalence};
+///
+/// let column = Datatype::vector(3, 1, 4, &f64::equivalent_datatype())?; // of a matrix with 3 rows of 4
+/// assert_eq!(column.size(), 3 * size_of::<f64>());
+/// # Ok::<(), amlink_mpi::Error>(())
+/// ```
+///
 /// # Errors
 /// Each constructor gives [`Count`](crate::ErrorClass::Count) for a type that no memory could hold.
 #[derive(Clone, Debug)]

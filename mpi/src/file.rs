@@ -86,6 +86,21 @@ pub enum Pointer {
 
 /// A file that is open at all of a communicator's ranks. Its bytes are as they are in memory.
 ///
+/// ```
+/// use amlink_mpi::{Equivalence, Mode, Pointer};
+///
+/// amlink_mpi::run(|world| {
+///     let path = std::env::temp_dir().join(format!("ranks-{}", std::process::id()));
+///     let file = world.open_file(path, Mode::read_write().create().delete_on_close())?;
+///     file.set_view(0, &u64::equivalent_datatype(), &u64::equivalent_datatype())?;
+///     let rank = world.rank() as u64;
+///     file.write_all(Pointer::At(rank), &rank)?;
+///     assert_eq!(file.size()?, 8 * world.size() as u64);
+///     file.close()
+/// })?;
+/// # Ok::<(), amlink_mpi::Error>(())
+/// ```
+///
 /// # Errors
 /// What the system refuses has its class, such as [`ErrorClass::NoSpace`] or [`ErrorClass::NoSuchFile`], and is otherwise
 /// [`ErrorClass::Io`]. A collective method that fails at one rank fails at all.

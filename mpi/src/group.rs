@@ -6,6 +6,15 @@ use crate::point::route::no_such;
 use crate::{ErrorClass, Result};
 
 /// An ordered set of processes. Nothing that is done with one needs the other ranks.
+///
+/// ```
+/// amlink_mpi::run(|world| {
+///     let workers = world.group().exclude([0])?;
+///     assert_eq!(workers.rank(), world.rank().checked_sub(1));
+///     world.barrier()
+/// })?;
+/// # Ok::<(), amlink_mpi::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     /// Each one's rank in the job, and this process's.

@@ -13,7 +13,7 @@ pub use crate::datatype::{external, label, named, narrowed, shape};
 pub use crate::dynamic::introduction::MAX_CONNECTED;
 pub use crate::dynamic::names;
 pub use crate::error::CLASSES;
-pub use crate::file::access::{Direction, read as read_file, write as write_file};
+pub use crate::file::access::{Direction, agree_on_conversion, read as read_file, write as write_file};
 pub use crate::file::immediate::start as start_file_access;
 use crate::matching::MatchingEngine;
 pub use crate::matching::buffered::BufferOwner;
@@ -36,11 +36,17 @@ use crate::{Communicator, File, Mode, Result, Status, matching};
 /// [`Communicator::disconnect`] for one that requests may still hold.
 #[track_caller]
 pub fn disconnect(communicator: &Communicator<'_>) -> Result<()> {
-    let (rank, at) = (communicator.job_rank(), std::panic::Location::caller());
-    matching::wait(rank, "requests that were freed", None, at, |matching: &mut MatchingEngine, _| {
-        (!matching.has_orphans(communicator.context())).then_some(())
-    })?;
+    await_freed_requests(communicator.job_rank(), |context| context == communicator.context())?;
     Ok(untyped(&communicator.team).disconnect()?)
+}
+
+/// Waits for the sends and receives whose requests have been freed, in the contexts that are chosen.
+#[track_caller]
+pub fn await_freed_requests(rank: &amlink_am::Rank, is_chosen: impl Fn(u64) -> bool) -> Result<()> {
+    let at = std::panic::Location::caller();
+    Ok(matching::wait(rank, "requests that were freed", None, at, |matching: &mut MatchingEngine, _| {
+        (!matching.has_orphans(&is_chosen)).then_some(())
+    })?)
 }
 
 /// The team of a communicator's own group.

@@ -159,8 +159,8 @@ impl MatchingEngine {
         self.transfers.detach(id);
     }
 
-    pub fn has_orphans(&self, context: u64) -> bool {
-        self.transfers.requests.iter().any(|(_, request)| request.data.orphan_of == Some(context))
+    pub fn has_orphans(&self, is_of: impl Fn(u64) -> bool) -> bool {
+        self.transfers.requests.iter().any(|(_, request)| request.data.orphan_of.is_some_and(&is_of))
     }
 
     /// Cancels a send or receive, if it has not been matched. It must still be collected.

@@ -61,6 +61,20 @@ impl std::fmt::Debug for Scope<'_, '_> {
 /// If an active one is dropped, a send goes on from a copy, a receive is cancelled unless it has been matched, a
 /// generalised one is cancelled, and anything else is waited for.
 ///
+/// ```
+/// amlink_mpi::run(|world| {
+///     let (own, mut copy) = ([1, 2, 3], [0; 3]);
+///     let me = world.process_at_rank(world.rank());
+///     world.scope(|scope| {
+///         let mut requests = [me.immediate_receive_into(scope, &mut copy)?, me.immediate_send(scope, &own)?];
+///         amlink_mpi::wait_all(&mut requests)
+///     })?;
+///     assert_eq!(copy, own);
+///     world.barrier()
+/// })?;
+/// # Ok::<(), amlink_mpi::Error>(())
+/// ```
+///
 /// # Errors
 /// Every wait and test gives [`ErrorClass::Truncate`] for a receive whose message was longer than its buffer, and the errors of a
 /// [`File`](crate::File) for an access that has failed.

@@ -1,5 +1,6 @@
 //! Grids and graphs that a communicator's ranks can be laid out on.
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 
 use crate::point::route::no_such;
@@ -105,7 +106,7 @@ impl Graph {
 }
 
 /// Fills in the zeros of `dims`, longest first, so that the grid has `ranks` places. The longest and the shortest of them differ as
-/// little as they can.
+/// little as they can, and of two such grids it gives the one whose shortest axis is longer.
 ///
 /// # Errors
 /// [`ErrorClass::Dims`] if there is no such grid, or `ranks` is over 2³¹.
@@ -141,8 +142,9 @@ pub fn balanced_dims(ranks: usize, dims: &mut [usize]) -> Result<()> {
         let shortest = before.last()?;
         factors(rest, parts, &divisors[divisors.partition_point(|divisor| divisor <= shortest)..])
     });
-    let spread =
-        |lens: &Vec<usize>| lens.first().zip(lens.last()).map(|(longest, shortest)| longest - shortest);
+    let spread = |lens: &Vec<usize>| {
+        lens.first().zip(lens.last()).map(|(longest, &shortest)| (longest - shortest, Reverse(shortest)))
+    };
     let lens = candidates.min_by_key(spread).ok_or_else(refuse)?;
     dims.iter_mut().filter(|dim| **dim == 0).zip(lens).for_each(|(dim, len)| *dim = len);
     Ok(())
@@ -323,10 +325,12 @@ mod tests {
             let divisors = Vec::from_iter((1..=ranks).filter(|divisor| ranks % divisor == 0));
             let pairs = divisors.iter().flat_map(|&a| divisors.iter().map(move |&b| (a, b)));
             let grids = pairs.map(|(a, b)| [a, b, ranks / (a * b)]).filter(|grid| product(grid) == ranks);
-            let best = grids.filter(|[a, b, c]| a >= b && b >= c).min_by_key(|&[a, b, c]| (a - c, a, b));
+            let best =
+                grids.filter(|[a, b, c]| a >= b && b >= c).min_by_key(|&[a, b, c]| (a - c, Reverse(c), b));
             assert_eq!(Some(balanced(ranks)), best);
         }
         assert_eq!(balanced(34425), [51, 27, 25]);
+        assert_eq!(balanced(5040), [21, 16, 15]);
         assert_eq!(balanced(6), [3, 2, 1, 1]);
         assert!(balanced::<0>(1).is_empty());
         assert_eq!(product(&balanced::<6>(2_095_133_040)), 2_095_133_040);

@@ -8,6 +8,20 @@ use crate::SplitC;
 
 /// Tracks the puts made through it, so that waiting for them does not involve the ranks that only other puts went to.
 /// A get needs no counter: its own handle tests and waits.
+///
+/// ```
+/// use splitc_rt::Layout;
+///
+/// splitc_rt::run(|sc| {
+///     let at_next = sc.spread::<u32>(sc.ranks(), Layout::Cyclic)?.at((sc.id() + 1) % sc.ranks());
+///     let mut puts = sc.counter();
+///     puts.put(at_next, 7)?;
+///     puts.sync()?;
+///     assert_eq!(sc.read(at_next)?, 7);
+///     sc.barrier()
+/// })?;
+/// # Ok::<(), splitc_rt::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Counter<'r> {
     rank: &'r Rank,

@@ -24,6 +24,20 @@ struct Reader<T> {
 ///
 /// At each step every rank calls [`Halo::start`], computes what needs no halo, and calls [`Halo::wait`]. Neither allocates, and a rank
 /// waits only for those that it exchanges elements with.
+///
+/// ```
+/// use splitc_rt::Layout;
+///
+/// splitc_rt::run(|sc| {
+///     let x = sc.spread::<usize>(10 * sc.ranks(), Layout::Blocked)?;
+///     let next = (sc.id() + 1) % sc.ranks();
+///     let mut halo = sc.halo(&x, &[10 * next])?; // the first element of the next rank
+///     halo.start(&[sc.id(); 10])?;
+///     assert_eq!(halo.wait()?, [next]);
+///     sc.barrier()
+/// })?;
+/// # Ok::<(), splitc_rt::Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias("ghost", "scatter"))]
 pub struct Halo<'r, T> {

@@ -14,6 +14,19 @@ const NEXT: usize = 8;
 const GRANTED: usize = 9;
 
 /// A lock that all ranks share. They get it in the order in which they ask.
+///
+/// ```
+/// use splitc_rt::Layout;
+///
+/// splitc_rt::run(|sc| {
+///     let (lock, total) = (sc.lock()?, sc.spread::<usize>(1, Layout::Cyclic)?.at(0));
+///     sc.with_lock(&lock, || sc.put(total, sc.read(total)? + 1))?;
+///     sc.barrier()?;
+///     assert_eq!(sc.read(total)?, sc.ranks());
+///     sc.barrier()
+/// })?;
+/// # Ok::<(), splitc_rt::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Lock {
     words: Segment<u64>,

@@ -21,6 +21,21 @@ pub enum Tiling {
 }
 
 /// A two-dimensional array spread over all ranks. This is a handle, as [`Spread`] is.
+///
+/// ```
+/// use splitc_rt::Tiling;
+///
+/// splitc_rt::run(|sc| {
+///     let products = sc.matrix::<usize>(8, 8, Tiling::Tiles(2, 2))?; // collective
+///     for (row, column) in products.mine() {
+///         sc.write(products.at(row, column), row * column)?;
+///     }
+///     sc.barrier()?;
+///     assert_eq!(sc.read(products.at(6, 7))?, 42);
+///     sc.barrier()
+/// })?;
+/// # Ok::<(), splitc_rt::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix<T> {
     tiles: Spread<T>,

@@ -11,6 +11,20 @@ use crate::{Array, SplitC};
 const WINDOW: usize = 1024;
 
 /// Names a function that runs at an element's owner, takes an argument `A` and returns an `R`.
+///
+/// ```
+/// use splitc_rt::Layout;
+///
+/// splitc_rt::run(|sc| {
+///     let range = sc.spread::<[i32; 2]>(1, Layout::Cyclic)?.at(0);
+///     let widen = sc.owner_fn(|range: &mut [i32; 2], x: i32| *range = [range[0].min(-x), range[1].max(x)])?;
+///     sc.at_owner(widen, range, 5)?;
+///     sc.barrier()?;
+///     assert_eq!(sc.read(range)?, [-5, 5]);
+///     sc.barrier()
+/// })?;
+/// # Ok::<(), splitc_rt::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct OwnerFn<T, A, R> {
     handler: SliceHandler<GlobalPtr<T>, [u8], R>,

@@ -35,6 +35,19 @@ pub fn run_job<T: Send, E: From<Error> + Display + Send>(
 ///
 /// A *collective* method must be called by every rank, in the same order.
 ///
+/// ```
+/// use splitc_rt::{Layout, Sum};
+///
+/// splitc_rt::run(|sc| {
+///     let counter = sc.spread::<u64>(1, Layout::Cyclic)?.at(0);
+///     let ticket = sc.fetch_add(counter, 1)?;
+///     let ranks = sc.ranks() as u64;
+///     assert_eq!(sc.reduce_to_all(ticket, Sum)?, ranks * (ranks - 1) / 2);
+///     sc.barrier()
+/// })?;
+/// # Ok::<(), splitc_rt::Error>(())
+/// ```
+///
 /// # Errors
 ///
 /// An access gives [`OutOfRange`](crate::ErrorKind::OutOfRange) for a place that does not exist, and

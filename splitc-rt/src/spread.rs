@@ -7,6 +7,21 @@ use crate::array::{Parts, View};
 use crate::layout::{Deal, Layout};
 
 /// An array spread over all ranks. This is a handle: copy it freely, and free it with [`SplitC::free`].
+///
+/// ```
+/// use splitc_rt::Layout;
+///
+/// splitc_rt::run(|sc| {
+///     let squares = sc.spread::<usize>(100, Layout::Blocked)?; // collective
+///     for i in squares.mine() {
+///         sc.write(squares.at(i), i * i)?;
+///     }
+///     sc.barrier()?;
+///     assert_eq!(sc.read(squares.at(99))?, 9801);
+///     sc.free(squares)
+/// })?;
+/// # Ok::<(), splitc_rt::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Spread<T> {
     pub(crate) segment: Segment<T>,

@@ -14,6 +14,19 @@ use crate::SplitC;
 const WORDS_PER_SENDER: usize = 8;
 
 /// Counts, at each rank, the bytes that stores naming it have brought there.
+///
+/// ```
+/// use splitc_rt::Layout;
+///
+/// splitc_rt::run(|sc| {
+///     let (inbox, arrived) = (sc.spread::<u32>(sc.ranks(), Layout::Cyclic)?, sc.store_counter()?);
+///     sc.store_counted(&arrived, inbox.at((sc.id() + 1) % sc.ranks()), 7)?;
+///     sc.store_sync_counted(&arrived, size_of::<u32>())?; // waits only for the previous rank
+///     assert_eq!(sc.read(inbox.at(sc.id()))?, 7);
+///     sc.barrier()
+/// })?;
+/// # Ok::<(), splitc_rt::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct StoreCounter {
     totals: Segment<u64>,

@@ -21,6 +21,19 @@ use crate::{Error, Result};
 ///
 /// Its sends never wait: what finds no room is kept, in order, and goes out later. A send that cannot succeed ends the job with a
 /// message that says why.
+///
+/// ```
+/// amlink_am::run(|rank| {
+///     let total = rank.state(0)?;
+///     let add = rank.handler(total, |total, x: usize, _cx| *total += x)?;
+///     let forward = rank.handler((), move |(), x: usize, cx| cx.send(add, 0, x))?;
+///     rank.send(forward, rank.ranks() - 1, 1)?;
+///     let total = rank.quiesce_with(total, |total| *total)?;
+///     assert_eq!(total, if rank.id() == 0 { rank.ranks() } else { 0 });
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
 pub struct Context<'a> {
     outbox: &'a mut Outbox,
     pub(crate) segments: &'a Segments,

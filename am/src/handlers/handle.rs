@@ -24,6 +24,16 @@ impl Name {
 }
 
 /// Names a handler that takes a message `M` and, when called, replies with an `R`.
+///
+/// ```
+/// amlink_am::run(|rank| {
+///     let double = rank.handler((), |(), x: u64, _cx| 2 * x)?; // every rank registers it
+///     rank.send(double, 0, 1)?; // one way: the result is dropped
+///     assert_eq!(rank.call(double, 0, 21)?.wait()?, 42);
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
 pub struct Handler<M, R = ()> {
     pub(crate) name: Name,
     _types: PhantomData<fn(M) -> R>,
@@ -32,6 +42,15 @@ handle_traits!(Handler[M, R][M, R] name);
 
 /// Names a handler that takes a plain value `M` with a borrowed `X`, such as `[f64]` or `str`, and replies with
 /// an `R`.
+///
+/// ```
+/// amlink_am::run(|rank| {
+///     let scaled_sum = rank.slice_handler((), |(), factor: f64, items: &[f64], _cx| factor * items.iter().sum::<f64>())?;
+///     assert_eq!(rank.call_slice(scaled_sum, 0, 2.0, &[1.0, 2.0][..])?.wait()?, 6.0);
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
 pub struct SliceHandler<M, X: ?Sized, R = ()> {
     pub(crate) name: Name,
     _types: PhantomData<fn(M, &X) -> R>,

@@ -10,6 +10,18 @@ use super::sealed::Sealed;
 use crate::{Error, ErrorKind, Result};
 
 /// Names a value that this rank's handlers own. [`Rank::state`](crate::Rank::state) makes one.
+///
+/// ```
+/// amlink_am::run(|rank| {
+///     let received = rank.state(Vec::new())?;
+///     let push = rank.handler(received, |received, x: u32, _cx| received.push(x))?;
+///     rank.send(push, (rank.id() + 1) % rank.ranks(), 7)?;
+///     rank.wait_until(received, |received| !received.is_empty())?;
+///     assert_eq!(rank.with(received, |received| received[0])?, 7);
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
 pub struct State<T> {
     key: u32,
     index: usize,

@@ -10,6 +10,16 @@ use crate::handlers::handle_traits;
 /// A rank and an element of a segment there. It is plain data, so it can be sent and stored in global memory.
 ///
 /// Every access checks it, so a stale, forged or wild pointer gives an error and touches nothing.
+///
+/// ```
+/// amlink_am::run(|rank| {
+///     let first = rank.segment::<u32>(10)?.at(0, 0);
+///     assert_eq!(((first + 3).rank(), (first + 3).index()), (0, 3));
+///     assert!(rank.read(first + 10).is_err());
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
 #[repr(C)]
 pub struct GlobalPtr<T> {
     pub(crate) segment: u32,

@@ -11,6 +11,19 @@ use crate::handlers::handle_traits;
 use crate::{GlobalPtr, Rank, Result};
 
 /// An array of the same length at every rank, which all ranks can reach.
+///
+/// ```
+/// amlink_am::run(|rank| {
+///     let segment = rank.segment::<usize>(1)?; // collective; one element at each rank
+///     let next = (rank.id() + 1) % rank.ranks();
+///     rank.put(segment.at(next, 0), next)?;
+///     rank.complete()?; // this rank's put has landed
+///     rank.barrier()?; // and now every rank's has
+///     assert_eq!(rank.read(segment.at(rank.id(), 0))?, rank.id());
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
 #[doc(alias("symmetric memory", "window"))]
 pub struct Segment<T> {
     key: u32,

@@ -17,6 +17,16 @@ use crate::handlers::message::{Message, Slice};
 use crate::{Handler, Result, SliceHandler};
 
 /// A call whose reply has not been collected. It can be waited for or awaited. Dropping it discards the reply; the handler still runs.
+///
+/// ```
+/// amlink_am::run(|rank| {
+///     let plus_one = rank.handler((), |(), x: usize, _cx| x + 1)?;
+///     let calls = [rank.call(plus_one, 0, 10)?, rank.call(plus_one, 0, 20)?]; // both are in flight
+///     assert_eq!(calls.into_iter().map(|call| call.wait()).sum::<amlink_am::Result<usize>>()?, 32);
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
 #[must_use = "wait for the reply, or use `send`"]
 #[derive(Debug)]
 #[doc(alias("request", "future"))]

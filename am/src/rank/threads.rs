@@ -24,6 +24,17 @@ use crate::{Atomic, AtomicOp, GlobalPtr, Handler, Result, SliceHandler, ThreadFu
 /// All of a rank's handles share one lane, so what one thread starts towards one rank runs there in order. Only `send` and
 /// `send_slice` can wait. While a handle or one of its futures exists, no deadlock is reported.
 ///
+/// ```
+/// amlink_am::run(|rank| {
+///     let square = rank.handler((), |(), x: u64, _cx| x * x)?;
+///     let handle = rank.thread_handle();
+///     let thread = std::thread::spawn(move || handle.call(square, 0, 12)?.wait());
+///     assert_eq!(thread.join().unwrap()?, 144);
+///     rank.barrier()
+/// })?;
+/// # Ok::<(), amlink_am::Error>(())
+/// ```
+///
 /// # Errors
 ///
 /// Each method has the errors of the rank's own, and [`ErrorKind::Stale`] once the rank is finishing.

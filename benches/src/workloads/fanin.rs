@@ -45,7 +45,10 @@ fn drive(
 ) -> Result<Outcome> {
     let (count, senders) = (case.count, case.ranks as u64 - 1);
     rank.barrier()?;
-    let start = Instant::now();
+    // A co-processor can handle messages before the receiver's own thread is back from a barrier, so its clock starts before the last one.
+    let before = Instant::now();
+    rank.barrier()?;
+    let start = if rank.id() == 0 { before } else { Instant::now() };
     let rate = |messages: u64| messages as f64 / start.elapsed().as_secs_f64();
     if rank.id() >= case.ranks {
         return Ok(Outcome::NONE);

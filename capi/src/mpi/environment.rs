@@ -64,6 +64,13 @@ pub fn close_if_unused() -> amlink_am::Result<()> {
     runtime::leave()
 }
 
+/// Whether another thread may now be in a call that holds no lock, so that calls cannot begin to take one.
+pub fn may_have_unlocked_call() -> bool {
+    let is_alone =
+        |&(level, main): &(Int, ThreadId)| level != THREAD_SERIALIZED && main == std::thread::current().id();
+    !crate::lock::is_needed() && rank().is_ok() && !STARTED.get().is_none_or(is_alone)
+}
+
 pub fn is_finalized() -> bool {
     IS_FINALIZED.load(Acquire)
 }
@@ -94,6 +101,9 @@ fn finalize() -> Result<()> {
     }
     for comm in [COMM_SELF, COMM_WORLD] {
         comm.get()?.attributes.delete_all(comm)?;
+    }
+    if Session::search(|_| true).is_some() {
+        SESSION_NULL.await_freed_requests()?;
     }
     IS_FINALIZED.store(true, Release);
     Ok(close_if_unused().map_err(amlink_mpi::Error::from)?)

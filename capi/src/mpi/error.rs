@@ -159,7 +159,7 @@ impl Errhandler {
 }
 
 /// The class of each code that the program has added, unless it has removed that; and the text of those, or the last cause of one of ours.
-static ADDED: Mutex<Vec<Option<Int>>> = Mutex::new(Vec::new());
+static ADDED: Mutex<BTreeMap<Int, Int>> = Mutex::new(BTreeMap::new());
 static TEXTS: Mutex<BTreeMap<Int, Vec<u8>>> = Mutex::new(BTreeMap::new());
 pub static LAST_CLASS: AtomicI32 = AtomicI32::new(ERR_LASTCODE);
 
@@ -211,7 +211,7 @@ fn tool_error(code: Int) -> Option<&'static str> {
 }
 
 fn class_of(code: Int) -> Result<Int> {
-    let added = || ADDED.lock().get(usize::try_from(code.checked_sub(ERR_LASTCODE + 1)?).ok()?).copied()?;
+    let added = || ADDED.lock().get(&code).copied();
     let class = Some(code)
         .filter(|&code| {
             (0..=CLASSES.len() as Int).contains(&code) || code == ERR_LASTCODE || tool_error(code).is_some()
@@ -222,8 +222,8 @@ fn class_of(code: Int) -> Result<Int> {
 
 fn add(class: Option<Int>) -> Int {
     let mut added = ADDED.lock();
-    let code = ERR_LASTCODE + 1 + added.len() as Int;
-    added.push(class.or(Some(code)));
+    let code = added.last_key_value().map_or(ERR_LASTCODE, |(&last, _)| last) + 1;
+    added.insert(code, class.unwrap_or(code));
     code
 }
 
@@ -242,13 +242,14 @@ fn remove(code: Int, as_class: bool) -> Result<()> {
         (true, false) => "it is a class",
         (false, true) => "it is not a class",
         _ if has_text => "its string must be removed first",
-        _ if added.iter().filter(|&&class| class == Some(code)).count() > 1 => {
+        _ if is_class && added.values().filter(|&&class| class == code).count() > 1 => {
             "its codes must be removed first"
         }
         _ => {
-            added[(code - ERR_LASTCODE - 1) as usize] = None;
-            LAST_CLASS
-                .store(added.iter().flatten().fold(ERR_LASTCODE, |last, &class| last.max(class)), Relaxed);
+            added.remove(&code);
+            if is_class {
+                LAST_CLASS.store(added.values().fold(ERR_LASTCODE, |last, &class| last.max(class)), Relaxed);
+            }
             return Ok(());
         }
     };

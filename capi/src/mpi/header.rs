@@ -49,7 +49,6 @@ type Table = &'static [Prototype];
 
 type Chapter = (&'static str, &'static [Table], &'static [[Table; 2]]);
 /// Each chapter with its plain tables, and with those that come in an ordinary and a large-count form.
-
 const CHAPTERS: &[Chapter] = &[
     ("Starting and ending", &[environment::FUNCTIONS, environment::INFALLIBLE, session::FUNCTIONS], &[]),
     ("Errors", &[error::FUNCTIONS], &[]),

@@ -90,8 +90,8 @@ pub const FILENAME: Hint = Hint { key: "filename", default: None, takes: |_| fal
 pub const OF_FILES: &[Hint] =
     &[COLLECTIVE_BUFFERING, BUFFER_SIZE, PERMISSIONS, FILENAME, MEMORY_KINDS, ASSERTED_KINDS];
 
-pub const OF_SESSIONS: &[Hint] =
-    &[Hint::constant("thread_level", "MPI_THREAD_MULTIPLE"), MEMORY_KINDS, ASSERTED_KINDS];
+pub const THREAD_LEVEL: Hint = Hint::constant("thread_level", "MPI_THREAD_MULTIPLE");
+pub const OF_SESSIONS: &[Hint] = &[THREAD_LEVEL, MEMORY_KINDS, ASSERTED_KINDS];
 
 /// The hints of one object.
 pub struct HintsInUse {

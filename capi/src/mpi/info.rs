@@ -63,6 +63,13 @@ impl Info {
         Ok(self.hint(key.as_bytes())?.map(|value| String::from_utf8_lossy(&value).trim().into()))
     }
 
+    pub fn set(self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.look(|hints| match hints.place(key) {
+            Some(place) => hints.0.borrow_mut()[place][1] = value.into(),
+            None => hints.0.borrow_mut().push([key.into(), value.into()]),
+        })
+    }
+
     pub fn give(hints: Hints, out: New<Self>) -> Result<()> {
         out.checked()?.put(Self::make(hints))
     }
@@ -112,11 +119,7 @@ functions! {
         info.put(INFO_NULL)
     }
     fn Info_set(info: Info, key: In<c_char>, value: In<c_char>) {
-        let hint: [Vec<u8>; 2] = [key_of(key)?.into(), text(value, 0..MAX_INFO_VAL + 1, ErrorClass::InfoValue)?.into()];
-        info.look(|hints| match hints.place(&hint[0]) {
-            Some(place) => hints.0.borrow_mut()[place] = hint,
-            None => hints.0.borrow_mut().push(hint),
-        })
+        info.set(key_of(key)?, text(value, 0..MAX_INFO_VAL + 1, ErrorClass::InfoValue)?)
     }
     fn Info_delete(info: Info, key: In<c_char>) {
         let key = key_of(key)?;

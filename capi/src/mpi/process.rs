@@ -105,10 +105,11 @@ functions! {
     fn Lookup_name(service_name: In<c_char>, _info: Info, port_name: Out<c_char>) {
         port_name.put_text(MAX_PORT_NAME as usize, &names::look_up(service_name.bytes()?)?).map(drop)
     }
-    fn Unpublish_name(service_name: In<c_char>, _info: Info, _port_name: In<c_char>) {
-        let service = service_name.bytes()?;
-        let none = || ErrorClass::Service.because(format_args!("this process has not published `{}`", service.escape_ascii())).into();
-        SERVICES.0.borrow_mut().remove(service).map(drop).ok_or_else(none)
+    fn Unpublish_name(service_name: In<c_char>, _info: Info, port_name: In<c_char>) {
+        let (service, port) = (service_name.bytes()?, port_name.bytes()?);
+        let none = || ErrorClass::Service.because(format_args!("this process has not published `{}` for that port", service.escape_ascii())).into();
+        let is_for_port = names::look_up(service).is_ok_and(|published| published == port);
+        is_for_port.then(|| SERVICES.0.borrow_mut().remove(service)).flatten().map(drop).ok_or_else(none)
     }
     fn Comm_disconnect(comm: Out<Comm>) {
         let (handle, object) = (comm.read()?, comm.read()?.get_made()?);

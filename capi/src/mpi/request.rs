@@ -191,6 +191,9 @@ functions! {
         if object.raw.is_collective() {
             return object.blame(Err(ErrorClass::Request.because("the request of a collective cannot be freed")));
         }
+        if amlink_mpi::internal::partitioned::is_under_way(&object.raw) {
+            return object.blame(Err(ErrorClass::Request.because("a partitioned request cannot be freed while it is active")));
+        }
         let freed = request.read()?;
         request.put(REQUEST_NULL)?;
         object.callbacks.as_ref().inspect(|callbacks| callbacks.is_let_go.set(true));

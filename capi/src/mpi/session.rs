@@ -2,16 +2,18 @@
 //!
 //! All sessions share the world's rank. A process that has used only sessions stays in its job until it exits, since it may open another.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_char;
 
-use amlink_mpi::internal::{BufferOwner, from_groups};
+use amlink_mpi::internal::{BufferOwner, await_freed_requests, context, from_groups};
 
 use crate::lock::Global;
 use crate::mpi::communicator::CommObject;
-use crate::mpi::environment::{close_if_unused, is_finalized, open, rank};
+use crate::mpi::environment::{
+    close_if_unused, is_finalized, may_have_unlocked_call, open, rank, thread_level,
+};
 use crate::mpi::error::{Blamed, Errors, invoke};
-use crate::mpi::hints::{HintsInUse, OF_SESSIONS};
+use crate::mpi::hints::{HintsInUse, OF_SESSIONS, THREAD_LEVEL};
 use crate::mpi::prelude::*;
 
 const PROCESS_SETS: [(&str, Comm); 2] = [("mpi://WORLD", COMM_WORLD), ("mpi://SELF", COMM_SELF)];
@@ -28,6 +30,17 @@ handle!(Session(SessionObject), 12, SESSION_NULL, Session, "session");
 impl Session {
     pub fn blamed(self) -> Option<Blamed> {
         self.find().map(|object| Blamed::new(self, object.errors.get()))
+    }
+
+    /// Waits until the buffers of freed requests are the program's again, but for those on other sessions' communicators. The null
+    /// session stands for the world's.
+    pub fn await_freed_requests(self) -> Result<()> {
+        let others = RefCell::new(Vec::new());
+        Comm::search(|comm| {
+            others.borrow_mut().extend((comm.session != self).then(|| context(comm)));
+            false
+        });
+        Ok(await_freed_requests(rank()?, |context| !others.borrow().contains(&context))?)
     }
 
     pub fn buffer_owner(self) -> Result<BufferOwner> {
@@ -50,19 +63,33 @@ fn group_of(session: Session, name: In<c_char>) -> Result<amlink_mpi::Group> {
 
 fn init(info: Info, errhandler: Errhandler, session: New<Session>) -> Result<()> {
     let (hints, session) = (HintsInUse::new(OF_SESSIONS, info)?, session.checked()?);
+    let is_level = |level: &String| {
+        ["SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE"]
+            .iter()
+            .any(|&known| level.strip_prefix("MPI_THREAD_") == Some(known))
+    };
+    if let Some(level) = info.text("thread_level")?.filter(|level| !is_level(level)) {
+        return Err(ErrorClass::InfoValue
+            .because(format_args!("`{level}` is no level of thread support"))
+            .into());
+    }
     if rank().is_err() {
         crate::runtime::allow_another_job();
         crate::at_exit::register(close_if_unused);
         IS_OLDER_THAN_FINALIZE.0.set(false);
     }
-    // Sessions may be used on different threads, whatever level each asks for.
-    open(true)?;
+    // Sessions may be used on different threads, whatever level each asks for. One that comes too late for that gets the world's level.
+    match thread_level().filter(|_| may_have_unlocked_call()) {
+        Some(level) => hints.set(&THREAD_LEVEL, level),
+        None => open(true)?,
+    }
     IS_OLDER_THAN_FINALIZE.0.set(IS_OLDER_THAN_FINALIZE.0.get() || !is_finalized());
     session.put(Session::make(SessionObject { errors: Errors::new(errhandler), hints }))
 }
 
 fn finalize(session: Session) -> Result<()> {
     crate::mpi::buffered::detach(session.buffer_owner()?)?;
+    session.await_freed_requests()?;
     session.release();
     // Ranks with no session are waiting in `MPI_Finalize`.
     let is_awaited = is_finalized() && IS_OLDER_THAN_FINALIZE.0.get();

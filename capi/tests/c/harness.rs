@@ -60,6 +60,18 @@ impl Program {
         Self { folder, ranks }
     }
 
+    pub fn of_text(folder: PathBuf, code: &str, ranks: usize) -> Self {
+        fs::write(folder.join("program.c"), code).unwrap();
+        output(compiler(&folder).args([
+            "-Wno-unused-parameter",
+            "program.c",
+            "-o",
+            "program",
+            "libmpi_abi.so.1",
+        ]));
+        Self { folder, ranks }
+    }
+
     /// Gives the outcome, with all that was printed.
     pub fn launch(&self, mode: &str, arguments: &[&str]) -> (Outcome, String) {
         self.launch_under(&[], mode, arguments)

@@ -1,5 +1,6 @@
 //! C programs of our own, on the library as a program would load it.
 
+mod docs;
 mod harness;
 mod header;
 mod shmem;
@@ -78,7 +79,7 @@ fn threads_share_a_file_whose_lock_goes_through_handlers() {
 #[test]
 fn sessions_need_no_world_and_may_outlast_it_or_follow_it() {
     let program = Program::build_in(folder("only-sessions"), "sessions", 3);
-    for how in ["alone", "longer", "after"] {
+    for how in ["alone", "longer", "after", "serialized"] {
         assert_eq!(program.launch("auto", &[how]), (Outcome::Succeeded, String::new()), "{how}");
     }
 }

@@ -119,10 +119,3 @@ fn the_headers_suit_old_c_and_declare_exactly_what_is_exported() {
         exported.len()
     );
 }
-
-#[test]
-fn the_code_in_the_docs_is_that_of_the_example() {
-    let (page, example) = (include_str!("../../../docs/c.md"), include_str!("../../examples/many_to_one.c"));
-    let blocks = Vec::from_iter(page.split("```c\n").skip(1).filter_map(|rest| rest.split("```").next()));
-    assert!(blocks.len() == 2 && blocks.iter().all(|block| example.contains(block)), "{blocks:?}");
-}

@@ -33,6 +33,11 @@ static void hardware(void) {
   CHECK(split_size(MPI_COMM_TYPE_HW_GUIDED, "mpi_hw_resource_type", "abacus") == 0 && split_size(MPI_COMM_TYPE_HW_GUIDED, "a", "b") == 0);
   CHECK(split_size(MPI_COMM_TYPE_RESOURCE_GUIDED, "mpi_pset_name", "mpi://SELF") == 1);
   CHECK(split_size(MPI_COMM_TYPE_RESOURCE_GUIDED, "mpi_pset_name", "mpi://WORLD") == 2 && split_size(MPI_COMM_TYPE_HW_UNGUIDED, "a", "b") < 2);
+  MPI_Comm part;
+  char chosen[64];
+  int is_named;
+  MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_UNGUIDED, 0, info = hint("a", "b"), &part);
+  MPI_Info_get(info, "mpi_hw_resource_type", 63, chosen, &is_named), CHECK(is_named == (part != MPI_COMM_NULL));
   MPI_Get_hw_resource_info(&info);
   CHECK(has_hint(info, "hwloc://PU", split_size(MPI_COMM_TYPE_HW_GUIDED, "mpi_hw_resource_type", "hwloc://PU") ? "true" : "false"));
 }

@@ -57,6 +57,7 @@ static void partitions(int len, int sent_parts, int received_parts) {
   for (int step = 0; step < 3; step++) {
     memset(got, -1, 2 * len * sizeof *got), MPI_Start(&receive);
     MPI_Parrived(receive, 0, &flag), CHECK(!flag), MPI_Barrier(WORLD);
+    if (is_amlink()) MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN), REFUSED(MPI_Request_free(&receive), MPI_ERR_REQUEST);
     if (step == 0) OK(MPI_Psend_init(sent, sent_parts, len / sent_parts, MPI_INT, next, 7, WORLD, MPI_INFO_NULL, &send));
     for (int at = 0; at < len; at++) sent[at] = rank + step + at;
     MPI_Start(&send), MPI_Pready_range(1, sent_parts - 1, send);

@@ -42,7 +42,7 @@ static int to_digits(void *user, MPI_Datatype type, MPI_Count count, void *store
 
 static int from_digits(void *user, MPI_Datatype type, MPI_Count count, void *stored, MPI_Offset position, void *state) {
   for (int at = 0; at < count; at++) ((long *)user)[position + at] = ((char *)stored)[at] - '0';
-  return type != MPI_LONG || state != &rank;
+  return type == MPI_DATATYPE_NULL || state != &rank;
 }
 
 /* The two ranks' longs alternate in the file. */
@@ -53,6 +53,7 @@ static void file_in(const char *representation, const char *expected, int len) {
   MPI_Status status;
   MPI_Aint extent;
   MPI_Offset start;
+  int elements;
   char name[MPI_MAX_DATAREP_STRING], bytes[32];
   long own[] = {rank, 2 + rank}, back[3] = {9, 9, 9};
   MPI_File_open(WORLD, "stored", MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file);
@@ -63,6 +64,14 @@ static void file_in(const char *representation, const char *expected, int len) {
   OK(MPI_File_write_all(file, own, 2, MPI_LONG, &status)), CHECK(count_of(&status, MPI_LONG) == 2);
   OK(MPI_File_iread_at(file, 0, back, 3, MPI_LONG, &request)), OK(MPI_Wait(&request, &status));
   CHECK(count_of(&status, MPI_LONG) == 2 && !memcmp(own, back, sizeof own) && back[2] == 9);
+  /* The file ends within the one item that is asked for. */
+  MPI_Type_contiguous(3, MPI_LONG, &column), memset(back, 0, sizeof own);
+  OK(MPI_File_read_at(file, 0, back, 1, committed(column), &status)), MPI_Get_elements(&status, column, &elements);
+  CHECK(elements == 2 && !memcmp(own, back, sizeof own) && back[2] == 9);
+  if (!strcmp(representation, "external32")) {
+    long word = rank ? 1 : 1L << 40;
+    REFUSED(MPI_File_write_at_all(file, 0, &word, 1, MPI_LONG, &status), MPI_ERR_CONVERSION);
+  }
   MPI_File_set_view(file, 0, MPI_BYTE, MPI_BYTE, "native", MPI_INFO_NULL), MPI_File_read(file, bytes, sizeof bytes, MPI_BYTE, &status);
   CHECK(count_of(&status, MPI_BYTE) == len && !memcmp(bytes, expected, len));
   MPI_File_close(&file);

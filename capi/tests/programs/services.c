@@ -17,6 +17,7 @@ static void names(void) {
   MPI_Barrier(WORLD), REFUSED(MPI_Publish_name("../a b", MPI_INFO_NULL, "other"), MPI_ERR_SERVICE);
   OK(MPI_Lookup_name("../a b", MPI_INFO_NULL, found));
   OK((rank == 0 ? MPI_Comm_accept : MPI_Comm_connect)(found, MPI_INFO_NULL, 0, MPI_COMM_SELF, &inter)), MPI_Comm_disconnect(&inter);
+  REFUSED(MPI_Unpublish_name("../a b", MPI_INFO_NULL, "other"), MPI_ERR_SERVICE);
   REFUSED(MPI_Unpublish_name("../a b", MPI_INFO_NULL, found), rank == 0 ? MPI_SUCCESS : MPI_ERR_SERVICE);
   MPI_Barrier(WORLD), REFUSED(MPI_Lookup_name("../a b", MPI_INFO_NULL, found), MPI_ERR_NAME);
 }

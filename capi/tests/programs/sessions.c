@@ -1,6 +1,8 @@
 /* Sessions before the world, beside it and after it. With an argument, there is no world; or one that ends first; or one that has ended. */
 #include "common.h"
 
+enum { LONG = 200000 };
+
 static int raised;
 
 static void note(MPI_Session *session, int *code, ...) {
@@ -54,7 +56,6 @@ static void queries(MPI_Session session) {
 
 /* A flush ends once the long message that is in its own buffer has been received. */
 static void flushes(MPI_Session session) {
-  enum { LONG = 200000 };
   int *data = numbers(LONG, 0), flag, bytes;
   void *detached;
   MPI_Group all;
@@ -80,14 +81,40 @@ static void flushes(MPI_Session session) {
 
 static MPI_Session open_session(void) {
   MPI_Session session;
+  CHECK(MPI_Session_init(hint("thread_level", "MANY"), MPI_ERRORS_RETURN, &session) != MPI_SUCCESS);
   OK(MPI_Session_init(hint("thread_level", "MPI_THREAD_MULTIPLE"), MPI_ERRORS_RETURN, &session));
   groups(session);
   return session;
 }
 
+/* Once a session has ended, the buffer of a freed send is the program's again. */
+static void freed_send(MPI_Session session) {
+  MPI_Group all;
+  MPI_Request request;
+  int *data = numbers(LONG, rank), last = data[LONG - 1];
+  MPI_Group_from_session_pset(session, "mpi://WORLD", &all);
+  MPI_Comm comm = comm_of(all, "freed");
+  if (rank == 0) MPI_Issend(data, LONG, MPI_INT, 1, 0, comm, &request), MPI_Request_free(&request);
+  MPI_Bcast(&last, 1, MPI_INT, 0, comm);
+  if (rank == 1) MPI_Recv(data, LONG, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE), CHECK(data[LONG - 1] == last);
+  MPI_Comm_free(&comm), MPI_Group_free(&all), OK(MPI_Session_finalize(&session));
+  memset(data, -1, LONG * sizeof *data);
+}
+
+/* Another thread might be in a call, so a session cannot raise the level. */
+static int serialized(void) {
+  MPI_Session session;
+  MPI_Info info;
+  int provided;
+  MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided), MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
+  MPI_Session_get_info(session, &info), CHECK(has_hint(info, "thread_level", "MPI_THREAD_SERIALIZED"));
+  return MPI_Session_finalize(&session) || MPI_Finalize();
+}
+
 int main(int argc, char **argv) {
   const char *how = argc > 1 ? argv[1] : "";
   int flag;
+  if (!strcmp(how, "serialized")) return serialized();
   if (!strcmp(how, "after")) MPI_Init(NULL, NULL), MPI_Finalize();
   MPI_Session session = open_session();
   if (!strcmp(how, "longer")) {
@@ -98,7 +125,7 @@ int main(int argc, char **argv) {
   }
   queries(session), OK(MPI_Session_finalize(&session)), CHECK(session == MPI_SESSION_NULL);
   session = open_session();
-  if (argc > 1) return MPI_Session_finalize(&session);
+  if (argc > 1) return freed_send(session), 0;
   MPI_Initialized(&flag), CHECK(!flag);
   begin(MPI_THREAD_MULTIPLE);
   flushes(session), MPI_Session_finalize(&session);

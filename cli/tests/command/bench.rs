@@ -1,4 +1,4 @@
-use crate::{AMLINK, amlink, output};
+use crate::{AMLINK, amlink, has_keys, output};
 use amlink_benches::{Record, Workload};
 use serde_json::Value;
 
@@ -27,11 +27,6 @@ fn every_workload_verifies_itself_and_reports_its_keys_in_every_mode() {
 
 #[test]
 fn a_line_still_has_every_key_of_format_1() {
-    fn has_keys(now: &serde_json::Value, then: &serde_json::Value) -> bool {
-        let has = |(key, then): (&String, _)| now.get(key).is_some_and(|now| has_keys(now, then));
-        then.as_object().is_none_or(|keys| keys.iter().all(has))
-            && then.get(0).is_none_or(|first| has_keys(&now[0], first))
-    }
     let first = serde_json::from_str(include_str!("format-1.json")).unwrap();
     assert!(has_keys(&records(&mut amlink("bench barrier --count 10 --json"))[0], &first));
     assert!(serde_json::from_value::<Record>(first).unwrap().verified);

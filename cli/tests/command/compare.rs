@@ -1,6 +1,6 @@
 //! `amlink compare` on a user's program. The program is this test binary, or a script.
 
-use crate::{AMLINK, amlink, fails, output};
+use crate::{AMLINK, amlink, fails, has_keys, output};
 use amlink_am::{Offload, Result};
 use serde_json::Value;
 use std::process::Command;
@@ -91,6 +91,7 @@ fn json_has_a_line_for_each_count_and_region_and_the_programs_text_stays_text() 
         let verdicts = ["offload", "no-offload", "no-difference", "cannot-tell"];
         assert!(verdicts.contains(&line["verdict"].as_str().unwrap()) && line["format"] == 1, "{line}");
     }
+    assert!(has_keys(&lines[0], &serde_json::from_str(include_str!("compare-1.json")).unwrap()));
     let rates = lines[4]["auto_msgs_per_s"].as_array().unwrap();
     assert!(rates[0].as_f64().unwrap() > 0.0 && rates[1..] == [0.0, 0.0], "{rates:?}");
 
@@ -179,4 +180,16 @@ fn bad_usage_is_refused_before_any_run() {
         fails(&mut compare(&folder, &format!("{flags} -- touch ran")), 2, piece);
     }
     assert!(!folder.path().join("ran").exists());
+}
+
+#[test]
+fn stored_timings_of_format_1_open_whole() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command/timings-1");
+    let all = amlink_profile::timings::Timings::read_all(folder.as_ref()).unwrap();
+    assert_eq!(Vec::from_iter(all.iter().map(|timings| (timings.rank, timings.ranks))), [(0, 2), (1, 2)]);
+    let (name, totals) = &all[0].regions[1];
+    assert_eq!(
+        (all[0].job.handled, &**name, totals.elapsed_ns, totals.handled),
+        (249_990, "align", 38_156_149, 25)
+    );
 }

@@ -30,6 +30,13 @@ fn output(command: &mut Command) -> String {
     String::from_utf8(stdout).unwrap()
 }
 
+/// Whether a value has every key that a stored one had.
+fn has_keys(now: &serde_json::Value, then: &serde_json::Value) -> bool {
+    let has = |(key, then): (&String, _)| now.get(key).is_some_and(|now| has_keys(now, then));
+    then.as_object().is_none_or(|keys| keys.iter().all(has))
+        && then.get(0).is_none_or(|first| has_keys(&now[0], first))
+}
+
 #[track_caller]
 fn fails(command: &mut Command, status: i32, piece: &str) {
     let output = command.output().unwrap();

@@ -205,7 +205,8 @@ impl EventLoop<'_> {
 
     /// The earliest of a job's ancestors that it is connected to through parents alone.
     fn first_connected(&self, job: usize) -> usize {
-        let parent = |&job: &usize| self.jobs[job].parent.filter(|_| !self.jobs[job].server.is_disconnected);
+        let parent =
+            |&job: &usize| self.jobs[job].parent.filter(|_| !self.jobs[job].server.is_disconnected());
         std::iter::successors(Some(job), parent).last().unwrap_or(job)
     }
 

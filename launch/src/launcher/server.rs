@@ -36,6 +36,8 @@ struct Progress {
     program: usize,
     /// It was spawned, and has not yet asked for its parent.
     is_awaited: bool,
+    /// It was spawned, and has disconnected from its parent.
+    is_disconnected: bool,
 }
 
 pub struct Server {
@@ -45,8 +47,6 @@ pub struct Server {
     /// All that is known of the failure is that a rank lost touch with some process. Any cause that is known at first hand replaces it.
     pub is_second_hand: bool,
     parent: String,
-    /// It was spawned, and has disconnected from its parent.
-    pub is_disconnected: bool,
     universe_size: usize,
     /// For the launcher to carry out, and to answer.
     pub order: Option<Order>,
@@ -65,10 +65,14 @@ impl Server {
             failure: None,
             is_second_hand: false,
             parent: parent.unwrap_or_default(),
-            is_disconnected: false,
             universe_size,
             order: None,
         }
+    }
+
+    /// Whether it was spawned, and all of its ranks have disconnected from their parent.
+    pub fn is_disconnected(&self) -> bool {
+        self.ranks.iter().all(|rank| rank.is_disconnected)
     }
 
     pub fn has_exited(&self, rank: usize) -> bool {
@@ -132,7 +136,7 @@ impl Server {
                 false => "cmd=parent rc=0".into(),
             },
             ("amlink_disconnect", _) => {
-                self.is_disconnected = true;
+                self.ranks[rank].is_disconnected = true;
                 "cmd=disconnect_ack rc=0".into()
             }
             ("finalize", _) => {

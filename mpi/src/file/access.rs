@@ -102,3 +102,9 @@ pub fn write(file: &File<'_>, pointer: Pointer, is_collective: bool, data: &Data
     };
     file.communicator.agree(outcome).map(|()| Status::of_bytes(len))
 }
+
+/// Collective. Fails at every rank unless all have been able to convert their data for an access.
+pub fn agree_on_conversion(file: &File<'_>, has_converted: bool) -> Result<()> {
+    let failure = || crate::ErrorClass::Conversion.because("its data could not be converted");
+    file.communicator.agree(has_converted.then_some(()).ok_or_else(failure))
+}

@@ -130,6 +130,11 @@ fn no_such_partition(partition: usize, partitions: usize) -> crate::Error {
         .because(format_args!("there is no partition {}: the request has {partitions}", partition as isize))
 }
 
+/// Whether a request is a partitioned send or receive that has not ended.
+pub fn is_under_way(request: &RawRequest<'_>) -> bool {
+    request.with_operation(|_: &mut Sending| ()).or(request.with_operation(|_: &mut Receiving| ())).is_some()
+}
+
 /// Sends one partition.
 pub fn mark_ready(request: &RawRequest<'_>, partition: usize) -> Result<()> {
     let send = |sending: &mut Sending| {

@@ -19,6 +19,18 @@ use crate::{Buffer, BufferMut, Communicator, Equivalence, ErrorClass, Request, R
 /// Unless [`Process::with_tag`] says otherwise, it sends with tag 0 and receives any tag. Messages from one process that
 /// fit the same receive arrive in the order sent.
 ///
+/// ```
+/// amlink_mpi::run(|world| {
+///     match world.rank() {
+///         0 => world.process_at_rank(1).with_tag(7).send(&2.5)?,
+///         1 => assert_eq!(world.any_process().receive::<f64>()?.0, 2.5),
+///         _ => {}
+///     }
+///     world.barrier()
+/// })?;
+/// # Ok::<(), amlink_mpi::Error>(())
+/// ```
+///
 /// # Errors
 /// [`ErrorClass::Rank`] if there is no such process; [`ErrorClass::Tag`] for a negative tag; and from a receive,
 /// [`ErrorClass::Truncate`] if the message is longer than the buffer, which is then full.

@@ -26,6 +26,19 @@ use crate::{
 ///
 /// Dropping a window without [`Window::free`] leaves its memory exposed until the job ends.
 ///
+/// ```
+/// use amlink_mpi::Op;
+///
+/// amlink_mpi::run(|world| {
+///     let counter = world.allocate_window::<u64>(1)?;
+///     counter.lock_all()?;
+///     assert!(counter.at(0, 0).fetch_and_op(1, Op::Sum)? < world.size() as u64);
+///     counter.unlock_all()?;
+///     counter.free()
+/// })?;
+/// # Ok::<(), amlink_mpi::Error>(())
+/// ```
+///
 /// # Errors
 /// [`ErrorClass::RmaSync`] for a call in the wrong epoch, and [`ErrorClass::Rank`] for a rank that does not exist.
 pub struct Window<'r, T> {

@@ -42,7 +42,13 @@ functions! {
             Ok(comm.split_by_color_with_key(color, key.into())?)
         })?;
         let made = newcomm.read()?;
-        made.find().zip(resource).into_iter().for_each(|(made, name)| made.hints.set(&RESOURCE_TYPE, name));
+        if let Some((made, name)) = made.find().zip(resource) {
+            // The standard has the caller's own info object say what was chosen.
+            if split_type == COMM_TYPE_HW_UNGUIDED && info != INFO_NULL && info != INFO_ENV {
+                info.set(b"mpi_hw_resource_type", name.as_bytes())?;
+            }
+            made.hints.set(&RESOURCE_TYPE, name);
+        }
         made.take_hints(info)
     }
     fn Get_hw_resource_info(hw_info: New<Info>) {

@@ -1,8 +1,10 @@
 //! Reads and writes.
 
-use amlink_engine::buffer::Scope;
+use amlink_engine::buffer::{Loan, Scope};
 use amlink_mpi::Pointer;
-use amlink_mpi::internal::{Direction, RawRequest, read_file, start_file_access, write_file};
+use amlink_mpi::internal::{
+    Data, Direction, RawRequest, agree_on_conversion, read_file, start_file_access, write_file,
+};
 
 use super::FileObject;
 use crate::mpi::environment::rank;
@@ -35,12 +37,21 @@ impl<B: Buffer> Access<B> {
             (&self, self.file.representation());
         let (mut data, items) =
             (buffer.shaped(datatype.shape(*count)?)?, (buffer.pointer().cast(), *count, *datatype));
-        match B::IS_WRITABLE {
-            true => representation
-                .read(items, &mut data, |data| read_file(&file.inner, *pointer, *is_collective, data)),
-            false => representation
-                .write(items, &data, |data| write_file(&file.inner, *pointer, *is_collective, data)),
+        if B::IS_WRITABLE {
+            return representation
+                .read(items, &mut data, |data| read_file(&file.inner, *pointer, *is_collective, data));
         }
+        let encoded = representation.encode(items, &data);
+        let needs_agreement = *is_collective && !representation.is_native();
+        let agreed = needs_agreement.then(|| agree_on_conversion(&file.inner, encoded.is_ok()));
+        let (encoded, _) = (encoded?, agreed.transpose()?);
+        let converted = encoded.as_deref().map(|bytes| Data::dense(Loan::of(bytes)));
+        let ended = write_file(&file.inner, *pointer, *is_collective, converted.as_ref().unwrap_or(&data))?;
+        Ok(if converted.is_some() {
+            amlink_mpi::internal::status(ANY_SOURCE, ANY_TAG, data.bytes(), false)
+        } else {
+            ended
+        })
     }
 
     /// A conversion may call the program, so an access that needs one is made at once.

@@ -78,35 +78,45 @@ impl Representation {
         })
     }
 
-    /// A datatype in memory and in the file, and room for `count` items of the latter.
-    fn room(&self, count: usize, datatype: Datatype) -> Result<([amlink_mpi::Datatype; 2], Vec<u8>)> {
+    /// A datatype, and room for `count` items of it as they lie in the file.
+    fn room(&self, count: usize, datatype: Datatype) -> Result<(amlink_mpi::Datatype, Vec<u8>)> {
         let native = datatype.get()?.datatype.clone();
         let stored = self.in_file(&native)?;
         let room = mpi::allocate(stored.size().saturating_mul(count))?;
-        Ok(([native, stored], room))
+        Ok((native, room))
     }
 
-    /// Has `write` write the data in this representation.
-    pub fn write(
-        &self,
-        (buffer, count, datatype): Items,
-        data: &Data<'_>,
-        write: impl FnOnce(&Data<'_>) -> amlink_mpi::Result<Status>,
-    ) -> Result<Status> {
-        let bytes = match &self.kind {
-            _ if data.bytes() == 0 => return Ok(write(data)?),
-            Kind::Native | Kind::Registered { write: None, .. } => return Ok(write(data)?),
+    /// The data in this representation, unless that is how it is already.
+    pub fn encode(&self, (buffer, count, datatype): Items, data: &Data<'_>) -> Result<Option<Vec<u8>>> {
+        Ok(match &self.kind {
+            _ if data.bytes() == 0 => None,
+            Kind::Native | Kind::Registered { write: None, .. } => None,
             Kind::External32 => {
-                external::encode(&datatype.get()?.datatype, count, &data.extract(0, data.bytes())?)?
+                Some(external::encode(&datatype.get()?.datatype, count, &data.extract(0, data.bytes())?)?)
             }
             Kind::Registered { write: Some(convert), .. } => {
-                let ([native, _], mut room) = self.room(count, datatype)?;
+                let (native, mut room) = self.room(count, datatype)?;
                 let elements = native.elements_in(data.bytes()).expect("the items are whole");
-                convert((buffer, elements, datatype), room.as_mut_ptr().cast()).map(|()| room)?
+                convert((buffer, elements, datatype), room.as_mut_ptr().cast()).map(|()| Some(room))?
             }
-        };
-        write(&Data::dense(Loan::of(&bytes)))?;
-        Ok(mpi::status(ANY_SOURCE, ANY_TAG, data.bytes(), false))
+        })
+    }
+
+    /// The bytes in memory of the whole elements among the first `found` bytes of `count` items in the file.
+    fn native_bytes(&self, native: &amlink_mpi::Datatype, count: usize, mut found: usize) -> Result<usize> {
+        let (mut runs, stored) = (Vec::new(), self.in_file(native)?.size());
+        external::for_each_run(native, usize::from(found < count * stored), &mut |element, len| {
+            runs.push((element.clone(), len));
+            Ok(())
+        })?;
+        let mut bytes = found / stored * native.size();
+        found %= stored;
+        for (element, len) in runs {
+            let each = self.in_file(&element)?.size();
+            bytes += len.min(found / each) * element.size();
+            found = found.saturating_sub(len * each);
+        }
+        Ok(bytes)
     }
 
     /// Fills the data from what `read` finds in this representation.
@@ -119,11 +129,11 @@ impl Representation {
         if data.bytes() == 0 || matches!(self.kind, Kind::Native | Kind::Registered { read: None, .. }) {
             return Ok(read(data)?);
         }
-        let ([native, stored], mut room) = self.room(count, datatype)?;
+        let (native, mut room) = self.room(count, datatype)?;
         let found = read(&mut Data::dense(Loan::of_mut(&mut room)))?.bytes();
         let bytes = if let Kind::Registered { read: Some(convert), .. } = &self.kind {
-            let bytes = found / stored.size() * native.size();
-            let elements = native.elements_in(bytes).expect("the items are whole");
+            let bytes = self.native_bytes(&native, count, found)?;
+            let elements = native.elements_in(bytes).expect("the elements are whole");
             convert((buffer, elements, datatype), room.as_mut_ptr().cast()).map(|()| bytes)?
         } else {
             let decoded = external::decode(&native, count, &room[..found])?;

@@ -19,7 +19,7 @@ fn largest_in(list: &str, most: usize) -> Option<usize> {
         let numbers = triplet.split(':').map(|number| number.trim().parse::<i32>().ok().map(i64::from));
         let (first, last, step) = match numbers.collect::<Option<Vec<_>>>()?[..] {
             [only] => (only, only, 1),
-            [first, last] => (first, last, 1),
+            [first, last] if first <= last => (first, last, 1),
             [first, last, step] if step != 0 && (last - first) * step >= 0 => (first, last, step),
             _ => return None,
         };
