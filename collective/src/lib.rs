@@ -25,4 +25,4 @@ pub use goal::write_goal;
 pub use hosts::{HostList, Hosts};
 pub use ranks::RankSet;
 pub use rules::{Choice, Forced, Policy, REDUNDANT_BYTES, SHARED_BLOCKS_BYTES, STAGING_BYTES, choose};
-pub use schedule::{BufferRange, Buffers, Schedule, Side, Space, Step};
+pub use schedule::{BufferRange, Schedule, Side, Space, Step};

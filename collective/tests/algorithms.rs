@@ -4,6 +4,48 @@ use amlink_collective::Collective::*;
 use amlink_collective::*;
 use proptest::prelude::*;
 
+#[allow(missing_docs, reason = "`Space` describes them")]
+struct Buffers<'a> {
+    input: &'a [u8],
+    output: &'a mut [u8],
+    scratch: &'a mut [u8],
+    element_bytes: usize,
+}
+
+impl Buffers<'_> {
+    fn range(&self, place: BufferRange) -> std::ops::Range<usize> {
+        place.at * self.element_bytes..(place.at + place.len) * self.element_bytes
+    }
+
+    fn read(&self, place: BufferRange) -> &[u8] {
+        let space = match place.space {
+            Space::Input => self.input,
+            Space::Output => self.output,
+            Space::Scratch => self.scratch,
+        };
+        &space[self.range(place)]
+    }
+
+    fn write(&mut self, place: BufferRange) -> &mut [u8] {
+        let range = self.range(place);
+        if place.space == Space::Output { &mut self.output[range] } else { &mut self.scratch[range] }
+    }
+
+    fn pair(&mut self, from: BufferRange, into: BufferRange) -> (&[u8], &mut [u8]) {
+        let (source, target) = (self.range(from), self.range(into));
+        let (written, other) = match into.space {
+            Space::Output => (&mut *self.output, &*self.scratch),
+            Space::Scratch => (&mut *self.scratch, &*self.output),
+            Space::Input => unreachable!("no step writes the input"),
+        };
+        if from.space == into.space {
+            let [source, target] = written.get_disjoint_mut([source, target]).expect("the places are apart");
+            return (source, target);
+        }
+        (&if from.space == Space::Input { self.input } else { other }[source], &mut written[target])
+    }
+}
+
 /// An element is the map x → ax + b on bytes. Composing them is associative and does not commute.
 type Element = [u8; 2];
 

@@ -43,7 +43,7 @@ mod set;
 mod table;
 mod visitor;
 
-pub use amlink_am as am;
+pub use amlink_am::{self as am, Completion, Error, ErrorKind, Job, Result};
 pub use answer::Answer;
 pub use bag::Bag;
 pub use counting_set::CountingSet;

@@ -6,6 +6,7 @@
 mod agreement;
 pub mod barrier;
 mod blocking;
+mod buffers;
 mod group;
 pub mod operation;
 mod persistent;

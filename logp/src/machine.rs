@@ -104,6 +104,7 @@ parameters! {
 impl Parameters {
     /// G(k): each end's time for a byte, while `in_use` bytes of data are. Between the sizes that were measured it is
     /// interpolated on a logarithmic scale.
+    #[doc(hidden)]
     pub fn byte_cost(&self, in_use: f64) -> f64 {
         if in_use <= SIZES[0].exp2() {
             return self.byte_gap * self.factor_2k;

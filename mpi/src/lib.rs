@@ -47,8 +47,8 @@ mod window;
 
 pub use amlink_am as am;
 pub use amlink_am::{
-    BitAnd, BitOr, BitXor, Commutative, ErrorKind, Job, Max, Min, Offload, Pod, Product, Reduction, Rules,
-    Sum, TcpBackend, Transport, Zeroable, bytemuck,
+    BitAnd, BitOr, BitXor, Commutative, Completion, ErrorKind, Job, Max, Min, Offload, Pod, Product,
+    Reduction, Rules, Sum, TcpBackend, Transport, Zeroable, bytemuck,
 };
 pub use buffer::{Blocks, Buffer, BufferMut, Equivalence, MutView, View, pack, unpack};
 pub use collective::persistent::PersistentCollective;

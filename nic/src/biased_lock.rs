@@ -124,6 +124,8 @@ impl<T> BiasedLock<T> {
     #[inline(never)]
     fn count_turn(&self) -> Option<Guard<'_, T>> {
         let mut turns = self.mutex.try_lock().filter(|_| self.bias.is_used.load(Relaxed) == 0)?;
+        // A revoker whose fence has failed leaves the bias set.
+        self.bias.is_set.store(0, Relaxed);
         *turns += u32::from(self.may_bias);
         if *turns < TURNS_BEFORE_BIAS {
             return Some(self.guard(Some(turns)));

@@ -92,11 +92,7 @@ impl<'r> SplitC<'r> {
         for (member, &len) in lens.iter().enumerate().filter(|&(_, &len)| len > 0) {
             let first = buffers.at(member, their_starts[member]);
             let places = places.split_off(..len).expect("the lengths add up").into();
-            readers.push(Reader {
-                member,
-                buffers: [first, first + buffers.part_lens()[member] / 2],
-                places,
-            });
+            readers.push(Reader { member, buffers: [first, first + buffers.part_len(member) / 2], places });
         }
         Ok(Halo {
             rank: self.rank,

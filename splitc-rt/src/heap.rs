@@ -62,7 +62,7 @@ impl SplitC<'_> {
             if len > series.left {
                 let chunk_len =
                     (2 * series.chunk_len).clamp(FIRST_CHUNK_BYTES / size, MAX_CHUNK_BYTES / size).max(len);
-                series.next = bytemuck::cast(self.rank.local_segment::<T>(chunk_len)?);
+                series.next = bytemuck::cast(self.rank.chunk::<T>(chunk_len)?);
                 (series.left, series.chunk_len) = (chunk_len, chunk_len);
             }
             (series.next, series.left) = (series.next + len, series.left - len);

@@ -48,7 +48,7 @@ impl<'r> SplitC<'r> {
         }
         let mut pieces = runs(&array, start, count)
             .map(|(from, len)| (from, into.split_off_mut(..len).expect("the runs add up")));
-        self.rank.with_gets(|gets| pieces.try_for_each(|(from, piece)| gets.get(from, piece)))
+        self.rank.with_gets(|gets| pieces.try_for_each(|(from, piece)| gets.get_slice(from, piece)))
     }
 
     /// Starts to write `items`, which may be used again as soon as this returns. [`SplitC::sync`] completes it.

@@ -130,7 +130,7 @@ impl SplitC<'_> {
         items: &[T],
     ) -> Result<()> {
         let word = counter.far.filter(|_| !self.rank.shares_memory_with(to.rank())).unwrap_or(counter.near);
-        self.rank.put_counted(to, items, counter.totals.at(to.rank(), word))
+        self.rank.put_slice_counted(to, items, counter.totals.at(to.rank(), word))
     }
 
     /// [`SplitC::store_sync`] on `counter`.

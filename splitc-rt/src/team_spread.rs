@@ -87,7 +87,7 @@ impl<'r, T> TeamSpread<'r, T> {
 
     /// The number of elements that a member owns.
     pub fn part_len(&self, member: usize) -> usize {
-        self.segment.part_lens().get(member).copied().unwrap_or(0)
+        self.segment.part_len(member)
     }
 }
 
@@ -121,8 +121,8 @@ impl<'r> SplitC<'r> {
     #[doc(alias("ragged", "uneven", "irregular"))]
     pub fn spread_parts<T: Pod>(&self, team: &Team<'r>, own_len: usize) -> Result<TeamSpread<'r, T>> {
         let segment = self.rank.team_segment(team, own_len, "uneven parts")?;
-        let ends = segment.part_lens().iter().scan(0, |end, len| {
-            *end += len;
+        let ends = (0..team.ranks()).scan(0, |end, member| {
+            *end += segment.part_len(member);
             Some(*end)
         });
         Ok(TeamSpread { owners: Owners::Ranges([0].into_iter().chain(ends).collect()), segment })

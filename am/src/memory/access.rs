@@ -169,7 +169,12 @@ impl Rank {
     #[inline(always)]
     #[track_caller]
     #[doc(alias = "store", alias = "put_signal")]
-    pub fn put_counted<T: Pod>(&self, to: GlobalPtr<T>, items: &[T], counter: GlobalPtr<u64>) -> Result<()> {
+    pub fn put_slice_counted<T: Pod>(
+        &self,
+        to: GlobalPtr<T>,
+        items: &[T],
+        counter: GlobalPtr<u64>,
+    ) -> Result<()> {
         self.rma().store(to.address(), items, counter.address())
     }
 

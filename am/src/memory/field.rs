@@ -103,30 +103,6 @@ impl Rank {
         self.access_field(to, Action::Put(bytemuck::bytes_of(&value))).map(drop)
     }
 
-    /// As [`Rank::start_fetch_update`]. The result may be dropped, as that of [`Rank::update`] is.
-    #[inline]
-    #[track_caller]
-    pub fn start_fetch_update_field<T, F: Atomic>(
-        &self,
-        ptr: FieldPtr<T, F>,
-        op: AtomicOp,
-        operand: F,
-    ) -> Result<Get<'_, F>> {
-        self.access_field(ptr, action(op as u32, operand, operand))
-    }
-
-    /// As [`Rank::start_compare_swap`].
-    #[inline]
-    #[track_caller]
-    pub fn start_compare_swap_field<T, F: Atomic>(
-        &self,
-        ptr: FieldPtr<T, F>,
-        expected: F,
-        new: F,
-    ) -> Result<Get<'_, F>> {
-        self.access_field(ptr, action(COMPARE_SWAP, new, expected))
-    }
-
     /// As [`Rank::fetch_update`].
     #[inline]
     #[track_caller]
@@ -136,13 +112,13 @@ impl Rank {
         op: AtomicOp,
         operand: F,
     ) -> Result<F> {
-        self.finish_access(self.start_fetch_update_field(ptr, op, operand)?)
+        self.finish_access(self.access_field(ptr, action(op as u32, operand, operand))?)
     }
 
     /// As [`Rank::compare_swap`].
     #[inline]
     #[track_caller]
     pub fn compare_swap_field<T, F: Atomic>(&self, ptr: FieldPtr<T, F>, expected: F, new: F) -> Result<F> {
-        self.finish_access(self.start_compare_swap_field(ptr, expected, new)?)
+        self.finish_access(self.access_field(ptr, action(COMPARE_SWAP, new, expected))?)
     }
 }

@@ -28,7 +28,7 @@ impl<'env> Gets<'_, 'env> {
     /// Starts to fill `into` from consecutive elements at one rank.
     #[inline]
     #[track_caller]
-    pub fn get<T: Pod>(&mut self, from: GlobalPtr<T>, into: &'env mut [T]) -> Result<()> {
+    pub fn get_slice<T: Pod>(&mut self, from: GlobalPtr<T>, into: &'env mut [T]) -> Result<()> {
         self.pending.extend(self.rank.rma().get_borrowed(from.address(), into, self.scope)?);
         Ok(())
     }
@@ -41,7 +41,7 @@ impl Rank {
     /// ```
     /// amlink_am::run(|rank| {
     ///     let (segment, mut edge) = (rank.segment::<f64>(8)?, [1.0; 4]);
-    ///     rank.with_gets(|gets| gets.get(segment.at(0, 4), &mut edge))?;
+    ///     rank.with_gets(|gets| gets.get_slice(segment.at(0, 4), &mut edge))?;
     ///     assert_eq!(edge, [0.0; 4]);
     ///     rank.barrier()
     /// })

@@ -82,7 +82,7 @@ impl Rank {
     ///
     /// # Errors
     /// [`ErrorKind::Limit`] if the host's memory is used up, or its ranks have made 65,536 of these.
-    pub fn local_segment<T: Pod>(&self, len: usize) -> Result<GlobalPtr<T>> {
+    pub fn chunk<T: Pod>(&self, len: usize) -> Result<GlobalPtr<T>> {
         Ok(GlobalPtr::new(self.rma().chunk::<T>(len)?, self.id(), 0))
     }
 

@@ -53,10 +53,10 @@ impl<'r, T> TeamSegment<'r, T> {
         GlobalPtr::new(self.id, self.team.member(member).unwrap_or(usize::MAX), index)
     }
 
-    /// The number of elements at each member.
+    /// The number of elements at a member. It is 0 for one that the team does not have.
     #[inline]
-    pub fn part_lens(&self) -> &[usize] {
-        &self.lens
+    pub fn part_len(&self, member: usize) -> usize {
+        self.lens.get(member).copied().unwrap_or(0)
     }
 
     /// Collective over the team. As [`Rank::free`].

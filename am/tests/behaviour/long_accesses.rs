@@ -17,9 +17,9 @@ fn through_phases<T: Pod + PartialEq>(rank: &Rank, make: fn(usize) -> T) -> Resu
 
         let mut got = vec![vec![T::zeroed(); len]; 3];
         rank.read_slice(behind, &mut got[0])?;
-        rank.with_gets(|gets| gets.get(behind, &mut got[1]))?;
+        rank.with_gets(|gets| gets.get_slice(behind, &mut got[1]))?;
         let given_up = rank.with_gets(|gets| {
-            gets.get(behind, &mut got[2])?;
+            gets.get_slice(behind, &mut got[2])?;
             Err::<(), _>(Error::new(ErrorKind::Failed, "the body fails"))
         });
         assert_eq!(given_up.unwrap_err().to_string(), "the body fails");
@@ -27,7 +27,7 @@ fn through_phases<T: Pod + PartialEq>(rank: &Rank, make: fn(usize) -> T) -> Resu
         got[2] = rank.with_part_read_only(&segment, |_| rank.get_slice(behind, items(0, 0))?.wait())??;
         assert!(got.iter().all(|got| *got == items(round, previous(rank))));
 
-        rank.put_counted(ahead, &items(round + 1, next(rank)), counter.at(next(rank), 0))?;
+        rank.put_slice_counted(ahead, &items(round + 1, next(rank)), counter.at(next(rank), 0))?;
         rank.wait_for(counter.at(me, 0), |bytes| bytes as usize == (round / 2 + 1) * BYTES)?;
         rank.read_slice(segment.at(me, 1), &mut got[0])?;
         assert!(got[0] == items(round + 1, me));
@@ -47,7 +47,7 @@ fn long_accesses_end_before_a_phase_or_a_count_and_work_again_after_it() {
 #[test]
 fn memory_that_a_rank_allocates_alone_takes_long_accesses() {
     suite(2).passes(|rank| {
-        let (mut pointers, data) = ([rank.local_segment::<u8>(BYTES)?; 2], vec![rank.id() as u8 + 1; BYTES]);
+        let (mut pointers, data) = ([rank.chunk::<u8>(BYTES)?; 2], vec![rank.id() as u8 + 1; BYTES]);
         rank.world().allgather(&[pointers[0]], &mut pointers)?;
         rank.put_slice(pointers[next(rank)], &data)?;
         rank.complete()?;
@@ -80,7 +80,7 @@ fn a_failure_ends_the_long_gets_that_are_under_way() {
         rank.read_slice(segment.at(next(rank), 0), &mut buffer)?;
         rank.barrier()?;
         while rank.id() == 0 {
-            rank.with_gets(|gets| gets.get(segment.at(1, 0), &mut buffer))?;
+            rank.with_gets(|gets| gets.get_slice(segment.at(1, 0), &mut buffer))?;
         }
         Err(Error::new(ErrorKind::Failed, "it gives up"))
     });

@@ -53,7 +53,7 @@ fn teams_have_segments_with_parts_of_any_lengths_beside_the_worlds() {
         let (segment, of_world) =
             (rank.team_segment::<u64>(&team, 3000 * team.id(), "rows")?, rank.segment::<u64>(1)?);
         let shared = rank.team_segment::<u32>(&rank.world(), 1, "counters")?;
-        assert!(segment.part_lens().iter().copied().eq((0..team.ranks()).map(|member| 3000 * member)));
+        assert!((0..team.ranks()).all(|member| segment.part_len(member) == 3000 * member));
         rank.update(segment.at(1, 2999), AtomicOp::Add, 1)?;
         rank.put_slice(segment.at(1, 900 * team.id()), &[team.id() as u64; 900])?;
         rank.update(of_world.at(0, 0), AtomicOp::Add, 1)?;

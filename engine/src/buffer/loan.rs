@@ -129,7 +129,7 @@ impl<'a> Loan<'a> {
     #[inline(always)]
     pub(crate) fn bytes(&self, at: usize, len: usize) -> &[u8] {
         // SAFETY: they are inside the loan. A Rust loan is a borrow. Of a C buffer, a message asks only for the bytes that it
-        // copies, and a collective for all, which the standard forbids the program to write meanwhile.
+        // copies, and a collective for up to all, which the standard forbids the program to write meanwhile.
         unsafe { std::slice::from_raw_parts(self.place(at, len), len) }
     }
 

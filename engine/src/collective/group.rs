@@ -12,6 +12,7 @@ use bytemuck::Zeroable;
 
 use super::barrier::{Barrier, CallSignature, Purpose};
 use super::blocking::Blocking;
+use super::signature::{SET_UP, Signature};
 use super::team::Membership;
 use crate::Result;
 use crate::error::system_error;
@@ -31,7 +32,14 @@ impl Group {
         let mine = [shm.take_channel(worker.id, ranks).unwrap_or(0)];
         let call = Call::new(Collective::Allgather, ranks, Counts::Each(1), size_of::<usize>());
         let (input, output) = (bytemuck::cast_slice(&mine), bytemuck::cast_slice_mut(&mut numbers));
-        blocking.by_messages(membership, membership.next_key(), &call, input, output)?;
+        let signature = Some(Signature(blocking.signature.unwrap_or_default().0 | SET_UP));
+        Blocking { signature, ..*blocking }.by_messages(
+            membership,
+            membership.next_key(),
+            &call,
+            input,
+            output,
+        )?;
         let channels = membership.members().iter().zip(numbers).filter(|&(_, number)| number != 0);
         let flags = FlagGroup::new(shm, channels.collect());
         if flags.channels().len() < ranks {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use amlink_collective::{BufferRange, Buffers, Side, Step};
+use amlink_collective::{BufferRange, Side, Step};
 use amlink_nic::copy_short;
 
+use super::buffers::Buffers;
 use super::operation::{Combine, Combiner, Reducer};
 use super::prepared::Prepared;
 use super::protocol::Key;
@@ -182,9 +183,10 @@ impl Run {
             self.operands.as_mut().expect("it has steps only once started");
         let scope = input.scope().max(output.scope());
         let (input, output) = (cx.state.scopes.open(input)?, cx.state.scopes.open(output)?);
-        let (input, output) = (input.bytes(0, input.len()), output.bytes_mut(0, output.len()));
+        // SAFETY: the result borrows the run, and so the vector, exclusively.
+        let scratch = unsafe { Loan::raw(self.scratch.as_mut_ptr(), self.scratch.len(), true) };
         let buffers =
-            Buffers { input, output, scratch: &mut self.scratch, element_bytes: self.prepared.element_bytes };
+            Buffers { input, output: output.reborrow(), scratch, element_bytes: self.prepared.element_bytes };
         // SAFETY: the operands own the function, or the maker of borrowed ones has promised that it outlives them.
         let combine = unsafe { &**combine };
         Ok((Open { key: &self.key, prepared: &self.prepared, buffers, combine, scope }, &mut self.round))

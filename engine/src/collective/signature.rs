@@ -7,10 +7,12 @@ use amlink_collective::{Algorithm, Call, Collective, Counts};
 
 use super::operation::NAMES;
 
-/// From the low bits up: the collective (4), the algorithm (4), the operation (4), the root (20) and the bytes (28).
+/// From the low bits up: the collective (4), the algorithm (4), the operation (4), the root (20) and the bytes (28). The top bit is [`SET_UP`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Signature(pub u64);
 
+/// Marks the messages by which a team sets itself up within a call, so that no call of a mismatched program can match them.
+pub const SET_UP: u64 = 1 << 63;
 const SHARED: u64 = 15;
 /// A length from this one up is given by this bit and its remainder.
 const LONG: u64 = 128 << 20;
@@ -56,10 +58,10 @@ impl Signature {
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [collective, algorithm, operation] = [0, 4, 8].map(|shift| (self.0 >> shift & 15) as usize);
-        let collective = Collective::ALL[collective];
+        let (collective, bytes) = (Collective::ALL[collective], (self.0 & !SET_UP) >> 32);
         f.write_str(collective.name())?;
         if collective != Collective::Barrier && !Self::is_uneven(collective) {
-            match self.0 >> 32 {
+            match bytes {
                 bytes @ ..LONG => write!(f, " of {bytes} bytes")?,
                 long => {
                     write!(f, " of 128 MiB or more ({} bytes over a multiple of {})", long - LONG, LONG - 1)?
@@ -67,7 +69,7 @@ impl fmt::Display for Signature {
             }
             f.write_str(if collective.has_blocks() { " a rank" } else { "" })?;
         } else if collective != Collective::Barrier && algorithm as u64 == SHARED {
-            write!(f, " of lengths whose checksum is {}", self.0 >> 32)?;
+            write!(f, " of lengths whose checksum is {bytes}")?;
         }
         if collective.has_root() {
             write!(f, " with root {}", self.0 >> 12 & ((1 << 20) - 1))?;

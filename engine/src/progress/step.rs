@@ -166,7 +166,10 @@ impl Engine {
         }
         while let Some((peer, end)) = self.inbound.take_ended() {
             worked = true;
-            self.dispatch.lose(peer, &end, outbox);
+            guarded(&self.job, " in a waker", || {
+                self.dispatch.lose(peer, &end, outbox);
+                Ok(())
+            });
         }
         let (one_way, unsent) = (outbox.counters.messages() == sent, !outbox.is_empty());
         let advanced = self.is_scheduled() && self.own_work(Self::advance);

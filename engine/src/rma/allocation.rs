@@ -16,6 +16,9 @@ use crate::record::FIRST_CHUNK;
 use crate::rma::Segments;
 use crate::{Error, ErrorKind, Result};
 
+/// In the subject of a round whose posts are proposals, and of no other. So no collision of hashes makes a rank read other bytes as one.
+pub(super) const HAS_PROPOSAL: u64 = 1 << 59;
+
 /// What each rank says at an allocation. The shape is compared exactly, because soundness rests on it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -143,7 +146,8 @@ impl Rma<'_> {
             }
         }
         let detail = format_args!("{name}");
-        let signature = CallSignature::hashed(Purpose::Allocate, (shape, name), detail);
+        let mut signature = CallSignature::hashed(Purpose::Allocate, (shape, name), detail);
+        signature.subject |= HAS_PROPOSAL;
         let refusals = self.barrier.count(self.worker, signature, bytemuck::bytes_of(&proposal), None)?;
         self.barrier.read_first(bytemuck::bytes_of_mut(&mut proposal));
         if proposal.shape != shape {

@@ -103,7 +103,7 @@ impl Server {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 // SAFETY: the memory stays until `Keys::withdraw` has passed, or the network has been closed. Until then there is no
-                // reference to it: it is touched by atomics that the network does not tear, or its maker has promised no races.
+                // reference to it: it is touched by atomics whose unit the network does not tear, as no copy tears a single byte; or its maker has promised no races.
                 let registered = job.with_rdma(|rdma| unsafe { rdma.register(memory, purpose) });
                 let (number, key) = registered??;
                 entry.insert(Registration { number, key, holders: BTreeSet::new(), _region })

@@ -45,7 +45,12 @@ impl Rma<'_> {
             return Err(foreign_handle("team"));
         }
         let name = format!("{what} of `{}`", std::any::type_name::<T>());
-        team.agree(CallSignature::hashed(Purpose::Allocate, &name, format_args!("{name}")))?;
+        let detail = format_args!("{name}");
+        let signature = CallSignature::hashed(Purpose::Allocate, &name, detail);
+        team.agree(CallSignature {
+            subject: signature.subject & !super::allocation::HAS_PROPOSAL,
+            ..signature
+        })?;
         let id = self.agree_on_number(team)?;
         let segment = job.shm.mac(bytemuck::cast_slice(&Vec::from_iter(
             [id as usize, size].into_iter().chain(members.iter()),

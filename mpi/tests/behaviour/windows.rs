@@ -153,7 +153,7 @@ fn a_rank_that_imitates_the_making_of_a_window_cannot_aim_it_at_other_memory() {
         let copy = world.duplicate()?;
         let agree = || copy.all_reduce(usize::MAX, amlink_mpi::Min);
         copy.all_reduce_in_place(
-            [1usize, 8, 8, 8].map(|value| [value, !value]).as_flattened_mut(),
+            [1usize, 8, 8, 8, 128, 128].map(|value| [value, !value]).as_flattened_mut(),
             amlink_mpi::Max,
         )?;
         agree()?;

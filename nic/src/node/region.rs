@@ -64,30 +64,21 @@ macro_rules! with_unit {
     }};
 }
 
-/// A copy that moves an aligned word by one load and one store. So a program that waits for a word sees all of it, and what it then writes there
-/// is not overwritten by a second store.
-///
-/// # Safety
-/// As for [`move_short`].
-#[inline(always)]
-unsafe fn move_once(from: *const u8, to: *mut u8, len: usize) {
-    #[repr(C, packed)]
-    #[derive(Clone, Copy)]
-    struct Unaligned<T>(T);
-    #[inline(always)]
-    unsafe fn word<T: Copy>(from: *const u8, to: *mut u8) {
-        // SAFETY: the caller's promise.
-        unsafe { to.cast::<Unaligned<T>>().write_volatile(from.cast::<Unaligned<T>>().read_volatile()) }
-    }
-    // SAFETY: the caller's promise.
-    unsafe {
-        match len {
-            8 => word::<u64>(from, to),
-            4 => word::<u32>(from, to),
-            2 => word::<u16>(from, to),
-            _ => move_short(from, to, len),
+/// Runs `$word` if the `$len` bytes at `$place` are one aligned word, with `$atomic` as that word. So a program that
+/// waits for a word of an untyped region sees all of it, and what it then writes there is not overwritten by a second store.
+macro_rules! if_word {
+    ($place:ident, $len:expr, |$atomic:ident| $word:expr, else $other:expr) => {
+        if_word!(@ $place, $len, $atomic, $word, $other, 8 AtomicU64 u64, 4 AtomicU32 u32, 2 AtomicU16 u16, 1 AtomicU8 u8)
+    };
+    (@ $place:ident, $len:expr, $atomic:ident, $word:expr, $other:expr, $($bytes:literal $type:ident $int:ident),*) => {
+        match $len {
+            $($bytes if $place.cast::<$int>().is_aligned() => {
+                let $atomic = std::sync::atomic::$type::from_ptr($place.cast());
+                $word
+            })*
+            _ => $other,
         }
-    }
+    };
 }
 
 impl Region {
@@ -224,8 +215,11 @@ impl<'r> Span<'r> {
     #[inline(always)]
     pub fn read(self, skip: usize, to: &mut [u8]) {
         if self.element_bytes == UNTYPED {
-            // SAFETY: the bytes are inside the span, and the region's maker has promised that nothing races with this.
-            return unsafe { move_once(self.bytes_at(skip, to.len()), to.as_mut_ptr(), to.len()) };
+            let from = self.bytes_at(skip, to.len());
+            // SAFETY: the bytes are inside the span. The region's maker has promised that only accesses to one aligned word race.
+            return unsafe {
+                if_word!(from, to.len(), |word| to.copy_from_slice(&word.load(Relaxed).to_ne_bytes()), else move_short(from, to.as_mut_ptr(), to.len()))
+            };
         }
         with_unit!(self.element_bytes, Atomic, Int, {
             // SAFETY: `Atomic` is the unit.
@@ -240,8 +234,11 @@ impl<'r> Span<'r> {
     #[inline(always)]
     pub fn write(self, skip: usize, from: &[u8]) {
         if self.element_bytes == UNTYPED {
+            let to = self.bytes_at(skip, from.len());
             // SAFETY: as in `read`.
-            return unsafe { move_once(from.as_ptr(), self.bytes_at(skip, from.len()), from.len()) };
+            return unsafe {
+                if_word!(to, from.len(), |word| word.store(bytemuck::pod_read_unaligned(from), Relaxed), else move_short(from.as_ptr(), to, from.len()))
+            };
         }
         with_unit!(self.element_bytes, Atomic, Int, {
             // SAFETY: `Atomic` is the unit.

@@ -106,7 +106,7 @@ fn a_read_only_phase_allows_every_read_and_no_write() {
         sc.put(other + 1, 5)?;
         sc.with_local_read_only(array, |part| -> Result<()> {
             let (mut some, mut more) = ([9; 2], [9; 10]);
-            sc.with_gets(|gets| gets.get(other, &mut some).and(gets.get(other, &mut more)))?;
+            sc.with_gets(|gets| gets.get_slice(other, &mut some).and(gets.get_slice(other, &mut more)))?;
             assert_eq!((&some[..], &more[..], sc.read(other + 1)?), (&part[..2], part, 5));
             let own = array.part(sc.id());
             for attempt in [
