@@ -119,7 +119,7 @@ impl Team<'_> {
         let operands = |cx: &mut ProtocolContext<'_>| {
             Operands::leased(cx.lease(scope, input), cx.lease(scope, output), combiner.cloned())
         };
-        let key = membership.next_key();
+        let key = membership.next_started_key();
         self.launch(key, &prepared, operands, false, at)?;
         Ok(Started { key, signature: prepared.signature })
     }

@@ -35,7 +35,10 @@ const ON_NODE: u64 = 1 << 63;
 /// Set in the team's number in the keys of its persistent collectives.
 const PERSISTENT: u64 = 1 << 61;
 
-/// The low bits of such a key's sequence count the starts. Credit keeps a rank from getting that far ahead of another.
+/// The same for its other non-blocking collectives.
+const STARTED: u64 = 1 << 60;
+
+/// The low bits of a persistent key's sequence count the starts. Credit keeps a rank from getting that far ahead of another.
 pub(super) const START_BITS: u32 = 24;
 
 pub(super) struct Membership {
@@ -47,8 +50,10 @@ pub(super) struct Membership {
     /// The same as a list, if the program has asked for one.
     listed: OnceCell<Vec<usize>>,
     me: usize,
-    /// The collectives by messages that have been started so far.
-    pub sequence: Cell<u64>,
+    /// The blocking collectives by messages so far.
+    sequence: Cell<u64>,
+    /// The same for the non-blocking ones.
+    started: Cell<u64>,
     /// The persistent collectives that have been made so far.
     persistent: Cell<u64>,
     pub hosts: Option<Arc<Hosts>>,
@@ -75,7 +80,7 @@ impl Membership {
         });
         let (hosts, failure_links) =
             (hosts.filter(|hosts| hosts.has_two_levels()), is_mixed.then(RefCell::default));
-        let (listed, sequence, persistent, group, parts) = Default::default();
+        let (listed, sequence, started, persistent, group, parts) = Default::default();
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         Self {
             number,
@@ -84,6 +89,7 @@ impl Membership {
             listed,
             me,
             sequence,
+            started,
             persistent,
             hosts,
             row_ranks: None,
@@ -94,10 +100,20 @@ impl Membership {
         }
     }
 
-    /// Names the next collective, the same way at every member.
+    /// Names the next blocking collective, the same way at every member.
     #[inline(always)]
     pub fn next_key(&self) -> Key {
         Key { team: self.number, sequence: self.sequence.replace(self.sequence.get().wrapping_add(1)) }
+    }
+
+    /// The same for a non-blocking one. They are counted apart, so their order among blocking ones matters on no transport, as it
+    /// cannot among those that go through shared memory.
+    #[inline(always)]
+    pub fn next_started_key(&self) -> Key {
+        Key {
+            team: self.number | STARTED,
+            sequence: self.started.replace(self.started.get().wrapping_add(1)),
+        }
     }
 
     /// Names the first start of the next persistent collective. Members may start those in different orders, so each has keys of its own.
@@ -269,6 +285,7 @@ impl Team<'_> {
     /// For tests of large numbers: sets the count of its collectives, and that of the team numbers that this rank has drawn.
     pub fn skip_to(&self, sequence: u64, drawn: u64) {
         self.membership().sequence.set(sequence);
+        self.membership().started.set(sequence);
         self.teams.drawn.set(self.teams.drawn.get().max(drawn));
     }
 }

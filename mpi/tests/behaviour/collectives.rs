@@ -254,3 +254,23 @@ fn there_can_be_more_persistent_collectives_than_a_node_has_flags() {
         Ok(())
     });
 }
+
+/// The standard forbids this, but other libraries allow it, and mpi4py's own tests do it.
+#[test]
+fn a_started_collective_needs_no_order_with_blocking_ones() {
+    suite(3).mpi(|world| {
+        let (own, mut sum, mut word) = ([1], [0], world.rank());
+        world.scope(|scope| {
+            let mut start = Some((scope, &own, &mut sum));
+            let mut begin = || {
+                start.take().map(|(scope, own, sum)| world.immediate_all_reduce_into(scope, own, sum, Sum))
+            };
+            let early = if world.rank() == 0 { begin() } else { None };
+            world.barrier()?;
+            world.process_at_rank(1).broadcast_into(&mut word)?;
+            early.or_else(begin).unwrap()?.wait()
+        })?;
+        assert_eq!((sum, word), ([3], 1));
+        Ok(())
+    });
+}
