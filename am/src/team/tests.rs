@@ -25,7 +25,7 @@ fn a_key_that_is_in_use_is_not_taken_over() {
         let team = rank.world().duplicate()?;
         let _held = team.start_allreduce(vec![5u64], Sum)?;
         team.0.skip_to(0, 0);
-        team.allreduce_one(1u64, Sum).map(drop)
+        team.start_allreduce(vec![1u64], Sum)?.wait().map(drop)
     });
     assert_eq!(failure.unwrap_err().kind(), ErrorKind::Mismatch);
 }
