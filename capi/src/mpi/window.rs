@@ -134,7 +134,7 @@ counted! {
     }
     fn Win_shared_query(win: Win, rank: Int, size: Out<isize>, disp_unit: Out<Displacement>, baseptr: Target) on win {
         let inner = &win.get()?.inner;
-        let has_memory = |&rank: &usize| inner.query(rank).is_ok_and(|(bytes, _, address)| bytes > 0 && address.is_some());
+        let has_memory = |&rank: &usize| inner.query(rank).is_ok_and(|(bytes, ..)| bytes > 0);
         let rank = if rank == PROC_NULL { (0..inner.group().size()).find(has_memory).unwrap_or(0) } else { rank as usize };
         let (bytes, unit, address) = inner.query(rank)?;
         size.put_number(address.map_or(0, |_| bytes))?;

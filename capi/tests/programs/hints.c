@@ -77,9 +77,21 @@ static void files(void) {
   MPI_File_close(&file);
 }
 
+/* The null process stands for the lowest rank that has memory, whether or not that memory can be reached. */
+static void lowest_part(void) {
+  MPI_Win win;
+  MPI_Aint first, lowest;
+  void *base;
+  int unit;
+  MPI_Win_allocate(8 + rank, 1, MPI_INFO_NULL, WORLD, &base, &win);
+  MPI_Win_shared_query(win, 0, &first, &unit, &base), MPI_Win_shared_query(win, MPI_PROC_NULL, &lowest, &unit, &base);
+  CHECK(lowest == first), MPI_Win_free(&win);
+}
+
 int main(void) {
   begin(MPI_THREAD_SINGLE);
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
   communicators(), hardware(), memory(), files();
+  lowest_part();
   return end();
 }
