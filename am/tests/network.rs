@@ -195,6 +195,27 @@ fn a_rank_that_cannot_join_or_that_leaves_is_named_to_all_with_no_launcher() {
 }
 
 #[test]
+fn a_refused_connection_gives_way_to_the_news_of_why_its_rank_left() {
+    let steps = Barrier::new(8);
+    let ends = joined(&vec![tcp(Job::new()).offload(Offload::Off); 8], |rank| {
+        let ignore = rank.handler((), |(), (), _| ())?;
+        rank.barrier()?;
+        steps.wait();
+        let rank = Some(rank).filter(|rank| rank.id() != 7);
+        steps.wait();
+        // Rank 0 has no connection to rank 7, and nobody passes the news on until it has been refused one.
+        let sent = rank.iter().filter(|rank| rank.id() == 0).try_for_each(|rank| {
+            rank.send(ignore, 7, ())?;
+            (0..1000).try_for_each(|_| rank.poll().map(drop))
+        });
+        steps.wait();
+        sent.and_then(|()| rank.map_or(Ok(()), |rank| rank.barrier()))
+    });
+    let told = ends.into_iter().filter_map(|end| Some(end.err()?.to_string()));
+    assert_eq!(told.collect::<Vec<_>>(), ["rank 7 left the job without finishing it"; 7]);
+}
+
+#[test]
 fn an_all_gather_that_fails_or_garbles_is_an_error() {
     let failed = Job::new().join_with(0, 2, |_, _| Err("no network"));
     suite::refused(failed, ErrorKind::System, "all-gather failed: no network");

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -18,7 +19,7 @@ use super::inboxes::Inboxes;
 use super::peer::{LinkState, Peer};
 use super::{Event, Shared, Streams};
 use crate::ReceiveQueue;
-use crate::net::{Counters, Ended};
+use crate::net::{Counters, Ended, Fault};
 
 /// For each lane, up to 32 peers together can make a rank keep this much. So can each process of another job, since neither
 /// end knows the other's settings.
@@ -27,6 +28,9 @@ const WINDOWS_BYTES: usize = 8 << 20;
 const MOST_DIALS: usize = 256;
 /// The most peers that are remembered as having been sent records.
 const MOST_RECEIVERS: usize = 64;
+/// A peer that refuses a connection may have left because another rank failed. The news of that gets this long to arrive through
+/// other peers, so that the error names the first cause.
+const REFUSAL_GRACE: Duration = Duration::from_secs(1);
 
 pub struct ConnectionTable {
     shared: Arc<Shared>,
@@ -53,6 +57,8 @@ pub struct ConnectionTable {
     /// The counters, without what the active peers have yet to add; and the last peers that added records to them.
     counters: Counters,
     receivers: VecDeque<usize>,
+    /// The first connection that was refused, and when, until it is reported.
+    refusal: Option<(Instant, Fault)>,
     inboxes: Inboxes,
     receiver: receive::Receiver,
 }
@@ -76,6 +82,7 @@ impl ConnectionTable {
             is_starved: false,
             counters: Counters::default(),
             receivers: VecDeque::new(),
+            refusal: None,
             inboxes: Inboxes::default(),
             receiver: receive::Receiver::new(),
         }
@@ -265,8 +272,19 @@ impl ConnectionTable {
     fn report_if_needed(&mut self, index: usize) {
         let peer = &mut self.peers[index];
         let matters = peer.matters() && !peer.is_remote;
-        if let Some(error) = peer.fault.take_if(|_| matters) {
-            (self.shared.config.report)(self.streams.fault(peer.endpoint, error));
+        let Some(error) = peer.fault.take_if(|_| matters) else { return };
+        let is_refusal = error.kind() == ErrorKind::ConnectionRefused;
+        let fault = self.streams.fault(peer.endpoint, error);
+        if is_refusal {
+            self.refusal.get_or_insert((Instant::now(), fault));
+        } else {
+            (self.shared.config.report)(fault);
+        }
+    }
+
+    fn report_refusal_after(&mut self, grace: Duration) {
+        if let Some((_, fault)) = self.refusal.take_if(|(since, _)| since.elapsed() >= grace) {
+            (self.shared.config.report)(fault);
         }
     }
 
@@ -286,6 +304,7 @@ impl ConnectionTable {
     }
 
     pub fn close_all(&mut self) {
+        self.report_refusal_after(Duration::ZERO);
         for index in self.live_peers() {
             self.streams.close(self.peers[index].stream);
             self.set_link(index, LinkState::Down);

@@ -67,6 +67,7 @@ impl ConnectionTable {
             receiver.timers_checked = now;
             self.free_idle_buffers();
             self.streams.check_timers(&mut events);
+            self.report_refusal_after(super::REFUSAL_GRACE);
         }
         for index in events.drain(..).filter_map(|event| self.handle_event(event)) {
             (ready[len], len) = (index, len + 1);
