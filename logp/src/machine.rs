@@ -169,6 +169,17 @@ impl Parameters {
 type Tables<T> = BTreeMap<String, BTreeMap<String, T>>;
 
 /// A machine's parameters, as `amlink calibrate` measures them.
+///
+/// ```
+/// use amlink_logp::{Machine, Offload, Parameters, Transport};
+///
+/// let mut machine = Machine::default();
+/// machine.set(Transport::Tcp, Offload::Off, &[Parameters::default()]);
+/// let copy = Machine::from_toml(&machine.to_toml())?;
+/// let parameters = copy.parameters(Transport::Tcp, Offload::Off)?;
+/// assert!(parameters.one_way(1 << 20) > parameters.one_way(8));
+/// # Ok::<(), amlink_logp::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Machine {

@@ -11,7 +11,19 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Result, Versioned};
 
-/// What a job left in the folder of `--profile`.
+/// What a job left in the folder of `--profile`. This predicts the job's time if each co-processor had a core of its own.
+///
+/// ```
+/// use amlink_logp::{Machine, Offload, Profile, Transport};
+///
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/2")).unwrap();
+/// let (profile, machine) = (Profile::read("profile")?, Machine::read("machine.toml")?);
+/// let replay = profile.replay(&machine.parameters(Transport::Auto, Offload::Auto)?)?;
+/// let mut scenario = replay.scenario(&machine)?;
+/// scenario.cores *= 2;
+/// println!("{} ns", replay.simulate(&scenario)?.last_ns());
+/// # Ok::<(), amlink_logp::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Profile {
     /// For each rank, unless its files are missing. Times count from the end of the barrier that starts the job.

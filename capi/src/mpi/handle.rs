@@ -102,15 +102,20 @@ pub trait Handle: Copy + PartialEq {
         Self::numbered(FIRST_MADE + Self::table().borrow_mut().made.insert((object, 1)) * KINDS + Self::KIND)
     }
 
-    /// The first handle whose object is wanted.
-    fn search(is_wanted: impl Fn(&Self::Object) -> bool) -> Option<Self> {
+    /// What `pick` gives for each handle and its object.
+    fn select<T>(pick: impl Fn(Self, &Self::Object) -> Option<T>) -> Vec<T> {
         let (_held, table) = (Self::exclude(), Self::table().borrow());
         let predefined = (Self::NULL.number()..)
             .zip(&table.predefined)
             .filter_map(|(number, object)| Some((number, object.as_ref()?)));
         let made =
             table.made.iter().map(|(slot, (object, _))| (FIRST_MADE + slot * KINDS + Self::KIND, object));
-        predefined.chain(made).find(|(_, object)| is_wanted(object)).map(|(number, _)| Self::numbered(number))
+        predefined.chain(made).filter_map(|(number, object)| pick(Self::numbered(number), object)).collect()
+    }
+
+    /// The first handle whose object is wanted.
+    fn search(is_wanted: impl Fn(&Self::Object) -> bool) -> Option<Self> {
+        Self::select(|handle, object| is_wanted(object).then_some(handle)).into_iter().next()
     }
 
     /// Counts one more holder of the handle.

@@ -2,7 +2,7 @@
 //!
 //! All sessions share the world's rank. A process that has used only sessions stays in its job until it exits, since it may open another.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::c_char;
 
 use amlink_mpi::internal::{BufferOwner, await_freed_requests, context, from_groups};
@@ -35,12 +35,8 @@ impl Session {
     /// Waits until the buffers of freed requests are the program's again, but for those on other sessions' communicators. The null
     /// session stands for the world's.
     pub fn await_freed_requests(self) -> Result<()> {
-        let others = RefCell::new(Vec::new());
-        Comm::search(|comm| {
-            others.borrow_mut().extend((comm.session != self).then(|| context(comm)));
-            false
-        });
-        Ok(await_freed_requests(rank()?, |context| !others.borrow().contains(&context))?)
+        let others = Comm::select(|_, comm| (comm.session != self).then(|| context(comm)));
+        Ok(await_freed_requests(rank()?, |context| !others.contains(&context))?)
     }
 
     pub fn buffer_owner(self) -> Result<BufferOwner> {

@@ -16,7 +16,20 @@ use super::{Outcome, Progress, Queue, check_times};
 use crate::schedule::{Detail, Kind, Library, Operation, Schedule};
 use crate::{Offload, Parameters, Result, Transport};
 
-/// How a job is run.
+/// How a job is run. Here rank 0 waits for an answer from a rank that computes for a millisecond, and offload shortens the wait.
+///
+/// ```
+/// use amlink_logp::{Offload, Parameters, Scenario, Schedule};
+///
+/// let schedule = Schedule::from_goal(
+///     "num_ranks 2
+///      rank 0 { send 8b to 1  recv 8b from 1 }
+///      rank 1 { calc 1000000  question: recv 8b from 0  answer: send 8b to 0  answer requires question }",
+/// )?;
+/// let finish = |offload| Scenario::new(offload, Parameters::default()).simulate(&schedule);
+/// assert!(finish(Offload::On)?.finish_ns[0] < finish(Offload::Off)?.finish_ns[0]);
+/// # Ok::<(), amlink_logp::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Scenario {

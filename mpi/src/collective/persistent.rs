@@ -15,14 +15,14 @@ use crate::datatype::shape::Shape;
 use crate::request::raw::{RawRequest, Underway};
 use crate::{Communicator, Equivalence, Request, Result, Scope};
 
-enum Transport {
+enum Method {
     Messages(Persistent),
     SharedMemory(Rc<SplitPhase>),
 }
 
 /// A call that has been checked, with its schedule or its shared memory.
 pub struct PersistentCall {
-    transport: Transport,
+    method: Method,
     staging: Staging,
 }
 
@@ -42,9 +42,9 @@ impl<'e> Call<'_, 'e> {
         } else {
             None
         };
-        let transport = match shared {
-            Some(round) => Transport::SharedMemory(Rc::new(round)),
-            None => Transport::Messages(team.persist(
+        let method = match shared {
+            Some(round) => Method::SharedMemory(Rc::new(round)),
+            None => Method::Messages(team.persist(
                 plan,
                 element_bytes,
                 staging.lens,
@@ -52,7 +52,7 @@ impl<'e> Call<'_, 'e> {
                 schedule.as_ref(),
             )?),
         };
-        Ok((PersistentCall { transport, staging }, buffers))
+        Ok((PersistentCall { method, staging }, buffers))
     }
 }
 
@@ -68,11 +68,11 @@ impl PersistentCall {
     ) -> Result<RawRequest<'r>> {
         let (loans, target) = self.staging.lend(buffers)?;
         let world = rank.world();
-        let underway = match &self.transport {
-            Transport::Messages(schedule) => {
+        let underway = match &self.method {
+            Method::Messages(schedule) => {
                 Underway::ByMessages(schedule.start(untyped(&world), loans, scope)?)
             }
-            Transport::SharedMemory(round) => {
+            Method::SharedMemory(round) => {
                 round.start(untyped(&world), loans, scope)?;
                 Underway::InSharedMemory(round.clone())
             }

@@ -102,10 +102,10 @@ impl Representation {
         })
     }
 
-    /// The bytes in memory of the whole elements among the first `found` bytes of `count` items in the file.
-    fn native_bytes(&self, native: &amlink_mpi::Datatype, count: usize, mut found: usize) -> Result<usize> {
-        let (mut runs, stored) = (Vec::new(), self.in_file(native)?.size());
-        external::for_each_run(native, usize::from(found < count * stored), &mut |element, len| {
+    /// The bytes in memory of the whole elements among the first `found` bytes of items that take `stored` bytes each in the file.
+    fn native_bytes(&self, native: &amlink_mpi::Datatype, stored: usize, mut found: usize) -> Result<usize> {
+        let mut runs = Vec::new();
+        external::for_each_run(native, usize::from(!found.is_multiple_of(stored)), &mut |element, len| {
             runs.push((element.clone(), len));
             Ok(())
         })?;
@@ -132,7 +132,7 @@ impl Representation {
         let (native, mut room) = self.room(count, datatype)?;
         let found = read(&mut Data::dense(Loan::of_mut(&mut room)))?.bytes();
         let bytes = if let Kind::Registered { read: Some(convert), .. } = &self.kind {
-            let bytes = self.native_bytes(&native, count, found)?;
+            let bytes = self.native_bytes(&native, room.len() / count, found)?;
             let elements = native.elements_in(bytes).expect("the elements are whole");
             convert((buffer, elements, datatype), room.as_mut_ptr().cast()).map(|()| bytes)?
         } else {
