@@ -11,7 +11,8 @@ extern "C" {
 #endif
 
 /* Collective. They can be mixed with MPI_Init and shmem_init, and with their ends, in any order that is the same at all ranks.
- * Once all that have started have ended, none can start. Ending waits for all messages, as amlink_quiesce does. */
+ * Each is called only once, and when all that have started have ended, none can start.
+ * Ending waits for all messages, as amlink_quiesce does. */
 void amlink_init(void);
 void amlink_finalize(void);
 
@@ -40,8 +41,8 @@ typedef void amlink_handler_function(amlink_context *context, int sender, const 
  * handlers can name themselves and each other. `user` is this rank's own, and is passed to each run. */
 void amlink_register(amlink_handler *handler, amlink_handler_function *function, void *user);
 
-/* Sends a message of any length. `data` may be used again at once. Messages from one rank's program to another rank run in the order
- * in which they were sent. This waits only while the way to that rank is full. */
+/* Sends a message, which may be as long as half of the host's memory. `data` may be used again at once. Messages from one rank's
+ * program to another rank run in the order in which they were sent. This waits only while the way to that rank is full. */
 void amlink_send(amlink_handler handler, int rank, const void *data, size_t bytes);
 
 /* Sends a message and waits for its handler's reply. Returns the length of the reply, which must be at most `capacity`. */
@@ -64,11 +65,13 @@ void amlink_wait_until(int (*condition)(void *user), void *user);
 void amlink_quiesce(void);
 
 /* Between these no handler runs at this rank. Meanwhile the thread may call only amlink_send, which then never waits and keeps no
- * order with its other sends; amlink_rank; and amlink_ranks. */
+ * order with its other sends; amlink_rank; and amlink_ranks. The thread that has locked must unlock. */
 void amlink_lock(void);
 void amlink_unlock(void);
 
-/* Mark a part of the program, which `amlink compare` and profiles then report by itself. They are not collective. */
+/* Mark a part of the program, which `amlink compare` and profiles then report by itself. They are not collective. Regions may nest,
+ * and the times of those with one name add up. It is an error to end one that has not begun. MPIX_Region_begin and MPIX_Region_end do
+ * the same for a program that does not call amlink_init. */
 void amlink_region_begin(const char *name);
 void amlink_region_end(const char *name);
 

@@ -33,6 +33,15 @@ pub fn needs_no_frame() -> bool {
     !lock::is_needed() && PROGRAM_THREAD.load(Relaxed) == thread_pointer()
 }
 
+/// Runs a handler, whose calls are then refused on the program's thread as they would be on a co-processor.
+#[inline(always)]
+pub fn as_handler(body: impl FnOnce()) {
+    let is_program = needs_no_frame();
+    is_program.then(|| PROGRAM_THREAD.store(0, Relaxed));
+    body();
+    is_program.then(|| PROGRAM_THREAD.store(thread_pointer(), Relaxed));
+}
+
 impl Call {
     fn name(self) -> *const c_char {
         std::ptr::with_exposed_provenance(self.name.to_bits() as usize)
@@ -43,14 +52,26 @@ impl Call {
     pub fn fail(self, error: Error) -> ! {
         // SAFETY: the stub has passed the address of a constant string.
         let name = unsafe { CStr::from_ptr(self.name()) };
-        runtime::abort(1, &format!("failed in {}: {error}", name.to_string_lossy()))
+        // The engine says these two in the words of the Rust API.
+        let cause = match error.kind() {
+            ErrorKind::WouldWait => {
+                "it may have to wait, which is not allowed in a handler or under amlink_lock".into()
+            }
+            ErrorKind::Stale if name.to_bytes().starts_with(b"amlink_") => {
+                "its handler has not been set by amlink_register at this rank".into()
+            }
+            _ => error.to_string(),
+        };
+        runtime::abort(1, &format!("failed in {}: {cause}", name.to_string_lossy()))
     }
 
     #[cold]
     #[inline(never)]
     fn enter(self, keeps: bool) -> lock::Entered {
         if InHandler::now() && PROGRAM_THREAD.load(Relaxed) != thread_pointer() {
-            self.fail(refusal(format_args!("a handler must not call it")));
+            self.fail(refusal(format_args!(
+                "a handler must not call it, and sends only by amlink_forward and amlink_reply"
+            )));
         }
         let entered = if keeps { lock::enter().kept() } else { lock::enter() };
         PROGRAM_THREAD.store(thread_pointer(), Relaxed);

@@ -12,7 +12,7 @@ use amlink_am::internal::{self, handler_number, numbered_handler, worker};
 use amlink_am::{Context, Rank, Result};
 use amlink_engine::progress::worker::HandlersLocked;
 
-use crate::call::{Call, bytes, bytes_mut, needs_no_frame, refusal, result};
+use crate::call::{Call, as_handler, bytes, bytes_mut, needs_no_frame, refusal, result};
 use crate::lock::{self, Entered, Global};
 use crate::runtime;
 
@@ -74,13 +74,14 @@ extern "C" fn place<const WHICH: usize>(call: Call) -> c_int {
     PLACE[WHICH].load(Relaxed)
 }
 
-extern "C" fn register(name: Option<&mut u64>, function: Option<Function>, user: *mut c_void, call: Call) {
+extern "C" fn register(name: *mut u64, function: Option<Function>, user: *mut c_void, call: Call) {
     call.wait(|| {
         let (rank, user) = (rank()?, user.expose_provenance());
         let function = function.ok_or_else(|| refusal(format_args!("the function is null")))?;
         let handler = rank.declare()?;
         let number = handler_number(handler);
-        *result(name)? = number;
+        // SAFETY: see the top of this file. The reference ends before a handler can read the name.
+        *result(unsafe { name.as_mut() })? = number;
         let place = REGISTERED.0.replace(REGISTERED.0.get() + 1) + 1;
         if let Some(profiler) = &worker(rank).shared.profiler {
             // A handler keeps its first name, and the one that Rust would give it is the same for all of C's.
@@ -89,7 +90,7 @@ extern "C" fn register(name: Option<&mut u64>, function: Option<Function>, user:
         rank.define_slice(handler, (), move |(), (), data: &[u8], cx| {
             let (sender, user) = (cx.sender() as c_int, std::ptr::with_exposed_provenance_mut(user));
             // SAFETY: the program has given it as a handler, with this pointer.
-            unsafe { function(cx, sender, data.as_ptr(), data.len(), user) }
+            as_handler(|| unsafe { function(cx, sender, data.as_ptr(), data.len(), user) })
         })
     })
 }

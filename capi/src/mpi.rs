@@ -37,6 +37,7 @@ mod tool;
 mod topology;
 mod window;
 
+pub use file::await_file_accesses;
 pub use header::{coverage, header};
 
 /// What every chapter uses.

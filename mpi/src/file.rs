@@ -175,16 +175,21 @@ impl File<'_> {
         std::fs::remove_file(&path).map_err(|error| refused("delete", path.as_ref(), &error))
     }
 
-    /// The file itself, once the I/O thread has made the accesses that it was given.
-    fn disk(&self) -> &Disk {
+    /// Waits until the I/O thread has made the accesses that it was given.
+    pub(crate) fn drain(&self) {
         self.io_thread.iter().for_each(IoThread::drain);
+    }
+
+    /// The file itself, with no access under way.
+    fn disk(&self) -> &Disk {
+        self.drain();
         &self.disk
     }
 
     /// Collective. Lets rank 0 act, once all have come, and before any goes on.
     #[track_caller]
     fn at_first(&self, act: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.io_thread.iter().for_each(IoThread::drain);
+        self.drain();
         self.communicator.team.barrier()?;
         self.communicator.agree(if self.communicator.rank() == 0 { act() } else { Ok(()) })
     }

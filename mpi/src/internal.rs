@@ -84,6 +84,11 @@ pub fn set_session(communicator: &mut Communicator<'_>, session: u32) {
     communicator.session = session;
 }
 
+/// Waits until a file's non-blocking accesses have moved their data.
+pub fn await_accesses(file: &File<'_>) {
+    file.drain();
+}
+
 /// The same mode, in which a file that is made gets these permissions.
 pub fn with_permissions(mut mode: Mode, permissions: Option<u32>) -> Mode {
     mode.permissions = permissions;

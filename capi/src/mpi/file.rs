@@ -38,6 +38,13 @@ pub struct FileObject {
 }
 handle!(File(FileObject), 11, FILE_NULL, File, "file");
 
+/// Waits until the I/O threads of all files have made the accesses that they were given.
+pub fn await_file_accesses() {
+    for file in File::select(|file, _| Some(file)).into_iter().filter_map(File::find) {
+        amlink_mpi::internal::await_accesses(&file.inner);
+    }
+}
+
 impl FileObject {
     fn take_hints(&self, info: Info) -> Result<()> {
         self.hints.update(info)?;

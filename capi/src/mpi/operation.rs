@@ -42,7 +42,14 @@ fn foreign<N: Number + 'static>(
         // SAFETY: the program gave it as an operation, and each operand holds `count` items of the datatype.
         unsafe { function(left, right, &mut count, &mut datatype) }
     };
-    Ok(Operation::foreign(commutes, &datatype.get()?.datatype, call))
+    let layout = &datatype.get()?.datatype;
+    let span = layout.true_bounds().len().max(layout.extent().unsigned_abs());
+    if span as u64 > amlink_nic::host_memory_bytes() {
+        let cause =
+            format_args!("a user's operation needs copies of its items, and each item spans {span} bytes");
+        return Err(ErrorClass::NoMem.because(cause).into());
+    }
+    Ok(Operation::foreign(commutes, layout, call))
 }
 
 impl Op {

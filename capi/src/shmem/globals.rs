@@ -108,21 +108,18 @@ impl Shared {
         self.region.span(self.place, 0, 0, UNTYPED).expect("every rank has a part").as_ptr().as_ptr().cast()
     }
 
-    /// A page of zeros is left out, so that a large array that is yet to be used takes no memory.
+    /// Zeros are not written, so a large array that is yet to be used takes no memory. The accesses are volatile so that they do not
+    /// become calls of `memcpy`, in which AddressSanitizer would object to the gaps between the variables.
     ///
     /// # Safety
     /// Nothing may write the program's variables meanwhile, and `self` must never be dropped.
     unsafe fn move_variables(&self) -> io::Result<()> {
-        let zeros = vec![0; rustix::param::page_size()];
         for (pages, address) in Layout::get().pages() {
             // SAFETY: the pages are mapped and the part has room for them. The new mapping holds what the old one did.
             unsafe {
-                let old = std::slice::from_raw_parts(address, pages.len()).chunks(zeros.len());
-                for (offset, page) in
-                    pages.clone().step_by(zeros.len()).zip(old).filter(|(_, page)| *page != zeros)
-                {
-                    self.own_part().add(offset).copy_from_nonoverlapping(page.as_ptr(), page.len());
-                }
+                let (old, new) = (address.cast::<u64>(), self.own_part().add(pages.start).cast::<u64>());
+                let words = (0..pages.len() / 8).map(|at| (at, old.add(at).read_volatile()));
+                words.filter(|&(_, word)| word != 0).for_each(|(at, word)| new.add(at).write_volatile(word));
                 self.region.map_again(self.place, pages, address)?;
             }
         }
@@ -143,8 +140,9 @@ pub(super) fn share(pe: &Pe) -> Result<()> {
         unsafe { pe.rma.allocate_untyped(untyped(&world), len, false, "the global variables") }?;
     let shared =
         SHARED.get_or_init(|| Shared { region, place: worker.shared.job.place, process: std::process::id() });
+    crate::mpi::await_file_accesses();
     let locked = worker.lock_handlers()?;
-    // SAFETY: no handler of a signal or of a message runs, and the docs ask the program to keep its other threads still.
+    // SAFETY: no handler of a signal or of a message runs, no I/O thread has work, and the docs ask the program to keep its other threads still.
     with_signals_blocked(|| unsafe { shared.move_variables() })
         .map_err(|error| system_error("share the global variables", &error))?;
     drop(locked);

@@ -58,6 +58,12 @@ fn the_heap_grows_a_child_has_its_own_variables_and_threads_share_a_pe() {
 }
 
 #[test]
+fn a_read_survives_the_move_of_the_variables_and_odd_addresses_do_no_harm() {
+    let (outcome, printed) = Program::build("addresses", 2).launch("auto", &[]);
+    assert_eq!(outcome, Outcome::Succeeded, "{printed}");
+}
+
+#[test]
 fn active_messages_mix_with_mpi_and_openshmem() {
     Program::build("messages", 3).agrees(false);
 }
@@ -75,19 +81,23 @@ fn a_mistake_ends_the_job_with_the_call_and_the_value() {
         ("free", 1, "is not a block of the symmetric heap"),
         ("sizes", 1, "a symmetric block of 72 bytes"),
         ("exit", 42, "rank 1 called shmem_global_exit with status 42"),
-        ("handler", 1, "failed in shmem_barrier_all"),
-        ("unset", 1, "failed in amlink_send"),
+        ("handler", 1, "failed in shmem_long_atomic_inc: a handler must not call it"),
+        ("unset", 1, "failed in amlink_send: its handler has not been set by amlink_register"),
         ("rank", 1, "failed in amlink_send: there is no rank -2"),
-        ("locked", 1, "failed in amlink_quiesce"),
+        (
+            "locked",
+            1,
+            "failed in amlink_quiesce: it may have to wait, which is not allowed in a handler or under",
+        ),
         ("deadlock", 1, "wait for a symmetric variable in shmem_long_wait_until"),
     ] {
-        let (Outcome::Failed { status, message }, printed) =
-            program.launch(if how == "handler" { "on" } else { "auto" }, &[how])
-        else {
-            panic!("{how}")
-        };
-        let all = format!("{message}\n{printed}");
-        assert!(status == expected && all.contains(piece), "{how}: {status}, {all}");
+        for &offload in if how == "handler" { &["on", "off"][..] } else { &["auto"] } {
+            let (Outcome::Failed { status, message }, printed) = program.launch(offload, &[how]) else {
+                panic!("{how}")
+            };
+            let all = format!("{message}\n{printed}");
+            assert!(status == expected && all.contains(piece), "{how}: {status}, {all}");
+        }
     }
 }
 

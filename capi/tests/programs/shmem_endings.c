@@ -7,7 +7,7 @@
 static long word[2];
 
 static void misbehave(amlink_context *context, int sender, const void *data, size_t bytes, void *user) {
-  (void)context, (void)sender, (void)data, (void)bytes, (void)user, shmem_barrier_all();
+  (void)context, (void)sender, (void)data, (void)bytes, (void)user, shmem_long_atomic_inc(word + 1, 0);
 }
 
 static void *kept;

@@ -13,6 +13,9 @@ use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+const UNFINALIZED: &str =
+    "exited before the job had finished, and had not called MPI_Finalize, amlink_finalize or Rank::finish";
+
 /// The first thing that went wrong in a job.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Failure {
@@ -202,7 +205,7 @@ impl Server {
         let failure = match (status.code(), status.signal()) {
             _ if aborted => return None,
             (_, Some(signal)) => Some((128 + signal as u8, format!("was killed ({status})"))),
-            (Some(0), _) if joined => Some((1, "exited before the job had finished".into())),
+            (Some(0), _) if joined => Some((1, UNFINALIZED.into())),
             (Some(0), _) if is_awaited => {
                 Some((1, "exited without starting MPI, while its parents waited for it".into()))
             }

@@ -64,7 +64,8 @@ impl<B: Buffer, N: Number, D: Number> Side for Varying<B, N, D> {
     /// Each block must follow the one before, from the start of the buffer.
     #[inline(always)]
     fn run(self, ranks: usize, lengths: &mut Vec<usize>) -> Option<Loan<'static>> {
-        let (size, mut end) = (self.3.plain()?.1, 0i64);
+        // In place, the other arguments need not point at anything.
+        let (size, mut end) = (self.3.plain().filter(|_| !self.0.is_in_place())?.1, 0i64);
         lengths.clear();
         for (count, start) in self.1.slice(ranks).ok()?.iter().zip(self.2.slice(ranks).ok()?) {
             let (count, start) = (count.wide() as i64, start.wide() as i64);
