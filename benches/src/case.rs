@@ -219,6 +219,11 @@ impl Case {
         Self { count: affordable.max(FEWEST).min(self.count), ..self }
     }
 
+    /// How many ranks send to the one that receives, in words.
+    pub fn senders(self) -> String {
+        format!("{} sender{}", self.ranks - 1, if self.ranks == 2 { "" } else { "s" })
+    }
+
     /// Refuses parameters that the workload cannot use.
     pub fn check(&self) -> Result<(), String> {
         use Workload::*;
@@ -233,7 +238,7 @@ impl Case {
             _ => 0..=MAX_BYTES,
         };
         let problem = if self.ranks < 2 {
-            "needs at least 2 ranks".into()
+            "needs at least 2 ranks, and -n counts the receiver too".into()
         } else if bench == Floor && self.ranks != 2 {
             "always uses two threads, so it takes no -n".into()
         } else if !sizes.contains(&self.bytes) {

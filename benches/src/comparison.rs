@@ -66,11 +66,9 @@ fn microbenchmarks(sizes: &[usize], transport: Transport) -> Vec<Sweep> {
         }
     };
     let sliced = |bench| move |slice_us| (format!("{slice_us} µs"), Case { slice_us, ..Case::new(bench) });
-    let senders = |ranks: usize| {
-        (
-            format!("{} sender{}", ranks - 1, if ranks == 2 { "" } else { "s" }),
-            Case { ranks, ..Case::new(Fanin) },
-        )
+    let senders = |ranks| {
+        let case = Case { ranks, ..Case::new(Fanin) };
+        (case.senders(), case)
     };
     let costly = |handler_ns| (format!("{handler_ns} ns"), Case { handler_ns, ..Case::new(Fanin) });
     let mut sweeps = vec![
@@ -103,7 +101,8 @@ pub fn sweeps(application_ranks: usize, sizes: &[usize], transport: Transport) -
 
 /// A title without its capital, unless it starts with an acronym.
 fn in_sentence(title: &str) -> String {
-    if title.chars().nth(1).is_some_and(char::is_uppercase) { title.into() } else { title.to_lowercase() }
+    let (first, rest) = title.split_at(1);
+    if rest.starts_with(char::is_uppercase) { title.into() } else { first.to_lowercase() + rest }
 }
 
 /// A sentence on where `mode` beat `off`, and where it lost. Each sweep is named once, with its largest factor.

@@ -11,6 +11,8 @@ const TRIM: usize = 5;
 const MARGIN: f64 = 0.02;
 /// Two modes do not differ if the whole interval is this close to 1.
 const TOLERANCE: f64 = 0.05;
+/// Each further look at the pairs is another chance for noise to give a winner. An interval this much wider offsets that.
+const WIDENING: f64 = 1.6;
 
 /// Whether a program should run with offload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -88,6 +90,14 @@ impl Ratio {
         }
     }
 
+    /// Whether no more pairs are needed, for someone who asks after each one.
+    pub fn is_decisive(self) -> bool {
+        let widen = |end: f64| self.ratio * (end / self.ratio).powf(WIDENING);
+        let wider = Self { low: widen(self.low), high: widen(self.high), ..self };
+        self.verdict() == Verdict::NoDifference
+            || matches!(wider.verdict(), Verdict::Offload | Verdict::NoOffload)
+    }
+
     /// Two decimals, or two significant digits if those say more.
     pub fn digits(value: f64) -> String {
         let decimals = if value >= 100.0 { 0.0 } else { (1.0 - value.log10().floor()).clamp(2.0, 5.0) };
@@ -99,10 +109,11 @@ impl Ratio {
 impl std::fmt::Display for Ratio {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&Self::digits(self.ratio))?;
-        if self.pairs > 1 {
-            write!(f, " ({}–{})", Self::digits(self.low), Self::digits(self.high))?;
+        match self.pairs {
+            1 => Ok(()),
+            _ if self.high > 100.0 * self.ratio => f.write_str(" (too few pairs)"),
+            _ => write!(f, " ({}–{})", Self::digits(self.low), Self::digits(self.high)),
         }
-        Ok(())
     }
 }
 
@@ -120,6 +131,7 @@ mod tests {
         assert_eq!(judge(&[0.5]), ("0.50".into(), Verdict::CannotTell));
         assert_eq!(judge(&[0.5, 0.5, 0.5]), ("0.50 (0.50–0.50)".into(), Verdict::Offload));
         assert_eq!(judge(&[0.5, 1.0, 2.0]), ("1.00 (0.18–5.60)".into(), Verdict::CannotTell));
+        assert_eq!(judge(&[0.5, 2.0]).0, "1.00 (too few pairs)");
         assert_eq!(judge(&[1.3, 1.4, 1.35, 1.32]).1, Verdict::NoOffload);
         assert_eq!(judge(&[0.99, 1.01, 1.0, 1.02, 0.98, 1.0]).1, Verdict::NoDifference);
         assert_eq!(Ratio::of([]), None);
@@ -128,6 +140,19 @@ mod tests {
     #[test]
     fn one_disturbed_pair_does_not_hide_a_clear_result() {
         assert_eq!(judge(&[0.7, 0.71, 0.69, 9.0, 0.7, 0.72]).1, Verdict::Offload);
+    }
+
+    #[test]
+    fn stopping_early_finds_a_winner_in_pure_noise_about_5_times_in_100() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let has_winner = |_: &u32| {
+            let pairs = [(); 30].map(|()| ((0..12).map(|_| random.f64() - 0.5).sum::<f64>() * 0.3).exp());
+            let mut looks = (6..=30).map(|seen| Ratio::of(pairs[..seen].iter().copied()).unwrap());
+            let last = looks.find(|ratio| ratio.is_decisive() || ratio.pairs == 30).unwrap();
+            matches!(last.verdict(), Verdict::Offload | Verdict::NoOffload)
+        };
+        let winners = (0..2000).filter(has_winner).count();
+        assert!((40..=120).contains(&winners), "{winners} of 2000");
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! `amlink bench`.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use amlink_am::Offload;
-use amlink_benches::{Case, Summary, Sweep, Workload};
+use amlink_benches::{Case, Sweep, Workload};
 use amlink_engine::job::notation::{parse_size, show_size};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-use crate::failure::{Result, check_writable, print, save};
+use crate::failure::{Failure, Result, check_writable, print, save};
 use crate::report::Report;
 use crate::runner::Runner;
 use crate::settings::Flags;
@@ -19,11 +20,11 @@ use crate::{csv, report, settings};
 pub struct Args {
     #[arg(value_parser = workloads())]
     workload: Workload,
-    /// Ranks [default: 2, or all that a launcher started]
+    /// Ranks, the receiver among them [default: 2, or all that a launcher started]
     #[arg(short = 'n', long, value_name = "N", value_delimiter = ',', value_parser = settings::ranks)]
     ranks: Vec<usize>,
     /// The size of a message, such as 8 or 1MiB
-    #[arg(long, value_name = "B", value_delimiter = ',', value_parser = size)]
+    #[arg(long, alias = "size", value_name = "B", value_delimiter = ',', value_parser = size)]
     bytes: Vec<usize>,
     /// Messages or accesses for each rank; or bursts, round trips, windows, calls or steps [default: about 0.3 s of them]
     #[arg(long, value_name = "C", value_delimiter = ',', value_parser = number)]
@@ -43,7 +44,7 @@ pub struct Args {
     /// Print one line of JSON for each run, and no table
     #[arg(long)]
     json: bool,
-    /// Write a page with a chart of the sweep
+    /// Write a page with charts of the sweep, or only the charts if the name ends in .svg
     #[arg(long, value_name = "FILE.html")]
     out: Option<PathBuf>,
     /// Write every run's figures for a spreadsheet
@@ -58,6 +59,21 @@ fn workloads() -> impl TypedValueParser<Value = Workload> {
     let find =
         |name: String| *Workload::ALL.iter().find(|workload| workload.name() == name).expect("it is listed");
     PossibleValuesParser::new(Workload::ALL.iter().map(named)).map(find)
+}
+
+/// For the commands that take a program or a profile, when they are given a workload's name instead.
+pub fn refuse_workload(word: &OsStr) -> Result {
+    let is_in = |folder: PathBuf| folder.join(word).exists();
+    let mut folders =
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
+    folders.push(".".into());
+    match Workload::ALL.iter().map(|workload| workload.name()).find(|&name| word == name) {
+        Some(name) if !folders.into_iter().any(is_in) => Err(Failure::usage(format!(
+            "there is no file {name}. To compare the modes on that workload, run `amlink bench {name} --offload off,auto --repeat 5`; \
+             with `--profile DIR`, that command records a run for `amlink simulate DIR`"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 pub fn size(text: &str) -> std::result::Result<usize, &'static str> {
@@ -90,12 +106,15 @@ fn sweeps(args: &Args, cases: &[Case]) -> Vec<Sweep> {
         ("handler cost", |case| format!("{} ns", case.handler_ns), args.handler_ns.len()),
         ("count", |case| case.count.to_string(), args.count.len()),
     ];
-    let mut varying = parameters.iter().filter(|(.., values)| *values > 1);
-    let (&(axis, value, _), mut sweeps) = (varying.next().unwrap_or(&parameters[0]), Vec::<Sweep>::new());
+    let &(axis, value, _) = parameters.iter().find(|(.., values)| *values > 1).unwrap_or(&parameters[0]);
+    let (given, mut sweeps) =
+        (parameters.iter().filter(|&&(name, _, values)| values > 0 && name != axis), Vec::<Sweep>::new());
+    let counts_senders = axis == "ranks" && args.workload == Workload::Fanin;
     for case in cases {
         let others: String =
-            varying.clone().map(|(name, value, _)| format!(", {name} {}", value(case))).collect();
-        let (title, point) = (format!("{}{others}", case.bench.name()), (value(case), *case));
+            given.clone().map(|(name, value, _)| format!(", {name} {}", value(case))).collect();
+        let (axis, name) = if counts_senders { ("senders", case.senders()) } else { (axis, value(case)) };
+        let (title, point) = (format!("{}{others}", case.bench.name()), (name, *case));
         match sweeps.iter_mut().find(|sweep| sweep.title == title) {
             Some(sweep) => sweep.points.push(point),
             None => sweeps.push(Sweep { title, axis, points: vec![point] }),
@@ -123,19 +142,23 @@ pub fn main(args: Args) -> Result {
         _ if args.offload.is_empty() => vec![args.flags.resolve()?.offload],
         _ => args.offload.clone(),
     };
+    let warning = runner.warn_if_busy();
     let summary = runner.sweep(&cases, &modes, args.repeat.into(), args.json)?;
     if !runner.speaks() {
         return Ok(());
     }
     let (sweeps, repeat) = (&sweeps(&args, &cases), args.repeat.into());
-    let report = Report { sweeps, modes: &modes, floor: None, summary: &summary, repeat, warning: None };
-    let page = args.out.iter().try_for_each(|path| save(path, &report.page(bench.name())?));
+    let report = Report { sweeps, modes: &modes, floor: None, summary: &summary, repeat, warning };
+    let page = args.out.iter().try_for_each(|path| {
+        let is_picture = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("svg"));
+        save(path, &if is_picture { report.charts() } else { report.page(bench.name()) }?)
+    });
     let csv = args.csv.iter().try_for_each(|path| save(path, &csv::of_runs(&summary)?));
-    if args.json { Ok(()) } else { print_table(&args, &cases, &modes, &summary) }.and(page).and(csv)
+    if args.json { Ok(()) } else { print_table(&args, &cases, &report) }.and(page).and(csv)
 }
 
-fn print_table(args: &Args, cases: &[Case], modes: &[Offload], summary: &Summary) -> Result {
-    let bench = args.workload;
+fn print_table(args: &Args, cases: &[Case], report: &Report<'_>) -> Result {
+    let (bench, &Report { modes, summary, .. }) = (args.workload, report);
     let parameters = ["ranks", "size", "count", "slice µs", "handler ns", "offload"];
     let mut table =
         Table::new(parameters.into_iter().chain(bench.metrics().iter().map(|metric| metric.label())));
@@ -162,5 +185,6 @@ fn print_table(args: &Args, cases: &[Case], modes: &[Offload], summary: &Summary
         report::method(args.repeat.into())
     ))?;
     print(table)?;
-    print(report::placement(summary).to_string().trim_end())
+    print(report::placement(summary).to_string().trim_end())?;
+    report.winners().filter(|_| args.repeat > 1).try_for_each(|sentence| print(format_args!("\n{sentence}")))
 }

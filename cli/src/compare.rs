@@ -26,7 +26,7 @@ pub struct Args {
     /// Stop repeating the program after this long, for each number of ranks, once it has run 3 times in each mode
     #[arg(long, value_name = "S", default_value_t = 300, conflicts_with = "repeat", requires = "program")]
     max_seconds: u64,
-    /// Start the program with this command, such as "srun -n 64". {n} in it stands for each value of -n
+    /// Start the program with this command, such as "srun -n 64". An n in braces stands for each value of -n
     #[arg(long, value_name = "COMMAND", requires = "program")]
     launcher: Option<String>,
     /// Add the model's prediction, for shared cores and for spare ones, by a file of `amlink calibrate`

@@ -127,6 +127,12 @@ pub fn save(path: &std::path::Path, text: &str) -> Result {
 
 /// Finds out that a file cannot be written before the work for it is done, and leaves one that exists as it is.
 pub fn check_writable(path: &std::path::Path) -> Result {
+    if let Some(kind @ ("pdf" | "png" | "xlsx")) = path.extension().and_then(|kind| kind.to_str()) {
+        warn(format_args!(
+            "{} will not hold {kind}, which amlink does not write; see --help",
+            path.display()
+        ));
+    }
     let existed = path.exists();
     let probed = std::fs::File::options().append(true).create(true).open(path);
     let probed = probed.and_then(|_| if existed { Ok(()) } else { std::fs::remove_file(path) });

@@ -11,6 +11,9 @@ use crate::page::Section;
 use crate::profile::{label, ranks, time};
 use crate::table::Table;
 
+/// A replay that is off by more than this share of the run comes with a warning.
+const LARGE_ERROR: f64 = 0.25;
+
 /// The predictions for one number of cores.
 pub struct Placed {
     pub name: String,
@@ -130,10 +133,13 @@ impl Forecast {
             let measured = time_of(&self.measured, region).into_iter().chain(timed(region)).flat_map(beside);
             table.push([label(region), time(replayed as u64)].into_iter().chain(measured));
         }
-        let text = format!(
+        let mut text = format!(
             "The profile is of {}. Replayed as it was run, it shows how far to trust the model.",
             plain(&self.origin)
         );
+        if (self.replayed.last_ns() / self.measured.last_ns() - 1.0).abs() > LARGE_ERROR {
+            text += " Here the error is large, so do not rely on the prediction.";
+        }
         (text, table)
     }
 

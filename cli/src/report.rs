@@ -7,7 +7,7 @@ use amlink_benches::{Case, MODES, Metric, Ratio, Record, Spread, Summary, Sweep,
 use amlink_profile::show_cores;
 
 use crate::failure::Result;
-use crate::page::chart::{Chart, colour, exact};
+use crate::page::chart::{Chart, colour, exact, stack};
 use crate::page::ratios::Row;
 use crate::page::{Page, Picture, Section, ratios};
 use crate::table::Table;
@@ -94,9 +94,13 @@ impl Report<'_> {
             .collect()
     }
 
+    /// A sentence for each mode that can be compared with `off`.
+    pub fn winners(&self) -> impl Iterator<Item = String> {
+        self.offloaded().map(|mode| verdict(self.sweeps, self.summary, &mode.to_string()))
+    }
+
     fn verdicts(&self) -> Vec<String> {
-        let mut sentences: Vec<String> =
-            self.offloaded().map(|mode| verdict(self.sweeps, self.summary, &mode.to_string())).collect();
+        let mut sentences: Vec<String> = self.winners().collect();
         let crowded = self.summary.0.iter().filter(|record| record.offload != "off" && record.shared_cores);
         sentences.extend(crowded.map(|record| record.case.ranks).min().map(|ranks| {
             format!(
@@ -164,6 +168,11 @@ impl Report<'_> {
             table: Some(table),
             ..Section::new(&sweep.title, format!("{}.", bench.describe().1))
         })
+    }
+
+    /// The page's charts alone, as one SVG file.
+    pub fn charts(&self) -> Result<String> {
+        stack(&self.sweeps.iter().map(|sweep| self.section(sweep)).collect::<Result<Vec<_>>>()?)
     }
 
     pub fn page(&self, title: &str) -> Result<String> {

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use amlink_am::Transport;
 use amlink_engine::job::variables::KILL_AFTER_VARIABLE;
 use amlink_launch::{Labels, Launcher, RankCommand, Sink};
 use amlink_profile::MAX_RANKS;
@@ -130,7 +131,14 @@ pub fn main(dialect: Dialect, words: &[OsString]) -> Result {
     }
     let flags = job.job.flags();
     let flags = if job.bind_to == Some(Binding::None) { flags.set("AMLINK_PIN", 0) } else { flags };
-    flags.warn_of_idle_flags(&flags.resolve()?);
+    let settings = flags.resolve()?;
+    flags.warn_of_idle_flags(&settings);
+    if flags.has("network") && settings.transport == Transport::Auto {
+        warn(format_args!(
+            "--network has no effect on one host; to use it here, give --transport {}",
+            settings.network
+        ));
+    }
     warn_of_surprises(&programs, total, !named.is_empty());
 
     let mut bindings = job.bind_to.map(domains).unwrap_or_default().into_iter().cycle();

@@ -156,7 +156,10 @@ impl Args {
             return Ok(machine);
         }
         let keeping = if path.is_none() { "The result is kept in" } else { "A transport is missing from" };
-        eprintln!("With no --machine, this host is calibrated first. {keeping} {}", own.display());
+        eprintln!(
+            "With no --machine, this host is calibrated first, which can take a minute. {keeping} {}",
+            own.display()
+        );
         let machine = crate::calibrate::measure(&Runner::new(self.flags.clone())?, transports, SAMPLES)?;
         if path.is_none() {
             save(&own, &machine.to_toml()).unwrap_or_else(warn);
@@ -240,6 +243,9 @@ pub fn main(args: Args) -> Result {
         && subject::collective(&args.subject).is_none()
     {
         return simulate_profile(&args);
+    }
+    if subject::collective(&args.subject).is_none() {
+        crate::bench::refuse_workload(args.subject.as_os_str())?;
     }
     let setups = args.setups()?;
     let subject = Subject::read(&args, setups[0].scenario().is_some())?;

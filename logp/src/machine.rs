@@ -173,11 +173,11 @@ type Tables<T> = BTreeMap<String, BTreeMap<String, T>>;
 /// ```
 /// use amlink_logp::{Machine, Offload, Parameters, Transport};
 ///
-/// let mut machine = Machine::default();
-/// machine.set(Transport::Tcp, Offload::Off, &[Parameters::default()]);
+/// let (mut machine, mut parameters) = (Machine::default(), Parameters::default());
+/// (parameters.send, parameters.latency) = (500.0, 8000.0);
+/// machine.set(Transport::Tcp, Offload::Off, &[parameters]);
 /// let copy = Machine::from_toml(&machine.to_toml())?;
-/// let parameters = copy.parameters(Transport::Tcp, Offload::Off)?;
-/// assert!(parameters.one_way(1 << 20) > parameters.one_way(8));
+/// assert_eq!(copy.parameters(Transport::Tcp, Offload::Off)?.one_way(8), 8500.0);
 /// # Ok::<(), amlink_logp::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ use crate::{Error, Result, Versioned};
 /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/2")).unwrap();
 /// let (profile, machine) = (Profile::read("profile")?, Machine::read("machine.toml")?);
 /// let replay = profile.replay(&machine.parameters(Transport::Auto, Offload::Auto)?)?;
-/// let mut scenario = replay.scenario(&machine)?;
+/// let mut scenario = profile.scenario(&machine)?;
 /// scenario.cores *= 2;
 /// println!("{} ns", replay.simulate(&scenario)?.last_ns());
 /// # Ok::<(), amlink_logp::Error>(())
@@ -32,7 +32,7 @@ pub struct Profile {
 }
 
 fn bad(error: serde_json::Error) -> Error {
-    Error(error.to_string())
+    Error(format!("it is not a file of a profile, or is damaged: {error}"))
 }
 
 fn read_summary(folder: &Path, rank: usize) -> Result<Option<Summary>> {
@@ -138,21 +138,25 @@ impl Profile {
 
     /// What is lacking from it, in sentences.
     pub fn gaps(&self) -> Vec<String> {
-        let list = |holds: fn(Option<&Summary>) -> bool, sentence: &str| {
-            let ranks = (0..self.ranks.len())
-                .filter(|&rank| holds(self.ranks[rank].as_ref().map(|(summary, _)| summary)));
+        type Files = (Summary, Vec<Interval>);
+        let list = |holds: fn(Option<&Files>) -> bool, sentence: &str| {
+            let ranks = (0..self.ranks.len()).filter(|&rank| holds(self.ranks[rank].as_ref()));
             let ranks = amlink_profile::show_cores(&ranks.collect::<Vec<_>>());
             (!ranks.is_empty()).then(|| format!("{sentence}, for rank {ranks}."))
         };
         let gaps = [
-            list(|summary| summary.is_none(), "The files are missing"),
+            list(|files| files.is_none(), "The files are missing"),
             list(
-                |summary| summary.is_some_and(|one| !one.finished),
+                |files| files.is_some_and(|(summary, _)| !summary.finished),
                 "The job did not finish, so the profile is partial",
             ),
             list(
-                |summary| summary.is_some_and(|one| one.is_cut),
+                |files| files.is_some_and(|(summary, _)| summary.is_cut),
                 "The trace was cut at its limit, though the counts are whole",
+            ),
+            list(
+                |files| files.is_some_and(|(summary, trace)| summary.finished && trace.is_empty()),
+                "The trace has been lost, so the timeline and any prediction are wrong",
             ),
         ];
         gaps.into_iter().flatten().collect()

@@ -55,3 +55,14 @@ fn a_profile_of_format_2_has_no_gap_and_replays_to_about_its_own_time() {
         "{replayed:?} {measured:?}"
     );
 }
+
+#[test]
+fn a_finished_rank_whose_trace_is_empty_is_a_gap() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in std::fs::read_dir(format!("{SECOND}/profile")).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    std::fs::write(folder.path().join("rank-1.trace"), "").unwrap();
+    let gaps = Profile::read(folder).unwrap().gaps();
+    assert_eq!(gaps, ["The trace has been lost, so the timeline and any prediction are wrong, for rank 1."]);
+}

@@ -272,6 +272,6 @@ impl fmt::Display for Findings {
         }
         self.explanation.iter().try_for_each(|explanation| writeln!(f, "{explanation}\n"))?;
         self.forecast().iter().try_for_each(|tables| writeln!(f, "{tables}\n"))?;
-        f.write_str(&self.verdicts().join("\n"))
+        f.write_str(&[self.verdicts(), self.warnings.clone()].concat().join("\n"))
     }
 }

@@ -1,10 +1,11 @@
 //! The comparison of the user's program: pairs of timed runs for each number of ranks, and then a profiled pair.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use amlink_am::Offload;
-use amlink_benches::{Ratio, Spread, Verdict};
+use amlink_benches::{Ratio, Spread};
 use amlink_logp::Machine;
 use amlink_profile::timings::Totals;
 use indicatif::ProgressBar;
@@ -16,6 +17,7 @@ use super::program::{Program, Run};
 use crate::failure::{Failure, Result, plain, print};
 use crate::forecast::{Forecast, scenarios};
 use crate::profile::ranks as show_ranks;
+use crate::run::Dialect;
 use crate::runner::{Runner, print_json};
 
 pub const MODES: [Offload; 2] = [Offload::Off, Offload::Auto];
@@ -116,8 +118,7 @@ impl Series {
 
     fn is_clear(&self) -> bool {
         let small = SMALL_SHARE * self.whole().seconds(0).median;
-        let is_clear = |part: &Part| part.ratio().verdict() != Verdict::CannotTell;
-        self.parts.iter().all(|part| is_clear(part) || part.seconds(0).median < small)
+        self.parts.iter().all(|part| part.ratio().is_decisive() || part.seconds(0).median < small)
     }
 }
 
@@ -228,6 +229,13 @@ pub fn compare(args: &Args, runner: &Runner) -> Result {
             "compare sets --{flag} for its own runs; give it to `amlink run` instead"
         )));
     }
+    let name = Path::new(&args.program[0]).file_name().unwrap_or_default().to_string_lossy();
+    if args.launcher.is_none() && Dialect::of(&name, None).is_some() {
+        return Err(Failure::usage(format!(
+            "compare starts the ranks itself, so leave out {name}, as in `amlink compare -n 2 -- ./my-program`, or give it to --launcher"
+        )));
+    }
+    crate::bench::refuse_workload(&args.program[0])?;
     let usual_ranks = args.flags.resolve()?.ranks;
     let counts: Vec<Option<usize>> = match args.ranks.is_empty() {
         true => vec![args.launcher.is_none().then_some(usual_ranks)],

@@ -3,7 +3,7 @@
 use amlink_benches::{Metric, Spread};
 use plotters::prelude::*;
 
-use super::Picture;
+use super::{Picture, Section};
 use crate::failure::{Failure, Result};
 
 const SIZE: (u32, u32) = (1200, 340);
@@ -23,6 +23,14 @@ pub fn colour(line: usize) -> String {
 /// Each line's name with its colour.
 pub fn legend(names: &[impl ToString]) -> Vec<(String, String)> {
     names.iter().enumerate().map(|(line, name)| (name.to_string(), colour(line))).collect()
+}
+
+/// One SVG file of the sections' charts, each under its title and legend.
+pub fn stack(sections: &[Section]) -> Result<String> {
+    let values = minijinja::context! { sections, width => SIZE.0, height => SIZE.1 };
+    let svg =
+        minijinja::Environment::new().render_named_str("charts.html", include_str!("charts.html"), values);
+    svg.map_err(Failure::new)
 }
 
 pub struct Chart<'a> {

@@ -113,6 +113,11 @@ fn sort(dialect: Dialect, command: &Command, mut words: VecDeque<OsString>) -> R
                 }
                 _ => sorted.common.push(flag),
             }
+        } else if ["-mca", "--mca", "-gmca", "--gmca"].iter().any(|flag| word == *flag) {
+            return Err(Failure::usage(format!(
+                "{} sets parameters of Open MPI, which this is not. To choose TCP, give --transport tcp",
+                word.display()
+            )));
         } else {
             // The parser names the nearest flag. It would read a word with one dash as a row of letters.
             let name = word.to_string_lossy();

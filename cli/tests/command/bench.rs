@@ -88,3 +88,17 @@ fn a_sweep_can_go_to_a_page_and_a_spreadsheet() {
     assert_eq!(first, ["fanin", "2", "8", "off", "msgs_per_s"]);
     assert!(rows.iter().all(|row| row["value"].parse::<f64>().unwrap() > 0.0));
 }
+
+#[test]
+fn the_charts_can_go_to_a_picture_with_their_parameters_and_legend() {
+    let folder = tempfile::tempdir().unwrap();
+    let words = "bench fanin -n 2,3 --size 8,64 --handler-ns 5 --count 10 --offload off,auto --repeat 2 --out out.svg";
+    assert!(output(amlink(words).current_dir(&folder)).contains("Against off, auto won"));
+    let picture = std::fs::read_to_string(folder.path().join("out.svg")).unwrap();
+    assert!(picture.starts_with("<svg") && picture.matches("</svg>").count() == 3, "{picture}");
+    for text in
+        ["fanin, message size 64B, handler cost 5 ns", "2 senders", "● auto", "viewBox=\"0 0 1200 780\""]
+    {
+        assert!(picture.contains(text), "{text}: {picture}");
+    }
+}

@@ -86,6 +86,9 @@ fn bad_usage_exits_with_2_and_names_the_cause() {
         ("run -n 0 true", "from 1 to 1048576"),
         ("run -n 2 -- /no/such/program", "/no/such/program"),
         ("bench fanin -n 1", "at least 2 ranks"),
+        ("compare --out /dev/null -- oshrun -n 2 true", "leave out oshrun"),
+        ("compare --out /dev/null fanin", "run `amlink bench fanin"),
+        ("simulate fanin", "run `amlink bench fanin"),
         ("bench fanin --bytes 4", "from 8"),
         ("bench fanin --offload-cores 1023", "core 1023"),
         ("bench stream --slice-us 5", "takes no --slice-us"),
@@ -116,4 +119,5 @@ fn a_misspelt_variable_or_an_idle_flag_gets_one_warning() {
         0,
         "--offload-cores has no effect with offload off",
     );
+    fails(&mut amlink("run --network tcp true"), 0, "to use it here, give --transport tcp");
 }

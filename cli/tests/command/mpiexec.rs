@@ -155,7 +155,7 @@ fn what_cannot_run_as_asked_is_refused_and_nothing_starts() {
         ),
         ("-n 1 true : -host a.invalid", "mpiexec.hydra -hosts a.invalid -n 1 true : -n 1 touch 'it ran'\n"),
         ("-hostfle hosts", "'--hostfile'"),
-        ("--mca btl self", "'--mca'"),
+        ("--mca btl self", "give --transport tcp"),
         ("-f hosts", "hosts, line 2: \"cores=4\" is not known"),
         ("-f /dev/zero", "limit of 1 MiB"),
         ("-f /dev/null", "it lists nothing"),

@@ -16,18 +16,16 @@ use super::{Outcome, Progress, Queue, check_times};
 use crate::schedule::{Detail, Kind, Library, Operation, Schedule};
 use crate::{Offload, Parameters, Result, Transport};
 
-/// How a job is run. Here rank 0 waits for an answer from a rank that computes for a millisecond, and offload shortens the wait.
+/// How a job is run. Here two ranks compute, first with a core each and then on one core.
 ///
 /// ```
 /// use amlink_logp::{Offload, Parameters, Scenario, Schedule};
 ///
-/// let schedule = Schedule::from_goal(
-///     "num_ranks 2
-///      rank 0 { send 8b to 1  recv 8b from 1 }
-///      rank 1 { calc 1000000  question: recv 8b from 0  answer: send 8b to 0  answer requires question }",
-/// )?;
-/// let finish = |offload| Scenario::new(offload, Parameters::default()).simulate(&schedule);
-/// assert!(finish(Offload::On)?.finish_ns[0] < finish(Offload::Off)?.finish_ns[0]);
+/// let schedule = Schedule::from_goal("num_ranks 2  rank 0 { calc 100 }  rank 1 { calc 100 }")?;
+/// let mut scenario = Scenario::new(Offload::Off, Parameters::default());
+/// assert_eq!(scenario.simulate(&schedule)?.last_ns(), 100.0);
+/// scenario.cores = 1;
+/// assert_eq!(scenario.simulate(&schedule)?.last_ns(), 200.0);
 /// # Ok::<(), amlink_logp::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
