@@ -164,6 +164,11 @@ impl<'a> Payload<'a> {
     }
 
     #[inline(always)]
+    pub fn with_head(head: &'a impl bytemuck::Pod, body: &'a [u8]) -> Self {
+        Self { head: bytemuck::bytes_of(head), body }
+    }
+
+    #[inline(always)]
     pub fn words(words: &'a [u64]) -> Self {
         Self::body(bytemuck::cast_slice(words))
     }

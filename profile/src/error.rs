@@ -99,14 +99,14 @@ impl Error {
     /// An error of a given kind, for a library that is built on amlink.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, failed_rank: None, message: message.into() }))
+        Self::restored(kind, None, message.into())
     }
 
     /// The end of the job. `cause` completes a sentence whose subject is the rank.
     #[cold]
     #[doc(hidden)]
     pub fn of_rank(kind: ErrorKind, rank: usize, cause: &str) -> Self {
-        Self(Box::new(Details { kind, failed_rank: Some(rank), message: format!("rank {rank} {cause}") }))
+        Self::restored(kind, Some(rank), format!("rank {rank} {cause}"))
     }
 
     /// The message without the name of the rank that failed.

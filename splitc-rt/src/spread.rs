@@ -41,7 +41,8 @@ impl<T> Spread<T> {
         self.len() == 0
     }
 
-    /// Points at an element. If there is none at `index`, any access through the pointer gives an error.
+    /// Points at an element. If there is none at `index`, any access through the pointer gives an error, which names it as a place
+    /// beyond rank 0's part.
     #[inline(always)]
     pub fn at(&self, index: usize) -> GlobalPtr<T> {
         // No part is longer than the array, so an index past its end is past every part's.

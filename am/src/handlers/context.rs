@@ -104,12 +104,7 @@ impl<'a> Context<'a> {
     ) {
         let Name { key, .. } = handler.name;
         self.note_forwarding(to);
-        self.post(
-            key,
-            to,
-            handler.name.send(),
-            Ok(Payload { head: bytemuck::bytes_of(&message), body: items.bytes() }),
-        );
+        self.post(key, to, handler.name.send(), Ok(Payload::with_head(&message, items.bytes())));
     }
 
     /// Takes over the duty to reply. Return the result from the handler, in place of a value.
@@ -256,7 +251,8 @@ pub struct Deferred<R>(PhantomData<fn(R)>);
 /// What a handler can return: its reply, which is `()` for most, or [`Deferred`].
 #[diagnostic::on_unimplemented(
     message = "a handler cannot reply with `{Self}`",
-    note = "end the handler with a semicolon, or return plain data, a `Serde` or an `Items`"
+    note = "end the handler with a semicolon, or return plain data, a `Serde` or an `Items`",
+    note = "to return a `Result`, register the handler with `try_handler`"
 )]
 pub trait Outcome: Sealed<Deferred<()>> + 'static {
     /// What the caller gets.

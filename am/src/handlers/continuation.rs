@@ -56,12 +56,7 @@ impl Context<'_> {
         then: impl FnOnce(S::Refs<'_>, Result<R>, &mut Context<'_>) + HandlerBody,
     ) {
         if let Some(tag) = self.leave(handler.name, to, states, then) {
-            self.post(
-                handler.name.key,
-                to,
-                tag,
-                Ok(Payload { head: bytemuck::bytes_of(&message), body: items.bytes() }),
-            );
+            self.post(handler.name.key, to, tag, Ok(Payload::with_head(&message, items.bytes())));
         }
     }
 

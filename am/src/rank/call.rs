@@ -71,7 +71,7 @@ impl Rank {
         message: M,
         items: &X,
     ) -> Result<Pending<'_, R>> {
-        let payload = Payload { head: bytemuck::bytes_of(&message), body: items.bytes() };
+        let payload = Payload::with_head(&message, items.bytes());
         let call = self.worker().begin_call(to)?;
         let sent = self.worker().post(
             handler.name.key,

@@ -34,7 +34,7 @@ impl Rank {
         message: M,
         items: &X,
     ) -> Result<()> {
-        let payload = Payload { head: bytemuck::bytes_of(&message), body: items.bytes() };
+        let payload = Payload::with_head(&message, items.bytes());
         self.worker().post(handler.name.key, to, handler.name.send(), payload)
     }
 

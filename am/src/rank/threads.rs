@@ -94,7 +94,7 @@ impl ThreadHandle {
         message: M,
         items: &X,
     ) -> Result<()> {
-        self.post(handler.name, to, Payload { head: bytemuck::bytes_of(&message), body: items.bytes() })
+        self.post(handler.name, to, Payload::with_head(&message, items.bytes()))
     }
 
     /// As [`Rank::try_send`]. It also gives the message back while another thread is using the lane.
@@ -129,7 +129,7 @@ impl ThreadHandle {
         message: M,
         items: &X,
     ) -> Result<ThreadFuture<R>> {
-        self.start_call(handler.name, to, Payload { head: bytemuck::bytes_of(&message), body: items.bytes() })
+        self.start_call(handler.name, to, Payload::with_head(&message, items.bytes()))
     }
 
     #[inline]

@@ -12,7 +12,8 @@ use crate::handlers::sealed::Sealed;
 /// A closure's left operand stands for the lower ranks. It may run on the co-processor, and counts as a handler.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot reduce values of `{T}`",
-    note = "`Sum` and its kin are for primitive numbers; for any other type pass a closure, such as `|a: {T}, b: {T}| a + b`"
+    note = "`Sum` and its kin are for primitive numbers; for any other type pass a closure that combines two values of `{T}`",
+    note = "to reduce arrays element by element, give a slice to a team: `world().allreduce(&mut numbers, Sum)`, or `rows.as_flattened_mut()`"
 )]
 pub trait Reduction<T>: Sealed<(Side, T)> + Send + Sync {
     #[doc(hidden)]

@@ -170,16 +170,13 @@ impl Rma<'_> {
         const { assert!(size_of::<T>() > 0, "global memory cannot hold zero-sized elements") };
         self.worker.shared.job.check()?;
         let (shm, size) = (&self.worker.shared.job.shm, size_of::<T>());
-        let memory = shm.reserve(1, len.saturating_mul(size));
-        let memory =
-            memory.map_err(|shortage| no_room(format_args!("{len} elements of {size} bytes"), shortage))?;
+        let memory = self.reserve_part(len, size, 0, "grow the heap")?;
         let full = || {
             Error::new(
                 ErrorKind::Limit,
                 format!("the heaps on this host have grown {DIRECTORY_ENTRIES} times, which is the limit"),
             )
         };
-        memory.commit(0, 1).map_err(|error| system_error("grow the heap", &error))?;
         let number = shm.list(memory, self.worker.id, len, size).ok_or_else(full)?;
         Ok(FIRST_CHUNK + number as u32)
     }

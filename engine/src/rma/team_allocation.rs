@@ -56,7 +56,7 @@ impl Rma<'_> {
             [id as usize, size].into_iter().chain(members.iter()),
         )));
         // This hold lasts until the last barrier below, by when every member has its own.
-        let reserved = self.reserve_part(len, size);
+        let reserved = self.reserve_part(len, size, 8, "allocate a segment");
         let key = PartKey {
             extent: reserved.as_ref().map_or(Extent::zeroed(), Allocation::extent),
             len,
@@ -106,11 +106,17 @@ impl Rma<'_> {
         }
     }
 
-    /// Memory for some elements, with a spare word behind them.
-    fn reserve_part(self, len: usize, size: usize) -> Result<Allocation> {
-        let memory = self.worker.shared.job.shm.reserve(1, len.saturating_mul(size).saturating_add(8));
+    /// Memory of this rank's alone for some elements, with `spare` bytes behind them.
+    pub(super) fn reserve_part(
+        self,
+        len: usize,
+        size: usize,
+        spare: usize,
+        action: &str,
+    ) -> Result<Allocation> {
+        let memory = self.worker.shared.job.shm.reserve(1, len.saturating_mul(size).saturating_add(spare));
         let memory =
             memory.map_err(|shortage| no_room(format_args!("{len} elements of {size} bytes"), shortage))?;
-        memory.commit(0, 1).map_err(|error| system_error("allocate a segment", &error)).map(|()| memory)
+        memory.commit(0, 1).map_err(|error| system_error(action, &error)).map(|()| memory)
     }
 }
