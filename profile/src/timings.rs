@@ -21,9 +21,9 @@ pub struct Totals {
 
 impl AddAssign for Totals {
     fn add_assign(&mut self, more: Self) {
-        self.elapsed_ns += more.elapsed_ns;
-        self.handled += more.handled;
-        self.waited_ns += more.waited_ns;
+        self.elapsed_ns = self.elapsed_ns.saturating_add(more.elapsed_ns);
+        self.handled = self.handled.saturating_add(more.handled);
+        self.waited_ns = self.waited_ns.saturating_add(more.waited_ns);
     }
 }
 
@@ -65,6 +65,10 @@ impl Timings {
             return Err(io::Error::other(format!(
                 "they have format {format}, and this amlink reads up to {FORMAT}"
             )));
+        }
+        let is_stray = |timings: &&Self| timings.rank >= timings.ranks || timings.ranks > crate::MAX_RANKS;
+        if let Some(Self { rank, ranks, .. }) = all.iter().find(is_stray) {
+            return Err(io::Error::other(format!("a file is of rank {rank} of {ranks}, which no job has")));
         }
         all.sort_by_key(|timings| timings.rank);
         Ok(all)

@@ -193,3 +193,20 @@ fn stored_timings_of_format_1_open_whole() {
         (249_990, "align", 38_156_149, 25)
     );
 }
+
+#[test]
+fn timings_with_impossible_numbers_are_refused_or_capped() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |rank: u64, ranks: u64| {
+        let job = serde_json::json!({"elapsed_ns": u64::MAX, "handled": u64::MAX, "waited_ns": u64::MAX});
+        let file = serde_json::json!({"format": 1, "rank": rank, "ranks": ranks, "offload": "auto", "job": job, "regions": []});
+        std::fs::write(folder.path().join("rank.json"), file.to_string()).unwrap();
+        amlink_profile::timings::Timings::read_all(folder.path())
+    };
+    for (rank, ranks) in [(1 << 63, 2), (1 << 63, u64::MAX)] {
+        assert!(read(rank, ranks).unwrap_err().to_string().contains("which no job has"));
+    }
+    let mut sum = read(0, 1).unwrap()[0].job;
+    sum += sum;
+    assert_eq!([sum.elapsed_ns, sum.handled, sum.waited_ns], [u64::MAX; 3]);
+}
