@@ -172,6 +172,11 @@ fn ranks_on_one_core_take_turns() {
     scenario.cores = 1;
     let schedule = Schedule::from_goal("num_ranks 2 rank 0 { calc 100 } rank 1 { calc 100 }").unwrap();
     assert_eq!(scenario.simulate(&schedule).unwrap().finish_ns, [100.0, 207.0]);
+    // A switch that is longer than a slice.
+    scenario.parameters.switch = 4294967296.0;
+    let schedule =
+        Schedule::from_goal("num_ranks 2 rank 0 { calc 9000000 } rank 1 { calc 9000000 }").unwrap();
+    assert!(scenario.simulate(&schedule).unwrap().last_ns() < 20.0 * scenario.parameters.switch);
 }
 
 #[test]

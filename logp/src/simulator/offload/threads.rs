@@ -170,7 +170,11 @@ impl Run<'_> {
         core.holder = Some(rank);
         match last.map_or(0.0, |last| self.switching_ns(last, rank, free_ns)) {
             0.0 => self.go_on(rank),
-            time => _ = self.plan(rank, State::Busy(None), Some(now + time)),
+            time => {
+                // A switch uses up half a slice at most, or ranks would pass the core on for ever and never compute.
+                self.core(rank).since_ns += (time - SLICE_NS / 2.0).max(0.0);
+                self.plan(rank, State::Busy(None), Some(now + time));
+            }
         }
     }
 
