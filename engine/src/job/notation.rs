@@ -32,6 +32,9 @@ pub fn parse_cores(text: &str) -> Option<CoprocessorCores> {
     for range in text.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         cores.extend(Some(core(first)?..=core(last)?).filter(|range| !range.is_empty())?);
+        if cores.len() > MAX_CORES {
+            return None;
+        }
     }
     Some(CoprocessorCores::Listed(cores))
 }
@@ -58,7 +61,7 @@ mod tests {
     fn core_lists_go_there_and_back() {
         assert_eq!(parse_cores("3, 8-11"), Some(CoprocessorCores::Listed(vec![3, 8, 9, 10, 11])));
         assert_eq!(show_cores(&[3, 8, 9, 10, 11]), "3,8-11");
-        for text in ["", "3,", "5-4", "0-99999999999", "x"] {
+        for text in ["", "3,", "5-4", "0-99999999999", "x", "0-8191,0-8191"] {
             assert_eq!(parse_cores(text), None, "{text}");
         }
     }

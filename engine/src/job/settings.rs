@@ -85,7 +85,7 @@ pub static SETTINGS: [Setting; 18] = [
         flag: "offload-cores",
         variable: "AMLINK_OFFLOAD_CORES",
         help: "The cores for co-processors",
-        values: "a list of cores below 8192 such as 3,8-11, or none for no pinning",
+        values: "a list of up to 8192 cores below 8192 such as 3,8-11, or none for no pinning",
         apply: |to, text| set(&mut to.offload_cores, parse_cores(text)),
         show: |settings| match &settings.offload_cores {
             CoprocessorCores::Chosen => "chosen".into(),
