@@ -19,6 +19,9 @@ Examples:
   amlink run -n 2 --offload on --no-direct --profile out -- ./my-program
   mpiexec -n 1 ./manager : -n 7 -wdir scratch ./worker";
 
+/// The most that flags for several programs may come to, once each of those programs has its copy.
+const MAX_REPEATED_BYTES: usize = 4 << 20;
+
 /// The name under which the launcher was started.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
@@ -148,6 +151,18 @@ fn take_value(
     Ok(Some(value))
 }
 
+/// Refuses `flags` that are too long to be repeated for so many `programs`.
+fn check_repeats(flags: &[OsString], programs: usize) -> Result {
+    let bytes: usize = flags.iter().map(|flag| flag.len()).sum();
+    if bytes.saturating_mul(programs.saturating_sub(1)) > MAX_REPEATED_BYTES {
+        return Err(Failure::usage(format!(
+            "{bytes} bytes of flags apply to each of {programs} programs, which is more than the limit of 4 MiB in all; \
+             give a flag for the whole job only once, and use -env for one program's variables"
+        )));
+    }
+    Ok(())
+}
+
 /// Puts the programs of `-configfile` in the place of the command line's one empty segment. Each gets that segment's flags.
 fn include_file(dialect: Dialect, command: &Command, sorted: Sorted) -> Result<Sorted> {
     let refusal = "-configfile can be given only once, and its file then names all the programs";
@@ -163,6 +178,7 @@ fn include_file(dialect: Dialect, command: &Command, sorted: Sorted) -> Result<S
             return Err(Failure::usage(refusal));
         }
         all.common.extend(line.common);
+        check_repeats(shared, all.segments.len() + line.segments.len())?;
         let inherit = |own: Segment| Segment { flags: [&shared[..], &own.flags].concat(), ..own };
         all.segments.extend(line.segments.into_iter().map(inherit));
     }
@@ -180,6 +196,7 @@ pub fn parse(dialect: Dialect, words: &[OsString]) -> Result<Vec<Args>> {
             segments.len()
         )));
     }
+    check_repeats(&common, segments.len())?;
     let parse = |Segment { flags, program }| {
         let words = common.iter().cloned().chain(flags).chain(["--".into()]).chain(program);
         command

@@ -169,6 +169,8 @@ fn what_cannot_run_as_asked_is_refused_and_nothing_starts() {
     }
     fails(&mut folder.command("mpiexec -configfile loop"), 2, "only once");
     fails(&mut folder.command("mpiexec -configfile pasted"), 2, "line 1 has a no-break space");
+    folder.write("repeats", "-x A=1 p\n".repeat(3000));
+    fails(&mut folder.command("mpiexec -configfile repeats"), 2, "apply to each of 3000 programs");
     fails(&mut folder.command("mpiexec -genv A"), 2, "-genv lacks its value");
     assert!(!folder.0.path().join("it ran").exists());
 }
