@@ -54,6 +54,19 @@ fn the_text_that_is_damaged_starts_sound() {
     assert!(LogGops::default().simulate(&Schedule::from_goal(SOUND).unwrap()).unwrap().last_ns() > 0.0);
 }
 
+#[test]
+fn a_short_trace_of_many_rounds_gives_a_replay_of_bounded_size() {
+    let (from, to) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/2/profile"), tempfile::tempdir().unwrap());
+    std::fs::copy(format!("{from}/rank-0.json"), to.path().join("rank-0.json")).unwrap();
+    for (field, item) in [("sent", "[0,0,9999999]"), ("handled", r#"{"lane":3}"#)] {
+        let line =
+            format!(r#"{{"rounds":300000,"needs":[{{"lane":3}}],"{field}":[{}]}}"#, [item; 200].join(","));
+        std::fs::write(to.path().join("rank-0.trace"), line).unwrap();
+        assert!(Profile::read(to.path()).unwrap().to_goal().lines().count() < 10_000_000);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 

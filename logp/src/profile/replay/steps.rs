@@ -7,6 +7,8 @@ use amlink_profile::files::{HANDLERS_LANE, Handled, Interval, STEP_LANE, THREADS
 
 /// What an interval sends with no wait goes in at most this many parts.
 const PARTS: u64 = 8;
+/// All the parts that rounds cut sends and a step's own work into come to about this many budgets at most.
+const BUDGETS_OF_PARTS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step<'p> {
@@ -60,7 +62,7 @@ pub struct Resolution {
 impl Resolution {
     /// The finest that gives about so many rounds and batches, and as many parts of sends.
     pub fn within<'p>(budget: u64, intervals: impl Iterator<Item = &'p Interval>) -> Self {
-        let (mut turns, mut sends) = (0u64, 0);
+        let (mut turns, mut sends, mut all_parts) = (0u64, 0, 0u64);
         for interval in intervals {
             let forwarded = interval.handled.iter().filter(|handled| handled.lane == HANDLERS_LANE);
             let batches = forwarded.map(|handled| handled.batches.saturating_mul(handled.sent.len() as u64));
@@ -74,14 +76,38 @@ impl Resolution {
             let parts = interval.rounds.saturating_mul(interval.sent.len() as u64).min(interval.operations);
             turns = batches.chain([rounds.max(parts)]).fold(turns, u64::saturating_add);
             sends += interval.sent.len() as u64;
+            all_parts = all_parts.saturating_add(parts_in_rounds(interval));
         }
-        Self { stride: turns.div_ceil(budget).max(1), parts: (budget / sends.max(1)).clamp(1, PARTS) }
+        let stride = turns.max(all_parts / BUDGETS_OF_PARTS).div_ceil(budget).max(1);
+        Self { stride, parts: (budget / sends.max(1)).clamp(1, PARTS) }
     }
 
     /// The batches that are kept of those in which some records were handled.
     pub fn batches(self, handled: &Handled) -> f64 {
         handled.batches.div_ceil(self.stride).max(1) as f64
     }
+}
+
+/// If a round sends to only some ranks, what goes to a rank that is waited for goes just before each wait of this need.
+fn leader(interval: &Interval, to: usize, lane: u8) -> Option<usize> {
+    let takes_turns = interval.rounds > 1
+        && interval.operations < interval.rounds.saturating_mul(interval.sent.len() as u64);
+    let needs =
+        interval.needs.iter().enumerate().filter(|(_, need)| need.from == to && need.lane != STEP_LANE);
+    (takes_turns && lane != THREADS_LANE)
+        .then(|| needs.max_by_key(|(_, need)| need.rounds))?
+        .map(|(index, _)| index)
+}
+
+/// The parts of an interval's sends and own work, if every round is kept.
+fn parts_in_rounds(interval: &Interval) -> u64 {
+    let rounds = if interval.needs.is_empty() { 0 } else { interval.rounds };
+    let sent = interval.sent.iter().filter(|sent| sent.1 != THREADS_LANE).map(|&(to, lane, bytes)| {
+        rounds.min(leader(interval, to, lane).map_or(bytes.div_ceil(8), |index| interval.needs[index].rounds))
+    });
+    let own = interval.handled.iter().filter(|handled| handled.lane == STEP_LANE);
+    sent.chain(own.map(|handled| rounds.saturating_mul(1 + handled.sent.len() as u64)))
+        .fold(0, u64::saturating_add)
 }
 
 /// The recorded time at a share of an interval.
@@ -108,19 +134,9 @@ pub fn steps<'p>(
     });
     let mut turns = Vec::from_iter(turns);
     turns.sort_by(|a, b| a.0.total_cmp(&b.0));
-    // If a round sends to only some ranks, what goes to a rank that is waited for goes just before each such wait.
-    let takes_turns = real > 1 && interval.operations < real.saturating_mul(interval.sent.len() as u64);
-    let leader = |to: usize| {
-        let needs =
-            interval.needs.iter().enumerate().filter(|(_, need)| need.from == to && need.lane != STEP_LANE);
-        needs.max_by_key(|(_, need)| need.rounds).map(|(index, _)| index).filter(|_| takes_turns)
-    };
     let (mut led, mut others) = (vec![Vec::new(); interval.needs.len()], Vec::new());
     for &sent in &interval.sent {
-        leader(sent.0)
-            .filter(|_| sent.1 != THREADS_LANE)
-            .map_or(&mut others, |index| &mut led[index])
-            .push(sent);
+        leader(interval, sent.0, sent.1).map_or(&mut others, |index| &mut led[index]).push(sent);
     }
     for (turn, &(_, index)) in turns.iter().enumerate() {
         let (need, round) = (&interval.needs[index], ((turn as u64 + 1) * kept - 1) / turns.len() as u64);
