@@ -3,6 +3,7 @@
 mod format1;
 pub mod replay;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use amlink_profile::files::{FORMAT, Interval, LANES, Summary, summary_path, trace_path};
@@ -106,11 +107,14 @@ impl Profile {
         let entries =
             folder.read_dir().map_err(|error| named(&format!("cannot be read as a profile: {error}")))?;
         let number = |name: String| name.strip_prefix("rank-")?.strip_suffix(".json")?.parse::<usize>().ok();
-        let first = entries.filter_map(|entry| number(entry.ok()?.file_name().into_string().ok()?)).min();
-        let first = first.map(|rank| read_summary(folder, rank)).transpose()?.flatten();
+        let listed = BTreeSet::from_iter(
+            entries.filter_map(|entry| number(entry.ok()?.file_name().into_string().ok()?)),
+        );
+        let first = listed.first().map(|&rank| read_summary(folder, rank)).transpose()?.flatten();
         let Summary { ranks, format, .. } = first.ok_or_else(|| named("holds no profile"))?;
         let count = ranks.clamp(1, amlink_profile::MAX_RANKS);
-        let summaries = (0..count).map(|rank| read_summary(folder, rank)).collect::<Result<Vec<_>>>()?;
+        let read = |rank| if listed.contains(&rank) { read_summary(folder, rank) } else { Ok(None) };
+        let summaries = (0..count).map(read).collect::<Result<Vec<_>>>()?;
         let is_stray = |(rank, one): (usize, &Option<Summary>)| {
             one.as_ref().is_some_and(|one| (one.rank, one.ranks, one.format) != (rank, count, format))
         };

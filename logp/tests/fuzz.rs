@@ -67,6 +67,17 @@ fn a_short_trace_of_many_rounds_gives_a_replay_of_bounded_size() {
     }
 }
 
+#[test]
+fn a_summary_that_claims_the_most_ranks_is_refused_beside_one_that_does_not() {
+    let (from, to) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/2/profile"), tempfile::tempdir().unwrap());
+    for (name, ranks) in [("rank-0.json", r#""ranks":1048576"#), ("rank-1.json", r#""ranks":2"#)] {
+        let text = std::fs::read_to_string(format!("{from}/{name}")).unwrap();
+        std::fs::write(to.path().join(name), text.replace(r#""ranks":2"#, ranks)).unwrap();
+    }
+    assert!(Profile::read(to.path()).unwrap_err().to_string().contains("different jobs"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
