@@ -52,13 +52,10 @@ impl Call {
     pub fn fail(self, error: Error) -> ! {
         // SAFETY: the stub has passed the address of a constant string.
         let name = unsafe { CStr::from_ptr(self.name()) };
-        // The engine says these two in the words of the Rust API.
+        // The engine says this in the words of the Rust API.
         let cause = match error.kind() {
             ErrorKind::WouldWait => {
                 "it may have to wait, which is not allowed in a handler or under amlink_lock".into()
-            }
-            ErrorKind::Stale if name.to_bytes().starts_with(b"amlink_") => {
-                "its handler has not been set by amlink_register at this rank".into()
             }
             _ => error.to_string(),
         };

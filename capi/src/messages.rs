@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicPtr};
 
 use amlink_am::internal::{self, handler_number, numbered_handler, worker};
-use amlink_am::{Context, Rank, Result};
+use amlink_am::{Context, Error, ErrorKind, Rank, Result};
 use amlink_engine::progress::worker::HandlersLocked;
 
 use crate::call::{Call, as_handler, bytes, bytes_mut, needs_no_frame, refusal, result};
@@ -42,6 +42,17 @@ fn rank() -> Result<&'static Rank> {
 #[inline(always)]
 fn target(to: c_int) -> Result<usize> {
     usize::try_from(to).map_err(|_| refusal(format_args!("there is no rank {to}")))
+}
+
+/// Says in the header's words why a send or a call was refused.
+#[cold]
+fn of_sending(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Stale => {
+            refusal(format_args!("its handler has not been set by amlink_register at this rank"))
+        }
+        _ => error,
+    }
 }
 
 extern "C" fn init(call: Call) {
@@ -103,7 +114,9 @@ extern "C" fn send_bytes<const LEN: usize>(handler: u64, to: c_int, data: *const
     extern "C" fn slowly(handler: u64, to: c_int, data: *const u8, len: usize, call: Call) {
         call.run(|| {
             // SAFETY: see the top of this file.
-            rank()?.send_slice(numbered_handler(handler), target(to)?, (), unsafe { bytes(data, len) }?)
+            rank()?
+                .send_slice(numbered_handler(handler), target(to)?, (), unsafe { bytes(data, len) }?)
+                .map_err(of_sending)
         })
     }
     let len = if LEN == 0 { len } else { LEN };
@@ -143,8 +156,9 @@ extern "C" fn call(
 ) -> usize {
     call.run(|| {
         // SAFETY: see the top of this file.
+        let data = unsafe { bytes(data, len) }?;
         let pending =
-            rank()?.call_slice(numbered_handler(handler), target(to)?, (), unsafe { bytes(data, len) }?)?;
+            rank()?.call_slice(numbered_handler(handler), target(to)?, (), data).map_err(of_sending)?;
         internal::wait_for_bytes(pending, |answer| {
             let len = answer.len();
             let too_long =

@@ -83,6 +83,8 @@ fn a_mistake_ends_the_job_with_the_call_and_the_value() {
         ("exit", 42, "rank 1 called shmem_global_exit with status 42"),
         ("handler", 1, "failed in shmem_long_atomic_inc: a handler must not call it"),
         ("unset", 1, "failed in amlink_send: its handler has not been set by amlink_register"),
+        ("unset call", 1, "failed in amlink_call: its handler has not been set by amlink_register"),
+        ("again", 1, "failed in amlink_init: the job has been finalised, and cannot be started again"),
         ("rank", 1, "failed in amlink_send: there is no rank -2"),
         (
             "locked",

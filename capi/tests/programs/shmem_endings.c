@@ -28,6 +28,7 @@ int main(int argc, char **argv) {
   amlink_handler handler, unset = {0};
   if (IS("early")) shmem_quiet();
   if (IS("implicit")) atexit(clean_up);
+  if (IS("again")) shmem_init(), shmem_finalize(), amlink_init();
   start_pes(0);
   if (IS("implicit")) return kept = shmem_malloc(8), shmem_long_p(word, 1, 0), !is_right();
   amlink_init(), amlink_register(&handler, misbehave, NULL);
@@ -41,6 +42,7 @@ int main(int argc, char **argv) {
     if (IS("exit")) shmem_global_exit(42);
     if (IS("handler")) amlink_send(handler, 1, NULL, 0);
     if (IS("unset")) amlink_send(unset, 0, word, 8);
+    if (IS("unset call")) amlink_call(unset, 0, word, 8, NULL, 0);
     if (IS("rank")) amlink_send(handler, -2, word, 8);
     if (IS("locked")) amlink_lock(), amlink_quiesce();
   }
