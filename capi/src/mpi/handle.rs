@@ -102,20 +102,25 @@ pub trait Handle: Copy + PartialEq {
         Self::numbered(FIRST_MADE + Self::table().borrow_mut().made.insert((object, 1)) * KINDS + Self::KIND)
     }
 
-    /// What `pick` gives for each handle and its object.
-    fn select<T>(pick: impl Fn(Self, &Self::Object) -> Option<T>) -> Vec<T> {
+    /// Lends every handle, with its object.
+    fn with_all<T>(look: impl FnOnce(&mut dyn Iterator<Item = (Self, &Self::Object)>) -> T) -> T {
         let (_held, table) = (Self::exclude(), Self::table().borrow());
         let predefined = (Self::NULL.number()..)
             .zip(&table.predefined)
             .filter_map(|(number, object)| Some((number, object.as_ref()?)));
         let made =
             table.made.iter().map(|(slot, (object, _))| (FIRST_MADE + slot * KINDS + Self::KIND, object));
-        predefined.chain(made).filter_map(|(number, object)| pick(Self::numbered(number), object)).collect()
+        look(&mut predefined.chain(made).map(|(number, object)| (Self::numbered(number), &**object)))
+    }
+
+    /// What `pick` gives for each handle and its object.
+    fn select<T>(pick: impl Fn(Self, &Self::Object) -> Option<T>) -> Vec<T> {
+        Self::with_all(|all| all.filter_map(|(handle, object)| pick(handle, object)).collect())
     }
 
     /// The first handle whose object is wanted.
     fn search(is_wanted: impl Fn(&Self::Object) -> bool) -> Option<Self> {
-        Self::select(|handle, object| is_wanted(object).then_some(handle)).into_iter().next()
+        Self::with_all(|all| all.filter_map(|(handle, object)| is_wanted(object).then_some(handle)).next())
     }
 
     /// Counts one more holder of the handle.

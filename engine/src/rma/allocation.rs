@@ -165,6 +165,20 @@ impl Rma<'_> {
         }
     }
 
+    /// Memory of this rank's alone for some elements, with `spare` bytes behind them.
+    pub(super) fn reserve_part(
+        self,
+        len: usize,
+        size: usize,
+        spare: usize,
+        action: &str,
+    ) -> Result<Allocation> {
+        let memory = self.worker.shared.job.shm.reserve(1, len.saturating_mul(size).saturating_add(spare));
+        let memory =
+            memory.map_err(|shortage| no_room(format_args!("{len} elements of {size} bytes"), shortage))?;
+        memory.commit(0, 1).map_err(|error| system_error(action, &error)).map(|()| memory)
+    }
+
     /// Allocates `len` zeroed elements at this rank alone, until the end of the job, and returns the chunk's number.
     pub fn chunk<T: Pod>(self, len: usize) -> Result<u32> {
         const { assert!(size_of::<T>() > 0, "global memory cannot hold zero-sized elements") };

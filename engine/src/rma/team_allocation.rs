@@ -4,7 +4,6 @@ use amlink_nic::{Allocation, Extent, NodeSegment, Region};
 use bytemuck::{Pod, Zeroable};
 
 use super::Rma;
-use super::allocation::no_room;
 use crate::buffer::TeamParts;
 use crate::collective::Team;
 use crate::collective::barrier::{CallSignature, Purpose};
@@ -104,19 +103,5 @@ impl Rma<'_> {
                 return Ok(proposed);
             }
         }
-    }
-
-    /// Memory of this rank's alone for some elements, with `spare` bytes behind them.
-    pub(super) fn reserve_part(
-        self,
-        len: usize,
-        size: usize,
-        spare: usize,
-        action: &str,
-    ) -> Result<Allocation> {
-        let memory = self.worker.shared.job.shm.reserve(1, len.saturating_mul(size).saturating_add(spare));
-        let memory =
-            memory.map_err(|shortage| no_room(format_args!("{len} elements of {size} bytes"), shortage))?;
-        memory.commit(0, 1).map_err(|error| system_error(action, &error)).map(|()| memory)
     }
 }
