@@ -17,13 +17,15 @@ fn share_of(core: usize) -> f64 {
     (used() - before).div_duration_f64(start.elapsed())
 }
 
-/// The cores that something else is using now. It takes a tenth of a second.
+/// The cores that something else is using now. It takes a tenth of a second, and as long again for a core that seems busy, because
+/// the other programs of a shell's pipeline start at the same time as this one.
 pub fn busy_cores() -> Vec<usize> {
     let mut cores = Vec::from_iter(core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id));
     // More threads than a CPU quota allows would slow each other.
     cores.truncate(std::thread::available_parallelism().map_or(usize::MAX, usize::from));
     let mut busy: Vec<usize> = std::thread::scope(|scope| {
-        let probe = |core| scope.spawn(move || (share_of(core) < FREE_SHARE).then_some(core));
+        let is_busy = |core| (0..2).all(|_| share_of(core) < FREE_SHARE);
+        let probe = |core| scope.spawn(move || is_busy(core).then_some(core));
         let probes: Vec<_> = cores.into_iter().map(probe).collect();
         probes.into_iter().filter_map(|probe| probe.join().expect("a probe does not panic")).collect()
     });
