@@ -20,8 +20,10 @@ pub struct Explanation {
     tables: Vec<(&'static str, String, Table)>,
 }
 
+/// A few calls among many one-way messages can be the whole gain, so a small share is not rounded to none.
 fn percent(part: u64, all: u64) -> String {
-    format!("{:.0}%", 100.0 * part as f64 / all.max(1) as f64)
+    let share = 100.0 * part as f64 / all.max(1) as f64;
+    if part > 0 && share < 1.0 { "under 1%".into() } else { format!("{share:.0}%") }
 }
 
 impl Explanation {
@@ -87,5 +89,15 @@ impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.tables.iter().try_for_each(|(_, text, table)| writeln!(f, "{text}\n{table}"))?;
         f.write_str(&self.sentences.join("\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::percent;
+
+    #[test]
+    fn only_none_is_shown_as_none() {
+        assert_eq!([0, 1, 340, 1000].map(|part| percent(part, 1000)), ["0%", "under 1%", "34%", "100%"]);
     }
 }
