@@ -158,7 +158,11 @@ impl FabricEndpoint {
             let ep = objects.open("fi_endpoint", |out| (ops.endpoint)(domain, info, out, null_mut()))?;
             check("fi_ep_bind", bind(ep.cast(), av.cast(), 0))?;
             check("fi_ep_bind", bind(ep.cast(), cq.cast(), FI_SEND | FI_RECV))?;
-            check("fi_enable", control(ep.cast(), FI_ENABLE, null_mut()))?;
+            // `shm` names its file after the process's id. If a killed process had that id and left its file, libfabric 1.17 removes
+            // the file and says that it is busy. The name is then free.
+            let enable = || control(ep.cast(), FI_ENABLE, null_mut());
+            let enabled = enable();
+            check("fi_enable", if enabled == -libc::EBUSY { enable() } else { enabled })?;
             let (mut name, mut len) = (vec![0u8; MAX_NAME_BYTES], MAX_NAME_BYTES);
             check("fi_getname", ((*(*ep).cm).getname)(ep.cast(), name.as_mut_ptr().cast(), &raw mut len))?;
             name.truncate(len);
