@@ -79,10 +79,15 @@ impl Program {
 
     /// The same, behind the words of a `prefix`, which may start with variables.
     pub fn launch_under(&self, prefix: &[&str], mode: &str, arguments: &[&str]) -> (Outcome, String) {
+        // The caller's folders may hold the libfabric that is being tested.
+        let inherited = std::env::var_os("LD_LIBRARY_PATH");
+        let folders =
+            [self.folder.clone()].into_iter().chain(inherited.iter().flat_map(std::env::split_paths));
+        let libraries = std::env::join_paths(folders).unwrap();
         let command = || {
             let mut command = Command::new("env");
             command.args(prefix).arg(self.folder.join("program")).args(arguments).current_dir(&self.folder);
-            command.env("LD_LIBRARY_PATH", &self.folder).env("AMLINK_OFFLOAD", mode);
+            command.env("LD_LIBRARY_PATH", &libraries).env("AMLINK_OFFLOAD", mode);
             command
         };
         let (outcome, printed) = Launcher::new(self.ranks, command).within(WATCHDOG).capture().unwrap();
