@@ -18,7 +18,7 @@ use crate::ring::RoomRequest;
 use crate::{Flags, Note, Status};
 
 /// Changes whenever this layout or the meaning of any record does.
-pub const WIRE_VERSION: u64 = 8;
+pub const WIRE_VERSION: u64 = 9;
 /// The most endpoints in a job.
 pub const MAX_ENDPOINTS: usize = 1 << 20;
 /// The memory of one lane's rings, as far as the bounds on their number allow.

@@ -58,10 +58,17 @@ pub fn garbled() -> Error {
     launch_error(amlink_launch::garbled())
 }
 
-/// A value as it lies in the store. The version comes first, in a form that never changes.
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    *blake3::hash(bytes).as_bytes().first_chunk().expect("a hash is longer")
+}
+
+/// A value as it lies in the store. The version comes first, in a form that never changes. A checksum comes last, because the bytes
+/// pass through a launcher or the program's own code, and those who read a value trust it.
 pub fn encode<T: Serialize>(value: Result<T, &Error>) -> Vec<u8> {
     let part = (WIRE_VERSION, value.map_err(|error| (error.kind() as u32, error.to_string())));
-    postcard::to_allocvec(&part).expect("plain data can be encoded")
+    let mut bytes = postcard::to_allocvec(&part).expect("plain data can be encoded");
+    bytes.extend(checksum(&bytes));
+    bytes
 }
 
 /// The value that `rank` has stored, for the rank `me`. Only another rank's error has a `failed_rank`.
@@ -72,6 +79,7 @@ pub fn decode<T: DeserializeOwned>(part: &[u8], rank: usize, me: usize) -> Resul
             format!("rank {rank} is a build of amlink with wire version {version}, not {WIRE_VERSION}");
         return Err(Error::new(ErrorKind::Mismatch, message));
     }
+    part.split_last_chunk().filter(|(bytes, sum)| checksum(bytes) == **sum).ok_or_else(garbled)?;
     let value = postcard::from_bytes::<Result<T, (u32, String)>>(rest).map_err(|_| garbled())?;
     value.map_err(|(code, message)| match ErrorKind::of_code(code) {
         kind if rank == me => Error::new(kind, message),
@@ -84,11 +92,17 @@ fn holder(first: usize, level: u32, ranks: usize) -> usize {
     (first + level as usize).min(ranks - 1)
 }
 
+/// Whether a launcher's list of the ranks on this host can be true.
+fn can_be_group(local: &[usize], rank: usize, ranks: usize) -> bool {
+    local.contains(&rank) && local.is_sorted_by(|a, b| a < b) && local.iter().all(|&member| member < ranks)
+}
+
 impl<'a> Exchange<'a> {
     pub fn new(manager: &'a mut dyn ProcessManager, job_id: u64) -> Self {
         let (rank, ranks) = (manager.rank(), manager.size());
         let local = (ranks > ONE_GROUP_RANKS).then(|| manager.local_ranks()).flatten();
-        let group = local.unwrap_or_else(|| (0..ranks).collect());
+        let group =
+            local.filter(|local| can_be_group(local, rank, ranks)).unwrap_or_else(|| (0..ranks).collect());
         Self { rank, group, manager, job_id, keys: 0, watch: Watch::default() }
     }
 
@@ -155,5 +169,63 @@ impl<'a> Exchange<'a> {
     fn fence(&mut self) -> Result<()> {
         let fenced = self.manager.fence(&|| self.watch.are_all_alive(self.rank));
         self.watch.check().and(fenced.map_err(launch_error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use amlink_collective::HostList;
+    use amlink_launch::KeepWaiting;
+
+    use super::*;
+
+    #[test]
+    fn a_value_with_any_bit_flipped_or_any_end_cut_off_is_refused() {
+        let hosts = HostList::of_one(&[2, 3, 7]);
+        let part = encode(Ok(&hosts));
+        assert_eq!(decode::<HostList>(&part, 2, 0).unwrap(), hosts);
+        for bit in 0..8 * part.len() {
+            let mut flipped = part.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(decode::<HostList>(&flipped, 2, 0).is_err(), "bit {bit}");
+            assert!(decode::<HostList>(&part[..bit / 8], 2, 0).is_err(), "{} bytes", bit / 8);
+        }
+    }
+
+    /// The launcher of rank 5 of 100, which says that these ranks are on its host.
+    struct Lists(&'static [usize]);
+
+    impl ProcessManager for Lists {
+        fn rank(&self) -> usize {
+            5
+        }
+
+        fn size(&self) -> usize {
+            100
+        }
+
+        fn local_ranks(&mut self) -> Option<Vec<usize>> {
+            Some(self.0.into())
+        }
+
+        fn put(&mut self, _: &str, _: &[u8]) -> Result<(), amlink_launch::Error> {
+            unreachable!("nothing is exchanged")
+        }
+
+        fn fence(&mut self, _: KeepWaiting<'_>) -> Result<(), amlink_launch::Error> {
+            unreachable!("nothing is exchanged")
+        }
+
+        fn get(&mut self, _: usize, _: &str) -> Result<Vec<u8>, amlink_launch::Error> {
+            unreachable!("nothing is exchanged")
+        }
+    }
+
+    #[test]
+    fn a_list_of_local_ranks_that_cannot_be_true_counts_as_none() {
+        assert_eq!(Exchange::new(&mut Lists(&[4, 5, 99]), 0).group, [4, 5, 99]);
+        for wrong in [&[][..], &[4, 6], &[4, 5, 5], &[5, 100]] {
+            assert_eq!(Exchange::new(&mut Lists(wrong), 0).group, Vec::from_iter(0..100), "{wrong:?}");
+        }
     }
 }
