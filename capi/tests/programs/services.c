@@ -70,7 +70,8 @@ static int outlive(char **argv) {
   if (other == MPI_COMM_NULL) MPI_Comm_spawn(argv[0], argv + 1, 2, MPI_INFO_NULL, 0, WORLD, &other, MPI_ERRCODES_IGNORE);
   if (fails && rank == 0) MPI_Publish_name("failing", MPI_INFO_NULL, "port");
   MPI_Sendrecv(&own, 1, MPI_INT, rank, 0, &theirs, 1, MPI_INT, rank, 0, other, MPI_STATUS_IGNORE);
-  MPI_Comm_disconnect(&other);
+  /* Rank 0 of the job that fails stands for one that is slow, and has not come to this call yet. */
+  if (!fails || rank == 1) MPI_Comm_disconnect(&other);
   if (fails && rank == 1) MPI_Abort(WORLD, 5);
   while (fails || kill(theirs, 0) == 0 || errno != ESRCH) poll(NULL, 0, 1);
   MPI_Barrier(WORLD), MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);

@@ -73,9 +73,12 @@ impl Server {
         }
     }
 
-    /// Whether it was spawned, and all of its ranks have disconnected from their parent.
+    /// Whether it was spawned, and has disconnected from its parent. A rank does not wait for the rest of its own job to disconnect,
+    /// so if one has failed, it is enough that this one had. A parent that still has a team with the others then loses them, and
+    /// fails by itself.
     pub fn is_disconnected(&self) -> bool {
-        self.ranks.iter().all(|rank| rank.is_disconnected)
+        self.failure.as_ref().is_some_and(|failure| self.ranks[failure.rank].is_disconnected)
+            || self.ranks.iter().all(|rank| rank.is_disconnected)
     }
 
     pub fn has_exited(&self, rank: usize) -> bool {
