@@ -182,7 +182,7 @@ fn a_root_that_runs_ahead_does_not_swell_the_others() {
         }
         rank.wait_until(sent, |sent| *sent)?;
         (0..8000).try_for_each(|_| team.start_broadcast(0, data.to_vec())?.wait().map(drop))?;
-        assert!(memory("VmHWM") - before < 16 << 20);
+        assert!(memory("VmHWM") < before + (16 << 20));
         Ok(())
     });
 }

@@ -20,7 +20,7 @@ fn a_flood_at_a_slow_rank_slows_its_senders_directly_and_through_a_chain() {
             let before = memory("VmHWM");
             (0..EACH).try_for_each(|_| rank.send(relay, hops, [hops as u64; 32]))?;
             rank.quiesce_with(count, |count| assert_eq!(*count, if rank.id() == 0 { 4 * EACH } else { 0 }))?;
-            assert!(memory("VmHWM") - before < FLAT_BYTES);
+            assert!(memory("VmHWM") < before + FLAT_BYTES);
             Ok(())
         });
     }

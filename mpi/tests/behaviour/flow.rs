@@ -20,7 +20,7 @@ fn a_flood_of_blocking_sends_stalls_until_it_is_received() {
                 assert_eq!(message[0], index);
             }
         }
-        assert!(memory("VmHWM") - before < 12 << 20);
+        assert!(memory("VmHWM") < before + (12 << 20));
         Ok(())
     });
 }
