@@ -2,7 +2,7 @@
 
 use amlink_am::{Handler, Items, Job, Offload, Rank, Result, Transport};
 use amlink_logp::{LogGops, Parameters, Profile, Scenario, Schedule};
-use amlink_profile::files::{HANDLERS_LANE, Interval, STEP_LANE, THREADS_LANE};
+use amlink_profile::files::{HANDLERS_LANE, Handled, Interval, Need, PROGRAM_LANE, STEP_LANE, THREADS_LANE};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -129,6 +129,31 @@ fn a_chain_of_handlers_that_forward_is_a_chain_in_the_replay() {
         .for_each(|handled| handled.batches = handled.records);
     let seconds = replayed_s(&profile, |costs| costs.latency = 1e9);
     assert!((590.0..660.0).contains(&seconds), "{seconds}");
+}
+
+#[test]
+fn calls_whose_handler_sends_to_many_ranks_do_not_multiply_the_schedule() {
+    const RANKS: usize = 32;
+    const CALLS: u64 = 300_000;
+    let mut profile = profile("directory", Job::threads(RANKS).offload(Offload::Off), |_| Ok(()));
+    // Rank 1 calls rank 0, whose handler replies and tells one of the other ranks.
+    let (bytes, forwarded) = (16 * CALLS, (2..RANKS).map(|to| (to, 16 * CALLS / (RANKS as u64 - 2))));
+    let sent = forwarded.chain([(1, bytes)]).collect();
+    let handled = Handled { from: 1, records: CALLS, batches: CALLS, bytes, sent, ..Handled::default() };
+    let caller = Interval {
+        operations: CALLS,
+        rounds: CALLS,
+        sent: vec![(0, PROGRAM_LANE, bytes)],
+        needs: vec![Need { from: 0, lane: HANDLERS_LANE, rounds: CALLS, bytes }],
+        ..Interval::default()
+    };
+    let mut busy = [Interval { handled: vec![handled], ..Interval::default() }, caller].into_iter();
+    profile.ranks.iter_mut().flatten().for_each(|(_, trace)| *trace = Vec::from_iter(busy.next()));
+    let mut scenario = Scenario::new(Offload::Off, Parameters::default());
+    scenario.parameters.latency = 1e9;
+    let predicted = profile.replay(&Parameters::default()).unwrap().simulate(&scenario).unwrap();
+    assert!((0.99..1.01).contains(&(predicted.last_ns() / 2e9 / CALLS as f64)), "{predicted:?}");
+    assert!(predicted.events < 5_000_000, "{}", predicted.events);
 }
 
 #[test]

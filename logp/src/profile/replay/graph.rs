@@ -13,7 +13,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use amlink_profile::files::{HANDLERS_LANE, Handled, Interval, STEP_LANE};
 use rustc_hash::FxHashMap;
 
-use super::steps::{self, Resolution, Step, Team};
+use super::steps::{self, FanOut, Resolution, Step, Team};
 use super::{Replay, Span};
 use crate::schedule::{Dependant, Detail, Kind, MAX_OPERATIONS, Operation, Schedule, too_large};
 use crate::{Parameters, Profile, Result};
@@ -471,7 +471,7 @@ impl<'p> Graph<'p> {
 }
 
 /// The members of each team in the profile, and each rank's teams.
-fn teams(profile: &Profile) -> (Vec<Vec<usize>>, Vec<Vec<Team>>) {
+fn teams(profile: &Profile, fan_out: &FanOut) -> (Vec<Vec<usize>>, Vec<Vec<Team>>) {
     let (mut members, mut numbers, mut posts) =
         (Vec::<Vec<usize>>::new(), FxHashMap::default(), Vec::<u64>::new());
     let mut of_ranks = vec![Vec::new(); profile.ranks.len()];
@@ -484,9 +484,10 @@ fn teams(profile: &Profile) -> (Vec<Vec<usize>>, Vec<Vec<Team>>) {
             of_ranks[summary.rank].push(Team { number, stride: 1, passed: 0 });
         }
         // Each barrier that is kept comes with a part of what its interval sends.
-        let barriers = trace
-            .iter()
-            .flat_map(|one| one.barriers.iter().map(|&barriers| (barriers, one.sent.len() as u64)));
+        let barriers = trace.iter().flat_map(|one| {
+            let sends = fan_out.weight_of_sends(summary.rank, one);
+            one.barriers.iter().map(move |&barriers| (barriers, sends))
+        });
         for ((team, count), sends) in barriers {
             let sum = &mut posts[of_ranks[summary.rank][team].number];
             *sum = sum.saturating_add(count.saturating_mul(1 + sends));
@@ -498,7 +499,8 @@ fn teams(profile: &Profile) -> (Vec<Vec<usize>>, Vec<Vec<Team>>) {
 }
 
 pub fn build(profile: &Profile, costs: &Parameters) -> Result<Replay> {
-    let ((teams, of_ranks), regions) = (teams(profile), profile.region_names());
+    let fan_out = FanOut::of(profile);
+    let ((teams, of_ranks), regions) = (teams(profile, &fan_out), profile.region_names());
     let region_numbers: FxHashMap<&str, usize> = regions.iter().map(String::as_str).zip(0..).collect();
     let program = |(rank, teams): (&'_ Option<(amlink_profile::files::Summary, Vec<Interval>)>, _)| {
         let regions = rank.iter().flat_map(|(summary, _)| &summary.run.regions);
@@ -509,7 +511,6 @@ pub fn build(profile: &Profile, costs: &Parameters) -> Result<Replay> {
         }
     };
     let programs = profile.ranks.iter().zip(of_ranks).map(program).collect();
-    let intervals = profile.ranks.iter().flatten().flat_map(|(_, trace)| trace);
     let (schedule, barriers) =
         (Schedule::new(profile.ranks.len() as u64)?, teams.iter().map(|_| Barriers::default()).collect());
     let (rounds, spans, edges, streams, stream_numbers, ready, blocked, turns) = Default::default();
@@ -518,7 +519,7 @@ pub fn build(profile: &Profile, costs: &Parameters) -> Result<Replay> {
     let included_ns = [send, costs.occupancy];
     let mut graph = Graph {
         costs,
-        resolution: Resolution::within(BUDGET, intervals),
+        resolution: Resolution::within(BUDGET, profile, &fan_out),
         replay: Replay { schedule, teams, rounds, regions, spans, included_ns },
         edges,
         programs,

@@ -4,6 +4,9 @@
 //! profile has more rounds than a schedule should, one round stands for several in a row.
 
 use amlink_profile::files::{HANDLERS_LANE, Handled, Interval, STEP_LANE, THREADS_LANE};
+use rustc_hash::FxHashMap;
+
+use crate::Profile;
 
 /// What an interval sends with no wait goes in at most this many parts.
 const PARTS: u64 = 8;
@@ -51,6 +54,40 @@ pub struct Team {
     pub passed: u64,
 }
 
+/// For each sender, receiver and lane, the most ranks that the receiver's handlers sent to in one interval. In a schedule, each
+/// part of a send causes a message to every one of them.
+pub struct FanOut(FxHashMap<(usize, usize, u8), u64>);
+
+impl FanOut {
+    pub fn of(profile: &Profile) -> Self {
+        let mut most = FxHashMap::default();
+        for (rank, interval) in intervals(profile) {
+            // What the handlers' lane causes is sent once for each batch, however many parts come.
+            for handled in
+                interval.handled.iter().filter(|one| one.lane != HANDLERS_LANE && one.sent.len() > 1)
+            {
+                let most: &mut u64 = most.entry((handled.from, rank, handled.lane)).or_default();
+                *most = (*most).max(handled.sent.len() as u64);
+            }
+        }
+        Self(most)
+    }
+
+    /// What one part of a send counts for in a budget.
+    fn weight(&self, from: usize, to: usize, lane: u8) -> u64 {
+        self.0.get(&(from, to, lane)).copied().unwrap_or(1)
+    }
+
+    /// The same for one part of each of an interval's sends.
+    pub fn weight_of_sends(&self, rank: usize, interval: &Interval) -> u64 {
+        interval.sent.iter().map(|&(to, lane, _)| self.weight(rank, to, lane)).sum()
+    }
+}
+
+fn intervals(profile: &Profile) -> impl Iterator<Item = (usize, &Interval)> {
+    profile.ranks.iter().flatten().flat_map(|(summary, trace)| trace.iter().map(|one| (summary.rank, one)))
+}
+
 /// How finely a profile is replayed.
 #[derive(Clone, Copy)]
 pub struct Resolution {
@@ -61,9 +98,9 @@ pub struct Resolution {
 
 impl Resolution {
     /// The finest that gives about so many rounds and batches, and as many parts of sends.
-    pub fn within<'p>(budget: u64, intervals: impl Iterator<Item = &'p Interval>) -> Self {
+    pub fn within(budget: u64, profile: &Profile, fan_out: &FanOut) -> Self {
         let (mut turns, mut sends, mut all_parts) = (0u64, 0, 0u64);
-        for interval in intervals {
+        for (rank, interval) in intervals(profile) {
             let forwarded = interval.handled.iter().filter(|handled| handled.lane == HANDLERS_LANE);
             let batches = forwarded.map(|handled| handled.batches.saturating_mul(handled.sent.len() as u64));
             let rounds = interval
@@ -75,8 +112,8 @@ impl Resolution {
             // A round has a part of what goes to each rank, unless there are too few operations for that.
             let parts = interval.rounds.saturating_mul(interval.sent.len() as u64).min(interval.operations);
             turns = batches.chain([rounds.max(parts)]).fold(turns, u64::saturating_add);
-            sends += interval.sent.len() as u64;
-            all_parts = all_parts.saturating_add(parts_in_rounds(interval));
+            sends += fan_out.weight_of_sends(rank, interval);
+            all_parts = all_parts.saturating_add(parts_in_rounds(rank, interval, fan_out));
         }
         let stride = turns.max(all_parts / BUDGETS_OF_PARTS).div_ceil(budget).max(1);
         Self { stride, parts: (budget / sends.max(1)).clamp(1, PARTS) }
@@ -100,10 +137,11 @@ fn leader(interval: &Interval, to: usize, lane: u8) -> Option<usize> {
 }
 
 /// The parts of an interval's sends and own work, if every round is kept.
-fn parts_in_rounds(interval: &Interval) -> u64 {
+fn parts_in_rounds(rank: usize, interval: &Interval, fan_out: &FanOut) -> u64 {
     let rounds = if interval.needs.is_empty() { 0 } else { interval.rounds };
     let sent = interval.sent.iter().filter(|sent| sent.1 != THREADS_LANE).map(|&(to, lane, bytes)| {
-        rounds.min(leader(interval, to, lane).map_or(bytes.div_ceil(8), |index| interval.needs[index].rounds))
+        let most = leader(interval, to, lane).map_or(bytes.div_ceil(8), |index| interval.needs[index].rounds);
+        rounds.min(most).saturating_mul(fan_out.weight(rank, to, lane))
     });
     let own = interval.handled.iter().filter(|handled| handled.lane == STEP_LANE);
     sent.chain(own.map(|handled| rounds.saturating_mul(1 + handled.sent.len() as u64)))
