@@ -18,14 +18,49 @@ const SIGNAL_SET: c_int = 0;
 const SIGNAL_ADD: c_int = 1;
 
 impl Pe {
+    /// Whether a transfer would write its own source. It then goes through a copy, so that no slice is written while it is lent.
+    #[inline(always)]
+    fn overlaps(&self, dest: *const u8, source: *const u8, len: usize, rank: usize) -> bool {
+        rank == self.rank.id() && dest.addr().abs_diff(source.addr()) < len
+    }
+
     /// The source may be used again at once, so this is a non-blocking put too.
+    ///
+    /// # Safety
+    /// Unless it is null, `source` must point at `len` bytes.
     #[inline]
-    pub(super) fn put(&self, dest: *mut u8, source: &[u8], rank: usize) -> Result<()> {
-        if source.is_empty() { Ok(()) } else { self.rma.put(self.locate(dest, source.len(), rank)?, source) }
+    pub(super) unsafe fn put(&self, dest: *mut u8, source: *const u8, len: usize, rank: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise. If the put writes these bytes, the slice is last used before that.
+        let (given, to) = (unsafe { bytes(source, len) }?, self.locate(dest, len, rank)?);
+        let copy = self.overlaps(dest, source, len, rank).then(|| given.to_vec());
+        self.rma.put(to, copy.as_deref().unwrap_or(given))
+    }
+
+    /// # Safety
+    /// Unless it is null, `dest` must point at `len` bytes, which stay there until the get is complete.
+    #[inline]
+    pub(super) unsafe fn get<const WAITS: bool>(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        rank: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise. If the get reads these bytes, the slice is made after that.
+        let lend = || unsafe { bytes_mut(dest, len) };
+        if self.overlaps(dest, source, len, rank) {
+            let mut copy = self.locate(source, len, rank).map(|_| vec![0; len])?;
+            self.read(&mut copy, source, rank)?;
+            return lend().map(|dest| dest.copy_from_slice(&copy));
+        }
+        if WAITS { self.read(lend()?, source, rank) } else { self.start_get(lend()?, source, rank) }
     }
 
     #[inline]
-    fn get(&self, dest: &mut [u8], source: *const u8, rank: usize) -> Result<()> {
+    fn read(&self, dest: &mut [u8], source: *const u8, rank: usize) -> Result<()> {
         match self.locate(source, dest.len(), rank) {
             Ok(from) => self.rma.read(from, dest)?.map_or(Ok(()), |reply| collect(reply, dest))?,
             Err(error) => get_constant(dest, source, error)?,
@@ -36,7 +71,7 @@ impl Pe {
     }
 
     #[inline]
-    pub(super) fn start_get(&self, dest: &'static mut [u8], source: *const u8, rank: usize) -> Result<()> {
+    fn start_get(&self, dest: &'static mut [u8], source: *const u8, rank: usize) -> Result<()> {
         match self.locate(source, dest.len(), rank) {
             Ok(from) => self
                 .rma
@@ -71,7 +106,7 @@ fn put_by_engine(
     call.run(|| {
         let pe = this()?;
         // SAFETY: see the top of `shmem.rs`.
-        pe.put(dest, unsafe { bytes(source, length(count, size)?) }?, pe.rank_of(context, number)?)
+        unsafe { pe.put(dest, source, length(count, size)?, pe.rank_of(context, number)?) }
     })
 }
 
@@ -87,9 +122,15 @@ fn get_by_engine<const WAITS: bool>(
     call.run(|| {
         let pe = this()?;
         // SAFETY: see the top of `shmem.rs`.
-        let (dest, rank) = (unsafe { bytes_mut(dest, length(count, size)?) }?, pe.rank_of(context, number)?);
-        if WAITS { pe.get(dest, source, rank) } else { pe.start_get(dest, source, rank) }
+        unsafe { pe.get::<WAITS>(dest, source, length(count, size)?, pe.rank_of(context, number)?) }
     })
+}
+
+/// Whether the buffers would overlap in part if the PE were the caller. A span may be another mapping of the caller's addresses, so a
+/// direct copy could not tell in which direction to go. One element is read whole before it is written.
+#[inline(always)]
+fn is_shifted(dest: *const u8, source: *const u8, [count, size]: [usize; 2]) -> bool {
+    count > 1 && (1..count.saturating_mul(size)).contains(&dest.addr().abs_diff(source.addr()))
 }
 
 #[inline(always)]
@@ -102,14 +143,15 @@ fn put_elements(
     call: Call,
 ) {
     let is_done = !source.is_null()
+        && !is_shifted(dest, source, [count, size])
         && directly(
             context,
             (dest, count.saturating_mul(size)),
             number,
             #[inline(always)]
             |span, _| {
-                // SAFETY: see the top of `shmem.rs`.
-                span.write(0, unsafe { std::slice::from_raw_parts(source, span.len_bytes()) })
+                // SAFETY: the span is untyped; and see the top of `shmem.rs`.
+                unsafe { span.write_untyped(0, source, span.len_bytes()) }
             },
         )
         .is_some();
@@ -128,14 +170,15 @@ fn get_elements<const WAITS: bool>(
     call: Call,
 ) {
     let is_done = !dest.is_null()
+        && !is_shifted(dest, source, [count, size])
         && directly(
             context,
             (source, count.saturating_mul(size)),
             number,
             #[inline(always)]
             |span, pe| {
-                // SAFETY: see the top of `shmem.rs`.
-                span.read(0, unsafe { std::slice::from_raw_parts_mut(dest, span.len_bytes()) });
+                // SAFETY: the span is untyped; and see the top of `shmem.rs`.
+                unsafe { span.read_untyped(0, dest, span.len_bytes()) };
                 fence(Acquire);
                 WAITS.then(|| pe.rma.worker.keep_moving());
             },

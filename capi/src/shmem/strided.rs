@@ -8,7 +8,7 @@ use amlink_engine::buffer::Access;
 
 use super::context::Context;
 use super::{Pe, this};
-use crate::call::{Call, bytes, bytes_mut, refusal};
+use crate::call::{Call, refusal};
 
 /// Elements of `SIZE` bytes, with the bytes from each to the next.
 #[derive(Clone, Copy)]
@@ -90,7 +90,7 @@ pub extern "C" fn put<C: Context, const SIZE: usize>(
             {
                 return Ok(());
             }
-            (0..count).try_for_each(|index| pe.put(dest.at(index), bytes(source.at(index), SIZE)?, rank))
+            (0..count).try_for_each(|index| pe.put(dest.at(index), source.at(index), SIZE, rank))
         }
     })
 }
@@ -119,9 +119,7 @@ pub extern "C" fn get<C: Context, const SIZE: usize>(
             {
                 return Ok(());
             }
-            (0..count).try_for_each(|index| {
-                pe.start_get(bytes_mut(dest.at(index), SIZE)?, source.at(index), rank)
-            })?;
+            (0..count).try_for_each(|index| pe.get::<false>(dest.at(index), source.at(index), SIZE, rank))?;
         }
         pe.collect_all()
     })

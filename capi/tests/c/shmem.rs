@@ -58,6 +58,15 @@ fn the_heap_grows_a_child_has_its_own_variables_and_threads_share_a_pe() {
 }
 
 #[test]
+fn a_put_or_get_within_one_pe_may_overlap_its_source() {
+    let program = Program::build("shmem_overlap", 2);
+    for direct in ["AMLINK_DIRECT=1", "AMLINK_DIRECT=0"] {
+        let (outcome, printed) = program.launch_under(&[direct], "auto", &[]);
+        assert_eq!(outcome, Outcome::Succeeded, "{direct}: {printed}");
+    }
+}
+
+#[test]
 fn a_read_survives_the_move_of_the_variables_and_odd_addresses_do_no_harm() {
     let (outcome, printed) = Program::build("addresses", 2).launch("auto", &[]);
     assert_eq!(outcome, Outcome::Succeeded, "{printed}");

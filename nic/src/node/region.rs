@@ -215,11 +215,8 @@ impl<'r> Span<'r> {
     #[inline(always)]
     pub fn read(self, skip: usize, to: &mut [u8]) {
         if self.element_bytes == UNTYPED {
-            let from = self.bytes_at(skip, to.len());
-            // SAFETY: the bytes are inside the span. The region's maker has promised that only accesses to one aligned word race.
-            return unsafe {
-                if_word!(from, to.len(), |word| to.copy_from_slice(&word.load(Relaxed).to_ne_bytes()), else move_short(from, to.as_mut_ptr(), to.len()))
-            };
+            // SAFETY: the span is untyped, and the slice has that length.
+            return unsafe { self.read_untyped(skip, to.as_mut_ptr(), to.len()) };
         }
         with_unit!(self.element_bytes, Atomic, Int, {
             // SAFETY: `Atomic` is the unit.
@@ -234,11 +231,8 @@ impl<'r> Span<'r> {
     #[inline(always)]
     pub fn write(self, skip: usize, from: &[u8]) {
         if self.element_bytes == UNTYPED {
-            let to = self.bytes_at(skip, from.len());
             // SAFETY: as in `read`.
-            return unsafe {
-                if_word!(to, from.len(), |word| word.store(bytemuck::pod_read_unaligned(from), Relaxed), else move_short(from.as_ptr(), to, from.len()))
-            };
+            return unsafe { self.write_untyped(skip, from.as_ptr(), from.len()) };
         }
         with_unit!(self.element_bytes, Atomic, Int, {
             // SAFETY: `Atomic` is the unit.
@@ -247,6 +241,32 @@ impl<'r> Span<'r> {
                 unit.store(bytemuck::pod_read_unaligned::<Int>(from), Relaxed);
             }
         })
+    }
+
+    /// [`Self::read`] into a buffer that may overlap the span.
+    ///
+    /// # Safety
+    /// The span must be untyped, and `to` must point at `len` bytes that may be written.
+    #[inline(always)]
+    pub unsafe fn read_untyped(self, skip: usize, to: *mut u8, len: usize) {
+        let from = self.bytes_at(skip, len);
+        // SAFETY: the bytes are inside the span. The region's maker has promised that only accesses to one aligned word race.
+        unsafe {
+            if_word!(from, len, |word| to.copy_from(word.load(Relaxed).to_ne_bytes().as_ptr(), len), else move_short(from, to, len))
+        }
+    }
+
+    /// [`Self::write`] from a buffer that may overlap the span.
+    ///
+    /// # Safety
+    /// The span must be untyped, and `from` must point at `len` bytes.
+    #[inline(always)]
+    pub unsafe fn write_untyped(self, skip: usize, from: *const u8, len: usize) {
+        let to = self.bytes_at(skip, len);
+        // SAFETY: as in `read_untyped`.
+        unsafe {
+            if_word!(to, len, |word| word.store(std::ptr::read_unaligned(from.cast()), Relaxed), else move_short(from, to, len))
+        }
     }
 
     /// Asks for the first element's line, to write it. Unlike a read-modify-write, this can start before earlier ones
