@@ -41,7 +41,8 @@ pub fn copy_short(to: &mut [u8], from: &[u8]) {
     unsafe { move_short(from.as_ptr(), to.as_mut_ptr(), from.len()) }
 }
 
-/// [`copy_short`] between places that may overlap.
+/// [`copy_short`] between places that may overlap. A copy of up to 16 bytes reads them all before it writes, so its places may also be
+/// two mappings of the same memory.
 ///
 /// # Safety
 /// As `std::ptr::copy`.

@@ -127,10 +127,10 @@ fn get_by_engine<const WAITS: bool>(
 }
 
 /// Whether the buffers would overlap in part if the PE were the caller. A span may be another mapping of the caller's addresses, so a
-/// direct copy could not tell in which direction to go. One element is read whole before it is written.
+/// direct copy could not tell in which direction to go. Up to 16 bytes are read whole before any is written.
 #[inline(always)]
-fn is_shifted(dest: *const u8, source: *const u8, [count, size]: [usize; 2]) -> bool {
-    count > 1 && (1..count.saturating_mul(size)).contains(&dest.addr().abs_diff(source.addr()))
+fn is_shifted(dest: *const u8, source: *const u8, len: usize) -> bool {
+    len > 16 && (1..len).contains(&dest.addr().abs_diff(source.addr()))
 }
 
 #[inline(always)]
@@ -143,7 +143,7 @@ fn put_elements(
     call: Call,
 ) {
     let is_done = !source.is_null()
-        && !is_shifted(dest, source, [count, size])
+        && !is_shifted(dest, source, count.saturating_mul(size))
         && directly(
             context,
             (dest, count.saturating_mul(size)),
@@ -170,7 +170,7 @@ fn get_elements<const WAITS: bool>(
     call: Call,
 ) {
     let is_done = !dest.is_null()
-        && !is_shifted(dest, source, [count, size])
+        && !is_shifted(dest, source, count.saturating_mul(size))
         && directly(
             context,
             (source, count.saturating_mul(size)),

@@ -38,8 +38,14 @@ impl Ranges {
     /// The range that has `len` bytes from an address, and their offset in its segment.
     #[inline(always)]
     fn find(&self, address: usize, len: usize) -> Option<(&Range, usize)> {
-        let range = self.0.get(self.0.partition_point(|range| range.start <= address).wrapping_sub(1))?;
-        let skip = address - range.start;
+        // The compiler does not always inline `partition_point`, and the call adds a tenth to a short put or get.
+        let mut ranges = &self.0[..];
+        while ranges.len() > 1 {
+            let (lower, upper) = ranges.split_at(ranges.len() / 2);
+            ranges = if address < upper[0].start { lower } else { upper };
+        }
+        let range = ranges.first()?;
+        let skip = address.checked_sub(range.start)?;
         (skip < range.len && len <= range.len - skip).then_some((range, range.offset + skip))
     }
 }

@@ -5,8 +5,8 @@ enum { MOST = 1 << 20, MARGIN = 4096, ALL = MOST + 2 * MARGIN };
 static char variable[ALL], expected[ALL];
 
 static void moves(char *block, void (*transfer)(void *, const void *, size_t, int)) {
-  static const int lengths[] = {8, 100, 5000, MOST}, shifts[] = {0, 4, -4, MARGIN, -MARGIN};
-  for (int turn = 0; turn < 4 * 5; turn++) {
+  static const int lengths[] = {2, 3, 7, 8, 13, 16, 17, 100, 5000, MOST}, shifts[] = {0, 1, -1, MARGIN, -MARGIN};
+  for (int turn = 0; turn < 10 * 5; turn++) {
     int len = lengths[turn / 5], shift = shifts[turn % 5];
     for (int at = 0; at < len + 2 * MARGIN; at++) block[at] = expected[at] = (char)(at % 251);
     memmove(expected + MARGIN + shift, expected + MARGIN, len);
