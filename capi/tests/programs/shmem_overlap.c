@@ -5,9 +5,9 @@ enum { MOST = 1 << 20, MARGIN = 4096, ALL = MOST + 2 * MARGIN };
 static char variable[ALL], expected[ALL];
 
 static void moves(char *block, void (*transfer)(void *, const void *, size_t, int)) {
-  static const int lengths[] = {2, 3, 7, 8, 13, 16, 17, 100, 5000, MOST}, shifts[] = {0, 1, -1, MARGIN, -MARGIN};
-  for (int turn = 0; turn < 10 * 5; turn++) {
-    int len = lengths[turn / 5], shift = shifts[turn % 5];
+  static const int lengths[] = {2, 3, 7, 8, 13, 16, 17, 100, 5000, MOST}, shifts[] = {0, 1, -1, 4, -4, MARGIN, -MARGIN};
+  for (int turn = 0; turn < 10 * 7; turn++) {
+    int len = lengths[turn / 7], shift = shifts[turn % 7];
     for (int at = 0; at < len + 2 * MARGIN; at++) block[at] = expected[at] = (char)(at % 251);
     memmove(expected + MARGIN + shift, expected + MARGIN, len);
     transfer(block + MARGIN + shift, block + MARGIN, len, me), shmem_quiet();
